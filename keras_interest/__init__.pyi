@@ -1,0 +1,14 @@
+from . import data as data
+from . import layers as layers
+from . import losses as losses
+from . import metrics as metrics
+from . import models as models
+from . import serving as serving
+from . import training as training
+from .errors import InputError as InputError
+from .features import Categorical as Categorical
+from .features import MultiValued as MultiValued
+from .features import Numeric as Numeric
+from .features import Vector as Vector
+from .features import Vocabulary as Vocabulary
+from .schema import Schema as Schema

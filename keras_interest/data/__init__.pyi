@@ -1,0 +1,6 @@
+from .batches import Batches as Batches
+from .log import EventLog as EventLog
+from .reading import read_events as read_events
+from .shop import write_shop as write_shop
+from .splitting import Split as Split
+from .splitting import split as split

@@ -1,0 +1,105 @@
+"""Cuts batches from a timeline."""
+
+import warnings
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+
+from keras_interest.data.negatives import NegativeSampler
+from keras_interest.data.timeline import Timeline
+from keras_interest.features import PADDING
+from keras_interest.schema import Schema
+
+_NARROWEST = 4
+
+# Batches know no model, so they offer two inputs that many models don't take. That is by design.
+warnings.filterwarnings("ignore", r".* Ignored fields: ('history_age'(, 'user')?|'user')\.$")
+
+
+class Batches(keras.utils.PyDataset):
+    """Pairs of inputs and labels `(B, C)`, for `fit`, `evaluate` and `predict`.
+
+    With negatives, a row's first candidate is the event's own item. A batch is only as wide as
+    its longest history needs, rounded up to one of a few widths so that JAX compiles seldom.
+
+    Args:
+        timeline: The events.
+        schema: Their features.
+        rows: The events to predict.
+        sampler: Draws the negatives.
+        negatives: Negatives for each event. With 0, the labels are the log's own.
+        batch_size: Rows in a batch.
+        seed: With a seed, each epoch has a new order and new negatives. Without, they are fixed.
+        group_by_length: Whether a batch's histories are of like length, which saves padding.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        schema: Schema,
+        rows: np.ndarray,
+        sampler: NegativeSampler,
+        negatives: int,
+        batch_size: int,
+        seed: int | None = None,
+        group_by_length: bool = True,
+    ) -> None:
+        super().__init__()
+        self.timeline = timeline
+        self.schema = schema
+        self.sampler = sampler
+        self.negatives = negatives
+        self.batch_size = batch_size
+        self._rows = rows
+        self._random = None if seed is None else np.random.default_rng(seed)
+        self._negatives_seed = 0
+
+        starts, ends = timeline.history_spans(rows)
+        doublings = np.ceil(np.log2(np.maximum(ends - starts, _NARROWEST)))
+        self._widths = np.minimum(2**doublings, schema.max_history).astype(np.int32)
+        if not group_by_length:
+            self._widths[:] = self._widths.max(initial=1)
+        self._arrange()
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The timeline's row for each sample, in the order of the batches."""
+        return self._rows[np.concatenate(self._batches)]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        samples = self._batches[index]
+        rows = self._rows[samples]
+        inputs = self.timeline.inputs(self.schema, rows, self._widths[samples].max())
+        candidates = self.timeline.items[rows][:, None]
+        labels = self.timeline.labels[rows][:, None].astype(np.float32)
+        if self.negatives:
+            negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
+            candidates = np.hstack([candidates, negatives])
+            labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
+        return inputs | {"candidates": candidates}, labels
+
+    def __iter__(self) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+        return (self[index] for index in range(len(self)))
+
+    def on_epoch_end(self) -> None:
+        if self._random is not None:
+            self._arrange()
+
+    def _arrange(self) -> None:
+        order = np.arange(len(self._rows))
+        if self._random is not None:
+            self._random.shuffle(order)
+            self._negatives_seed = int(self._random.integers(1, 2**63))
+        order = order[np.argsort(self._widths[order], kind="stable")]
+        batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
+
+        # On TensorFlow, Keras fixes every dimension that the first two batches agree on. So the
+        # widest, which is also the one that may be short of rows, and the narrowest go first.
+        first, rest = batches[-1:] + batches[:-1][:1], batches[1:-1]
+        if self._random is not None:
+            rest = [rest[index] for index in self._random.permutation(len(rest))]
+        self._batches = first + rest

@@ -1,0 +1,95 @@
+"""Decides what kind of feature a column of text holds, and reads it as that kind."""
+
+import re
+
+import numpy as np
+
+from keras_interest.data.columns import Column, Kind
+from keras_interest.data.tables import Table
+
+_CODE_WORDS = {
+    *("id", "ids", "code", "category", "cat", "cate", "class", "brand", "type", "genre", "tag"),
+    *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
+}
+_TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
+_MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
+_FEW_VALUES = 32
+
+
+def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
+    """The column's kind, or `"ignored (<why>)"`.
+
+    Args:
+        table: A loaded table.
+        column: The column.
+        one_row_each: Whether rows are items or users, where unique values tell a model nothing.
+    """
+    cell = _cell(table, column)
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
+    decimals = r"[-+.\deE]+([| ] *[-+.\deE]+)+"
+    filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
+        f"""count({cell}), count(DISTINCT {cell}),
+        count_if(isfinite(TRY_CAST({cell} AS DOUBLE))),
+        count_if(lower({cell}) IN {_MISSING_NUMBERS}),
+        NOT bool_or(isfinite(TRY_CAST({cell} AS DOUBLE)) AND TRY_CAST({cell} AS DOUBLE) % 1 <> 0),
+        bool_or(regexp_matches({cell}, '^0\\d')), count_if(contains({cell}, '|')),
+        bool_and(regexp_full_match({cell}, '{decimals}')) AND bool_or(contains({cell}, '.')),
+        avg(contains(split_part({cell}, '|', 1), ' ')::INTEGER),
+        avg(length(split_part({cell}, '|', 1)))"""
+    )
+    if not filled:
+        return "ignored (empty)"
+    if vectors:
+        return "vector"
+    if numbers and numbers >= 0.95 * (filled - markers):
+        if not (zero_led or (whole and (words & _CODE_WORDS or distinct <= _FEW_VALUES))):
+            return "numeric"
+    else:
+        varied = distinct > filled / 2
+        if length > 60 or (varied and words & _TEXT_WORDS):
+            return "ignored (free text)"
+        if lists >= 0.05 * filled:
+            return "multi-valued"
+        if varied and spaced > 0.5 and distinct > _FEW_VALUES and not words & _CODE_WORDS:
+            return "ignored (free text)"
+    if one_row_each and distinct > max(0.9 * filled, _FEW_VALUES):
+        return "ignored (different in almost every row)"
+    return "categorical"
+
+
+def read_column(table: Table, column: str, kind: Kind) -> Column:
+    """The column's values, followed by one row that is missing, for row index −1."""
+    cell = _cell(table, column)
+    if kind in ("categorical", "multi-valued"):
+        values, codes = table.coded(cell)
+        return Column(column, kind, np.append(values, ""), np.append(codes, len(values)))
+
+    if kind == "numeric":
+        values = table.array(f"coalesce(TRY_CAST({cell} AS FLOAT), 'NaN')")
+    else:
+        values = _read_vectors(table, column)
+    if not np.isfinite(values).any():
+        raise table.error(f"The column {column!r} holds no numbers, so it can't be {kind}.")
+    values = np.concatenate([values, np.full_like(values[:1], np.nan)])
+    return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
+
+
+def _read_vectors(table: Table, column: str) -> np.ndarray:
+    parts = f"regexp_split_to_array({_cell(table, column)}, '[| ]+')"
+    narrowest, width = table.one(f"min(len({parts})), max(len({parts}))")
+    if narrowest != width:
+        raise table.error(
+            f"The vectors in column {column!r} have from {narrowest} to {width} numbers. Make "
+            "them equally long, or leave the column out."
+        )
+    numbers = f"list_transform({parts}, lambda x: coalesce(TRY_CAST(x AS FLOAT), 'NaN'))"
+    missing = f"list_resize([]::FLOAT[], {width or 1}, 'NaN'::FLOAT)"
+    return np.stack(list(table.array(f"coalesce({numbers}, {missing})")))
+
+
+def _cell(table: Table, column: str) -> str:
+    """SQL for the column, with lists such as `[a, b]` spelled `a|b`."""
+    cell = table.ref(column)
+    if not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
+        return cell
+    return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

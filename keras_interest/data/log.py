@@ -1,0 +1,106 @@
+"""An event log in memory: every event once, in flat arrays."""
+
+import dataclasses
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import numpy as np
+
+from keras_interest.data.columns import Column
+
+LogKind = Literal["events", "ratings", "sessions", "impressions"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SideTable:
+    """An item or user table.
+
+    Attributes:
+        ids: The id in each row.
+        columns: Its features. Each has an extra last row that is missing.
+        roles: The role of each column, or that it is ignored.
+        titles: A name to show for each row, if the table has any.
+    """
+
+    ids: np.ndarray
+    columns: list[Column]
+    roles: dict[str, str]
+    titles: np.ndarray | None = None
+
+    def rows_of(self, ids: Any) -> np.ndarray:
+        """The row of each id, or −1 where the table lacks it."""
+        rows = {id_: row for row, id_ in enumerate(self.ids)}
+        return np.array([rows.get(id_, -1) for id_ in ids], np.int64)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class EventLog:
+    """Events sorted by user and time. `read_events` makes one, and `split` takes it.
+
+    In a log of anonymous sessions, each session stands for a user.
+
+    Attributes:
+        source: The file's name.
+        kind: Which of the four kinds of log this is.
+        user_ids: The distinct users.
+        item_ids: The distinct items.
+        users: Each event's index in `user_ids`.
+        items: Each event's index in `item_ids`.
+        times: Each event's Unix time, or its place in the file if not `has_times`.
+        has_times: Whether the log has a time column.
+        labels: Whether each event was clicked or liked. All true in a log that doesn't say.
+        impressions: A number for each event's impression, where a column gives one.
+        event_columns: Features of past events.
+        context_columns: Features of the request.
+        item_table: The item table, if one was given.
+        user_table: The user table, if one was given.
+        roles: The role of each column, or that it is ignored.
+        dropped: The number of rows left out, by reason.
+        warnings: Guesses and doubts, as sentences.
+    """
+
+    source: str
+    kind: LogKind
+    user_ids: np.ndarray
+    item_ids: np.ndarray
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    has_times: bool
+    labels: np.ndarray
+    impressions: np.ndarray | None
+    event_columns: list[Column]
+    context_columns: list[Column]
+    item_table: SideTable | None
+    user_table: SideTable | None
+    roles: dict[str, str]
+    dropped: dict[str, int]
+    warnings: list[str]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __repr__(self) -> str:
+        return f"EventLog({self.summary()})"
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, as plain values."""
+        return {
+            "source": self.source,
+            "kind": self.kind,
+            "events": len(self),
+            "users": len(self.user_ids),
+            "items": len(self.item_ids),
+            "first_time": _iso(self.times.min()) if self.has_times else None,
+            "last_time": _iso(self.times.max()) if self.has_times else None,
+            "columns": self.roles,
+            "item_columns": self.item_table.roles if self.item_table else {},
+            "user_columns": self.user_table.roles if self.user_table else {},
+            "dropped": self.dropped,
+            "warnings": self.warnings,
+        }
+
+
+def _iso(seconds: float) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(seconds))
+    return moment.isoformat().replace("+00:00", "Z")

@@ -1,0 +1,64 @@
+"""Draws negative items for samples."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_interest.data.timeline import Timeline
+from keras_interest.features import PADDING
+
+
+@dataclasses.dataclass(frozen=True)
+class NegativeSampler:
+    """Draws distinct items uniformly from `pool`, never a row's own item.
+
+    A row's draws depend on the row and the seed alone, not on the batch that it is in. So every
+    model is measured against the same negatives, whatever its batch size or history length.
+    """
+
+    timeline: Timeline
+    pool: np.ndarray
+    exclude_seen: bool
+
+    def allowed(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether each of `items` `(B, N)` may be a negative for its row."""
+        allowed = items != self.timeline.items[rows][:, None]
+        return allowed & ~self.timeline.has_seen(rows, items) if self.exclude_seen else allowed
+
+    def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """`(B, count)` items, padded where fewer are allowed."""
+        places = _random_bits(seed, rows, count + count // 2 + 8) % np.uint64(len(self.pool))
+        negatives = self._first_allowed(rows, self.pool[places], count)
+
+        # Those who have seen much of the pool go through all of it, in a random order.
+        short = negatives[:, -1] == PADDING
+        if short.any():
+            places = np.argsort(_random_bits(seed, rows[short], len(self.pool)), axis=1)
+            negatives[short] = self._first_allowed(rows[short], self.pool[places], count)
+        return negatives
+
+    def _first_allowed(self, rows: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+        order = np.argsort(draws, axis=1, kind="stable")
+        fresh = np.diff(np.take_along_axis(draws, order, axis=1), axis=1, prepend=-1) != 0
+        usable = np.empty_like(fresh)
+        np.put_along_axis(usable, order, fresh, axis=1)
+        usable &= self.allowed(rows, draws)
+
+        slots = np.cumsum(usable, axis=1) - 1
+        usable &= slots < count
+        negatives = np.full((len(rows), count), PADDING, np.int32)
+        negatives[np.nonzero(usable)[0], slots[usable]] = draws[usable]
+        return negatives
+
+
+def _random_bits(seed: int, rows: np.ndarray, count: int) -> np.ndarray:
+    """`(B, count)` random 64-bit numbers, a SplitMix64 stream for each row."""
+    step = np.uint64(0x9E3779B97F4A7C15)
+    starts = _mix(_mix(np.array([seed], np.uint64) + step) + rows.astype(np.uint64) * step)
+    return _mix(starts[:, None] + np.arange(1, count + 1, dtype=np.uint64) * step)
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

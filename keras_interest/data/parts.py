@@ -1,0 +1,59 @@
+"""Decides which part of a split each event belongs to."""
+
+import numpy as np
+
+from keras_interest.data.log import EventLog
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+PART_NAMES = ("training", "validation", "test")
+
+
+def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the first row of its impression, and the first row that its history excludes.
+
+    Outside a log of impressions, both are the row itself.
+    """
+    rows = np.arange(len(log))
+    if log.kind != "impressions":
+        return rows, rows
+    new_instant = np.r_[True, (np.diff(log.users) != 0) | (np.diff(log.times) != 0)]
+    instant_starts = np.maximum.accumulate(np.where(new_instant, rows, 0))
+    if log.impressions is None:
+        return instant_starts, instant_starts
+    keys = log.users.astype(np.int64) * (log.impressions.max() + 1) + log.impressions
+    _, firsts, impression = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[impression], instant_starts[firsts[impression]]
+
+
+def leave_last_out(log: EventLog) -> np.ndarray:
+    """A user's last liked event is test, and the one before it is validation.
+
+    A user with under three is all training. Other events go with the liked one before them.
+    """
+    liked = np.cumsum(log.labels)
+    last_rows = np.cumsum(np.bincount(log.users)) - 1
+    liked_later = liked[last_rows][log.users] - liked
+    enough = np.bincount(log.users, log.labels)[log.users] >= 3
+    return np.where(enough, np.maximum(TEST - liked_later, TRAIN), TRAIN).astype(np.int8)
+
+
+def by_time(
+    times: np.ndarray, groups: np.ndarray, validation_fraction: float, test_fraction: float
+) -> np.ndarray:
+    """The latest groups are test, and those before them validation. A group is never divided.
+
+    Args:
+        times: When each row's group, a session or an impression, began.
+        groups: A number for each row's group.
+        validation_fraction: Share of the groups for validation.
+        test_fraction: Share of the groups for test.
+    """
+    starts = np.sort(times[np.unique(groups, return_index=True)[1]])
+    tested = max(1, round(test_fraction * len(starts)))
+    held_out = tested + max(1, round(validation_fraction * len(starts)))
+    validation_from, test_from = starts[np.maximum(len(starts) - np.array([held_out, tested]), 0)]
+    # Where times are coarse, both cuts may fall on one instant. Validation then takes the last
+    # instant before it.
+    if validation_from == test_from and starts[0] < test_from:
+        validation_from = starts[starts < test_from][-1]
+    return (times >= validation_from).astype(np.int8) + (times >= test_from)

@@ -1,0 +1,99 @@
+"""Finds which column of a log holds the user, the item, the time and so on."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from keras_interest.data.tables import Table
+
+# In order of preference, lower-cased, without spaces or punctuation.
+USUAL_NAMES = {
+    "user": "userid user uid customerid customer visitorid reviewerid memberid clientid accountid",
+    "item": "itemid item iid productid product movieid asin parentasin articleid newsid sku "
+    "trackid songid bookid videoid contentid adid",
+    "time": "timestamp time ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat "
+    "date eventdate",
+    "session": "sessionid session sid visitid",
+    "label": "label clicked click isclick isclicked clk",
+    "impression": "impressionid impression requestid slateid",
+    "rating": "rating overall stars",
+}
+
+
+def find_roles(table: Table, named: Mapping[str, str | None], notes: list[str]) -> dict[str, str]:
+    """Map each role that the log fills to its column.
+
+    Args:
+        table: The log.
+        named: The user's choice for each role: a column, `""` for none, or None to look for one.
+        notes: Receives a sentence for each choice that was a guess.
+    """
+    roles = {role: find_column(table, name) for role, name in named.items() if name}
+    if len(set(roles.values())) < len(roles):
+        raise table.error("One column is named for two roles. Give each role its own column.")
+    open_roles = [role for role, name in named.items() if name is None]
+    free = [column for column in table.columns if column not in roles.values()]
+
+    if table.has_header:
+        for role in open_roles:
+            if matches := usual_columns(free, role):
+                roles[role] = matches[0]
+            if len(matches) > 1:
+                notes.append(
+                    f"The columns {_listed(matches)} could each be the {role}; {matches[0]!r} "
+                    f"was taken. Choose with the setting {role}_column."
+                )
+    elif guessed := _guess_from_values(table.head(), free, open_roles):
+        roles |= guessed
+        taken = ", ".join(f"{column} as the {role}" for role, column in guessed.items())
+        notes.append(
+            f"{table.name} has no header, so columns were taken by their place and values: "
+            f"{taken}. Choose others with settings such as item_column."
+        )
+
+    for role, present in (("item", "item" in roles), ("user", {"user", "session"} & set(roles))):
+        if not present:
+            raise table.error(
+                f"There is no {role} column among {_listed(table.columns)}. Name it with the "
+                f"setting {role}_column, or give header=false if the first line is data."
+            )
+    return roles
+
+
+def find_column(table: Table, name: str) -> str:
+    """The column of this name, whatever its case and spacing."""
+    if name in table.columns:
+        return name
+    for column in table.columns:
+        if plain(column) and plain(column) == plain(name):
+            return column
+    raise table.error(f"There is no column {name!r}. Choose among {_listed(table.columns)}.")
+
+
+def usual_columns(columns: Sequence[str], role: str) -> list[str]:
+    """The columns that have a usual name for the role, the likeliest first."""
+    return [c for name in USUAL_NAMES[role].split() for c in columns if plain(c) == name]
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _guess_from_values(
+    head: Mapping[str, list[str]], columns: list[str], roles: list[str]
+) -> dict[str, str]:
+    """The field's habit: user, item, and then perhaps a rating and a time."""
+    ids = [role for role in ("user", "item") if role in roles]
+    guessed = dict(zip(ids, columns, strict=False))
+    patterns = {"time": r"\d{9,}(\.\d+)?|\d{4}-\d\d-\d\d.*", "rating": r"(\d|10)(\.\d+)?"}
+    for role, pattern in patterns.items():
+        for column in reversed(columns[len(ids) :]) if role in roles else ():
+            values = head[column]
+            if sum(bool(re.fullmatch(pattern, value)) for value in values) > 0.9 * len(values):
+                guessed[role] = column
+                break
+    return guessed
+
+
+def _listed(columns: Sequence[str]) -> str:
+    return ", ".join(repr(column[:60]) for column in columns[:40])

@@ -1,0 +1,73 @@
+"""Reads an item or a user table."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from keras_interest.data.column_kinds import infer_kind, read_column
+from keras_interest.data.columns import Kind
+from keras_interest.data.log import SideTable
+from keras_interest.data.roles import find_column, plain, usual_columns
+from keras_interest.data.tables import Table
+
+_TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
+
+
+def read_side_table(
+    table: Table,
+    role: str,
+    log_column: str,
+    log_ids: np.ndarray,
+    features: Sequence[str] | None,
+    kinds: Mapping[str, Kind],
+    warnings: list[str],
+) -> SideTable:
+    """Read the table's ids and features, and check its ids against the log's.
+
+    Args:
+        table: The source.
+        role: `"item"` or `"user"`.
+        log_column: The name of the log's column for that role.
+        log_ids: The distinct ids in that column.
+        features: The columns to use, or None for all that suit.
+        kinds: The user's choice of kind, by column.
+        warnings: Receives a sentence for each doubt.
+    """
+    alike = [c for c in table.columns if table.has_header and plain(c) == plain(log_column)]
+    bare = [c for c in table.columns if plain(c) == "id"]
+    key = [*alike, *usual_columns(table.columns, role), *bare, *table.columns][0]
+    chosen = table.columns if features is None else [find_column(table, f) for f in features]
+    table.load(table.columns)
+
+    values, codes = table.coded(table.ref(key))
+    rows = np.unique(codes, return_index=True)[1][values != ""]
+    if skipped := len(codes) - len(rows) + table.malformed:
+        warnings.append(
+            f"{skipped:,} rows of {table.name} were left out: they are malformed, have no id, or "
+            "repeat an earlier row's id."
+        )
+
+    roles, columns = dict.fromkeys(table.columns, "ignored") | {key: role}, []
+    for column in (c for c in table.columns if c in chosen and c != key):
+        kind = roles[column] = kinds.get(column) or infer_kind(table, column, one_row_each=True)
+        if not kind.startswith("ignored"):
+            roles[column] = f"{kind} feature"
+            columns.append(read_column(table, column, cast(Kind, kind)).take(np.append(rows, -1)))
+
+    titled = [c for name in _TITLES for c in table.columns if role == "item" and plain(c) == name]
+    titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
+    result = SideTable(values[codes[rows]], columns, roles, titles)
+
+    absent = log_ids[result.rows_of(log_ids) < 0]
+    if len(absent) == len(log_ids):
+        raise table.error(
+            f"Its column {key!r} holds none of the log's {role}s, such as {log_ids[0]!r}. Name "
+            f"the table's id column {log_column!r}, and write ids as the log does."
+        )
+    if len(absent):
+        warnings.append(
+            f"{len(absent):,} of the log's {len(log_ids):,} {role}s, such as {absent[0]!r}, aren't "
+            f"in {table.name}, so their features count as missing."
+        )
+    return result

@@ -1,0 +1,174 @@
+"""Splits an event log into training, validation and test batches."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from keras_interest.data import parts as split_parts
+from keras_interest.data.batches import Batches
+from keras_interest.data.encoding import encode
+from keras_interest.data.log import EventLog
+from keras_interest.data.negatives import NegativeSampler
+from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
+from keras_interest.data.timeline import Timeline
+from keras_interest.errors import InputError
+from keras_interest.features import FIRST_ID
+from keras_interest.options import Fraction, PositiveInt
+from keras_interest.schema import Schema
+
+EVALUATION_NEGATIVES = 99
+
+# Rows × candidates × events in one forward pass of evaluation, which bounds its memory.
+SCORING_BUDGET = 200_000
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Split:
+    """A schema and three sets of batches. `split` makes one, and explains the other fields."""
+
+    schema: Schema
+    timeline: Timeline
+    negatives: int = 15
+    batch_size: int = 256
+    group_by_length: bool = True
+    seed: int = 0
+
+    @functools.cached_property
+    def train(self) -> Batches:
+        """Shuffled, with new negatives each epoch."""
+        negatives = 0 if self.schema.has_labels else self.negatives
+        return Batches(
+            self.timeline,
+            self.schema,
+            self.rows(TRAIN),
+            self.sampler(TRAIN),
+            negatives,
+            self.batch_size,
+            self.seed,
+            self.group_by_length,
+        )
+
+    @functools.cached_property
+    def validation(self) -> Batches | None:
+        """Each event against 99 fixed negatives, or the given labels. None with `refit`."""
+        return self.fixed_batches(VALIDATION) if len(self.rows(VALIDATION)) else None
+
+    @functools.cached_property
+    def test(self) -> Batches:
+        """Each event against 99 fixed negatives, or the given labels."""
+        return self.fixed_batches(TEST)
+
+    def rows(self, part: int) -> np.ndarray:
+        """The timeline's rows that are samples of a part."""
+        return np.flatnonzero(self.timeline.is_sample & (self.timeline.parts == part))
+
+    def sampler(self, part: int) -> NegativeSampler:
+        """Draws from the catalogue's items that occur in this part or an earlier one."""
+        items = np.unique(self.timeline.items[self.timeline.parts <= part])
+        return NegativeSampler(self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen)
+
+    def fixed_batches(
+        self, part: int, rows: np.ndarray | None = None, negatives: int | None = None
+    ) -> Batches:
+        """Batches for evaluating a part, or some of its rows."""
+        if negatives is None:
+            negatives = 0 if self.schema.has_labels else EVALUATION_NEGATIVES
+        size = int(np.clip(SCORING_BUDGET // ((1 + negatives) * self.schema.max_history), 1, 1024))
+        rows = self.rows(part) if rows is None else rows
+        return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
+
+    def __repr__(self) -> str:
+        counts = (f"{len(self.rows(part)):,} {name}" for part, name in enumerate(PART_NAMES))
+        return f"Split({', '.join(counts)} samples)"
+
+
+def split(
+    log: EventLog,
+    *,
+    max_history: PositiveInt = 50,
+    negatives: PositiveInt = 15,
+    batch_size: PositiveInt = 256,
+    exclude_seen: bool | None = None,
+    validation_fraction: Fraction = 0.1,
+    test_fraction: Fraction = 0.1,
+    group_by_length: bool = True,
+    refit: bool = False,
+    seed: int = 0,
+) -> Split:
+    """Split a log in the way that suits its kind, and fit a schema to the training part.
+
+    Events and ratings: each user's last (liked) event is test, and the one before is validation.
+    Sessions and impressions: the latest are test, and those before them are validation.
+
+    Args:
+        log: From `read_events`.
+        max_history: A sample's history is cut to this many latest events.
+        negatives: Sampled negatives for each training event. Impressions bring their own.
+        batch_size: Training samples in a batch.
+        exclude_seen: Whether a user's earlier items are kept out of negatives, evaluation against
+            all items, and recommendations. By default, on where under 1% of events are repeats.
+        validation_fraction: Share of sessions or impressions for validation.
+        test_fraction: Share of sessions or impressions for test.
+        group_by_length: Whether a training batch holds histories of like length, which is faster.
+        refit: Whether the validation part joins the training part, for a last fit.
+        seed: Of training's order and negatives. Those of evaluation never change.
+
+    Raises:
+        InputError: When the log is too small to split.
+    """
+    groups, cutoffs = split_parts.history_cutoffs(log)
+    offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
+    is_sample = np.ones(len(log), bool) if log.kind == "impressions" else log.labels
+    fractions = validation_fraction, test_fraction
+    if log.kind == "impressions":
+        parts = split_parts.by_time(log.times[groups], groups, *fractions)
+    elif log.kind == "sessions":
+        parts = split_parts.by_time(log.times[offsets[log.users]], log.users, *fractions)
+        # A session's first click teaches the item prior, but tests nothing about histories.
+        is_sample = (parts == TRAIN) | (cutoffs > offsets[log.users])
+    else:
+        parts = split_parts.leave_last_out(log)
+    _check_parts(log, parts, is_sample)
+    if refit:
+        parts[parts == VALIDATION] = TRAIN
+
+    encoded = encode(log, np.flatnonzero(parts == TRAIN), max_history, exclude_seen)
+    schema, user_ids = encoded.schema, encoded.user_ids
+    timeline = Timeline(
+        offsets=np.pad(offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
+        items=schema.items.encode(log.item_ids)[log.items],
+        seconds=np.floor(log.times).astype(np.int64),
+        labels=log.labels,
+        parts=parts,
+        is_sample=is_sample,
+        groups=groups,
+        cutoffs=cutoffs,
+        remembered=np.flatnonzero(log.labels) if schema.has_labels else np.arange(len(log)),
+        user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
+        user_ids=user_ids,
+        features=encoded.features,
+    )
+    return Split(schema, timeline, negatives, batch_size, group_by_length, seed)
+
+
+def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> None:
+    needs = {
+        "events": "users with three or more events",
+        "ratings": "users with three or more liked events",
+        "sessions": "three or more sessions that start at different times and have several events",
+        "impressions": "impressions at three or more different times",
+    }
+    for part, name in enumerate(PART_NAMES):
+        labels = log.labels[is_sample & (parts == part)]
+        if not len(labels):
+            raise InputError(
+                f"{log.source}: The {name} part would be empty, since a split needs "
+                f"{needs[log.kind]}. Give a longer log, or check its columns with `inspect`."
+            )
+        if log.kind == "impressions" and labels.min() == labels.max():
+            raise InputError(
+                f"{log.source}: Every label in the {name} part is {int(labels[0])}, and each part "
+                "needs both classes. Give a longer log, or change the settings "
+                "validation_fraction and test_fraction."
+            )

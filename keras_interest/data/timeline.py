@@ -1,0 +1,126 @@
+"""An encoded log, from which any sample's inputs are cut when they are needed."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+
+from keras_interest.features import PADDING, all_missing
+from keras_interest.schema import Schema, event_input
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Timeline:
+    """Flat arrays with a row for each event, sorted by user and time.
+
+    Attributes:
+        offsets: User `u` owns rows `offsets[u]` to `offsets[u + 1]`.
+        items: Each row's index in the schema's items.
+        seconds: Each row's Unix time, where the schema has times.
+        labels: Whether each row was clicked or liked.
+        parts: The part of the split that each row is in.
+        is_sample: Whether each row is something to predict.
+        groups: The first row of each row's impression.
+        cutoffs: Each row's history comes from its user's rows before this one.
+        remembered: The rows that may enter a history, in order.
+        user_indices: Each user's index in the schema's users.
+        user_ids: Each user's id.
+        features: Encoded values by input name: a row for each user, or else for each event.
+    """
+
+    offsets: np.ndarray
+    items: np.ndarray
+    seconds: np.ndarray
+    labels: np.ndarray
+    parts: np.ndarray
+    is_sample: np.ndarray
+    groups: np.ndarray
+    cutoffs: np.ndarray
+    remembered: np.ndarray
+    user_indices: np.ndarray
+    user_ids: list[str]
+    features: dict[str, np.ndarray]
+
+    def users_of(self, rows: np.ndarray) -> np.ndarray:
+        """The user of each row."""
+        return np.searchsorted(self.offsets, rows, side="right") - 1
+
+    def history_spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each row's whole history starts and ends in `remembered`."""
+        starts = np.searchsorted(self.remembered, self.offsets[self.users_of(rows)])
+        return starts, np.searchsorted(self.remembered, self.cutoffs[rows])
+
+    def inputs(self, schema: Schema, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
+        """A model's inputs for these rows, but for the candidates. Padding is on the right."""
+        starts, ends = self.history_spans(rows)
+        inputs = self._history(schema, starts, ends, width, self.seconds[self.cutoffs[rows]])
+        inputs |= {f.name: self.features[f.name][rows] for f in schema.context_features}
+        return inputs | self.profile(schema, self.users_of(rows))
+
+    def latest(self, schema: Schema, user: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """A user's history inputs just after their last event, and all their earlier items."""
+        start, end = np.searchsorted(self.remembered, self.offsets[user : user + 2])
+        now = self.seconds[self.remembered[[max(end - 1, 0)]]]
+        inputs = self._history(schema, np.array([start]), np.array([end]), schema.max_history, now)
+        return inputs, self.items[self.remembered[start:end]]
+
+    def profile(self, schema: Schema, users: np.ndarray) -> dict[str, np.ndarray]:
+        """The inputs that describe these users."""
+        inputs = {f.name: self.features[f.name][users] for f in schema.user_features}
+        return inputs if schema.users is None else inputs | {"user": self.user_indices[users]}
+
+    def _history(
+        self, schema: Schema, starts: np.ndarray, ends: np.ndarray, width: int, now: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        lengths = np.minimum(ends - starts, min(width, schema.max_history))
+        real = np.arange(width) < lengths[:, None]
+        events = self.remembered[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
+        inputs = {"history": np.where(real, self.items[events], np.int32(PADDING))}
+        if schema.has_times:
+            ages = np.where(real, now[:, None] - self.seconds[events], 0)
+            inputs["history_age"] = ages.astype(np.float32)
+        for feature in schema.event_features:
+            name = event_input(feature.name)
+            inputs[name] = all_missing(feature, *real.shape)
+            inputs[name][real] = self.features[name][events[real]]
+        return inputs
+
+    def has_seen(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether each of `items` `(B, N)` is anywhere in the whole history of `rows` `(B,)`."""
+        pairs, first_rows = self._first_meetings
+        asked = (self.users_of(rows)[:, None] << 32) + items
+        found = np.minimum(np.searchsorted(pairs, asked), len(pairs) - 1)
+        return (pairs[found] == asked) & (first_rows[found] < self.cutoffs[rows][:, None])
+
+    @functools.cached_property
+    def _first_meetings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted (user, item) pairs, and the row in which each first occurs."""
+        pairs = (self.users_of(self.remembered) << 32) + self.items[self.remembered]
+        pairs, firsts = np.unique(pairs, return_index=True)
+        return pairs, self.remembered[firsts]
+
+    def save(self, folder: Path) -> None:
+        """Write a `.npy` file for each array. Nothing is pickled."""
+        folder.mkdir()
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name), allow_pickle=False)
+        for number, values in enumerate(self.features.values()):
+            np.save(folder / f"feature{number}.npy", values, allow_pickle=False)
+        names = {"user_ids": self.user_ids, "features": list(self.features)}
+        (folder / "names.json").write_text(json.dumps(names), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Timeline":
+        """Map the arrays that `save` wrote into memory."""
+
+        def array(name: str) -> np.ndarray:
+            return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+
+        names = json.loads((folder / "names.json").read_text(encoding="utf-8"))
+        features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
+        return cls(**{n: array(n) for n in _ARRAYS}, user_ids=names["user_ids"], features=features)
+
+
+_ARRAYS = [field.name for field in dataclasses.fields(Timeline) if field.type is np.ndarray]

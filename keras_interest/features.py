@@ -1,0 +1,177 @@
+"""The kinds of feature, and how each turns raw values into a model's input."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+PADDING = 0
+UNKNOWN = 1
+FIRST_ID = 2
+SEPARATOR = "|"
+
+
+class Vocabulary:
+    """Numbers strings from 2 up. Index 0 is padding, written `""`, and index 1 is unknown.
+
+    Example:
+
+    >>> Vocabulary(["tea", "rice"]).encode(["rice", "", "salt"]).tolist()
+    [3, 0, 1]
+    """
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = tuple(str(value) for value in values)
+        if len({"", *self.values}) != len(self.values) + 1:
+            raise ValueError("A vocabulary's values must be distinct, and none may be empty.")
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {"": PADDING} | {value: i for i, value in enumerate(self.values, FIRST_ID)}
+
+    @property
+    def size(self) -> int:
+        """The number of indices, padding and unknown included."""
+        return len(self.values) + FIRST_ID
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """The index of each value, in an array of the same shape."""
+        array = np.asarray(values, dtype=object)
+        indices = [self._indices.get("" if v is None else str(v), UNKNOWN) for v in array.flat]
+        return np.array(indices, np.int32).reshape(array.shape)
+
+    def decode(self, indices: Iterable[int]) -> list[str]:
+        """The value of each index; `""` for padding and unknown."""
+        return [self.values[i - FIRST_ID] if i >= FIRST_ID else "" for i in indices]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.values == other.values
+
+    def __hash__(self) -> int:
+        return hash(self.values)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self)} values)"
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """One value from a set, such as a brand. `""` is a missing value."""
+
+    name: str
+    vocabulary: Vocabulary
+
+    kind: ClassVar[str] = "categorical"
+    dtype: ClassVar[str] = "int32"
+    shape: ClassVar[tuple[int, ...]] = ()
+    missing: ClassVar[float] = PADDING
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """Map strings `(...)` to indices `(...)`."""
+        return self.vocabulary.encode(values)
+
+
+@dataclass(frozen=True)
+class MultiValued:
+    """Several values from a set, written `"Comedy|Drama"`. The first `max_values` count."""
+
+    name: str
+    vocabulary: Vocabulary
+    max_values: int = 16
+
+    kind: ClassVar[str] = "multi-valued"
+    dtype: ClassVar[str] = "int32"
+    missing: ClassVar[float] = PADDING
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.max_values,)
+
+    @staticmethod
+    def split(text: str) -> list[str]:
+        """The values in one cell."""
+        return [value.strip(" ") for value in text.split(SEPARATOR)] if text else []
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """Map strings `(...)` to indices `(..., max_values)`."""
+        array = np.asarray(values, dtype=object)
+        cells = np.full((array.size, self.max_values), "", dtype=object)
+        for cell, text in zip(cells, array.flat, strict=True):
+            parts = self.split(text)[: self.max_values]
+            cell[: len(parts)] = parts
+        return self.vocabulary.encode(cells).reshape(array.shape + self.shape)
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """A number, such as a price, which the model scales. NaN is a missing value."""
+
+    name: str
+    mean: float = 0.0
+    scale: float = 1.0
+
+    kind: ClassVar[str] = "numeric"
+    dtype: ClassVar[str] = "float32"
+    shape: ClassVar[tuple[int, ...]] = ()
+
+    @property
+    def missing(self) -> float:
+        return self.mean
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """Map numbers `(...)` to finite ones `(...)`."""
+        return _finite(values, self.missing)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A precomputed vector, such as an image's embedding. NaN is a missing value."""
+
+    name: str
+    width: int
+    scale: float = 1.0
+
+    kind: ClassVar[str] = "vector"
+    dtype: ClassVar[str] = "float32"
+    missing: ClassVar[float] = 0.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """Map numbers `(..., width)` to finite ones `(..., width)`."""
+        return _finite(values, self.missing)
+
+
+Feature = Categorical | MultiValued | Numeric | Vector
+
+_KINDS: dict[str, type[Feature]] = {c.kind: c for c in (Categorical, MultiValued, Numeric, Vector)}
+
+
+def all_missing(feature: Feature, *shape: int) -> np.ndarray:
+    """Encoded values of the given leading shape, all of them missing."""
+    return np.full(shape + feature.shape, feature.missing, feature.dtype)
+
+
+def feature_to_dict(feature: Feature) -> dict[str, Any]:
+    """The feature as plain values, for JSON."""
+    fields = {k: v.values if isinstance(v, Vocabulary) else v for k, v in vars(feature).items()}
+    return {"kind": feature.kind, **fields}
+
+
+def feature_from_dict(fields: dict[str, Any]) -> Feature:
+    """The inverse of `feature_to_dict`."""
+    fields = {k: Vocabulary(v) if k == "vocabulary" else v for k, v in fields.items()}
+    return _KINDS[fields.pop("kind")](**fields)
+
+
+def _finite(values: ArrayLike, missing: float) -> np.ndarray:
+    array = np.asarray(values, np.float32)
+    return np.where(np.isfinite(array), array, np.float32(missing))

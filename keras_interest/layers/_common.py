@@ -1,0 +1,52 @@
+"""What every layer shares: type aliases, registration, argument checks and masking."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import keras
+from keras import ops
+
+Tensor = Any
+Shape = Sequence[Any]
+
+PADDING = 0
+UNKNOWN = 1
+
+serializable = keras.saving.register_keras_serializable(package="keras_interest")
+
+
+def check_choice(argument: str, value: str, literal: Any) -> None:
+    """Raise unless `value` is one of the strings of the `Literal` type."""
+    choices = get_args(literal)
+    if value not in choices:
+        raise ValueError(f"`{argument}` must be one of {choices}. Received: {argument}={value!r}")
+
+
+def check_rank(argument: str, shape: Shape, *layouts: str) -> None:
+    """Raise unless `shape` has as many axes as one of the layouts, such as `"(B, T, D)"`."""
+    if len(shape) not in [layout.count(",") + 1 for layout in layouts]:
+        raise ValueError(
+            f"`{argument}` must have shape {' or '.join(layouts)}. "
+            f"Received: {argument}.shape={tuple(shape)}"
+        )
+
+
+def resolve_mask(x: Tensor, mask: Tensor | None) -> Tensor:
+    """A boolean mask for the vectors of `x`: the given one, or all true."""
+    if mask is None:
+        return ops.ones(ops.shape(x)[:-1], dtype="bool")
+    return ops.cast(mask, "bool")
+
+
+def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
+    if mask is None:
+        return x
+    return ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), x, ops.zeros((), x.dtype))
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """Softmax over the last axis. Masked places, and so whole empty rows, get exactly 0."""
+    # In float32, since float16 has no finite value low enough to stand for minus infinity.
+    weights = ops.softmax(ops.where(mask, ops.cast(scores, "float32"), -1e30))
+    return ops.cast(ops.where(mask, weights, 0.0), scores.dtype)

@@ -1,0 +1,103 @@
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import (
+    Shape,
+    Tensor,
+    check_rank,
+    resolve_mask,
+    serializable,
+    zero_padding,
+)
+from keras_interest.layers.augru_cell import AUGRUCell, Variant
+
+
+@serializable
+class AUGRU(keras.layers.Layer):
+    """Runs an attention-steered GRU over one sequence, once for each candidate.
+
+        h_t = (1 − a_t·u_t)·h_{t−1} + a_t·u_t·c_t
+
+    Candidates differ only in their attention `a`, so the sequence is projected once, before the
+    loop, and never tiled. Padding, wherever it stands, leaves the state as it is; an empty
+    sequence gives zeros. The weights and the variants are those of `AUGRUCell`.
+
+    Args:
+        units: Width of the state.
+        variant: `"augru"`, `"agru"` or `"aigru"`.
+
+    Example:
+
+    >>> sequence, attention = np.ones((2, 7, 8)), np.full((2, 5, 7), 1 / 7)
+    >>> tuple(AUGRU(4)(sequence, attention).shape)
+    (2, 5, 4)
+
+    References:
+        Zhou et al., 2019: https://arxiv.org/abs/1809.03672
+    """
+
+    def __init__(self, units: int, variant: Variant = "augru", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.variant = variant
+        # `RNN` is the one loop that trains under XLA and exports on every backend.
+        cell = _CandidatesCell(units, variant, dtype=self.dtype_policy)
+        self.loop = keras.layers.RNN(cell, dtype=self.dtype_policy)
+
+    def build(self, sequence_shape: Shape, attention_shape: Shape) -> None:
+        check_rank("sequence", sequence_shape, "(B, T, D)")
+        check_rank("attention", attention_shape, "(B, T)", "(B, C, T)")
+        self.loop.build((None, None, sequence_shape[-1] + 1))
+
+    def call(
+        self, sequence: Tensor, attention: Tensor, sequence_mask: Tensor | None = None
+    ) -> Tensor:
+        """Return the last state.
+
+        Args:
+            sequence: `(B, T, D)`.
+            attention: `(B, T)` or `(B, C, T)`.
+            sequence_mask: `(B, T)`, false at padding.
+
+        Returns:
+            `(B, units)` or `(B, C, units)`.
+        """
+        single = len(attention.shape) == 2
+        attention = attention[:, :, None] if single else ops.swapaxes(attention, 1, 2)
+        real = resolve_mask(sequence, sequence_mask)
+        projected = self.loop.cell.project(zero_padding(sequence, real))
+
+        # `RNN` takes one sequence, so a step's three parts travel side by side.
+        parts = [projected, real[:, :, None], zero_padding(attention, real)]
+        steps = ops.concatenate([ops.cast(part, self.compute_dtype) for part in parts], axis=-1)
+        if steps.shape[1] == 0:
+            steps = ops.pad(steps, [(0, 0), (0, 1), (0, 0)])
+        rows, _, candidates = ops.shape(attention)
+        start = ops.zeros((rows, candidates, self.units), self.compute_dtype)
+        state = self.loop(steps, initial_state=start)
+        return state[:, 0] if single else state
+
+    def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_shape(self, sequence_shape: Shape, attention_shape: Shape) -> Shape:
+        return (*attention_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units, "variant": self.variant}
+
+
+class _CandidatesCell(AUGRUCell):
+    """Steps a state `(B, C, units)` with `[projected input, mask, C attention scores]`."""
+
+    def call(self, inputs: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        width = self.gates * self.units
+        state = states[0]
+        stepped = self.step(inputs[:, None, :width], inputs[:, width + 1 :, None], state)
+        if self.variant == "aigru":
+            # In the other variants, padding's zero attention already keeps the state.
+            stepped = ops.where(inputs[:, width, None, None] > 0, stepped, state)
+        return stepped, [stepped]

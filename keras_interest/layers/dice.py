@@ -1,0 +1,90 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Shape, Tensor, resolve_mask, serializable, zero_padding
+
+
+@serializable
+class Dice(keras.layers.Layer):
+    """A PReLU whose turning point follows the data.
+
+        p = σ((x − E[x]) / √(Var[x] + ε))
+        f = p·x + (1 − p)·α·x
+
+    `α` is learned for each channel, the last axis. Training takes `E` and `Var` from the
+    unmasked positions of the batch; inference uses their moving averages.
+
+    Args:
+        momentum: Weight of the past in the moving averages. The first `1 / (1 − momentum)`
+            batches are averaged evenly, so that a short run isn't biased to the initial values.
+        epsilon: `ε` above.
+
+    Example:
+
+    >>> x = np.array([[-2.0], [0.0], [2.0]])
+    >>> Dice()(x, training=True).shape[0]
+    3
+
+    References:
+        Zhou et al., 2018: https://arxiv.org/abs/1706.06978
+    """
+
+    def __init__(self, momentum: float = 0.99, epsilon: float = 1e-8, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not 0 <= momentum < 1:
+            raise ValueError(f"`momentum` must be in [0, 1). Received: momentum={momentum}")
+        self.momentum = momentum
+        self.epsilon = epsilon
+        self.supports_masking = True
+
+    def build(self, x_shape: Shape) -> None:
+        channels = (x_shape[-1],)
+        statistic = {"trainable": False, "autocast": False}
+        self.alpha = self.add_weight(channels, "zeros", name="alpha", autocast=False)
+        self.moving_mean = self.add_weight(channels, "zeros", name="moving_mean", **statistic)
+        self.moving_variance = self.add_weight(
+            channels, "ones", name="moving_variance", **statistic
+        )
+        self.batches_seen = self.add_weight((), "zeros", name="batches_seen", **statistic)
+
+    def call(self, x: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
+        """Map `x` `(..., D)`, with `mask` `(...)`, to the same shape."""
+        # Half precision holds neither the variance nor epsilon.
+        x = ops.cast(x, self.variable_dtype)
+        if training and self.trainable:
+            x = zero_padding(x, mask)
+            centred, variance = self._centre_on_batch(x, mask)
+        else:
+            centred, variance = ops.subtract(x, self.moving_mean), self.moving_variance
+        p = ops.sigmoid(centred * ops.rsqrt(variance + self.epsilon))
+        return ops.cast(x * (self.alpha + (1 - self.alpha) * p), self.compute_dtype)
+
+    def _centre_on_batch(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return `x − E[x]` and `Var[x]`, and move the averages towards the batch's moments."""
+        real = ops.reshape(ops.cast(resolve_mask(x, mask), x.dtype), (1, -1))
+        count = ops.sum(real)
+        shares = real / ops.maximum(count, 1)
+
+        def average(values: Tensor) -> Tensor:
+            # A product masks and sums in one pass over what is the model's largest tensor.
+            return ops.matmul(shares, ops.reshape(values, (-1, x.shape[-1])))[0]
+
+        mean = average(x)
+        centred = x + ops.negative(mean)  # A subtraction would negate the whole gradient.
+        variance = average(ops.square(centred))
+
+        # A batch that is all padding has no statistics, and leaves the averages alone.
+        counted = ops.cast(count > 0, self.variable_dtype)
+        rate = counted * ops.maximum(1 - self.momentum, 1 / (self.batches_seen + 1))
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving + rate * (ops.stop_gradient(value) - moving))
+        self.batches_seen.assign(self.batches_seen + counted)
+        return centred, variance
+
+    def compute_output_shape(self, x_shape: Shape) -> Shape:
+        return x_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "momentum": self.momentum, "epsilon": self.epsilon}

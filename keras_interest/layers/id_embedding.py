@@ -1,0 +1,88 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import (
+    PADDING,
+    UNKNOWN,
+    Shape,
+    Tensor,
+    serializable,
+    zero_padding,
+)
+from keras_interest.layers.masked_pooling import MaskedPooling
+
+
+@serializable
+class IdEmbedding(keras.layers.Layer):
+    """An embedding for which padding and unknown ids are ordinary inputs.
+
+    Id 0 gives zeros. Id 1, and any id outside the table, gives the unknown row. That row is
+    trained by sending a few known ids to it at random.
+
+    Args:
+        input_dim: Rows of the table, those of ids 0 and 1 included.
+        output_dim: Width of a row.
+        unknown_rate: Share of ids that training replaces with the unknown id.
+        pool: Whether the last axis lists the ids of one multi-valued feature, to be averaged.
+        seed: Seed of the replacement.
+
+    Example:
+
+    >>> tags = np.array([[2, 5, 0], [3, 0, 0]])
+    >>> tuple(IdEmbedding(10, 8, pool=True)(tags).shape)
+    (2, 8)
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        unknown_rate: float = 0.02,
+        pool: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        if input_dim < 2:
+            raise ValueError(f"`input_dim` must be at least 2. Received: input_dim={input_dim}")
+        if not 0 <= unknown_rate < 1:
+            raise ValueError(
+                f"`unknown_rate` must be in [0, 1). Received: unknown_rate={unknown_rate}"
+            )
+        self.input_dim = input_dim
+        self.output_dim = output_dim
+        self.unknown_rate = unknown_rate
+        self.pool = pool
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.table = keras.layers.Embedding(input_dim, output_dim, dtype=self.dtype_policy)
+        self.mean = MaskedPooling("mean", dtype=self.dtype_policy) if pool else None
+
+    def build(self, ids_shape: Shape) -> None:
+        self.table.build(ids_shape)
+
+    def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
+        """Map `ids` `(...)`, or `(..., N)` with `pool`, to `(..., output_dim)`."""
+        ids = ops.cast(ids, "int32")
+        real = ops.not_equal(ids, PADDING)
+        known = ops.logical_and(ids >= 0, ids < self.input_dim)
+        if training and self.unknown_rate:
+            draw = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator)
+            known = ops.logical_and(known, draw >= self.unknown_rate)
+        rows = self.table(ops.where(known, ids, UNKNOWN))
+        return zero_padding(rows, real) if self.mean is None else self.mean(rows, mask=real)
+
+    def compute_output_shape(self, ids_shape: Shape) -> Shape:
+        return (*(ids_shape[:-1] if self.pool else ids_shape), self.output_dim)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "input_dim": self.input_dim,
+            "output_dim": self.output_dim,
+            "unknown_rate": self.unknown_rate,
+            "pool": self.pool,
+            "seed": self.seed,
+        }

@@ -1,0 +1,54 @@
+from typing import Any, Literal
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import (
+    Shape,
+    Tensor,
+    check_choice,
+    resolve_mask,
+    serializable,
+    zero_padding,
+)
+
+Mode = Literal["mean", "sum"]
+
+
+@serializable
+class MaskedPooling(keras.layers.Layer):
+    """The sum or mean of a sequence's unmasked vectors. An empty sequence gives zeros.
+
+        v = Σ_t m_t·e_t        or        v = Σ_t m_t·e_t / max(Σ_t m_t, 1)
+
+    Args:
+        mode: `"mean"` or `"sum"`.
+
+    Example:
+
+    >>> x, mask = np.array([[[1.0], [3.0], [99.0]]]), np.array([[True, True, False]])
+    >>> float(MaskedPooling("mean")(x, mask=mask)[0, 0])
+    2.0
+    """
+
+    def __init__(self, mode: Mode = "mean", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_choice("mode", mode, Mode)
+        self.mode = mode
+
+    def call(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Map `x` `(..., T, D)`, with `mask` `(..., T)`, to `(..., D)`."""
+        total = ops.sum(zero_padding(x, mask), axis=-2)
+        if self.mode == "sum":
+            return total
+        count = ops.sum(ops.cast(resolve_mask(x, mask), "int32"), axis=-1, keepdims=True)
+        return total / ops.cast(ops.maximum(count, 1), total.dtype)
+
+    def compute_mask(self, x: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_shape(self, x_shape: Shape) -> Shape:
+        return (*x_shape[:-2], x_shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "mode": self.mode}

@@ -1,0 +1,24 @@
+import keras_rs
+
+from keras_interest.layers._common import Tensor, serializable
+from keras_interest.losses._checks import require_rivals
+
+
+@serializable
+class Pairwise(keras_rs.losses.PairwiseLogisticLoss):
+    """The pairwise logistic loss, also known as BPR, as KerasRS computes it.
+
+        L = −Σ_{+, −} log σ(s_+ − s_−) / C
+
+    Example:
+
+    >>> round(float(Pairwise()(np.array([[1.0, 0.0]]), np.array([[2.0, 2.0]]))), 3)
+    0.347
+
+    References:
+        Rendle et al., 2009: https://arxiv.org/abs/1205.2618
+    """
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        require_rivals(self, y_pred)
+        return super().call(y_true, y_pred)

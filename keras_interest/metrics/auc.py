@@ -1,0 +1,61 @@
+"""Exact AUC and the measures built on it, in NumPy. Labels below 0 are padding."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def auc(labels: ArrayLike, scores: ArrayLike) -> float:
+    """The chance that a positive outscores a negative, a tie counting half.
+
+    NaN when there is only one class.
+
+    Example:
+
+    >>> auc([1, 0, 0], [0.7, 0.2, 0.7])
+    0.75
+    """
+    return gauc(labels, scores, np.zeros(np.shape(labels), np.int8))
+
+
+def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:
+    """The mean of each user's AUC, weighted by the user's impressions.
+
+    Users with one class are left out; NaN when that leaves none. The arguments have one shape.
+
+    References:
+        Zhou et al., 2018: https://arxiv.org/abs/1706.06978
+    """
+    real = np.asarray(labels) >= 0
+    y, s, u = np.asarray(labels)[real] > 0, np.asarray(scores)[real], np.asarray(users)[real]
+    if not len(y) or np.isnan(s).any():
+        return math.nan
+    order = np.lexsort((s, u))
+    y, s, u = y[order], s[order], u[order]
+
+    # Mann and Whitney's U, from each score's rank within its user; ties share their mean rank.
+    new_user = np.r_[True, u[1:] != u[:-1]]
+    new_score = new_user | np.r_[True, s[1:] != s[:-1]]
+    user, tie = np.cumsum(new_user) - 1, np.cumsum(new_score) - 1
+    mean_place = np.flatnonzero(new_score) + (np.bincount(tie) + 1) / 2
+    ranks = mean_place[tie] - np.flatnonzero(new_user)[user]
+    impressions, positives = np.bincount(user), np.bincount(user, y)
+    wins = np.bincount(user, ranks * y) - positives * (positives + 1) / 2
+    pairs = positives * (impressions - positives)
+
+    mixed = pairs > 0
+    if not mixed.any():
+        return math.nan
+    return float(np.average(wins[mixed] / pairs[mixed], weights=impressions[mixed]))
+
+
+def rela_impr(value: float, baseline: float) -> float:
+    """`(AUC − 0.5) / (AUC_baseline − 0.5) − 1`. NaN for a baseline no better than chance.
+
+    Example:
+
+    >>> rela_impr(0.875, 0.75)
+    0.5
+    """
+    return (value - 0.5) / (baseline - 0.5) - 1 if baseline > 0.5 else math.nan

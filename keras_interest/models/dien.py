@@ -1,0 +1,60 @@
+from typing import Any
+
+import keras
+
+from keras_interest import layers
+from keras_interest.layers._mlp_tail import Activation
+from keras_interest.layers.activation_unit import Score
+from keras_interest.layers.augru_cell import Variant
+from keras_interest.layers.auxiliary_loss import AuxiliaryScore
+from keras_interest.models.wiring import Wiring
+from keras_interest.options import NonNegativeFloat, Widths
+from keras_interest.schema import Schema
+
+
+def DIEN(
+    schema: Schema,
+    *,
+    attention_score: Score = "bilinear",
+    attention_units: Widths = (80, 40),
+    attention_activation: Activation = "dice",
+    gru_variant: Variant = "augru",
+    auxiliary_weight: NonNegativeFloat = 1.0,
+    auxiliary_score: AuxiliaryScore = "dot",
+    **shared: Any,
+) -> keras.Model:
+    """Deep Interest Evolution Network: follows how the interest in each candidate evolves.
+
+    Args:
+        schema: The features.
+        attention_score: `"bilinear"`, as in the paper, `"mlp"`, as in the authors' code, or
+            another score of the `ActivationUnit`.
+        attention_units: Hidden widths of the attention's MLP, where the score has one.
+        attention_activation: That MLP's activation.
+        gru_variant: How attention steers the second GRU: `"augru"`, `"agru"` or `"aigru"`.
+        auxiliary_weight: Weight of the `AuxiliaryLoss`; 0 leaves it out.
+        auxiliary_score: That loss's score, `"dot"` or `"mlp"`.
+        **shared: The options of `Wiring`.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+
+    References:
+        Zhou et al., 2019: https://arxiv.org/abs/1809.03672
+    """
+    x = Wiring(schema, **shared)
+    states = layers.InterestExtractor(x.embedding_dim)(x.history, mask=x.history_mask)
+    if auxiliary_weight:
+        negatives = layers.RandomNegatives(x.item_encoder.ids.input_dim)(x.inputs["history"])
+        states = layers.AuxiliaryLoss(auxiliary_weight, auxiliary_score)(
+            states, x.history_items, x.item_encoder(negatives), x.history_mask
+        )
+
+    attention = layers.ActivationUnit(
+        attention_score, True, attention_units, attention_activation, name="attention"
+    )
+    _, weights = attention(
+        states, x.candidates, x.history_mask, x.candidate_mask, return_attention_scores=True
+    )
+    interest = layers.AUGRU(x.embedding_dim, gru_variant)(states, weights, x.history_mask)
+    return x.model(interest, name="dien")

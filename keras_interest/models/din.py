@@ -1,0 +1,46 @@
+from typing import Any
+
+import keras
+
+from keras_interest import layers
+from keras_interest.layers._mlp_tail import Activation
+from keras_interest.layers.activation_unit import Score
+from keras_interest.models.wiring import Wiring
+from keras_interest.options import Widths
+from keras_interest.schema import Schema
+
+
+def DIN(
+    schema: Schema,
+    *,
+    attention_score: Score = "mlp",
+    attention_softmax: bool = False,
+    attention_units: Widths = (80, 40),
+    attention_activation: Activation = "dice",
+    **shared: Any,
+) -> keras.Model:
+    """Deep Interest Network: each candidate weighs the history in its own way.
+
+    Args:
+        schema: The features.
+        attention_score: The score function of the `ActivationUnit`.
+        attention_softmax: Whether the weights sum to 1, as in the authors' code, or are left as
+            they are, as in the paper.
+        attention_units: Hidden widths of the attention's MLP.
+        attention_activation: That MLP's activation.
+        **shared: The options of `Wiring`.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+
+    References:
+        Zhou et al., 2018: https://arxiv.org/abs/1706.06978
+    """
+    x = Wiring(schema, **shared)
+    attention = layers.ActivationUnit(
+        attention_score, attention_softmax, attention_units, attention_activation, name="attention"
+    )
+    interest, _ = attention(
+        x.history, x.candidates, x.history_mask, x.candidate_mask, return_attention_scores=True
+    )
+    return x.model(interest, name="din")

@@ -1,0 +1,24 @@
+from typing import Any
+
+import keras
+
+from keras_interest import layers
+from keras_interest.layers.masked_pooling import Mode
+from keras_interest.models.wiring import Wiring
+from keras_interest.schema import Schema
+
+
+def Pooling(schema: Schema, *, pooling: Mode = "mean", **shared: Any) -> keras.Model:
+    """The baseline: one interest vector for all candidates, the history's mean or sum.
+
+    Args:
+        schema: The features.
+        pooling: `"mean"` or `"sum"`.
+        **shared: The options of `Wiring`.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+    """
+    x = Wiring(schema, **shared)
+    interest = layers.MaskedPooling(pooling)(x.history, mask=x.history_mask)
+    return x.model(interest, name="pooling")

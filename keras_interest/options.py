@@ -1,0 +1,13 @@
+"""Types of numeric arguments. The command line checks settings against these annotations."""
+
+from typing import Annotated
+
+from annotated_types import Ge, Gt, Lt, MinLen
+
+PositiveInt = Annotated[int, Gt(0)]
+PositiveFloat = Annotated[float, Gt(0)]
+NonNegativeInt = Annotated[int, Ge(0)]
+NonNegativeFloat = Annotated[float, Ge(0)]
+Rate = Annotated[float, Ge(0), Lt(1)]
+Fraction = Annotated[float, Gt(0), Lt(0.5)]
+Widths = Annotated[tuple[PositiveInt, ...], MinLen(1)]

@@ -1,0 +1,116 @@
+"""One description of a model's inputs, from the log to the server."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from keras_interest.features import Feature, Vocabulary, feature_from_dict, feature_to_dict
+
+# Inputs of models and of SavedModel signatures, whose names no feature may take.
+RESERVED_NAMES = frozenset(
+    {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
+)
+_GROUPS = ("item_features", "user_features", "context_features", "event_features")
+_SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")
+
+
+def event_input(name: str) -> str:
+    """The name of the input that holds an event feature for the whole history."""
+    return f"history_{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The features of items, users, events and context, with their vocabularies.
+
+    `keras_interest.data.split` makes one from a log. Write one by hand to bring your own arrays.
+
+    Args:
+        items: The catalogue.
+        item_features: Joined by id inside the model, so a request carries ids only.
+        item_table: For each item feature, its encoded values, in the order of `items`.
+        item_counts: Training events of each item, in the order of `items`. Items after the last
+            one that has any share the unknown item's id embedding.
+        users: User ids, for models that embed them.
+        user_features: The user's profile. Each is an input `(B,)` of its own name.
+        context_features: Facts about the request. Each is an input `(B,)` of its own name.
+        event_features: Facts about each past event. Each is an input `history_<name>` `(B, T)`.
+        max_history: How many of the latest events a model sees.
+        has_times: Whether the input `history_age` `(B, T)`, in seconds, is available.
+        has_labels: Whether training uses real labels, so that a score is a probability.
+        exclude_seen: Whether a user's earlier items are kept out of recommendations.
+
+    Example:
+
+    >>> from keras_interest import Categorical
+    >>> brand = Categorical("brand", Vocabulary(["acme", "zenith"]))
+    >>> schema = Schema(
+    ...     items=Vocabulary(["a", "b", "c"]),
+    ...     item_features=[brand],
+    ...     item_table={"brand": brand.encode(["acme", "acme", "zenith"])},
+    ... )
+    >>> schema.items.encode([["c", "a", ""]]).tolist()
+    [[4, 2, 0]]
+    """
+
+    items: Vocabulary
+    item_features: Sequence[Feature] = ()
+    item_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    item_counts: np.ndarray | None = field(default=None, repr=False)
+    users: Vocabulary | None = None
+    user_features: Sequence[Feature] = ()
+    context_features: Sequence[Feature] = ()
+    event_features: Sequence[Feature] = ()
+    max_history: int = 50
+    has_times: bool = False
+    has_labels: bool = False
+    exclude_seen: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.items, Vocabulary) or len(self.items) < 2:
+            raise ValueError("`items` must be a `Vocabulary` of two or more item ids.")
+        if self.max_history < 1:
+            raise ValueError(f"`max_history` must be positive. Received: {self.max_history}")
+        if self.item_counts is not None and len(self.item_counts) != len(self.items):
+            raise ValueError("`item_counts` must have one count for each item.")
+        names = [f.name for f in (*self.user_features, *self.context_features)]
+        names += [event_input(f.name) for f in self.event_features]
+        for name in names:
+            if name in RESERVED_NAMES or names.count(name) > 1:
+                raise ValueError(f"The input name {name!r} is taken. Rename the feature.")
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+                raise ValueError(
+                    "An input's name must start with a letter, and hold only ASCII letters, "
+                    f"digits and underscores. Received: {name!r}"
+                )
+
+    @property
+    def feature_inputs(self) -> dict[str, Feature]:
+        """The features that a request carries, by the name of their input."""
+        per_request = {f.name: f for f in (*self.user_features, *self.context_features)}
+        return per_request | {event_input(f.name): f for f in self.event_features}
+
+    def get_config(self) -> dict[str, str]:
+        """Everything but `item_table`, which a model keeps among its weights."""
+        fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
+        fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
+        fields["items"] = self.items.values
+        if self.users is not None:
+            fields["users"] = self.users.values
+        if self.item_counts is not None:
+            fields["item_counts"] = np.asarray(self.item_counts).tolist()
+        # One string, because Keras walks a config value by value, and vocabularies are long.
+        return {"json": json.dumps(fields)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, str]) -> "Schema":
+        fields = json.loads(config["json"])
+        fields |= {group: tuple(map(feature_from_dict, fields[group])) for group in _GROUPS}
+        fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
+        if "item_counts" in fields:
+            fields["item_counts"] = np.array(fields["item_counts"])
+        return cls(**fields)
