@@ -5,10 +5,12 @@ from . import metrics as metrics
 from . import models as models
 from . import serving as serving
 from . import training as training
+from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .features import Categorical as Categorical
 from .features import MultiValued as MultiValued
 from .features import Numeric as Numeric
 from .features import Vector as Vector
 from .features import Vocabulary as Vocabulary
+from .requests import encode_request as encode_request
 from .schema import Schema as Schema

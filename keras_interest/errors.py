@@ -1,5 +1,9 @@
-"""The error that stands for a user's mistake."""
+"""The errors that the command line shows as a message, without a traceback."""
 
 
 class InputError(ValueError):
     """A file, setting or request can't be used. The message gives the cause and the remedy."""
+
+
+class ExportError(RuntimeError):
+    """The SavedModel could not be written, or doesn't score as the model does."""

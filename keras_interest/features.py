@@ -1,5 +1,6 @@
 """The kinds of feature, and how each turns raw values into a model's input."""
 
+import string
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -96,7 +97,7 @@ class MultiValued:
     @staticmethod
     def split(text: str) -> list[str]:
         """The values in one cell."""
-        return [value.strip(" ") for value in text.split(SEPARATOR)] if text else []
+        return [value.strip(string.whitespace) for value in text.split(SEPARATOR)] if text else []
 
     def encode(self, values: ArrayLike) -> np.ndarray:
         """Map strings `(...)` to indices `(..., max_values)`."""

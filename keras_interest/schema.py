@@ -92,7 +92,12 @@ class Schema:
     def feature_inputs(self) -> dict[str, Feature]:
         """The features that a request carries, by the name of their input."""
         per_request = {f.name: f for f in (*self.user_features, *self.context_features)}
-        return per_request | {event_input(f.name): f for f in self.event_features}
+        return per_request | self.event_inputs
+
+    @property
+    def event_inputs(self) -> dict[str, Feature]:
+        """Those of `feature_inputs` that have a value for each event of the history."""
+        return {event_input(f.name): f for f in self.event_features}
 
     def get_config(self) -> dict[str, str]:
         """Everything but `item_table`, which a model keeps among its weights."""

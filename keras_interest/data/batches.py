@@ -67,13 +67,16 @@ class Batches(keras.utils.PyDataset):
         """The timeline's row for each sample, in the order of the batches."""
         return self._rows[np.concatenate(self._batches)]
 
+    def rows_in(self, index: int) -> np.ndarray:
+        """The timeline's row for each sample of one batch."""
+        return self._rows[self._batches[index]]
+
     def __len__(self) -> int:
         return len(self._batches)
 
     def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        samples = self._batches[index]
-        rows = self._rows[samples]
-        inputs = self.timeline.inputs(self.schema, rows, self._widths[samples].max())
+        rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
+        inputs = self.timeline.inputs(self.schema, rows, width)
         candidates = self.timeline.items[rows][:, None]
         labels = self.timeline.labels[rows][:, None].astype(np.float32)
         if self.negatives:

@@ -100,6 +100,36 @@ class EventLog:
             "warnings": self.warnings,
         }
 
+    def describe(self) -> str:
+        """The summary, as lines of text."""
+        summary = self.summary()
+        actors = "users" if "user" in self.roles.values() else "sessions"
+        lines = [
+            f"{self.source}: a log of {self.kind}",
+            f"  {len(self):,} events, {summary['users']:,} {actors}, {summary['items']:,} items",
+            f"  From {summary['first_time']} to {summary['last_time']}"
+            if self.has_times
+            else "  No time column, so events are in file order",
+        ]
+        headings = {
+            "columns": "Columns",
+            "item_columns": "Item table",
+            "user_columns": "User table",
+        }
+        for key, heading in headings.items():
+            width = max(map(len, summary[key]), default=0)
+            lines += [heading] if summary[key] else []
+            lines += [f"  {column:{width}}  {role}" for column, role in summary[key].items()]
+        lines += [f"Dropped {count:,} rows: {reason}" for reason, count in self.dropped.items()]
+        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+
+    def titles(self) -> dict[str, str]:
+        """Each item's title, where the item table has any."""
+        table = self.item_table
+        if table is None or table.titles is None:
+            return {}
+        return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
+
 
 def _iso(seconds: float) -> str:
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(seconds))

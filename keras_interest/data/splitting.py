@@ -14,7 +14,7 @@ from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
-from keras_interest.options import Fraction, PositiveInt
+from keras_interest.options import Fraction, PositiveInt, Seed
 from keras_interest.schema import Schema
 
 EVALUATION_NEGATIVES = 99
@@ -78,9 +78,14 @@ class Split:
         rows = self.rows(part) if rows is None else rows
         return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
 
-    def __repr__(self) -> str:
+    def describe(self) -> str:
+        """The size of each part, and whether seen items are excluded."""
         counts = (f"{len(self.rows(part)):,} {name}" for part, name in enumerate(PART_NAMES))
-        return f"Split({', '.join(counts)} samples)"
+        seen = "excluded" if self.schema.exclude_seen else "allowed"
+        return f"Samples: {', '.join(counts)}. Items that a user has seen are {seen}."
+
+    def __repr__(self) -> str:
+        return f"Split({self.describe()})"
 
 
 def split(
@@ -94,7 +99,7 @@ def split(
     test_fraction: Fraction = 0.1,
     group_by_length: bool = True,
     refit: bool = False,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Split:
     """Split a log in the way that suits its kind, and fit a schema to the training part.
 

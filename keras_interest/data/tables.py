@@ -88,7 +88,9 @@ class Table:
 
         self._is_csv = True
         self._parameters["encoding"] = encoding
-        options = "$path, encoding = $encoding, comment = '', quote = '\"', hive_partitioning = false"
+        options = (
+            "$path, encoding = $encoding, comment = '', quote = '\"', hive_partitioning = false"
+        )
         if header is None:
             sniff = f"SELECT HasHeader FROM sniff_csv({options}, ignore_errors = true)"
             header = self._run(sniff).fetchall()[0][0]

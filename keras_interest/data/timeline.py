@@ -59,10 +59,12 @@ class Timeline:
         inputs |= {f.name: self.features[f.name][rows] for f in schema.context_features}
         return inputs | self.profile(schema, self.users_of(rows))
 
-    def latest(self, schema: Schema, user: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """A user's history inputs just after their last event, and all their earlier items."""
+    def latest(
+        self, schema: Schema, user: int, time: int | None = None
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """A user's history inputs at `time`, by default their last event's, and all their items."""
         start, end = np.searchsorted(self.remembered, self.offsets[user : user + 2])
-        now = self.seconds[self.remembered[[max(end - 1, 0)]]]
+        now = self.seconds[self.remembered[[end - 1]]] if time is None else np.array([time])
         inputs = self._history(schema, np.array([start]), np.array([end]), schema.max_history, now)
         return inputs, self.items[self.remembered[start:end]]
 
@@ -79,7 +81,7 @@ class Timeline:
         events = self.remembered[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
         inputs = {"history": np.where(real, self.items[events], np.int32(PADDING))}
         if schema.has_times:
-            ages = np.where(real, now[:, None] - self.seconds[events], 0)
+            ages = real * np.maximum(now[:, None] - self.seconds[events], 0)
             inputs["history_age"] = ages.astype(np.float32)
         for feature in schema.event_features:
             name = event_input(feature.name)

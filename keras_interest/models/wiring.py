@@ -96,8 +96,6 @@ class Wiring:
         candidate_ids = self._input("candidates", (None,), "int32")
         self.candidate_mask = ops.not_equal(candidate_ids, PADDING)
         self.candidates = self.item_encoder(candidate_ids)
-        import os
-        if os.environ.get("CD"): self.candidates = keras.layers.Dropout(embedding_dropout)(self.candidates)
 
         ids = [] if self.schema.users is None else [Categorical("user", self.schema.users)]
         self.user = _total(self._encode(f, f.name) for f in (*ids, *schema.user_features))

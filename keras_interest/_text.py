@@ -1,0 +1,8 @@
+"""Makes users' text safe to print."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it can't drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

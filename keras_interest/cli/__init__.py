@@ -1,0 +1,22 @@
+"""The `keras-interest` command. It parses arguments, calls the library, and prints."""
+
+import sys
+
+from keras_interest.cli.commands import app
+from keras_interest.cli.output import note
+from keras_interest.errors import ExportError, InputError
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends in a message and status 1."""
+    try:
+        app()
+    except (InputError, ExportError) as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        note(
+            f"Error: {place}{error.strerror or error}. Check the path, its permissions and the disk."
+        )
+        sys.exit(1)

@@ -1,0 +1,70 @@
+"""Arguments that several commands share, and the parsing of their values."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from keras_interest.errors import InputError
+
+Events = Annotated[
+    Path, Argument(metavar="EVENTS", help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped.")
+]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
+Items = Annotated[Path | None, Option(metavar="FILE", help="A table of items and their features.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="A table of users and their features.")]
+Config = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Settings as a JSON object, such as a run's settings.json."),
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting, such as item_column=sku. Repeatable."),
+]
+Backend = Annotated[str | None, Option(metavar="NAME", help="tensorflow, jax or torch.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def given_settings(
+    config: Path | None, pairs: Sequence[str] | None, **flags: Any
+) -> dict[str, Any]:
+    """The settings that the user gave. Flags outrank `--set`, which outranks the file."""
+    settings: Any = {}
+    if config is not None:
+        try:
+            settings = json.loads(config.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{config}: This isn't JSON ({error}). Correct the file.") from error
+        if not isinstance(settings, dict):
+            raise InputError(f'{config}: Write settings as one object, such as {{"epochs": 3}}.')
+    given_flags = {name: value for name, value in flags.items() if value is not None}
+    return settings | parse_pairs(pairs) | given_flags
+
+
+def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
+    """`KEY=VALUE` arguments."""
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise InputError(f"{pair!r} has no value. Write it as KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+def parse_list(text: str) -> list[str]:
+    """Values between commas."""
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def parse_time(text: str) -> int:
+    """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return int(float(text))
+        moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError) as error:
+        raise InputError(
+            f"The time {text!r} can't be read. Give Unix seconds or ISO 8601."
+        ) from error
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

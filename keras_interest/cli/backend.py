@@ -1,0 +1,22 @@
+"""Prepares the process before Keras is imported."""
+
+import importlib.util
+import os
+
+from keras_interest.errors import InputError
+
+BACKENDS = ("tensorflow", "jax", "torch")
+
+
+def prepare_backend(name: str | None = None) -> None:
+    """Choose the backend; None leaves the choice to `KERAS_BACKEND` and `keras.json`."""
+    name = name or os.environ.get("KERAS_BACKEND")
+    if name:
+        if name not in BACKENDS:
+            raise InputError(f"There is no backend {name!r}. Choose among: {', '.join(BACKENDS)}.")
+        if importlib.util.find_spec(name) is None:
+            raise InputError(f"The backend {name} isn't installed. Run: pip install {name}")
+        os.environ["KERAS_BACKEND"] = name
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow otherwise asks the system for each large tensor anew, which can take most of a step.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")

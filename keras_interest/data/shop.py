@@ -1,0 +1,82 @@
+"""Generates a small shop's log, for the demo and the examples."""
+
+import csv
+import os
+from pathlib import Path
+
+import numpy as np
+
+_CATEGORIES = {
+    "coffee": ("grinder", "kettle", "beans", "dripper"),
+    "running": ("shoes", "socks", "vest", "watch"),
+    "camping": ("tent", "stove", "lantern", "mat"),
+    "baking": ("tin", "whisk", "flour", "scales"),
+    "garden": ("trowel", "seeds", "hose", "planter"),
+    "cycling": ("helmet", "pump", "lights", "saddle"),
+    "painting": ("brushes", "easel", "canvas", "palette"),
+    "guitar": ("strings", "capo", "tuner", "strap"),
+    "photo": ("lens", "tripod", "flash", "bag"),
+    "baby": ("bottle", "blanket", "rattle", "bib"),
+    "yoga": ("block", "bolster", "towel", "leggings"),
+    "chess": ("board", "clock", "pieces", "book"),
+}
+_STYLES = ("basic", "classic", "compact", "deluxe", "pro")
+_INTERESTS = 3
+_START = 1_767_225_600  # 2026-01-01
+
+
+def write_shop(
+    folder: str | os.PathLike[str], users: int = 1500, items: int = 600, seed: int = 0
+) -> tuple[Path, Path]:
+    """Write `events.csv` and `items.csv`, and return their paths.
+
+    Each user has a favourite style and three interests at a time. A visit stays with one
+    interest, and between visits an interest may give way to a new one.
+    """
+    random = np.random.default_rng(seed)
+    names = list(_CATEGORIES)
+    category = np.arange(items) % len(names)
+    style = random.integers(len(_STYLES), size=items)
+    appeal = random.lognormal(0, 0.7, items)
+    catalogue = [
+        (
+            f"p{item:04}",
+            f"{_STYLES[s].title()} {names[c]} {random.choice(_CATEGORIES[names[c]])} no. {item}",
+            names[c],
+            _STYLES[s],
+            f"{random.lognormal(2.5 + 0.3 * s, 0.4):.2f}",
+        )
+        for item, (c, s) in enumerate(zip(category, style, strict=True))
+    ]
+
+    events = []
+    for user in range(users):
+        taste = appeal * np.where(style == random.integers(len(_STYLES)), 6, 1)
+        interests = random.choice(len(names), _INTERESTS, replace=False)
+        time = _START + int(random.integers(30 * 86_400))
+        for _visit in range(random.integers(3, 10)):
+            if random.random() < 0.3:
+                interests[random.integers(_INTERESTS)] = random.integers(len(names))
+            focus = np.where(category == random.choice(interests), 1, 0.005)
+            time += int(random.exponential(5 * 86_400))
+            for _view in range(min(random.integers(1, 6), np.count_nonzero(taste))):
+                item = random.choice(items, p=taste * focus / (taste @ focus))
+                taste[item] = 0
+                time += int(random.integers(20, 300))
+                events.append((f"u{user:04}", catalogue[item][0], time))
+    events.sort(key=lambda event: event[2])
+
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    return (
+        _write(folder / "events.csv", [("user_id", "item_id", "timestamp"), *events]),
+        _write(
+            folder / "items.csv", [("item_id", "title", "category", "style", "price"), *catalogue]
+        ),
+    )
+
+
+def _write(path: Path, rows: list[tuple[object, ...]]) -> Path:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(rows)
+    return path

@@ -1,0 +1,6 @@
+"""Exports models for TF Serving, and runs the exports."""
+
+import lazy_loader
+
+# Exporting from JAX or PyTorch leaves TensorFlow to another process.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

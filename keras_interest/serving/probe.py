@@ -1,0 +1,59 @@
+"""A request that exercises every input of a model, to check an export with."""
+
+import keras
+import numpy as np
+
+from keras_interest.features import SEPARATOR, Categorical, Feature, MultiValued, Numeric
+from keras_interest.models import schema_of
+from keras_interest.requests import encode_request
+from keras_interest.serving.signature import request_fields
+
+_ROWS, _CANDIDATES = 4, 6
+_NOW = 1_800_000_000
+
+
+def probe(model: keras.Model) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """A raw request, and the scores that Keras gives it.
+
+    Its histories are too long, full of gaps, of one event, and empty; some ids are unknown.
+    """
+    schema, random = schema_of(model), np.random.default_rng(0)
+    grid = (_ROWS, schema.max_history + 3)
+    request = {
+        "history": _draw(schema.items.values, grid, random),
+        "candidates": _draw(schema.items.values, (_ROWS, _CANDIDATES), random),
+        "history_time": _NOW - np.sort(random.integers(10**6, size=grid))[:, ::-1],
+        "time": np.full(_ROWS, _NOW),
+        "user": _draw(schema.users.values if schema.users else ("",), (_ROWS,), random),
+    }
+    request["history"][1, ::2] = request["history"][2, 1:] = request["history"][3] = ""
+    for name, feature in schema.feature_inputs.items():
+        request[name] = _values(feature, grid if name in schema.event_inputs else (_ROWS,), random)
+
+    inputs = encode_request(schema, request)
+    logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
+    if tuple(logits.shape) != (_ROWS, _CANDIDATES):
+        raise ValueError(
+            "To be exported, a model must return one logit for each candidate, here "
+            f"{(_ROWS, _CANDIDATES)}. Received: shape={tuple(logits.shape)}"
+        )
+    scores = keras.ops.convert_to_numpy(keras.ops.sigmoid(logits) if schema.has_labels else logits)
+    return {name: request[name] for name in request_fields(model)}, scores
+
+
+def _draw(
+    known: tuple[str, ...], shape: tuple[int, ...], random: np.random.Generator
+) -> np.ndarray:
+    values = random.choice(np.array(known or [""], dtype=object), shape)
+    values.flat[1] = "an id that no log has"
+    return values
+
+
+def _values(feature: Feature, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+    if isinstance(feature, Categorical):
+        return _draw(feature.vocabulary.values, shape, random)
+    if isinstance(feature, MultiValued):
+        first, second = (_draw(feature.vocabulary.values, shape, random) for _ in range(2))
+        return first + SEPARATOR + second
+    mean = feature.mean if isinstance(feature, Numeric) else 0
+    return random.normal(mean, feature.scale, shape + feature.shape).astype(np.float32)

@@ -1,0 +1,136 @@
+"""The run folder: a trained model, with all that is needed to evaluate and export it."""
+
+import functools
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_interest._staging import staging_area
+from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import Timeline
+from keras_interest.errors import InputError
+from keras_interest.models import schema_of
+from keras_interest.training.learning_curve import draw_learning_curve
+
+FORMAT_VERSION = 1
+
+_BATCH_SETTINGS = ("negatives", "batch_size", "group_by_length", "seed")
+
+
+class Run:
+    """A run folder, whose parts are read when first used.
+
+    Attributes:
+        folder: Where it is.
+        info: The format version, the model's name, the backend and the log's summary.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / "run.json").is_file():
+            raise InputError(
+                f"{self.folder}: This is not a run folder. Give the folder that `train` wrote."
+            )
+        with self._reading("run.json") as path:
+            self.info: dict[str, Any] = json.loads(path.read_bytes())
+            newer = self.info["format_version"] > FORMAT_VERSION
+        if newer:
+            raise InputError(
+                f"{self.folder}: The run has format {self.info['format_version']}, and this "
+                f"version reads up to {FORMAT_VERSION}. Upgrade keras_interest."
+            )
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """Every setting's value."""
+        return self._json("settings.json")
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Any]:
+        """`validation` and `test`, from `evaluate`, and `history`, from `fit`."""
+        return self._json("metrics.json")
+
+    @functools.cached_property
+    def titles(self) -> dict[str, str]:
+        """Each item's title, where the item table had any."""
+        return self._json("data/titles.json")
+
+    @functools.cached_property
+    def model(self) -> keras.Model:
+        """The model, on the current backend."""
+        with self._reading("model.keras") as path:
+            return keras.saving.load_model(path, compile=False)
+
+    @functools.cached_property
+    def data(self) -> Split:
+        """The split that the model was trained on."""
+        schema, settings = schema_of(self.model), self.settings
+        with self._reading("data") as path:
+            return Split(schema, Timeline.load(path), **{n: settings[n] for n in _BATCH_SETTINGS})
+
+    def _json(self, name: str) -> dict[str, Any]:
+        with self._reading(name) as path:
+            return json.loads(path.read_bytes())
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.folder / name
+        except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise InputError(
+                f"{self.folder / name}: This part of the run is missing or damaged ({cause}). "
+                "Restore it from a copy, or train again."
+            ) from error
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Raise unless a run may be written there."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / "run.json").is_file():
+        raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
+    if not overwrite:
+        raise InputError(
+            f"{folder}: A run is already here. Choose another folder, or replace it with --overwrite."
+        )
+
+
+def write_run(
+    folder: Path,
+    overwrite: bool,
+    model: keras.Model,
+    data: Split,
+    info: dict[str, Any],
+    settings: dict[str, Any],
+    metrics: dict[str, Any],
+    titles: dict[str, str],
+) -> Run:
+    """Write a run. It appears whole or not at all, and an earlier one stays until then."""
+    target = folder.resolve()
+    with staging_area(target.parent) as staging:
+        new = staging / "new"
+        new.mkdir()
+        # A view of the same layers, without the optimizer's state, is a third of the size.
+        keras.Model(model.input, model.output, name=model.name).save(new / "model.keras")
+        data.timeline.save(new / "data")
+        draw_learning_curve(metrics["history"], model.name, new / "learning_curve.png")
+        for name, content in {
+            "run.json": {"format_version": FORMAT_VERSION, **info},
+            "settings.json": settings,
+            "metrics.json": metrics,
+            "data/titles.json": titles,
+        }.items():
+            (new / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+        check_destination(folder, overwrite)
+        if target.exists():
+            target.rename(staging / "old")
+        new.rename(target)
+    return Run(folder)
