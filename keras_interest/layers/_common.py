@@ -48,5 +48,7 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """Softmax over the last axis. Masked places, and so whole empty rows, get exactly 0."""
     # In float32, since float16 has no finite value low enough to stand for minus infinity.
-    weights = ops.softmax(ops.where(mask, ops.cast(scores, "float32"), -1e30))
+    logits = ops.where(mask, ops.cast(scores, "float32"), -1e30)
+    # `ops.softmax` warns of an axis of size 1, but a history of one event is ordinary.
+    weights = ops.exp(ops.log_softmax(logits))
     return ops.cast(ops.where(mask, weights, 0.0), scores.dtype)

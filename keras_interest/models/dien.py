@@ -21,6 +21,7 @@ def DIEN(
     gru_variant: Variant = "augru",
     auxiliary_weight: NonNegativeFloat = 1.0,
     auxiliary_score: AuxiliaryScore = "dot",
+    pooled_history: bool = True,
     **shared: Any,
 ) -> keras.Model:
     """Deep Interest Evolution Network: follows how the interest in each candidate evolves.
@@ -34,6 +35,7 @@ def DIEN(
         gru_variant: How attention steers the second GRU: `"augru"`, `"agru"` or `"aigru"`.
         auxiliary_weight: Weight of the `AuxiliaryLoss`; 0 leaves it out.
         auxiliary_score: That loss's score, `"dot"` or `"mlp"`.
+        pooled_history: Whether the head also sees the pooled history, as in the authors' code.
         **shared: The options of `Wiring`.
 
     Returns:
@@ -57,4 +59,5 @@ def DIEN(
         states, x.candidates, x.history_mask, x.candidate_mask, return_attention_scores=True
     )
     interest = layers.AUGRU(x.embedding_dim, gru_variant)(states, weights, x.history_mask)
-    return x.model(interest, name="dien")
+    pooled = [layers.MaskedPooling()(x.history, mask=x.history_mask)] if pooled_history else []
+    return x.model(interest, *pooled, name="dien")

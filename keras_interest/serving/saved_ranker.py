@@ -1,7 +1,9 @@
 """Runs an exported model in this process."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,8 @@ class SavedRanker:
                 f"{folder}: There is no SavedModel here. Give a numbered folder that export wrote."
             )
         self._session = tf.compat.v1.Session(graph=tf.Graph())
-        with self._session.graph.as_default():
+        # This loader is the one that behaves as the server's, so its deprecation notice is no use.
+        with self._session.graph.as_default(), _quiet():
             meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], os.fspath(folder))
         self._signature = meta_graph.signature_def["serving_default"]
         self.inputs = sorted(self._signature.inputs)
@@ -37,3 +40,14 @@ class SavedRanker:
             )
         feeds = {self._signature.inputs[name].name: value for name, value in request.items()}
         return self._session.run(self._signature.outputs["scores"].name, feeds)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_interest as ki
+from keras_interest.cli import main
+
+pytestmark = pytest.mark.once
+
+SCRIPT = Path(sysconfig.get_path("scripts")) / "keras-interest"
+QUICK = ["--epochs", "1", "--set", "embedding_dim=8", "--set", "head_units=8,4"]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process, and return its status, output and error output."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keras-interest", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def script(*arguments, **environment):
+    command = [SCRIPT, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["inspect", "LOG"]])
+def test_help_and_inspect_dont_import_keras(arguments, shop):
+    arguments = [shop[0] if word == "LOG" else word for word in arguments]
+    imports = script(*arguments, PYTHONPROFILEIMPORTTIME="1").stderr.split()
+    assert "typer" in imports
+    assert "keras" not in imports
+
+
+def test_inspect(cli, shop):
+    status, out, _ = cli("inspect", shop[0], "--items", shop[1], "--json", "--set", "epochs=2")
+    summary = json.loads(out)
+    assert (status, summary["users"]) == (0, 150)
+    assert summary["events"] == len(shop[0].read_text().splitlines()) - 1
+    assert summary["item_columns"]["title"] == "ignored (free text)"
+    assert "timestamp  time" in cli("inspect", shop[0])[1]
+
+
+def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
+    frame = pd.read_csv(shop[0]).assign(device=lambda f: np.where(f.index % 2, "app", "web"))
+    skipped = frame.assign(item_id=np.roll(frame["item_id"], 500), clicked="no")
+    events = write(pd.concat([frame.assign(clicked="yes"), skipped]).to_csv(index=False))
+    title = "[bold]Tea[/bold] :smile: \x1b[2J"
+    items = write(pd.read_csv(shop[1]).assign(title=title).to_csv(index=False), "items.csv")
+    users = write("user_id,tier\nu0001,gold\nu0002,basic\nnewcomer,gold\n", "users.csv")
+    config = write('{"context_features": ["device"], "position": "time", "epochs": 9}', "c.json")
+    run = tmp_path / "run"
+
+    files = [events, "--items", items, "--users", users, "--config", config]
+    status, out, err = cli("train", *files, "--model", "din", "--out", run, *QUICK)
+    assert status == 0, err
+    assert "within each impression" in out
+    assert "Epoch 1" in err
+    assert "Epoch 2" not in err
+
+    report = json.loads(cli("evaluate", run, "--json", "--all-items", "--samples", "50")[1])
+    assert {"auc", "gauc", "hr@10", "ndcg@10", "mrr", "log_loss"} <= report["protocols"].keys()
+    assert 0 <= report["all_items"]["hr@10"] <= 1
+
+    assert "Give the history's times" in cli("recommend", run, "--history", "p0001")[2]
+    request = ["--history", "p0001,gone", "--times", "1767225600,2026-01-01T01:00", "-k", "3"]
+    request += ["--user", "newcomer", "--feature", "device=app"]
+    _, out, err = cli("recommend", run, *request)
+    assert "[bold]Tea[/bold] :smile: \\x1b[2J" in out
+    assert "doesn't know the items gone" in err
+    found = json.loads(cli("recommend", run, *request, "--json")[1])
+
+    status, out, _ = cli("export", run, tmp_path / "saved_models" / "shop")
+    assert (status, out) == (0, f"{tmp_path / 'saved_models' / 'shop' / '1'}\n")
+    served = ki.serving.SavedRanker(out.strip()).score(
+        {
+            "history": [["p0001", "gone"]],
+            "history_time": [[1767225600, 1767229200]],
+            "time": [1767229200],
+            "candidates": [[item["item"] for item in found]],
+            "tier": ["gold"],
+            "device": ["app"],
+        }
+    )
+    np.testing.assert_allclose(served[0], [item["score"] for item in found], atol=1e-5)
+
+
+def test_the_backend_flag(shop, tmp_path):
+    script("train", shop[0], "--model", "pooling", "--out", tmp_path, "--backend", "jax", *QUICK)
+    assert ki.training.Run(tmp_path).info["backend"] == "jax"
+
+
+def test_demo(cli, tmp_path):
+    status, out, _ = cli("demo", "--out", tmp_path)
+    test = ki.training.Run(tmp_path / "run").metrics["test"]
+    assert status == 0
+    assert test["ndcg@10"] > 3 * test["popularity"]["ndcg@10"]
+    assert out.split("The SavedModel recommends:")[1].split("A visitor")[0].count("coffee") >= 4
+    assert "isn't empty" in cli("demo", "--out", tmp_path)[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("inspect absent.csv", "absent.csv: There is no such file"),
+        ("inspect LOG --set colour=red", "no setting 'colour'"),
+        ("inspect LOG --set colour", "KEY=VALUE"),
+        ("inspect LOG --config absent.json", "absent.json: No such file"),
+        ("inspect LOG --config LOG", "isn't JSON"),
+        ("train LOG --model din --out run --backend theano", "no backend 'theano'"),
+        ("train LOG --model din --out run --epochs 0", "epochs can't be 0"),
+        ("train LOG --model din --out LOG/run", "events.csv"),
+        ("evaluate nowhere", "not a run folder"),
+        ("recommend nowhere --history a --times soon", "'soon' can't be read"),
+        ("export nowhere saved_models/x", "not a run folder"),
+    ],
+)
+def test_mistakes_get_a_message(cli, shop, arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = cli(*(word.replace("LOG", str(shop[0])) for word in arguments.split()))
+    assert (status, out) == (1, "")
+    assert message in err.splitlines()[-1]
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,203 @@
+"""Splits, histories and negatives, against plain Python on random logs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_interest as ki
+from keras_interest.data.parts import TEST, TRAIN, VALIDATION
+
+pytestmark = pytest.mark.once
+
+seeds = st.integers(0, 10_000)
+HISTORY = 5
+
+
+def random_log(seed, rows=120, items=25):
+    """Rows out of order, with many equal times. `row` numbers them."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "user": rng.geometric(0.15, rows).astype(str),
+            "item": rng.integers(items, size=rows).astype(str),
+            "time": rng.integers(40, size=rows),
+            "row": np.arange(rows),
+        }
+    )
+    return frame, rng
+
+
+def prepare(frame, reading=None, **settings):
+    """With `row` as a feature, each sample and each event of a history says where it came from."""
+    features = {"context_features": ["row"], "event_features": ["row"]}
+    log = ki.data.read_events(frame, **features, feature_kinds={"row": "numeric"}, **reading or {})
+    return ki.data.split(log, max_history=HISTORY, batch_size=16, **settings)
+
+
+def samples(data):
+    """Each sample's part, history rows, candidates and labels, by its row."""
+    found = {}
+    for part, batches in enumerate((data.train, data.validation, data.test)):
+        for inputs, labels in batches or ():
+            for i, row in enumerate(inputs["row"].astype(int)):
+                assert row not in found
+                history = inputs["history_row"][i][inputs["history"][i] != 0].astype(int).tolist()
+                found[row] = (part, history, inputs["candidates"][i], labels[i])
+    return found
+
+
+def in_order(frame, by="user"):
+    for _, events in frame.sort_values("time", kind="stable").groupby(by):
+        yield events
+
+
+@given(seeds, st.sampled_from([None, 3]))
+def test_events_and_ratings(seed, threshold):
+    frame, rng = random_log(seed)
+    frame["rating"] = rng.integers(1, 6, len(frame))
+    found = samples(prepare(frame, {"like_threshold": threshold}))
+    expected = {}
+    for events in in_order(frame):
+        rows = events["row"].tolist()
+        liked = events["row"][events["rating"] >= (threshold or 0)].tolist()
+        held_out = dict(zip(liked[-2:], (VALIDATION, TEST), strict=True)) if len(liked) > 2 else {}
+        for row in liked:
+            expected[row] = (held_out.get(row, TRAIN), rows[: rows.index(row)][-HISTORY:])
+    assert {row: sample[:2] for row, sample in found.items()} == expected
+
+
+def test_a_history_of_ratings_says_which_were_liked():
+    frame = pd.DataFrame({"user": "a", "item": list("pqrstu"), "rating": [5, 1, 4, 5, 2, 5]})
+    inputs, _ = ki.data.split(ki.data.read_events(frame, like_threshold=4)).test[0]
+    assert inputs["history_liked"][0, :5].tolist() == [1, 0, 1, 1, 0]
+
+
+@given(seeds)
+def test_sessions_stay_whole_and_split_by_time(seed):
+    frame, rng = random_log(seed)
+    frame = frame.drop(columns="user").assign(session=rng.permutation(np.arange(120) % 30))
+    frame["time"] += 10 * frame["session"]
+    found, starts = samples(prepare(frame)), ([], [], [])
+    for events in in_order(frame, "session"):
+        rows = events["row"].tolist()
+        (part,) = {found[row][0] for row in rows[1:]}
+        assert (rows[0] in found) == (part == TRAIN)
+        assert [found[row][1] for row in rows[1:]] == [rows[:n] for n in range(1, len(rows))]
+        starts[part].append(events["time"].min())
+    assert (
+        max(starts[TRAIN]) < min(starts[VALIDATION]) <= max(starts[VALIDATION]) < min(starts[TEST])
+    )
+    assert len(starts[TEST]) in (3, 4)
+
+
+@given(seeds, st.booleans())
+def test_impressions_see_only_earlier_clicks(seed, with_ids):
+    frame, rng = random_log(seed, rows=300)
+    frame["clicked"] = rng.integers(2, size=len(frame))
+    frame["start"] = frame["time"]
+    if with_ids:
+        frame["impression"] = frame["time"] // 3
+        frame["start"] = frame.groupby(["user", "impression"])["time"].transform("min")
+    found = samples(prepare(frame, validation_fraction=0.2, test_fraction=0.2))
+    for events in in_order(frame):
+        for event in events.itertuples():
+            earlier = events["row"][(events["clicked"] == 1) & (events["time"] < event.start)]
+            assert found[event.row][1] == earlier.tolist()[-HISTORY:]
+            assert found[event.row][3].tolist() == [event.clicked]
+    spans = frame.groupby([found[row][0] for row in frame["row"]])["start"].agg(["min", "max"])
+    assert (spans["max"].to_numpy()[:2] < spans["min"].to_numpy()[1:]).all()
+
+
+@given(seeds, st.booleans(), st.sampled_from([12, 25, 400]))
+def test_negatives(seed, exclude_seen, items):
+    frame, _ = random_log(seed, items=items)
+    data = prepare(frame, exclude_seen=exclude_seen)
+    found, index = samples(data), data.schema.items.encode(frame["item"])
+    pool = set(range(2, data.schema.items.size))
+    for events in in_order(frame):
+        rows = events["row"].tolist()
+        for n, row in enumerate(rows):
+            part, _, candidates, labels = found[row]
+            allowed = pool - {index[row]} - set(index[rows[:n]] if exclude_seen else ())
+            negatives = candidates[labels == 0].tolist()
+            assert (candidates[0], labels[0]) == (index[row], 1)
+            assert set(negatives) <= allowed
+            wanted = min(15 if part == TRAIN else 99, len(allowed))
+            assert len(set(negatives)) == len(negatives) == wanted
+            assert not candidates[labels < 0].any()
+
+
+def test_negatives_are_uniform(shop):
+    data = ki.data.split(ki.data.read_events(shop[0]), exclude_seen=False)
+    counts = np.bincount(np.concatenate([x["candidates"][:, 1:].ravel() for x, _ in data.train]))[
+        2:
+    ]
+    assert counts.std() < 1.5 * np.sqrt(counts.mean())
+
+
+def test_training_changes_with_epoch_and_seed_but_evaluation_never_does():
+    frame, _ = random_log(0, rows=400, items=300)
+
+    def candidates(data, part):
+        return {row: s[2].tolist() for row, s in samples(data).items() if s[0] == part}
+
+    data, again, other = prepare(frame), prepare(frame), prepare(frame, seed=1, negatives=3)
+    assert candidates(data, TRAIN) == candidates(again, TRAIN)
+    assert candidates(data, TEST) == candidates(other, TEST)
+    assert data.train.rows.tolist() != other.train.rows.tolist()
+    for batches in (again.train, again.test):
+        batches.on_epoch_end()
+    assert candidates(data, TRAIN) != candidates(again, TRAIN)
+    assert candidates(data, TEST) == candidates(again, TEST)
+
+
+@given(seeds)
+def test_the_test_part_shapes_nothing_else(seed):
+    frame, _ = random_log(seed)
+    data = prepare(frame)
+    found = samples(data)
+    frame.loc[[row for row in found if found[row][0] == TEST], "item"] = "only in the test part"
+    changed = prepare(frame)
+    assert changed.schema.get_config() == data.schema.get_config()
+    for row, (part, _, candidates, _) in samples(changed).items():
+        assert candidates[0] == 1 if part == TEST else (candidates == found[row][2]).all()
+
+
+def test_refit_moves_validation_into_training():
+    frame, _ = random_log(0)
+    before, refit = samples(prepare(frame)), prepare(frame, refit=True)
+    assert refit.validation is None
+    expected = {row: TEST if sample[0] == TEST else TRAIN for row, sample in before.items()}
+    assert {row: sample[0] for row, sample in samples(refit).items()} == expected
+
+
+@pytest.mark.parametrize(("repeats", "excluded"), [(1, True), (2, False)])
+def test_seen_items_are_excluded_where_under_one_percent_repeat(repeats, excluded):
+    frame = pd.DataFrame({"user": "a", "item": [0] * repeats + list(range(202 - repeats))})
+    assert ki.data.split(ki.data.read_events(frame)).schema.exclude_seen == excluded
+
+
+def test_memory_doesnt_grow_with_the_history_limit(shop):
+    def size(max_history):
+        data = ki.data.split(ki.data.read_events(*shop), max_history=max_history)
+        held = [*vars(data.timeline).values(), *vars(data.train).values()]
+        return sum(value.nbytes for value in held if isinstance(value, np.ndarray))
+
+    assert size(5) == size(5000)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"user": list("aabb"), "item": list("wxyz")}, "three or more events"),
+        ({"user": "a", "item": ["x"] * 4}, "only one item"),
+        ({"session": list("aabb"), "item": list("wxyz")}, "three or more sessions"),
+        ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0], "time": 5}, "different times"),
+        ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0]}, "validation part is 1"),
+    ],
+)
+def test_logs_too_small_to_split(columns, message):
+    with pytest.raises(ki.InputError, match=message):
+        ki.data.split(ki.data.read_events(pd.DataFrame(columns)))

@@ -1,0 +1,102 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_interest as ki
+
+ROOT = Path(__file__).parent.parent
+SMALL = {"embedding_dim": 8, "head_units": (12, 6)}
+
+
+def to_numpy(x):
+    return keras.ops.convert_to_numpy(keras.ops.cast(x, "float32")).astype(np.float64)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    actual, expected = to_numpy(actual), to_numpy(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance, equal_nan=False)
+
+
+def randomise(layer, rng, scale=0.5):
+    """Give every trainable weight a random value, so that zeros hide no mistake."""
+    for weight in layer.trainable_weights:
+        weight.assign(rng.normal(0, scale, weight.shape).astype("float32"))
+
+
+def run_python(*arguments, backend=None, cwd=None):
+    environment = os.environ | {"KERAS_BACKEND": backend or keras.config.backend()}
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=environment,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+def rich_schema(**changes):
+    """Twenty items, with every kind of feature in every place."""
+    rng = np.random.default_rng(1)
+    letters = ki.Vocabulary("abcd")
+
+    def features(prefix):
+        return [
+            ki.Categorical(f"{prefix}Kind", letters),
+            ki.MultiValued(f"{prefix}_tags", letters, 3),
+            ki.Numeric(f"{prefix}_size", 100_000.0, 20_000.0),
+            ki.Vector(f"{prefix}_vector", 3),
+        ]
+
+    fields = {
+        "items": ki.Vocabulary([f"i{n}" for n in range(19)] + ["新品"]),
+        "item_features": features("item"),
+        "item_table": {f.name: f.encode(raw_values(f, (20,), rng)) for f in features("item")},
+        "users": ki.Vocabulary(["u0", "u1", "u2"]),
+        "user_features": features("user"),
+        "context_features": features("context"),
+        "event_features": features("event"),
+        "max_history": 6,
+        "has_times": True,
+    }
+    return ki.Schema(**fields | changes)
+
+
+def raw_values(feature, shape, rng):
+    if isinstance(feature, ki.Categorical):
+        return rng.choice(["a", "b", "c", "d", "", "new"], shape).astype(object)
+    if isinstance(feature, ki.MultiValued):
+        return rng.choice(["a", "b|c", "d | a|new", "", "a|b|c|d"], shape).astype(object)
+    mean = getattr(feature, "mean", 0)
+    return rng.normal(mean, feature.scale, shape + feature.shape).astype("float32")
+
+
+def raw_request(schema, lengths, rng, width=6, candidates=4):
+    """A request with a right-padded history of each length."""
+    rows = len(lengths)
+    history = rng.choice(schema.items.values, (rows, width)).astype(object)
+    history[np.arange(width) >= np.array(lengths)[:, None]] = ""
+    request = {
+        "history": history,
+        "candidates": rng.choice(schema.items.values, (rows, candidates)).astype(object),
+        "history_time": 1_700_000_000 + np.sort(rng.integers(10**6, size=(rows, width))),
+        "time": np.full(rows, 1_701_000_000),
+        "user": rng.choice(["u0", "u1", "u2"], rows).astype(object),
+    }
+    for name, feature in schema.feature_inputs.items():
+        shape = (rows, width) if name in schema.event_inputs else (rows,)
+        request[name] = raw_values(feature, shape, rng)
+    return request
+
+
+def model_inputs(model, request):
+    inputs = ki.encode_request(ki.models.schema_of(model), request)
+    return {name: inputs[name] for name in model.input}

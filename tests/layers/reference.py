@@ -1,0 +1,77 @@
+"""The layers' equations in plain float64 NumPy, one pair of vectors at a time."""
+
+import numpy as np
+
+from tests.helpers import to_numpy
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def dice(x, alpha, mean, variance):
+    p = sigmoid((x - mean) / np.sqrt(variance + 1e-8))
+    return p * x + (1 - p) * alpha * x
+
+
+def mlp(owner, rows, activation="dice", training=False):
+    """The owner's MLP on a matrix of concatenated inputs, with no factoring."""
+    x = np.array(rows) @ to_numpy(owner.kernel) + to_numpy(owner.bias)
+    for layer, dense in zip(owner.tail.activations, owner.tail.denses, strict=True):
+        if activation == "dice":
+            moving = to_numpy(layer.moving_mean), to_numpy(layer.moving_variance)
+            x = dice(x, to_numpy(layer.alpha), *((x.mean(0), x.var(0)) if training else moving))
+        elif activation == "prelu":
+            x = np.where(x > 0, x, to_numpy(layer.alpha) * x)
+        else:
+            x = {"sigmoid": sigmoid(x), "relu": np.maximum(x, 0), "swish": x * sigmoid(x)}[
+                activation
+            ]
+        x = x @ to_numpy(dense.kernel) + (to_numpy(dense.bias) if dense.use_bias else 0)
+    return x[:, 0]
+
+
+def attention(layer, history, candidates, mask, training=False):
+    places = [
+        (b, c, t)
+        for b, t in zip(*np.nonzero(mask), strict=True)
+        for c in range(candidates.shape[1])
+    ]
+    pairs = [(history[b, t], candidates[b, c]) for b, c, t in places]
+    if layer.score == "mlp":
+        rows = [np.concatenate([e, q, e - q, e * q]) for e, q in pairs]
+        scores = mlp(layer, rows, layer.activation, training)
+    elif layer.score == "additive":
+        w, b, v = map(to_numpy, (layer.kernel, layer.bias, layer.output_kernel))
+        scores = [np.tanh(np.concatenate([e, q]) @ w + b) @ v[:, 0] for e, q in pairs]
+    elif layer.score == "bilinear":
+        scores = [e @ to_numpy(layer.kernel) @ q for e, q in pairs]
+    else:
+        scores = [e @ q / (np.sqrt(len(e)) if layer.score == "scaled_dot" else 1) for e, q in pairs]
+
+    weights = np.zeros((*candidates.shape[:2], history.shape[1]))
+    for place, score in zip(places, scores, strict=True):
+        weights[place] = np.exp(score) if layer.softmax else score
+    if layer.softmax:
+        weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    return weights @ history, weights
+
+
+def gru_step(weights, x, a, h, variant):
+    kernel, recurrent, bias = map(to_numpy, weights)
+    gates = kernel.shape[1] // len(h)
+    from_x = np.split((a * x if variant == "aigru" else x) @ kernel + bias[0], gates)
+    from_h = np.split(h @ recurrent + bias[1], gates)
+    c = np.tanh(from_x[-1] + sigmoid(from_x[-2] + from_h[-2]) * from_h[-1])
+    if variant == "agru":
+        return (1 - a) * h + a * c
+    u = 1 - sigmoid(from_x[0] + from_h[0])
+    return (1 - a * u) * h + a * u * c if variant == "augru" else (1 - u) * h + u * c
+
+
+def augru(weights, sequence, scores, mask, variant):
+    states = np.zeros((*scores.shape[:2], weights[1].shape[0]))
+    for b, c, t in np.ndindex(scores.shape):
+        if mask[b, t]:
+            states[b, c] = gru_step(weights, sequence[b, t], scores[b, c, t], states[b, c], variant)
+    return states

@@ -1,0 +1,220 @@
+"""The suite that every entry in the model table passes, on every backend."""
+
+import importlib.util
+import json
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_interest as ki
+from tests.helpers import (
+    SMALL,
+    assert_close,
+    model_inputs,
+    randomise,
+    raw_request,
+    rich_schema,
+    run_python,
+    to_numpy,
+)
+
+SCHEMA = rich_schema()
+LABELS = np.tile([1.0, 0, 0, 0], (4, 1)).astype("float32")
+LENGTHS = [6, 3, 1, 0]
+
+
+def build(name, **options):
+    return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, **options)
+
+
+def batch(model, lengths=LENGTHS):
+    return model_inputs(model, raw_request(SCHEMA, lengths, np.random.default_rng(0)))
+
+
+def per_event(inputs):
+    return [name for name in inputs if name.startswith("history")]
+
+
+@pytest.fixture(scope="module")
+def models():
+    """Each model, with random weights and with statistics from one batch."""
+    built = {name: build(name) for name in ki.models.MODELS}
+    for model in built.values():
+        randomise(model, np.random.default_rng(0), 0.2)
+        model(batch(model), training=True)
+    return built
+
+
+@pytest.fixture(scope="module", params=ki.models.MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(models, name):
+    return models[name]
+
+
+@given(places=st.permutations(range(9)), seed=st.integers(0, 99))
+def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
+    inputs, places = batch(model), sorted(places[:6])
+    padded = dict(inputs)
+    noise = model_inputs(model, raw_request(SCHEMA, [6] * 4, np.random.default_rng(seed)))
+    for key in per_event(inputs):
+        padded[key] = noise[key][:, [0, 1, 2, 3, 4, 5, 0, 1, 2]] * (key != "history")
+        for row, length in enumerate(LENGTHS):
+            padded[key][row, places[:length]] = inputs[key][row, :length]
+    assert_close(model.predict_on_batch(padded), model.predict_on_batch(inputs))
+
+
+def test_other_rows_and_candidates_dont_matter(model):
+    inputs = batch(model)
+    alone = {key: value[1:2] for key, value in inputs.items()}
+    alone["candidates"] = np.array([[inputs["candidates"][1, 2], 0]])
+    assert_close(model(alone)[0, 0], model(inputs)[1, 2])
+
+
+def test_every_input_matters(model):
+    inputs = batch(model, [6] * 4)
+    scores = model.predict_on_batch(inputs)
+    for key, value in inputs.items():
+        changed = model.predict_on_batch(inputs | {key: np.roll(value, 1, axis=0)})
+        assert np.abs(changed - scores).max() > 1e-5, key
+
+
+@pytest.mark.parametrize("width", [0, 1])
+def test_users_without_history_fall_back_on_profile_and_item(model, width):
+    inputs = batch(model, [0] * 4)
+    inputs |= {key: inputs[key][:, :width] for key in per_event(inputs)}
+    inputs["candidates"] = np.tile([2, 3, 4], (4, 1))
+    scores = to_numpy(model(inputs))
+    assert np.isfinite(scores).all()
+    assert np.ptp(scores, axis=0).min() > 1e-5
+    assert np.ptp(scores, axis=1).min() > 1e-5
+
+
+def test_ids_outside_the_tables_are_unknown(model):
+    inputs = batch(model)
+    unknown = inputs | {key: np.ones_like(inputs[key]) for key in ("history", "candidates", "user")}
+    outside = inputs | {key: unknown[key] * 10**6 for key in ("history", "candidates", "user")}
+    assert_close(model.predict_on_batch(outside), model.predict_on_batch(unknown))
+
+
+def test_one_item_table_and_no_training_only_input(model):
+    assert [w.shape for w in model.trainable_weights].count((SCHEMA.items.size, 8)) == 1
+    assert set(model.input) <= {
+        "history",
+        "candidates",
+        "user",
+        "history_age",
+        *SCHEMA.feature_inputs,
+    }
+
+
+def test_attention_can_be_seen(model):
+    if model.name == "pooling":
+        with pytest.raises(ValueError, match="no attention"):
+            ki.models.attention_of(model)
+        return
+    inputs = batch(model)
+    weights = to_numpy(ki.models.attention_of(model)(inputs))
+    np.testing.assert_array_equal(weights != 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
+
+
+def test_two_models_combine(model, name):
+    other, inputs = build(name), batch(model)
+    other.name = "other"
+    both = keras.Model(model.input, model(model.input) + other(model.input))
+    assert_close(both(inputs), model(inputs) + other(inputs))
+
+
+def test_every_weight_and_statistic_trains_and_empty_histories_do_no_harm(name):
+    model = build(name, unknown_rate=0.3)
+    model.compile(keras.optimizers.SGD(1.0, global_clipnorm=5), ki.losses.LogLoss())
+    unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
+    columns = {id(column) for column in model.get_layer("items").columns}
+    before = [(w, to_numpy(w)) for w in model.weights if id(w) not in columns]
+    for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):
+        assert np.isfinite(model.train_on_batch(batch(model, lengths), LABELS))
+    assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+    assert all(np.isfinite(to_numpy(w)).all() for w in model.weights)
+    assert (to_numpy(model.get_layer("items").ids.table.embeddings)[1] != unknown_row).all()
+
+
+def test_learns_from_the_history_under_jit(name):
+    """The positive is the history's one item, so nothing else can tell it."""
+    rng, schema = np.random.default_rng(0), ki.Schema(ki.Vocabulary(range(8)), has_times=True)
+    model = ki.models.MODELS[name](schema, **SMALL, embedding_dropout=0.0)
+    candidates = 2 + rng.permuted(np.tile(np.arange(8), (512, 1)), axis=1)[:, :4]
+    history = candidates[:, :1] * [1, 1, 0]
+    inputs = {"history": history, "candidates": candidates, "history_age": history * 0.0}
+    inputs, labels = {key: inputs[key] for key in model.input}, np.tile(LABELS, (128, 1))
+    # PyTorch's compiler takes minutes on a CPU, so that has a test of its own.
+    jit = keras.config.backend() != "torch"
+    model.compile(
+        keras.optimizers.Adam(0.03, global_clipnorm=5),
+        ki.losses.SampledSoftmax(),
+        metrics=[ki.metrics.HitRate(1)],
+        jit_compile=jit,
+    )
+    model.fit(inputs, labels, batch_size=64, epochs=6, verbose=0)
+    assert model.jit_compile == jit
+    assert model.evaluate(inputs, labels, 64, verbose=0, return_dict=True)["hr_at_1"] > 0.9
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision(model, name, policy):
+    keras.config.set_dtype_policy(policy)
+    half, inputs = build(name), batch(model)
+    half.set_weights(model.get_weights())
+    assert half.output.dtype == "float32"
+    assert_close(half(inputs), model(inputs), 0.1)
+    half.compile("adam", ki.losses.SampledSoftmax())
+    assert np.isfinite([half.train_on_batch(inputs, LABELS) for _ in range(2)]).all()
+    assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)
+
+
+def test_saves_with_its_schema(model, tmp_path):
+    model.save(tmp_path / "model.keras")
+    loaded, inputs = keras.saving.load_model(tmp_path / "model.keras"), batch(model)
+    assert loaded.input.keys() == model.input.keys()
+    assert_close(loaded(inputs), model(inputs))
+    schema = ki.models.schema_of(loaded)
+    assert schema.get_config() == SCHEMA.get_config()
+    for key, values in SCHEMA.item_table.items():
+        np.testing.assert_array_equal(schema.item_table[key], values)
+
+
+def test_a_clone_keeps_the_item_table(model):
+    table = ki.models.schema_of(keras.models.clone_model(model)).item_table
+    np.testing.assert_array_equal(table["item_tags"], SCHEMA.item_table["item_tags"])
+
+
+LOAD_ELSEWHERE = """
+import json, os, sys
+sys.modules["duckdb"] = None  # Importing it now fails.
+if os.environ["KERAS_BACKEND"] != "tensorflow":
+    sys.modules["tensorflow"] = None
+import keras, keras_interest, numpy as np
+scores = [
+    keras.saving.load_model(path + ".keras").predict_on_batch(dict(np.load(path + ".npz"))).tolist()
+    for path in sys.argv[1:]
+]
+print(json.dumps(scores))
+"""
+
+
+def test_loads_on_another_backend_without_tensorflow_or_duckdb(models, tmp_path):
+    for name, model in models.items():
+        model.save(tmp_path / f"{name}.keras")
+        np.savez(tmp_path / f"{name}.npz", **batch(model))
+    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.config.backend()]
+    if importlib.util.find_spec(other) is None:
+        pytest.skip(f"{other} isn't installed")
+    paths = [tmp_path / name for name in models]
+    result = json.loads(run_python("-c", LOAD_ELSEWHERE, *paths, backend=other))
+    for model, scores in zip(models.values(), result, strict=True):
+        assert_close(np.array(scores), model(batch(model)))

@@ -1,0 +1,62 @@
+import keras
+import numpy as np
+import pytest
+from sklearn.metrics import ndcg_score, roc_auc_score
+
+from keras_interest import metrics
+
+# The positives rank 2nd and 4th: one negative is ahead, one ties, and padding doesn't count.
+LABELS = np.array([[0, 1, 1, 0, -1, 0], [0, 0, 0, 0, 0, 0]])
+SCORES = np.array([[0.9, 0.8, 0.5, 0.5, 9.0, 0.1], [1, 2, 3, 4, 5, 6]])
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: metrics.HitRate(1), 0),
+        (lambda: metrics.HitRate(2), 1),
+        (lambda: metrics.Precision(3), 1 / 3),
+        (lambda: metrics.Precision(10), 2 / 10),
+        (lambda: metrics.NDCG(3), 0.630930 / 1.630930),
+        (lambda: metrics.NDCG(10), (0.630930 + 0.430677) / 1.630930),
+        (metrics.MRR, 1 / 2),
+    ],
+)
+def test_worked_values(make, expected):
+    metric = keras.metrics.deserialize(keras.metrics.serialize(make()))
+    assert float(metric(LABELS, SCORES)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("scores", [[1, 1, 1, 1], [np.nan, 1, 2, 3], [9, np.nan, np.nan, np.nan]])
+def test_ties_and_nan_count_against_the_model(scores):
+    assert float(metrics.MRR()(np.array([[1, 0, 0, 0]]), np.array([scores], float))) == 0.25
+
+
+def test_ndcg_matches_scikit_learn_across_batches_and_weights(rng):
+    labels, scores, weights = rng.random((40, 30)) < 0.3, rng.random((40, 30)), rng.random(40)
+    metric = metrics.NDCG(5)
+    for rows in (slice(0, 7), slice(7, 40)):
+        metric.update_state(labels[rows], scores[rows], weights[rows])
+    expected = ndcg_score(labels, scores, k=5, sample_weight=weights)
+    assert float(metric.result()) == pytest.approx(expected, abs=1e-5)
+
+
+def test_auc_and_gauc_match_scikit_learn_with_ties(rng):
+    labels, scores, users = (
+        rng.integers(2, size=300),
+        rng.integers(9, size=300),
+        rng.integers(7, size=300),
+    )
+    labels[users == 3] = 1
+    mixed = [users == user for user in range(7) if user != 3]
+    each = [roc_auc_score(labels[own], scores[own]) for own in mixed]
+    assert metrics.auc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
+    assert metrics.gauc(labels, scores, users) == pytest.approx(
+        np.average(each, weights=[own.sum() for own in mixed])
+    )
+
+
+def test_auc_ignores_padding_and_is_nan_where_undefined():
+    assert metrics.auc([1, 0, -1], [2, 1, 3]) == 1
+    assert np.isnan([metrics.auc([1, 1], [2, 1]), metrics.rela_impr(0.7, 0.5)]).all()
+    assert metrics.rela_impr(0.8, 0.7) == pytest.approx(0.5)

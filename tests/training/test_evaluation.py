@@ -1,0 +1,90 @@
+"""Evaluation, with a model whose scores are known: each item's score is its own id."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import keras_interest as ki
+
+
+def scores_by_id(schema, sign=1):
+    scores = sign * np.array([0, 0, *map(float, schema.items.values)])[:, None]
+    inputs = {
+        name: keras.Input((None,), dtype="int32", name=name) for name in ("history", "candidates")
+    }
+    table = keras.layers.Embedding(len(scores), 1, weights=[scores])
+    return keras.Model(inputs, keras.ops.squeeze(table(inputs["candidates"]), -1))
+
+
+def events(**histories):
+    rows = [(user, item) for user, items in histories.items() for item in items]
+    return ki.data.split(ki.data.read_events(pd.DataFrame(rows, columns=["user", "item"])))
+
+
+def test_events_against_sampled_negatives_and_all_items():
+    # a's test item 4 is behind 6 and 7 (5 is seen): rank 3 of 4. b's 5 is first, ahead of 1 and 2.
+    data = events(a=[1, 5, 2, 4], b=[6, 7, 3, 4, 5], c=[3, 4])
+    report = ki.training.evaluate(scores_by_id(data.schema), data, all_items=True)
+    for results in (report, report["all_items"]):
+        assert results["samples"] == 2
+        assert results["mrr"] == pytest.approx((1 / 3 + 1) / 2)
+        assert results["ndcg@10"] == pytest.approx((1 / 2 + 1) / 2)
+        assert results["precision@5"] == pytest.approx(1 / 5)
+    assert report["gauc"] == pytest.approx((4 * 1 / 3 + 2 * 1) / 6)
+    assert "99 sampled negatives, or all there are" in report["protocols"]["hr@10"]
+    assert (
+        report["all_items"]["protocols"]["hr@10"] == "each event against all 6 items but those seen"
+    )
+
+
+def test_popularity_counts_training_events_and_loses_ties():
+    # Training counts: 1 has two, and 2, 3, 4 and 5 have one. a's 3 ties with 4; b's 2 trails 1 and ties with 5.
+    data = events(a=[1, 2, 5, 3], b=[3, 4, 9, 2], c=[1, 5])
+    report = ki.training.evaluate(scores_by_id(data.schema), data)
+    assert report["popularity"]["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2)
+    assert report["relaimpr"] is None
+
+
+def test_an_unknown_item_is_never_found_among_all_items():
+    data = events(a=[1, 2, 99], b=[3, 4], c=[5, 6])
+    report = ki.training.evaluate(scores_by_id(data.schema, -1), data, all_items=True)
+    assert report["unknown_items"] == 1
+    assert (report["mrr"], report["all_items"]["mrr"]) == pytest.approx((1, 1 / 5))
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+def test_impressions(grouped, rng):
+    sizes = rng.integers(2, 7, 100)
+    impression = np.repeat(np.arange(100), sizes)
+    frame = pd.DataFrame(
+        {
+            "user": impression % 3,
+            "item": np.concatenate([rng.permutation(8)[:size] for size in sizes]),
+            "time": impression if grouped else np.arange(len(impression)),
+            "clicked": np.diff(impression, prepend=-1),
+        }
+    )
+    data = ki.data.split(ki.data.read_events(frame))
+    report = ki.training.evaluate(scores_by_id(data.schema), data)
+    test = frame[-report["samples"] :]
+    assert report["auc"] == pytest.approx(roc_auc_score(test["clicked"], test["item"]))
+    probabilities = 1 / (1 + np.exp(-test["item"]))
+    assert report["log_loss"] == pytest.approx(log_loss(test["clicked"], probabilities), rel=1e-4)
+    if grouped:
+        ranks = test.groupby("time")["item"].rank(ascending=False)[test["clicked"] == 1]
+        assert "within each impression" in report["protocols"]["mrr"]
+    else:
+        ranks = 8 - test["item"][test["clicked"] == 1]
+        assert "sampled negatives" in report["protocols"]["mrr"]
+    assert report["mrr"] == pytest.approx((1 / ranks).mean())
+
+
+def test_a_sample_is_seeded_and_says_so():
+    data = events(**{f"u{n}": [n, n + 1, n + 2] for n in range(40)})
+    model = scores_by_id(data.schema)
+    first, second = (ki.training.evaluate(model, data, "validation", 9, True) for _ in range(2))
+    assert first == second
+    assert first["samples"] == 9
+    assert first["all_items"]["protocols"]["mrr"].startswith("9 sampled events")

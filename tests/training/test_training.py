@@ -1,0 +1,142 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import keras_interest as ki
+from keras_interest.settings import resolve
+from tests.helpers import SMALL
+
+QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
+
+
+def train(shop, out, model="pooling", overwrite=False, **settings):
+    return ki.training.train(shop[0], model, out, shop[1], None, QUICK | settings, overwrite)
+
+
+@pytest.fixture(scope="module")
+def run(shop, tmp_path_factory):
+    return train(shop, tmp_path_factory.mktemp("runs") / "run", "din")
+
+
+def test_a_run_beats_popularity_and_holds_all_it_needs(run):
+    test = run.metrics["test"]
+    assert test["ndcg@10"] > 1.5 * test["popularity"]["ndcg@10"]
+    assert ki.training.evaluate(run.model, run.data)["ndcg@10"] == pytest.approx(test["ndcg@10"])
+    assert (run.info["format_version"], run.info["model"]) == (1, "din")
+    assert run.settings.keys() == ki.training.known_settings("din").keys()
+    assert (run.folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+    assert [path.name for path in run.folder.parent.iterdir()] == ["run"]
+
+
+def test_saved_settings_and_seed_repeat_a_run(run, shop, tmp_path):
+    again = train(shop, tmp_path / "again", "din", **run.settings)
+    assert again.metrics["test"]["log_loss"] == pytest.approx(run.metrics["test"]["log_loss"], 1e-3)
+
+
+def test_stops_early_and_keeps_the_best_validation_epoch(shop):
+    data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
+    model = ki.models.Pooling(data.schema, embedding_dim=32, head_units=(8,), embedding_dropout=0)
+    history = ki.training.fit(model, data, epochs=40, learning_rate=0.05, objective="log_loss")
+    curve = [epoch["val_log_loss"] for epoch in history["epochs"]]
+    assert len(curve) == history["best_epoch"] + 2 == np.argmin(curve) + 3
+    assert ki.training.evaluate(model, data, "validation")["log_loss"] == pytest.approx(min(curve))
+    assert model.optimizer.global_clipnorm == 5
+    assert "test" not in vars(data)
+
+
+@pytest.mark.parametrize("loss", ["log", "pairwise"])
+def test_the_other_losses_learn(shop, tmp_path, loss):
+    test = train(shop, tmp_path / "run", loss=loss, epochs=4).metrics["test"]
+    assert test["gauc"] > test["popularity"]["gauc"] + 0.05
+
+
+@pytest.mark.once
+def test_refit_trains_on_validation_too(run, shop, tmp_path):
+    refit = train(shop, tmp_path / "refit", epochs=1, refit=True)
+    assert len(refit.data.train.rows) == len(run.data.train.rows) + len(run.data.validation.rows)
+    assert refit.metrics["validation"]["samples"] == refit.metrics["test"]["samples"] == 150
+    with pytest.raises(ki.InputError, match="refit"):
+        ki.training.evaluate(refit.model, refit.data, "validation")
+
+
+@pytest.mark.once
+def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    with pytest.raises(ki.InputError, match="--overwrite"):
+        train(shop, folder)
+    with pytest.raises(ki.InputError, match="not a run folder"):
+        train(shop, tmp_path, overwrite=True)
+    with pytest.raises(ki.InputError, match=r"loss became nan.*learning_rate"):
+        train(shop, folder, overwrite=True, learning_rate=1e30)
+    assert ki.training.Run(folder).info["model"] == "din"
+    assert train(shop, folder, overwrite=True, epochs=1).info["model"] == "pooling"
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", ["run.json", "settings.json", "model.keras", "data/items.npy"])
+def test_a_damaged_run(run, tmp_path, name):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    (folder / name).write_bytes((folder / name).read_bytes()[:40])
+    with pytest.raises(ki.InputError, match="missing or damaged"):
+        _ = ki.training.Run(folder).data
+
+
+@pytest.mark.once
+def test_a_run_from_a_newer_format(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(ki.InputError, match="Upgrade"):
+        ki.training.Run(tmp_path)
+
+
+def test_recommend_ranks_the_unseen_catalogue(run, shop):
+    history = [line.split(",")[1] for line in shop[0].read_text().splitlines() if "u0007" in line]
+    found = ki.training.recommend(run, history, k=1000)
+    assert {item.item for item in found} == set(run.titles) - set(history)
+    request = {"history": [history], "candidates": [[item.item for item in found]]}
+    inputs = ki.encode_request(run.data.schema, request)
+    scores = run.model.predict_on_batch({name: inputs[name] for name in run.model.input})[0]
+    np.testing.assert_allclose([item.score for item in found], scores, atol=1e-4)
+    assert (np.diff([item.score for item in found]) <= 0).all()
+    assert [i.item for i in ki.training.recommend(run, user="u0007")] == [
+        i.item for i in found[:10]
+    ]
+    assert len(ki.training.recommend(run, user="a stranger")) == 10
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("head_units", "200, 80", (200, 80)),
+        ("head_units", "64", (64,)),
+        ("exclude_seen", "false", False),
+        ("exclude_seen", "auto", None),
+        ("learning_rate", "3e-4", 3e-4),
+        ("item_column", "a,b", "a,b"),
+        ("item_features", "brand", ["brand"]),
+        ("item_features", "", []),
+        ("feature_kinds", "a:b:numeric,c:vector", {"a:b": "numeric", "c": "vector"}),
+    ],
+)
+def test_settings_are_parsed_by_their_types(name, text, value):
+    assert resolve(ki.training.known_settings(), {name: text})[name] == value
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ("dinn", {}, "no model 'dinn'.*pooling, din, dien"),
+        ("din", {"max_histroy": 5}, "Did you mean max_history.*attention_units.*embedding_dim"),
+        ("din", {"max_history": "0"}, "max_history can't be '0'.*greater than 0"),
+        ("din", {"head_units": "8,x"}, "head_units can't be '8,x'.*integer.*200,80"),
+        ("din", {"head_units": ""}, "head_units can't be"),
+        ("din", {"learning_rate": "inf"}, "finite"),
+        ("din", {"loss": "hinge"}, "'softmax', 'pairwise' or 'log'"),
+    ],
+)
+def test_bad_settings_are_refused_before_the_log_is_read(tmp_path, model, settings, message):
+    with pytest.raises(ki.InputError, match=message):
+        ki.training.train("absent.csv", model, tmp_path / "run", settings=settings)
