@@ -16,7 +16,5 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        note(
-            f"Error: {place}{error.strerror or error}. Check the path, its permissions and the disk."
-        )
+        note(f"Error: {place}{error.strerror or error}. Check the path, permissions and disk.")
         sys.exit(1)

@@ -97,12 +97,12 @@ def read_events(
         _check_settings(table, sides, roles, kinds, item=item_features, user=user_features)
         table.load([*roles.values(), *features["event"], *features["context"]])
 
-        user_ids, user_codes = table.coded(table.ref(roles.get("user") or roles["session"]))
-        item_ids, item_codes = table.coded(table.ref(roles["item"]))
+        user_ids, user_codes = table.ids(roles.get("user") or roles["session"])
+        item_ids, item_codes = table.ids(roles["item"])
         times = np.arange(len(item_codes), dtype=np.float64)
         labels = np.ones(len(item_codes))
         if "time" in roles:
-            times = values.read_times(table, roles["time"], time_format)
+            times = values.read_times(table, roles["time"], time_format, warnings)
         if "label" in roles:
             labels = values.read_labels(table, roles["label"])
         if "rating" in roles:

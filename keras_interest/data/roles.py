@@ -54,7 +54,8 @@ def find_roles(table: Table, named: Mapping[str, str | None], notes: list[str]) 
         if not present:
             raise table.error(
                 f"There is no {role} column among {_listed(table.columns)}. Name it with the "
-                f"setting {role}_column, or give header=false if the first line is data."
+                f"setting {role}_column. If those aren't the columns' names, remove any lines "
+                "above the header, or give header=false for a file that has none."
             )
     return roles
 
@@ -84,7 +85,7 @@ def _guess_from_values(
 ) -> dict[str, str]:
     """The field's habit: user, item, and then perhaps a rating and a time."""
     ids = [role for role in ("user", "item") if role in roles]
-    guessed = dict(zip(ids, columns, strict=False))
+    guessed: dict[str, str] = dict(zip(ids, columns, strict=False))
     patterns = {"time": r"\d{9,}(\.\d+)?|\d{4}-\d\d-\d\d.*", "rating": r"(\d|10)(\.\d+)?"}
     for role, pattern in patterns.items():
         for column in reversed(columns[len(ids) :]) if role in roles else ():

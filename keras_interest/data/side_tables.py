@@ -40,7 +40,7 @@ def read_side_table(
     chosen = table.columns if features is None else [find_column(table, f) for f in features]
     table.load(table.columns)
 
-    values, codes = table.coded(table.ref(key))
+    values, codes = table.ids(key)
     rows = np.unique(codes, return_index=True)[1][values != ""]
     if skipped := len(codes) - len(rows) + table.malformed:
         warnings.append(

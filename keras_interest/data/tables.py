@@ -133,7 +133,7 @@ class Table:
         if self.malformed > max(1, MAX_UNREADABLE * (rows + self.malformed)):
             raise self.error(
                 f"{self.malformed:,} lines don't fit the columns, the first being line {line} "
-                f"({cause}). Give every line the same fields, and quote those that hold a separator."
+                f"({cause}). Give every line the same fields, and quote any with a separator."
             )
 
     def ref(self, column: str) -> str:
@@ -167,6 +167,12 @@ class Table:
         ).fetchnumpy()
         return np.asarray(values["value"], dtype=object), np.asarray(codes["code"])
 
+    def ids(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """`coded`, for ids. Where all are like `17.0`, as pandas may save integers, it is `17`."""
+        cell = self.ref(column)
+        (floats,) = self.one(rf"bool_and(regexp_full_match({cell}, '\d+\.0+'))")
+        return self.coded(f"split_part({cell}, '.', 1)" if floats else cell)
+
     def error(self, message: str) -> InputError:
         """An error that names this source."""
         return InputError(f"{self.name}: {message}")
@@ -195,6 +201,6 @@ class Table:
             cause = str(error).strip().splitlines()[0]
             raise self.error(
                 f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
-                "with the matching file extension; for text that isn't UTF-8, give the setting "
+                "with the matching extension and one kind of line end; for text that isn't UTF-8, give the setting "
                 "encoding."
             ) from error

@@ -8,7 +8,9 @@ import numpy as np
 from keras_interest.data.tables import MAX_UNREADABLE, Table
 
 
-def read_times(table: Table, column: str, time_format: str | None) -> np.ndarray:
+def read_times(
+    table: Table, column: str, time_format: str | None, warnings: list[str]
+) -> np.ndarray:
     """Unix seconds, from Unix numbers, ISO 8601, or a `strptime` format. No zone means UTC."""
     remedy = (
         "Give their format with the setting time_format, such as %d/%m/%Y %H:%M, or name "
@@ -40,15 +42,21 @@ def read_times(table: Table, column: str, time_format: str | None) -> np.ndarray
             f"The times in column {column!r} look like dates without separators, not Unix times. "
             "Give their format with the setting time_format, such as %Y%m%d."
         )
-    return _parse(table, column, "times", remedy, parsed)
+    times = _parse(table, column, "times", remedy, parsed)
+    if np.nanmax(times) < 1e8:
+        warnings.append(
+            f"As Unix seconds, every time in column {column!r} is before 1974. Their order is "
+            "right, but convert them to Unix times before using a model that reads ages."
+        )
+    return times
 
 
 def read_labels(table: Table, column: str) -> np.ndarray:
     """1 or 0, from 1/0, true/false or yes/no."""
     cell = f"lower({table.ref(column)})"
     parsed = (
-        f"CASE WHEN {cell} IN ('1', '1.0', 'true', 'yes') THEN 1 "
-        f"WHEN {cell} IN ('0', '0.0', 'false', 'no') THEN 0 END"
+        f"CASE WHEN TRY_CAST({cell} AS DOUBLE) = 1 OR {cell} IN ('true', 'yes') THEN 1 "
+        f"WHEN TRY_CAST({cell} AS DOUBLE) = 0 OR {cell} IN ('false', 'no') THEN 0 END"
     )
     remedy = (
         "A label is 1/0, true/false or yes/no. Name another column with the setting "

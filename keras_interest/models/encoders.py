@@ -46,6 +46,8 @@ class ItemEncoder(keras.layers.Layer):
         schema: The catalogue and its features.
         embedding_dim: Width of the result.
         unknown_rate: Share of ids and categorical values that training replaces with unknown.
+        scale: Multiplies the result. Products of embeddings as small as Keras starts them carry
+            almost no gradient, so unscaled models spend their first epochs on popularity alone.
 
     Example:
 
@@ -56,12 +58,18 @@ class ItemEncoder(keras.layers.Layer):
     """
 
     def __init__(
-        self, schema: Schema, embedding_dim: int = 64, unknown_rate: float = 0.02, **kwargs: Any
+        self,
+        schema: Schema,
+        embedding_dim: int = 64,
+        unknown_rate: float = 0.02,
+        scale: float = 4.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self._schema = schema
         self.embedding_dim = embedding_dim
         self.unknown_rate = unknown_rate
+        self.scale = scale
         # Nothing would train the row of an item without events, so it gets none.
         counts = schema.item_counts
         trained = len(schema.items) if counts is None else len(np.trim_zeros(counts, "b"))
@@ -102,7 +110,7 @@ class ItemEncoder(keras.layers.Layer):
         vectors = self.ids(items, training=training)
         for column, encoder in zip(self.columns, self.encoders, strict=True):
             vectors = vectors + encoder(ops.take(column, items, axis=0))
-        return vectors
+        return self.scale * vectors
 
     @property
     def schema(self) -> Schema:
@@ -124,6 +132,7 @@ class ItemEncoder(keras.layers.Layer):
             "schema": self.schema,
             "embedding_dim": self.embedding_dim,
             "unknown_rate": self.unknown_rate,
+            "scale": self.scale,
         }
 
     @classmethod

@@ -15,7 +15,7 @@ from keras_interest.features import PADDING, Categorical, Feature
 from keras_interest.layers._common import Tensor, check_choice
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.models.encoders import ItemEncoder, feature_encoder
-from keras_interest.options import PositiveInt, Rate, Widths
+from keras_interest.options import PositiveFloat, PositiveInt, Rate, Widths
 from keras_interest.schema import Schema, event_input
 
 Position = Literal["recency", "time", "none"]
@@ -29,7 +29,8 @@ class Wiring:
     Args:
         schema: The features to encode.
         embedding_dim: Width `D` of one behaviour, and of every other encoded vector.
-        embedding_dropout: Dropout rate on the encoded history.
+        embedding_scale: Multiplies item vectors; see `ItemEncoder`.
+        embedding_dropout: Dropout rate on the encoded history and candidates.
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
         position: What tells the model when an event happened: its place counted from the latest
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
@@ -63,6 +64,7 @@ class Wiring:
         schema: Schema,
         *,
         embedding_dim: PositiveInt = 64,
+        embedding_scale: PositiveFloat = 4.0,
         embedding_dropout: Rate = 0.3,
         unknown_rate: Rate = 0.02,
         position: Position = "recency",
@@ -80,7 +82,9 @@ class Wiring:
         self.inputs: dict[str, Tensor] = {}
         self._unknown_rate = unknown_rate
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
-        self.item_encoder = ItemEncoder(self.schema, embedding_dim, unknown_rate, name="items")
+        self.item_encoder = ItemEncoder(
+            self.schema, embedding_dim, unknown_rate, embedding_scale, name="items"
+        )
 
         history_ids = self._input("history", (None,), "int32")
         self.history_mask = ops.not_equal(history_ids, PADDING)
@@ -95,7 +99,7 @@ class Wiring:
 
         candidate_ids = self._input("candidates", (None,), "int32")
         self.candidate_mask = ops.not_equal(candidate_ids, PADDING)
-        self.candidates = self.item_encoder(candidate_ids)
+        self.candidates = keras.layers.Dropout(embedding_dropout)(self.item_encoder(candidate_ids))
 
         ids = [] if self.schema.users is None else [Categorical("user", self.schema.users)]
         self.user = _total(self._encode(f, f.name) for f in (*ids, *schema.user_features))

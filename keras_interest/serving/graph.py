@@ -43,7 +43,7 @@ class _ServingGraph:
         self.features = {n: f for n, f in schema.feature_inputs.items() if n in model.input}
         vocabularies = [
             schema.items,
-            *([schema.users] if schema.users and "user" in model.input else []),
+            *([schema.users] if schema.users is not None and "user" in model.input else []),
             *(
                 f.vocabulary
                 for f in self.features.values()
@@ -57,7 +57,7 @@ class _ServingGraph:
         inputs = {name: self._encode(f, request[name]) for name, f in self.features.items()}
         for name in ("history", "candidates"):
             inputs[name] = self.tables[schema.items].lookup(request[name])
-        if "user" in request:
+        if schema.users is not None and "user" in request:
             inputs["user"] = tf.maximum(self.tables[schema.users].lookup(request["user"]), UNKNOWN)
         if "time" in request:
             # Subtract as int64: float32 can't hold a Unix time.

@@ -17,6 +17,7 @@ def probe(model: keras.Model) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
     Its histories are too long, full of gaps, of one event, and empty; some ids are unknown.
     """
+    fields = request_fields(model)
     schema, random = schema_of(model), np.random.default_rng(0)
     grid = (_ROWS, schema.max_history + 3)
     request = {
@@ -38,7 +39,7 @@ def probe(model: keras.Model) -> tuple[dict[str, np.ndarray], np.ndarray]:
             f"{(_ROWS, _CANDIDATES)}. Received: shape={tuple(logits.shape)}"
         )
     scores = keras.ops.convert_to_numpy(keras.ops.sigmoid(logits) if schema.has_labels else logits)
-    return {name: request[name] for name in request_fields(model)}, scores
+    return {name: request[name] for name in fields}, scores
 
 
 def _draw(

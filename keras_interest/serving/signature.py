@@ -28,6 +28,6 @@ def request_fields(model: keras.Model) -> dict[str, Field]:
     if not {"history", "candidates"} <= names <= offered.keys():
         raise ValueError(
             "To be exported, a model's inputs must be a dict with `history` and `candidates`, and "
-            f"no names but its schema's: {sorted(offered)}. Received: {sorted(names) or model.input}"
+            f"no names but its schema's: {sorted(offered)}. Received: {model.input}"
         )
     return {name: field for key in model.input for name, field in offered[key].items()}

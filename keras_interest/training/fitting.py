@@ -28,8 +28,9 @@ def fit(
     epochs: PositiveInt = 20,
     patience: PositiveInt = 2,
     loss: Loss | None = None,
-    learning_rate: PositiveFloat = 1e-3,
+    learning_rate: PositiveFloat = 2e-3,
     clip_norm: NonNegativeFloat = 5.0,
+    average_weights: bool = True,
     objective: Objective | None = None,
     validation_samples: PositiveInt = 10_000,
 ) -> dict[str, Any]:
@@ -46,6 +47,8 @@ def fit(
         loss: By default `"softmax"` over sampled negatives, and `"log"` for impressions.
         learning_rate: Adam's.
         clip_norm: The gradient's largest global norm; 0 turns clipping off.
+        average_weights: Whether to validate and keep a moving average of the weights, over about
+            a third of an epoch, in place of the last step's.
         objective: The validation metric that picks the epoch. By default `"ndcg@10"`, and
             `"auc"` for impressions.
         validation_samples: Each epoch is validated on a fixed sample of at most this size.
@@ -59,10 +62,13 @@ def fit(
             f"The {loss} loss compares an event with sampled negatives, but this log has labels "
             "of its own. Use loss=log, or leave the setting label_column empty."
         )
-    model.compile(
-        keras.optimizers.Adam(learning_rate, global_clipnorm=clip_norm or None),
-        _LOSSES[loss or ("log" if labelled else "softmax")](),
+    optimizer = keras.optimizers.Adam(
+        learning_rate,
+        global_clipnorm=clip_norm or None,
+        use_ema=average_weights,
+        ema_momentum=max(0.0, 1 - 3 / len(data.train)),
     )
+    model.compile(optimizer, _LOSSES[loss or ("log" if labelled else "softmax")]())
 
     objective = objective or ("auc" if labelled else "ndcg@10")
     stopping = keras.callbacks.EarlyStopping(
@@ -74,7 +80,9 @@ def fit(
     validated = data.validation is not None
     with ExitStack() as bars:
         record = _Epochs(data, objective if validated else None, validation_samples, bars, verbose)
-        callbacks = [record, stopping] if validated else [record]
+        # In this order, each epoch's average is what is validated, and what is kept.
+        callbacks = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] if average_weights else []
+        callbacks += [record, stopping] if validated else [record]
         model.fit(data.train, epochs=epochs, verbose=0, shuffle=False, callbacks=callbacks)
     best_epoch = stopping.best_epoch + 1 if validated else epochs
     return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}

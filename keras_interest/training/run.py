@@ -98,7 +98,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
     if not overwrite:
         raise InputError(
-            f"{folder}: A run is already here. Choose another folder, or replace it with --overwrite."
+            f"{folder}: A run is already here. Choose another folder, or pass --overwrite."
         )
 
 

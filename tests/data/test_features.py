@@ -8,7 +8,7 @@ import keras_interest as ki
 pytestmark = pytest.mark.once
 
 N = np.arange(60)
-LOG = pd.DataFrame({"user": N % 6, "item": N, "time": N})
+LOG = pd.DataFrame({"user": N % 6, "item": N, "time": 1_700_000_000 + N})
 ITEMS = pd.DataFrame(
     {
         "item_id": N,

@@ -52,10 +52,16 @@ def test_parquet_and_dataframes(tmp_path):
     assert events(read_events(frame)) == events(read_events(tmp_path / "log.parquet")) == EVENTS
 
 
-def test_integer_ids_that_became_floats_are_still_integers():
-    log = read_events(pd.DataFrame({"user": [1, 1, 2], "item": [10, None, 30]}))
-    assert list(log.item_ids) == ["10", "30"]
-    assert log.dropped == {"missing item": 1}
+def test_integer_ids_that_became_floats_are_still_integers(write):
+    frame = pd.DataFrame({"user": [1, 1, 2], "item": [10, None, 30]})
+    for source in (frame, write(frame.to_csv(index=False))):
+        log = read_events(source)
+        assert list(log.item_ids) == ["10", "30"]
+        assert log.dropped == {"missing item": 1}
+
+
+def test_a_spreadsheets_day_numbers_get_a_warning(write):
+    assert "before 1974" in read_events(write("user,item,time\na,x,44980.3\n")).warnings[0]
 
 
 def test_json_ids_of_mixed_types(write):

@@ -66,11 +66,13 @@ def test_an_item_without_events_is_the_unknown_id_plus_its_features():
     schema = ki.Schema(
         ki.Vocabulary("abc"), [brand], {"brand": brand.encode(list("xxy"))}, np.array([4, 1, 0])
     )
-    encoder = ki.models.ItemEncoder(schema, 4)
+    encoder = ki.models.ItemEncoder(schema, 4, scale=2.0)
     vectors = encoder(schema.items.encode(["", "never seen", "b", "c"]))
     ids, brands = map(to_numpy, encoder.trainable_weights)
     assert len(ids) == 4
-    assert_close(vectors, np.array([np.zeros(4), ids[1], ids[3] + brands[2], ids[1] + brands[3]]))
+    assert_close(
+        vectors / 2, np.array([np.zeros(4), ids[1], ids[3] + brands[2], ids[1] + brands[3]])
+    )
 
 
 def test_invalid_schemas():

@@ -40,7 +40,8 @@ def test_events_against_sampled_negatives_and_all_items():
 
 
 def test_popularity_counts_training_events_and_loses_ties():
-    # Training counts: 1 has two, and 2, 3, 4 and 5 have one. a's 3 ties with 4; b's 2 trails 1 and ties with 5.
+    # In training, item 1 has two events and the others one each. So a's 3 ties with 4, and
+    # b's 2 trails 1 and ties with 5.
     data = events(a=[1, 2, 5, 3], b=[3, 4, 9, 2], c=[1, 5])
     report = ki.training.evaluate(scores_by_id(data.schema), data)
     assert report["popularity"]["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 
@@ -44,6 +45,20 @@ def test_stops_early_and_keeps_the_best_validation_epoch(shop):
     assert ki.training.evaluate(model, data, "validation")["log_loss"] == pytest.approx(min(curve))
     assert model.optimizer.global_clipnorm == 5
     assert "test" not in vars(data)
+
+
+def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):
+    def fit(average_weights):
+        keras.utils.set_random_seed(0)
+        data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
+        model = ki.models.Pooling(data.schema, **SMALL)
+        history = ki.training.fit(model, data, epochs=2, average_weights=average_weights)
+        return [epoch["loss"] for epoch in history["epochs"]], model.get_weights()[0]
+
+    (losses, weights), (plain_losses, plain_weights) = fit(True), fit(False)
+    assert losses == pytest.approx(plain_losses, 1e-4)
+    assert losses[1] < losses[0]
+    assert not np.allclose(weights, plain_weights, atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", ["log", "pairwise"])
