@@ -10,9 +10,11 @@ import numpy as np
 
 from keras_interest.features import Feature, Vocabulary, feature_from_dict, feature_to_dict
 
-# Inputs of models and of SavedModel signatures, whose names no feature may take.
+# No feature's input may be named as another input of a model or a signature is. Nor as one of a
+# model's layers or operations, since Keras keeps all three in one namespace.
 RESERVED_NAMES = frozenset(
     {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
+    | {"add", "attention", "cast", "dropout", "head", "items", "multiply", "sum"}
 )
 _GROUPS = ("item_features", "user_features", "context_features", "event_features")
 _SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")

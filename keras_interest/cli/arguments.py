@@ -61,7 +61,10 @@ def parse_time(text: str) -> int:
     """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
     try:
         if text.replace(".", "", 1).isdecimal():
-            return int(float(text))
+            seconds = float(text)
+            while 1e11 <= seconds < 1e20:  # Milliseconds or finer, as in a log.
+                seconds /= 1000
+            return int(seconds)
         moment = datetime.fromisoformat(text)
     except (ValueError, OverflowError) as error:
         raise InputError(

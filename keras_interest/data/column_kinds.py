@@ -14,6 +14,7 @@ _CODE_WORDS = {
 _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
 _MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
 _FEW_VALUES = 32
+_SHORT_LIST = 8
 
 
 def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
@@ -26,7 +27,8 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
     """
     cell = _cell(table, column)
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
-    decimals = r"[-+.\deE]+([| ] *[-+.\deE]+)+"
+    number = r"([-+.\deE]+|(?i:nan|-?inf))"
+    decimals = rf"{number}([|\s]+{number})+"
     filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
         f"""count({cell}), count(DISTINCT {cell}),
         count_if(isfinite(TRY_CAST({cell} AS DOUBLE))),
@@ -40,7 +42,10 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
     if not filled:
         return "ignored (empty)"
     if vectors:
-        return "vector"
+        # Short lists of unequal length, such as shoe sizes, are sets of values.
+        narrowest, widest = _vector_widths(table, column)
+        if narrowest == widest or narrowest >= _SHORT_LIST:
+            return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
         if not (zero_led or (whole and (words & _CODE_WORDS or distinct <= _FEW_VALUES))):
             return "numeric"
@@ -74,13 +79,22 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
     return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
 
 
+def _vector_parts(table: Table, column: str) -> str:
+    return rf"regexp_split_to_array({_cell(table, column)}, '[|\s]+')"
+
+
+def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
+    parts = _vector_parts(table, column)
+    return table.one(f"min(len({parts})), max(len({parts}))")
+
+
 def _read_vectors(table: Table, column: str) -> np.ndarray:
-    parts = f"regexp_split_to_array({_cell(table, column)}, '[| ]+')"
-    narrowest, width = table.one(f"min(len({parts})), max(len({parts}))")
+    parts = _vector_parts(table, column)
+    narrowest, width = _vector_widths(table, column)
     if narrowest != width:
         raise table.error(
             f"The vectors in column {column!r} have from {narrowest} to {width} numbers. Make "
-            "them equally long, or leave the column out."
+            "them equally long, or give the column another kind with the setting feature_kinds."
         )
     numbers = f"list_transform({parts}, lambda x: coalesce(TRY_CAST(x AS FLOAT), 'NaN'))"
     missing = f"list_resize([]::FLOAT[], {width or 1}, 'NaN'::FLOAT)"

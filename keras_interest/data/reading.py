@@ -12,8 +12,15 @@ from keras_interest.data.columns import Column, Kind
 from keras_interest.data.log import EventLog, LogKind
 from keras_interest.data.roles import find_column, find_roles
 from keras_interest.data.side_tables import read_side_table
-from keras_interest.data.tables import Source, Table, connect
+from keras_interest.data.tables import Dialect, Source, Table, connect
 from keras_interest.options import PositiveInt
+
+_UNUSED_WHEN = {
+    "session": "beside a user column. To learn within sessions, leave user_column empty",
+    "rating": "without like_threshold",
+    "label": "with like_threshold",
+    "impression": "in a log that has no labels",
+}
 
 
 def read_events(
@@ -38,6 +45,8 @@ def read_events(
     min_item_events: PositiveInt = 1,
     time_format: str | None = None,
     header: bool | None = None,
+    separator: str | None = None,
+    quoted: bool = True,
     encoding: str = "utf-8",
 ) -> EventLog:
     """Read a log from CSV, TSV, Parquet or JSON Lines, gzipped or not, or from a DataFrame.
@@ -66,6 +75,8 @@ def read_events(
         min_item_events: Items with fewer events are dropped. Both filters repeat until both hold.
         time_format: A `strptime` format, for times that are neither Unix nor ISO 8601.
         header: Whether the log's first line names its columns. By default it is detected.
+        separator: Of the CSV files, such as `"::"`. Commas, tabs, semicolons and bars are detected.
+        quoted: Whether `"` quotes a cell in the CSV files, or is an ordinary character.
         encoding: Of the CSV files: `"utf-8"`, `"utf-16"` or `"latin-1"`.
 
     Raises:
@@ -83,14 +94,16 @@ def read_events(
     kinds = feature_kinds or {}
     warnings: list[str] = []
     with connect() as database:
-        table = Table(database, events, header, encoding)
-        kind, roles = _kind_of_log(table, find_roles(table, named, warnings), like_threshold)
+        table = Table(database, events, Dialect(header, separator, quoted, encoding), warnings)
+        kind, roles = _kind_of_log(table, find_roles(table, named), like_threshold)
+        for role in (role for role, name in named.items() if name and role not in roles):
+            table.warn(f"The setting {role}_column has no effect {_UNUSED_WHEN[role]}.")
         features = {
             "event": _feature_columns(table, event_features, roles, allowed="rating"),
             "context": _feature_columns(table, context_features, roles),
         }
         sides = {
-            role: Table(database, source, encoding=encoding)
+            role: Table(database, source, Dialect(None, separator, quoted, encoding), warnings)
             for role, source in (("item", items), ("user", users))
             if source is not None
         }
@@ -102,7 +115,7 @@ def read_events(
         times = np.arange(len(item_codes), dtype=np.float64)
         labels = np.ones(len(item_codes))
         if "time" in roles:
-            times = values.read_times(table, roles["time"], time_format, warnings)
+            times = values.read_times(table, roles["time"], time_format)
         if "label" in roles:
             labels = values.read_labels(table, roles["label"])
         if "rating" in roles:
@@ -110,6 +123,7 @@ def read_events(
             labels = np.where(np.isnan(ratings), np.nan, ratings >= cast(float, like_threshold))
 
         faults = {
+            "repeated header": (item_ids == roles["item"])[item_codes],
             f"missing {'user' if 'user' in roles else 'session'}": (user_ids == "")[user_codes],
             "missing item": (item_ids == "")[item_codes],
             "unreadable time": np.isnan(times),
@@ -125,7 +139,7 @@ def read_events(
         ids = {"user": user_ids[kept_users], "item": item_ids[kept_items]}
         wanted = {"user": user_features, "item": item_features}
         side_tables = {
-            role: read_side_table(side, role, roles[role], ids[role], wanted[role], kinds, warnings)
+            role: read_side_table(side, role, roles[role], ids[role], wanted[role], kinds)
             for role, side in sides.items()
         }
         columns = {

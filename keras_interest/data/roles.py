@@ -10,7 +10,7 @@ USUAL_NAMES = {
     "user": "userid user uid customerid customer visitorid reviewerid memberid clientid accountid",
     "item": "itemid item iid productid product movieid asin parentasin articleid newsid sku "
     "trackid songid bookid videoid contentid adid",
-    "time": "timestamp time ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat "
+    "time": "timestamp ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat time "
     "date eventdate",
     "session": "sessionid session sid visitid",
     "label": "label clicked click isclick isclicked clk",
@@ -19,13 +19,12 @@ USUAL_NAMES = {
 }
 
 
-def find_roles(table: Table, named: Mapping[str, str | None], notes: list[str]) -> dict[str, str]:
+def find_roles(table: Table, named: Mapping[str, str | None]) -> dict[str, str]:
     """Map each role that the log fills to its column.
 
     Args:
         table: The log.
         named: The user's choice for each role: a column, `""` for none, or None to look for one.
-        notes: Receives a sentence for each choice that was a guess.
     """
     roles = {role: find_column(table, name) for role, name in named.items() if name}
     if len(set(roles.values())) < len(roles):
@@ -38,18 +37,26 @@ def find_roles(table: Table, named: Mapping[str, str | None], notes: list[str]) 
             if matches := usual_columns(free, role):
                 roles[role] = matches[0]
             if len(matches) > 1:
-                notes.append(
+                table.warn(
                     f"The columns {_listed(matches)} could each be the {role}; {matches[0]!r} "
                     f"was taken. Choose with the setting {role}_column."
                 )
     elif guessed := _guess_from_values(table.head(), free, open_roles):
         roles |= guessed
-        taken = ", ".join(f"{column} as the {role}" for role, column in guessed.items())
-        notes.append(
-            f"{table.name} has no header, so columns were taken by their place and values: "
+        taken = ", ".join(
+            f"{column} as the {role}" for role, column in guessed.items() if role != "rating"
+        )
+        table.warn(
+            "There is no header, so columns were taken by their place and values: "
             f"{taken}. Choose others with settings such as item_column."
         )
 
+    if len(table.columns) == 1:
+        raise table.error(
+            f"Only one column was found, {_listed(table.columns)}. Remove any lines above the "
+            "header, name the separator with the setting separator, or give quoted=false if "
+            "quotes are ordinary characters."
+        )
     for role, present in (("item", "item" in roles), ("user", {"user", "session"} & set(roles))):
         if not present:
             raise table.error(
@@ -84,16 +91,21 @@ def _guess_from_values(
     head: Mapping[str, list[str]], columns: list[str], roles: list[str]
 ) -> dict[str, str]:
     """The field's habit: user, item, and then perhaps a rating and a time."""
+
+    def mostly(pattern: str, among: list[str]) -> list[str]:
+        share = {c: sum(bool(re.fullmatch(pattern, v)) for v in head[c]) for c in among}
+        return [column for column in among if share[column] > 0.9 * len(head[column])]
+
+    dates = mostly(r"\d{4}-\d\d-\d\d.*", columns)
     ids = [role for role in ("user", "item") if role in roles]
-    guessed: dict[str, str] = dict(zip(ids, columns, strict=False))
-    patterns = {"time": r"\d{9,}(\.\d+)?|\d{4}-\d\d-\d\d.*", "rating": r"(\d|10)(\.\d+)?"}
-    for role, pattern in patterns.items():
-        for column in reversed(columns[len(ids) :]) if role in roles else ():
-            values = head[column]
-            if sum(bool(re.fullmatch(pattern, value)) for value in values) > 0.9 * len(values):
-                guessed[role] = column
-                break
-    return guessed
+    others = [column for column in columns if column not in dates]
+    guessed: dict[str, str] = dict(zip(ids, others, strict=False))
+    rest = others[len(ids) :]
+    found = {
+        "time": mostly(r"\d{9,}(\.\d+)?", rest) + dates,
+        "rating": mostly(r"(\d|10)(\.\d+)?", rest),
+    }
+    return guessed | {role: found[role][-1] for role in found if role in roles and found[role]}
 
 
 def _listed(columns: Sequence[str]) -> str:

@@ -21,7 +21,6 @@ def read_side_table(
     log_ids: np.ndarray,
     features: Sequence[str] | None,
     kinds: Mapping[str, Kind],
-    warnings: list[str],
 ) -> SideTable:
     """Read the table's ids and features, and check its ids against the log's.
 
@@ -32,19 +31,17 @@ def read_side_table(
         log_ids: The distinct ids in that column.
         features: The columns to use, or None for all that suit.
         kinds: The user's choice of kind, by column.
-        warnings: Receives a sentence for each doubt.
     """
-    alike = [c for c in table.columns if table.has_header and plain(c) == plain(log_column)]
-    bare = [c for c in table.columns if plain(c) == "id"]
-    key = [*alike, *usual_columns(table.columns, role), *bare, *table.columns][0]
-    chosen = table.columns if features is None else [find_column(table, f) for f in features]
+    key = _id_column(table, role, log_column)
+    named = [find_column(table, name) for name in features or ()]
+    chosen = _without_index(table) if features is None else named
     table.load(table.columns)
 
     values, codes = table.ids(key)
     rows = np.unique(codes, return_index=True)[1][values != ""]
     if skipped := len(codes) - len(rows) + table.malformed:
-        warnings.append(
-            f"{skipped:,} rows of {table.name} were left out: they are malformed, have no id, or "
+        table.warn(
+            f"{skipped:,} rows were left out: they are malformed, have no id, or "
             "repeat an earlier row's id."
         )
 
@@ -66,8 +63,27 @@ def read_side_table(
             f"the table's id column {log_column!r}, and write ids as the log does."
         )
     if len(absent):
-        warnings.append(
+        table.warn(
             f"{len(absent):,} of the log's {len(log_ids):,} {role}s, such as {absent[0]!r}, aren't "
-            f"in {table.name}, so their features count as missing."
+            "in this table, so their features count as missing."
         )
     return result
+
+
+def _id_column(table: Table, role: str, log_column: str) -> str:
+    alike = [c for c in table.columns if table.has_header and plain(c) == plain(log_column)]
+    bare = [c for c in table.columns if plain(c) == "id"]
+    if found := [*alike, *usual_columns(table.columns, role), *bare]:
+        return found[0]
+    first = _without_index(table)[0]
+    table.warn(
+        f"No column is named {log_column!r}, so the first one, {first!r}, was taken as the "
+        f"{role}. If that is wrong, give the table a header with that name."
+    )
+    return first
+
+
+def _without_index(table: Table) -> list[str]:
+    """The columns, less the unnamed row numbers that pandas writes first."""
+    indexed = table.has_header and plain(table.columns[0]) in ("column0", "unnamed0")
+    return table.columns[indexed:] or table.columns

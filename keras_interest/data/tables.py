@@ -3,6 +3,7 @@
 Users' names never enter SQL: files are bound as parameters, and columns go by position.
 """
 
+import dataclasses
 import glob
 import itertools
 import os
@@ -36,6 +37,16 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             yield database
 
 
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How delimited text is written. What is None is detected."""
+
+    header: bool | None = None
+    separator: str | None = None
+    quoted: bool = True
+    encoding: str = "utf-8"
+
+
 class Table:
     """One source. After `load`, its rows are in the SQL table `sql`, numbered by `rowid`.
 
@@ -50,20 +61,21 @@ class Table:
         self,
         database: duckdb.DuckDBPyConnection,
         source: Source,
-        header: bool | None = None,
-        encoding: str = "utf-8",
+        dialect: Dialect,
+        warnings: list[str],
     ) -> None:
         self.database = database
         self.sql = f"table{next(_table_numbers)}"
         self.has_header = True
         self.malformed = 0
+        self._warnings = warnings
         self._is_csv = False
         self._parameters: dict[str, Any] = {}
         is_file = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_file else f"the {type(source).__name__}"
         with self._explained():
             if is_file:
-                self._scan = self._file_scan(Path(source).expanduser(), header, encoding)
+                self._scan = self._file_scan(Path(source).expanduser(), dialect)
             else:
                 self._scan = f"{self.sql}_frame"
                 database.register(self._scan, source)
@@ -71,7 +83,7 @@ class Table:
         self._types = {name: kind for name, kind, *_ in described}
         self.columns = list(self._types)
 
-    def _file_scan(self, path: Path, header: bool | None, encoding: str) -> str:
+    def _file_scan(self, path: Path, dialect: Dialect) -> str:
         if not path.is_file():
             cause = "This is a folder, not a file" if path.is_dir() else "There is no such file"
             raise self.error(f"{cause}. Check the path.")
@@ -82,15 +94,21 @@ class Table:
         if suffix in (".parquet", ".pq"):
             return "read_parquet($path, hive_partitioning = false)"
         if suffix in (".json", ".jsonl", ".ndjson"):
-            return "read_json($path, sample_size = -1, hive_partitioning = false)"
+            # At depth 1, values stay as written: DuckDB would rewrite dates and UUIDs.
+            return (
+                "read_json($path, sample_size = -1, maximum_depth = 1, hive_partitioning = false)"
+            )
         if suffix in (".xls", ".xlsx", ".zip"):
             raise self.error(f"{suffix} files can't be read. Save or unpack the table as CSV.")
 
         self._is_csv = True
-        self._parameters["encoding"] = encoding
-        options = (
-            "$path, encoding = $encoding, comment = '', quote = '\"', hive_partitioning = false"
-        )
+        self._parameters |= {"encoding": dialect.encoding, "quote": '"' if dialect.quoted else ""}
+        options = "$path, encoding = $encoding, quote = $quote, comment = ''"
+        options += ", hive_partitioning = false"
+        if dialect.separator:
+            self._parameters["separator"] = dialect.separator
+            options += ", delim = $separator"
+        header = dialect.header
         if header is None:
             sniff = f"SELECT HasHeader FROM sniff_csv({options}, ignore_errors = true)"
             header = self._run(sniff).fetchall()[0][0]
@@ -110,6 +128,10 @@ class Table:
     def load(self, columns: Sequence[str]) -> None:
         """Read these columns as trimmed text, with NULL for an empty cell."""
         texts = ", ".join(f"{self._text(c)} AS {self.ref(c)}" for c in dict.fromkeys(columns))
+        if self._is_csv:
+            # A stray quote makes one cell of many lines, which still look like rows.
+            cells = ", ".join(f"#{number + 1}" for number in range(len(self.columns)))
+            texts += rf", regexp_matches(concat({cells}), '\n[^\s,;|]+[,;|\t]\S') AS swallows"
         with self._explained():
             self._run(f"DROP TABLE IF EXISTS {self.sql}_rejects", bind=False)
             self._run(f"CREATE TABLE {self.sql} AS SELECT {texts} FROM {self._scan}")
@@ -134,6 +156,12 @@ class Table:
             raise self.error(
                 f"{self.malformed:,} lines don't fit the columns, the first being line {line} "
                 f"({cause}). Give every line the same fields, and quote any with a separator."
+            )
+        (row,) = self.one("min(rowid) FILTER (swallows)")
+        if row is not None:
+            self.warn(
+                f"A quoted cell in row {row + 1} spans lines that look like rows of their own. "
+                "If the file's quotes are ordinary characters, give the setting quoted=false."
             )
 
     def ref(self, column: str) -> str:
@@ -168,10 +196,15 @@ class Table:
         return np.asarray(values["value"], dtype=object), np.asarray(codes["code"])
 
     def ids(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """`coded`, for ids. Where all are like `17.0`, as pandas may save integers, it is `17`."""
+        """`coded`, for ids. A database's NULL is missing, and pandas's `17.0` is `17`."""
         cell = self.ref(column)
-        (floats,) = self.one(rf"bool_and(regexp_full_match({cell}, '\d+\.0+'))")
-        return self.coded(f"split_part({cell}, '.', 1)" if floats else cell)
+        cell = rf"CASE WHEN {cell} NOT IN ('NULL', 'null', '\N') THEN {cell} END"
+        (whole,) = self.one(rf"bool_and(regexp_full_match({cell}, '\d+(\.0+)?'))")
+        return self.coded(f"split_part({cell}, '.', 1)" if whole else cell)
+
+    def warn(self, message: str) -> None:
+        """Add a warning that names this source."""
+        self._warnings.append(f"{self.name}: {message}")
 
     def error(self, message: str) -> InputError:
         """An error that names this source."""
@@ -201,6 +234,6 @@ class Table:
             cause = str(error).strip().splitlines()[0]
             raise self.error(
                 f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
-                "with the matching extension and one kind of line end; for text that isn't UTF-8, give the setting "
-                "encoding."
+                "with the matching extension and one kind of line end. Save text as UTF-8, or "
+                "give the setting encoding."
             ) from error

@@ -8,9 +8,7 @@ import numpy as np
 from keras_interest.data.tables import MAX_UNREADABLE, Table
 
 
-def read_times(
-    table: Table, column: str, time_format: str | None, warnings: list[str]
-) -> np.ndarray:
+def read_times(table: Table, column: str, time_format: str | None) -> np.ndarray:
     """Unix seconds, from Unix numbers, ISO 8601, or a `strptime` format. No zone means UTC."""
     remedy = (
         "Give their format with the setting time_format, such as %d/%m/%Y %H:%M, or name "
@@ -33,20 +31,21 @@ def read_times(
     # The year must come first: DuckDB would take 01/02/03 for a day in the year 1.
     iso = rf"regexp_matches({cell}, '^\d{{4}}[-/]')"
     parsed = (
-        f"CASE WHEN {iso} THEN epoch(TRY_CAST({cell} AS TIMESTAMPTZ)) "
-        f"WHEN {number} > -1e10 THEN {number} / {unit} END"
+        f"CASE WHEN {iso} THEN epoch(TRY_CAST({cell} AS TIMESTAMPTZ)) ELSE {number} / {unit} END"
     )
+    # Dates such as 9999-12-31 stand for "never".
+    parsed = f"CASE WHEN ({parsed}) BETWEEN -1e10 AND 1e11 THEN ({parsed}) END"
     digits = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
-    if table.one(f"bool_and(regexp_full_match({cell}, '{digits}'))")[0]:
+    if table.one(f"count_if(regexp_full_match({cell}, '{digits}')) > count(*) / 2")[0]:
         raise table.error(
             f"The times in column {column!r} look like dates without separators, not Unix times. "
             "Give their format with the setting time_format, such as %Y%m%d."
         )
     times = _parse(table, column, "times", remedy, parsed)
     if np.nanmax(times) < 1e8:
-        warnings.append(
-            f"As Unix seconds, every time in column {column!r} is before 1974. Their order is "
-            "right, but convert them to Unix times before using a model that reads ages."
+        table.warn(
+            f"As Unix seconds, every time in column {column!r} is before 1974. Events are sorted "
+            "by it all the same. If it isn't a time, name another column with time_column."
         )
     return times
 

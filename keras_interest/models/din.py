@@ -14,7 +14,7 @@ def DIN(
     schema: Schema,
     *,
     attention_score: Score = "mlp",
-    attention_softmax: bool = False,
+    attention_softmax: bool = True,
     attention_units: Widths = (80, 40),
     attention_activation: Activation = "dice",
     **shared: Any,

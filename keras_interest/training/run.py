@@ -20,6 +20,14 @@ from keras_interest.training.learning_curve import draw_learning_curve
 
 FORMAT_VERSION = 1
 
+_CONTENTS = {
+    "run.json",
+    "settings.json",
+    "metrics.json",
+    "model.keras",
+    "learning_curve.png",
+    "data",
+}
 _BATCH_SETTINGS = ("negatives", "batch_size", "group_by_length", "seed")
 
 
@@ -96,6 +104,11 @@ def check_destination(folder: Path, overwrite: bool) -> None:
         return
     if not (folder / "run.json").is_file():
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
+    if strays := sorted({child.name for child in folder.iterdir()} - _CONTENTS - {".DS_Store"}):
+        raise InputError(
+            f"{folder}: A run is already here, and replacing it would delete {', '.join(strays)}. "
+            "Choose another folder, or move that out."
+        )
     if not overwrite:
         raise InputError(
             f"{folder}: A run is already here. Choose another folder, or pass --overwrite."

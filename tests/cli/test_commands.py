@@ -78,7 +78,7 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
     assert 0 <= report["all_items"]["hr@10"] <= 1
 
     assert "Give the history's times" in cli("recommend", run, "--history", "p0001")[2]
-    request = ["--history", "p0001,gone", "--times", "1767225600,2026-01-01T01:00", "-k", "3"]
+    request = ["--history", "p0001,gone", "--times", "1767225600000,2026-01-01T01:00", "-k", "3"]
     request += ["--user", "newcomer", "--feature", "device=app"]
     _, out, err = cli("recommend", run, *request)
     assert "[bold]Tea[/bold] :smile: \\x1b[2J" in out

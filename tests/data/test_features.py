@@ -68,6 +68,31 @@ def test_kinds_and_values_are_the_same_in_every_format(form, tmp_path):
     assert features["price"].mean == pytest.approx(np.delete(N, 1).mean() / 2)
 
 
+@pytest.mark.parametrize(
+    ("cells", "role"),
+    [
+        (["[0.5, 1.5]", "[nan, 0.1]"], "vector feature"),
+        (["[ 0.5  1.5\n -2. ]", "[1. 2. 3.]"], "vector feature"),
+        (["7.5|8", "8|9.5|10"], "multi-valued feature"),
+    ],
+)
+def test_lists_of_numbers(cells, role):
+    log = ki.data.read_events(LOG, pd.DataFrame({"item": [0, 1], "x": cells}))
+    assert log.summary()["item_columns"]["x"] == role
+
+
+def test_pandas_row_numbers_are_neither_the_id_nor_a_feature(write):
+    log = ki.data.read_events(LOG, write(pd.DataFrame({"key": N[::-1], "odd": N % 2}).to_csv()))
+    roles = {"column0": "ignored", "key": "item", "odd": "categorical feature"}
+    assert log.summary()["item_columns"] == roles
+    assert "'key', was taken" in log.warnings[0]
+
+
+def test_a_feature_may_be_named_as_a_layer_is():
+    log = ki.data.read_events(LOG, users=pd.DataFrame({"user": [0], "items": 3, "head": "x"}))
+    assert {"items_feature", "head_feature"} < set(ki.models.DIN(ki.data.split(log).schema).input)
+
+
 def test_the_user_chooses_columns_and_kinds():
     log = ki.data.read_events(
         LOG, ITEMS, item_features=["Year"], feature_kinds={"year": "categorical"}
@@ -90,7 +115,7 @@ def test_absent_and_repeated_items_are_reported():
     ("items", "settings", "message"),
     [
         (ITEMS.assign(item_id=N + 100), {}, "none of the log's items"),
-        (ITEMS.assign(image=[[0.5] * (2 + n % 2) for n in N]), {}, "from 2 to 3 numbers"),
+        (ITEMS.assign(image=[[0.5] * (8 + n % 2) for n in N]), {}, "from 8 to 9 numbers"),
         (ITEMS, {"feature_kinds": {"brand": "numeric"}}, "holds no numbers"),
     ],
 )

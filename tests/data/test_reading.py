@@ -93,6 +93,43 @@ def test_equal_times_and_logs_without_times_keep_file_order(write):
         assert [item for _, item, _ in events(read_events(write(text)))] == ["z", "x", "y", "q"]
 
 
+def test_json_values_stay_as_written(write):
+    uuid = "9F8B3C1E-1111-4222-8333-ABCDEFABCDEF"
+    path = write(json.dumps({"user": "a", "item": uuid, "date": "02-01-2024"}), "log.jsonl")
+    assert events(read_events(path, time_format="%m-%d-%Y")) == [("a", uuid, 1706745600)]
+
+
+@pytest.mark.parametrize("separator", ["::", " "])
+def test_other_separators(write, separator):
+    assert events(read_events(write(CSV.replace(",", separator)), separator=separator)) == EVENTS
+
+
+def test_a_date_before_the_item_in_a_file_without_a_header(write):
+    log = read_events(
+        write("1,2014-04-07T10:51:09Z,214536502,0\n1,2014-04-07T10:54:09Z,214536500,0")
+    )
+    assert events(log) == [("1", "214536502", 1396867869), ("1", "214536500", 1396868049)]
+
+
+def test_stray_quotes_that_swallow_rows_get_a_warning(write):
+    path = write('user\titem\tquery\na\tx\t"red shoes\nb\ty\tsocks\nc\tz\ttv 32"\nd\tz\ttv\n')
+    assert "quoted=false" in read_events(path).warnings[0]
+    assert len(read_events(path, quoted=False)) == 4
+
+
+def test_a_named_column_that_isnt_used_gets_a_warning(write):
+    log = read_events(write("user,item,visit\na,x,1\n"), session_column="visit")
+    assert "leave user_column empty" in log.warnings[0]
+
+
+def test_placeholders_are_not_data(write):
+    extra = (
+        "NULL,i1,1700000000\n\\N,i1,1700000000\nu1,i1,9999-12-31 23:59:59.999999\nuser,item,time"
+    )
+    log = read_events(write(MANY + extra))
+    assert log.dropped == {"repeated header": 1, "missing user": 2, "unreadable time": 1}
+
+
 def test_summary(write):
     assert read_events(write(CSV)).summary() | {"source": ""} == {
         "source": "",
@@ -164,7 +201,11 @@ def test_minimum_counts_repeat_until_both_hold(write):
         (CSV, {"time_column": "when"}, "no column 'when'.*'timestamp'"),
         (CSV, {"user_column": "item_id", "item_column": "item_id"}, "two roles"),
         ("user,item,time\na,x,01/02/03\nb,y,02/02/03\n", {}, "'01/02/03' in row 1.*time_format"),
-        ("user,item,time\na,x,20231114\n", {}, "without separators.*time_format"),
+        (
+            "user,item,time\na,x,20231114\na,y,20231115\na,z,0\n",
+            {},
+            "without separators.*time_format",
+        ),
         (CSV, {"time_format": "%Q"}, "time_format '%Q' is invalid"),
         ("user,item,label\na,x,1\nb,y,1\n", {}, "Every label.*is 1.*label_column"),
         ("user,item,label\na,x,buy\nb,y,view\n", {}, "labels.*'buy'.*label_column"),
@@ -175,7 +216,7 @@ def test_minimum_counts_repeat_until_both_hold(write):
         (CSV, {"item_features": ["brand"]}, "needs a table of items"),
         (CSV, {"feature_kinds": {"brand": "numeric"}}, "'brand', which no table has"),
         (MANY.encode() + "u1,café,1700000000\n".encode("latin-1"), {}, "encoding"),
-        (bytes(range(256)), {}, "can't be read|no item column"),
+        (bytes(range(256)), {}, "can't be read|no item column|one column"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )

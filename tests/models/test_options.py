@@ -16,7 +16,7 @@ INPUTS = {"history": np.array([[2, 3, 4]]), "candidates": np.array([[5, 6]])}
         ("pooling", {"position": "none"}),
         ("pooling", {"head_activation": "prelu"}),
         ("din", {"attention_score": "additive"}),
-        ("din", {"attention_softmax": True}),
+        ("din", {"attention_softmax": False}),
         ("din", {"attention_units": (3,)}),
         ("din", {"attention_activation": "sigmoid"}),
         ("dien", {"attention_score": "mlp"}),

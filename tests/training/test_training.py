@@ -85,6 +85,10 @@ def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop,
         train(shop, tmp_path, overwrite=True)
     with pytest.raises(ki.InputError, match=r"loss became nan.*learning_rate"):
         train(shop, folder, overwrite=True, learning_rate=1e30)
+    (folder / "notes.txt").touch()
+    with pytest.raises(ki.InputError, match=r"would delete notes\.txt"):
+        train(shop, folder, overwrite=True)
+    (folder / "notes.txt").unlink()
     assert ki.training.Run(folder).info["model"] == "din"
     assert train(shop, folder, overwrite=True, epochs=1).info["model"] == "pooling"
 
