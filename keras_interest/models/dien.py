@@ -35,7 +35,8 @@ def DIEN(
         gru_variant: How attention steers the second GRU: `"augru"`, `"agru"` or `"aigru"`.
         auxiliary_weight: Weight of the `AuxiliaryLoss`; 0 leaves it out.
         auxiliary_score: That loss's score, `"dot"` or `"mlp"`.
-        pooled_history: Whether the head also sees the pooled history, as in the authors' code.
+        pooled_history: Whether the head also sees the history's mean. The authors' code
+            passes its sum.
         **shared: The options of `Wiring`.
 
     Returns:
