@@ -19,7 +19,7 @@ def DIEN(
     attention_units: Widths = (80, 40),
     attention_activation: Activation = "dice",
     gru_variant: Variant = "augru",
-    auxiliary_weight: NonNegativeFloat = 1.0,
+    auxiliary_weight: NonNegativeFloat = 0.1,
     auxiliary_score: AuxiliaryScore = "dot",
     pooled_history: bool = True,
     **shared: Any,

@@ -144,6 +144,19 @@ def test_every_weight_and_statistic_trains_and_empty_histories_do_no_harm(name):
     assert (to_numpy(model.get_layer("items").ids.table.embeddings)[1] != unknown_row).all()
 
 
+@pytest.fixture
+def _quick_compiler():
+    """PyTorch traces the model and its gradient, but skips generating C++, which takes minutes."""
+    if keras.config.backend() != "torch":
+        yield
+        return
+    import torch
+
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        yield
+
+
+@pytest.mark.usefixtures("_quick_compiler")
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
     rng, schema = np.random.default_rng(0), ki.Schema(ki.Vocabulary(range(8)), has_times=True)
@@ -152,16 +165,14 @@ def test_learns_from_the_history_under_jit(name):
     history = candidates[:, :1] * [1, 1, 0]
     inputs = {"history": history, "candidates": candidates, "history_age": history * 0.0}
     inputs, labels = {key: inputs[key] for key in model.input}, np.tile(LABELS, (128, 1))
-    # PyTorch's compiler takes minutes on a CPU, so that has a test of its own.
-    jit = keras.config.backend() != "torch"
     model.compile(
         keras.optimizers.Adam(0.03, global_clipnorm=5),
         ki.losses.SampledSoftmax(),
         metrics=[ki.metrics.HitRate(1)],
-        jit_compile=jit,
+        jit_compile=True,
     )
     model.fit(inputs, labels, batch_size=64, epochs=6, verbose=0)
-    assert model.jit_compile == jit
+    assert model.jit_compile
     assert model.evaluate(inputs, labels, 64, verbose=0, return_dict=True)["hr_at_1"] > 0.9
 
 
