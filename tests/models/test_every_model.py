@@ -41,6 +41,7 @@ def per_event(inputs):
 @pytest.fixture(scope="module")
 def models():
     """Each model, with random weights and with statistics from one batch."""
+    keras.utils.set_random_seed(0)
     built = {name: build(name) for name in ki.models.MODELS}
     for model in built.values():
         randomise(model, np.random.default_rng(0), 0.2)
@@ -182,7 +183,10 @@ def test_mixed_precision(model, name, policy):
     half, inputs = build(name), batch(model)
     half.set_weights(model.get_weights())
     assert half.output.dtype == "float32"
-    assert_close(half(inputs), model(inputs), 0.1)
+    # Rounding errors follow the size of the terms that are summed, not of each result.
+    expected = to_numpy(model(inputs))
+    largest = np.abs(expected).max()
+    assert_close(half(inputs) / float(largest), expected / largest, 0.03)
     half.compile("adam", ki.losses.SampledSoftmax())
     assert np.isfinite([half.train_on_batch(inputs, LABELS) for _ in range(2)]).all()
     assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)
