@@ -8,15 +8,14 @@ import keras
 import numpy as np
 
 from keras_interest.serving.graph import write_saved_model
-from keras_interest.serving.probe import probe
+from keras_interest.serving.probe import probe_request
 from keras_interest.serving.saved_ranker import SavedRanker
 
 
 def convert(model: keras.Model, folder: Path) -> np.ndarray:
     """Write the SavedModel, load it again, and return its scores for the probe request."""
-    request, _ = probe(model)
     write_saved_model(model, folder)
-    return SavedRanker(folder).score(request)
+    return SavedRanker(folder).score(probe_request(model))
 
 
 def main(model_file: str, folder: str, scores_file: str, *modules: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_interest._staging import staging_area
 from keras_interest.errors import ExportError, InputError
-from keras_interest.serving.probe import probe
+from keras_interest.serving.probe import probe_scores
 
 
 def export(model: keras.Model, folder: str | os.PathLike[str]) -> Path:
@@ -30,7 +30,7 @@ def export(model: keras.Model, folder: str | os.PathLike[str]) -> Path:
     folder = Path(folder)
     if folder.is_file() or (folder / "saved_model.pb").exists():
         raise InputError(f"{folder}: Give the folder that holds, or will hold, numbered versions.")
-    _, expected = probe(model)
+    expected = probe_scores(model)
     with staging_area(folder) as staging:
         if _can_convert_here():
             from keras_interest.serving.convert import convert

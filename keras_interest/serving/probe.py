@@ -12,8 +12,8 @@ _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000
 
 
-def probe(model: keras.Model) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """A raw request, and the scores that Keras gives it.
+def probe_request(model: keras.Model) -> dict[str, np.ndarray]:
+    """A raw request, the same each time.
 
     Its histories are too long, full of gaps, of one event, and empty; some ids are unknown.
     """
@@ -30,16 +30,20 @@ def probe(model: keras.Model) -> tuple[dict[str, np.ndarray], np.ndarray]:
     request["history"][1, ::2] = request["history"][2, 1:] = request["history"][3] = ""
     for name, feature in schema.feature_inputs.items():
         request[name] = _values(feature, grid if name in schema.event_inputs else (_ROWS,), random)
+    return {name: request[name] for name in fields}
 
-    inputs = encode_request(schema, request)
+
+def probe_scores(model: keras.Model) -> np.ndarray:
+    """The scores that Keras gives the probe request."""
+    schema = schema_of(model)
+    inputs = encode_request(schema, probe_request(model))
     logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
     if tuple(logits.shape) != (_ROWS, _CANDIDATES):
         raise ValueError(
             "To be exported, a model must return one logit for each candidate, here "
             f"{(_ROWS, _CANDIDATES)}. Received: shape={tuple(logits.shape)}"
         )
-    scores = keras.ops.convert_to_numpy(keras.ops.sigmoid(logits) if schema.has_labels else logits)
-    return {name: request[name] for name in fields}, scores
+    return keras.ops.convert_to_numpy(keras.ops.sigmoid(logits) if schema.has_labels else logits)
 
 
 def _draw(
