@@ -10,13 +10,12 @@ import numpy as np
 
 from keras_interest.features import Feature, Vocabulary, feature_from_dict, feature_to_dict
 
-# No feature's input may be named as another input of a model or a signature is. Nor as one of a
-# model's layers or operations, since Keras keeps all three in one namespace.
+# No feature's input may be named as another input of a model or a signature is.
 RESERVED_NAMES = frozenset(
     {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
-    | {"add", "attention", "cast", "dropout", "head", "items", "multiply", "sum"}
 )
 _GROUPS = ("item_features", "user_features", "context_features", "event_features")
+_COUNTS = ("item_counts", "user_counts")
 _SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")
 
 
@@ -38,6 +37,7 @@ class Schema:
         item_counts: Training events of each item, in the order of `items`. Items after the last
             one that has any share the unknown item's id embedding.
         users: User ids, for models that embed them.
+        user_counts: Training events of each user, in the order of `users`.
         user_features: The user's profile. Each is an input `(B,)` of its own name.
         context_features: Facts about the request. Each is an input `(B,)` of its own name.
         event_features: Facts about each past event. Each is an input `history_<name>` `(B, T)`.
@@ -64,6 +64,7 @@ class Schema:
     item_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
     item_counts: np.ndarray | None = field(default=None, repr=False)
     users: Vocabulary | None = None
+    user_counts: np.ndarray | None = field(default=None, repr=False)
     user_features: Sequence[Feature] = ()
     context_features: Sequence[Feature] = ()
     event_features: Sequence[Feature] = ()
@@ -79,6 +80,8 @@ class Schema:
             raise ValueError(f"`max_history` must be positive. Received: {self.max_history}")
         if self.item_counts is not None and len(self.item_counts) != len(self.items):
             raise ValueError("`item_counts` must have one count for each item.")
+        if self.user_counts is not None and len(self.user_counts) != len(self.users or ()):
+            raise ValueError("`user_counts` must have one count for each user.")
         names = [f.name for f in (*self.user_features, *self.context_features)]
         names += [event_input(f.name) for f in self.event_features]
         for name in names:
@@ -108,8 +111,9 @@ class Schema:
         fields["items"] = self.items.values
         if self.users is not None:
             fields["users"] = self.users.values
-        if self.item_counts is not None:
-            fields["item_counts"] = np.asarray(self.item_counts).tolist()
+        for name in _COUNTS:
+            if getattr(self, name) is not None:
+                fields[name] = np.asarray(getattr(self, name)).tolist()
         # One string, because Keras walks a config value by value, and vocabularies are long.
         return {"json": json.dumps(fields)}
 
@@ -118,6 +122,5 @@ class Schema:
         fields = json.loads(config["json"])
         fields |= {group: tuple(map(feature_from_dict, fields[group])) for group in _GROUPS}
         fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
-        if "item_counts" in fields:
-            fields["item_counts"] = np.array(fields["item_counts"])
+        fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
         return cls(**fields)

@@ -30,6 +30,18 @@ def _seeded():
 
 
 @pytest.fixture
+def quick_compiler():
+    """PyTorch traces the model and its gradient, but skips generating C++, which takes minutes."""
+    if keras.config.backend() != "torch":
+        yield
+        return
+    import torch
+
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        yield
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -61,6 +61,8 @@ def rich_schema(**changes):
         "item_features": features("item"),
         "item_table": {f.name: f.encode(raw_values(f, (20,), rng)) for f in features("item")},
         "users": ki.Vocabulary(["u0", "u1", "u2"]),
+        "item_counts": np.arange(20, 0, -1),
+        "user_counts": np.array([100, 60, 50]),
         "user_features": features("user"),
         "context_features": features("context"),
         "event_features": features("event"),

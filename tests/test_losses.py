@@ -32,3 +32,26 @@ def test_log_loss_matches_scikit_learn(rng):
 def test_ranking_losses_refuse_single_candidates(loss):
     with pytest.raises(ValueError, match="LogLoss"):
         loss()(np.ones((3, 1)), np.ones((3, 1)))
+
+
+def test_label_smoothing():
+    def smoothed(kind):
+        restored = keras.losses.deserialize(keras.losses.serialize(kind(label_smoothing=0.3)))
+        return restored(LABELS, LOGITS)
+
+    s = LOGITS[0, :3]
+    log_p = s - np.log(np.exp(s).sum())
+    assert_close(smoothed(losses.SampledSoftmax), -log_p @ [0.8, 0.1, 0.1])
+    y, p = np.array([0.85, 0.15, 0.15]), 1 / (1 + np.exp(-s))
+    assert_close(smoothed(losses.LogLoss), -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)))
+    p = 1 / (1 + np.exp(s[1:] - s[0]))
+    assert_close(smoothed(losses.Pairwise), -np.sum(0.85 * np.log(p) + 0.15 * np.log(1 - p)) / 4)
+    with pytest.raises(ValueError, match="label_smoothing=1"):
+        losses.LogLoss(1)
+
+
+@pytest.mark.parametrize("kind", [losses.LogLoss, losses.SampledSoftmax, losses.Pairwise])
+def test_a_column_of_sample_weights_weighs_the_rows(kind):
+    labels, logits = np.tile(LABELS, (2, 1)), np.vstack([LOGITS, -LOGITS])
+    expected = (3 * float(kind()(LABELS, LOGITS)) + 0.5 * float(kind()(LABELS, -LOGITS))) / 2
+    assert_close(kind()(labels, logits, np.array([[3.0], [0.5]])), expected)

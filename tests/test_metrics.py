@@ -60,3 +60,21 @@ def test_auc_ignores_padding_and_is_nan_where_undefined():
     assert metrics.auc([1, 0, -1], [2, 1, 3]) == 1
     assert np.isnan([metrics.auc([1, 1], [2, 1]), metrics.rela_impr(0.7, 0.5)]).all()
     assert metrics.rela_impr(0.8, 0.7) == pytest.approx(0.5)
+
+
+@pytest.mark.once
+def test_paired_bootstrap_resamples_whole_users(rng):
+    shared, gain = rng.normal(0, 5, 400), rng.normal(0.2, 1, 400)
+    users = np.arange(400)
+    found = metrics.paired_bootstrap(shared + gain, shared, users)
+    margin = 1.96 * gain.std() / 20
+    assert found == pytest.approx(
+        (gain.mean(), gain.mean() - margin, gain.mean() + margin), abs=0.01
+    )
+    assert not found.within_noise
+    assert metrics.paired_bootstrap(gain - gain.mean(), 0 * gain, users).within_noise
+    # Ten copies of each user's event are no more evidence than one.
+    copies = (np.repeat(x, 10) for x in (shared + gain, shared, users))
+    assert metrics.paired_bootstrap(*copies) == pytest.approx(found)
+    with pytest.raises(ValueError, match="same events"):
+        metrics.paired_bootstrap(gain, gain[1:], users)

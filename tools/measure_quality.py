@@ -2,11 +2,13 @@
 
 Usage: python tools/measure_quality.py DATA OUT --sets beauty --models din dien [train's flags]
 
-DATA holds the public data sets as docs/results.md describes. Runs and exports go to OUT, and
-those already there are reported without being repeated. Needs Linux or macOS.
+A model is a name, then any settings of its own: "sim max_history=1000". Several with " + " between
+them are an ensemble. DATA holds the public data sets as docs/results.md describes. Runs and exports
+go to OUT, and those already there are reported without being repeated. Needs Linux or macOS.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -23,7 +25,8 @@ SETS = {
     "yoochoose": ("clicks.tsv", None),
     "ebnerd": ("impressions.csv", None),
 }
-METRICS = ("hr@10", "ndcg@10", "auc", "gauc")
+METRICS = ("hr@10", "ndcg@10", "gauc", "coverage@10")
+SLICES = ("head", "tail", "short", "long")
 
 
 def timed(*arguments: object) -> dict[str, float]:
@@ -37,12 +40,19 @@ def timed(*arguments: object) -> dict[str, float]:
     return {"minutes": (time.perf_counter() - started) / 60, "gb": usage.ru_maxrss * unit / 1e9}
 
 
-def measure(data: Path, out: Path, name: str, model: str, flags: list[str]) -> dict:
-    run, record = out / f"{name}-{model}", out / f"{name}-{model}.json"
+def measure(data: Path, out: Path, name: str, model: str, flags: list[str]) -> tuple[Path, dict]:
+    """The model's run folder and what is known of it, after training it if need be."""
+    run = out / "-".join([name, *model.split()])
+    record = out / f"{run.name}.json"
     if not record.exists():
-        events, items = SETS[name]
-        files = [data / name / events, *(["--items", data / name / items] if items else [])]
-        cost = timed("train", *files, "--model", model, "--out", run, "--overwrite", *flags)
+        if " + " in model:
+            members = [measure(data, out, name, member, flags)[0] for member in model.split(" + ")]
+            cost = timed("ensemble", *members, "--out", run, "--overwrite")
+        else:
+            (events, items), (kind, *settings) = SETS[name], model.split()
+            files = [data / name / events, *(["--items", data / name / items] if items else [])]
+            given = [*flags, *(f"--set={setting}" for setting in settings)]
+            cost = timed("train", *files, "--model", kind, "--out", run, "--overwrite", *given)
         test = json.loads(subprocess.check_output([COMMAND, "evaluate", run, "--json"]))
         timed("export", run, out / "saved_models" / run.name)
         metrics = json.loads((run / "metrics.json").read_text())
@@ -50,7 +60,31 @@ def measure(data: Path, out: Path, name: str, model: str, flags: list[str]) -> d
     result = json.loads(record.read_text())
     if result["flags"] != flags:
         sys.exit(f"{run} was trained with other flags, {result['flags']}. Choose another OUT.")
-    return result
+    return run, result
+
+
+@functools.cache
+def event_results(folder: Path, part: str) -> dict:
+    import keras_interest as ki
+
+    run = ki.training.Run(folder)
+    return ki.training.event_results(run.model, run.data, part)
+
+
+def difference(run: Path, baseline: Path, part: str) -> str:
+    """The gain in NDCG@10, with its 95% paired bootstrap interval over users."""
+    import keras_interest as ki
+
+    if run == baseline:
+        return ""
+    ours, theirs = event_results(run, part), event_results(baseline, part)
+    gain = ki.metrics.paired_bootstrap(ours["ndcg@10"], theirs["ndcg@10"], ours["user"])
+    return f"{gain.mean:+.3f} ({gain.low:+.3f}, {gain.high:+.3f})" + ", noise" * gain.within_noise
+
+
+def figures(report: dict, slices: list[dict]) -> list[str]:
+    values = [report[metric] for metric in METRICS] + [part["ndcg@10"] for part in slices]
+    return ["" if value is None else f"{value:.3f}" for value in values]
 
 
 def row(*cells: object) -> None:
@@ -63,26 +97,31 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--models", nargs="+", default=["pooling", "din", "dien"])
+    parser.add_argument("--against", nargs="+", default=[], help="Baselines for paired intervals.")
+    parser.add_argument("--part", choices=["test", "validation"], default="test")
     options, flags = parser.parse_known_args()
 
-    headers = ["Data", "Model", *METRICS, "Validation ndcg@10", "Best epoch", "Minutes", "GB"]
+    gains = [f"Gain over {baseline}" for baseline in options.against]
+    headers = ["Data", "Model", *METRICS, *SLICES, *gains, "Best epoch", "Minutes", "GB"]
     row(*headers)
     row(*["---"] * len(headers))
     for name in options.sets:
+        measured = functools.partial(measure, options.data, options.out, name, flags=flags)
         for model in options.models:
-            result = measure(options.data, options.out, name, model, flags)
-            history, cost = result["history"], result["cost"]
+            run, result = measured(model)
+            report, history, cost = result[options.part], result.get("history"), result["cost"]
+            slices = [report["slices"][part] for part in SLICES]
             row(
                 name,
                 model,
-                *(f"{result['test'][metric]:.3f}" for metric in METRICS),
-                f"{result['validation']['ndcg@10']:.3f}",
-                f"{history['best_epoch']} of {len(history['epochs'])}",
+                *figures(report, slices),
+                *(difference(run, measured(other)[0], options.part) for other in options.against),
+                f"{history['best_epoch']} of {len(history['epochs'])}" if history else "",
                 f"{cost['minutes']:.1f}",
                 f"{cost['gb']:.1f}",
             )
-        floor = result["test"]["popularity"]
-        row(name, "popularity", *(f"{floor[metric]:.3f}" for metric in METRICS), *[""] * 4)
+        floor = figures(report["popularity"], [part["popularity"] for part in slices])
+        row(name, "popularity", *floor, *[""] * (len(gains) + 3))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ Events = Annotated[
     Path, Argument(metavar="EVENTS", help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped.")
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
+Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of items and their features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of users and their features.")]
 Config = Annotated[

@@ -61,8 +61,10 @@ def inspect(
 @app.command()
 def train(
     events: args.Events,
-    model: Annotated[str, Option(metavar="NAME", help="Such as pooling, din or dien.")],
-    out: Annotated[Path, Option(metavar="RUN", help="The run folder to write.")],
+    model: Annotated[
+        str, Option(metavar="NAME", help="Such as pooling, din, dien, dsin, bst or sim.")
+    ],
+    out: args.Out,
     items: args.Items = None,
     users: args.Users = None,
     epochs: Annotated[int | None, Option(metavar="N", help="The most epochs to train.")] = None,
@@ -73,7 +75,7 @@ def train(
     ] = False,
     config: args.Config = None,
     pairs: args.Set = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run.")] = False,
+    overwrite: args.Overwrite = False,
 ) -> None:
     """Train a model, evaluate it, and write a run folder."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
@@ -81,6 +83,22 @@ def train(
     run = ki.training.train(events, model, out, items, users, settings, overwrite, verbose=True)
     output.show_evaluation(run.metrics["test"], model)
     output.show(f"\nWrote {out}, with the weights of epoch {run.metrics['history']['best_epoch']}.")
+
+
+@app.command()
+def ensemble(
+    folders: Annotated[
+        list[Path], Argument(metavar="RUN RUN...", help="Runs that were trained on the same data.")
+    ],
+    out: args.Out,
+    backend: args.Backend = None,
+    overwrite: args.Overwrite = False,
+) -> None:
+    """Average several runs into one, which evaluates and exports like any other."""
+    prepare_backend(backend)
+    run = ki.training.ensemble(list(map(ki.training.Run, folders)), out, overwrite, verbose=True)
+    output.show_evaluation(run.metrics["test"], "ensemble")
+    output.show(f"\nWrote {out}.")
 
 
 @app.command()

@@ -28,16 +28,23 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """A table for each protocol, with the model beside popularity."""
     unknown = f", {report['unknown_items']:,} of unknown items" if report["unknown_items"] else ""
     show(f"\nThe {report['part']} part: {report['samples']:,} samples{unknown}")
-    table = _table("Metric", model, "popularity", "Protocol", numeric=(1, 2))
-    previous = None
     for results in (report, *([report["all_items"]] if "all_items" in report else [])):
+        table = _table("Metric", model, "popularity", "Protocol", numeric=(1, 2))
+        previous = None
         for name, protocol in results["protocols"].items():
-            figures = (results[name], results["popularity"].get(name))
-            cells = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
+            cells = _beside_popularity(results, name)
             table.add_row(name, *cells, "the same" if protocol == previous else protocol)
             previous = protocol
         table.add_section()
-    _print(table)
+        for name, part in results["slices"].items():
+            which = f"{part['samples']:,} samples: {part['definition']}"
+            table.add_row(f"ndcg@10, {name}", *_beside_popularity(part, "ndcg@10"), which)
+        _print(table)
+
+
+def _beside_popularity(results: Mapping[str, Any], name: str) -> list[str]:
+    figures = (results[name], results["popularity"].get(name))
+    return ["-" if figure is None else f"{figure:.4f}" for figure in figures]
 
 
 def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,6 +13,9 @@ from keras_interest.features import PADDING
 from keras_interest.schema import Schema
 
 _NARROWEST = 4
+
+# Inputs, labels and, where there are any, sample weights.
+Batch = tuple[Any, ...]
 
 # Batches know no model, so they offer two inputs that many models don't take. That is by design.
 warnings.filterwarnings("ignore", r".* Ignored fields: ('history_age'(, 'user')?|'user')\.$")
@@ -32,6 +36,8 @@ class Batches(keras.utils.PyDataset):
         batch_size: Rows in a batch.
         seed: With a seed, each epoch has a new order and new negatives. Without, they are fixed.
         group_by_length: Whether a batch's histories are of like length, which saves padding.
+        item_weights: The loss's weight for an event of each item. With these, each batch has
+            sample weights `(B, 1)` as its third part.
     """
 
     def __init__(
@@ -44,6 +50,7 @@ class Batches(keras.utils.PyDataset):
         batch_size: int,
         seed: int | None = None,
         group_by_length: bool = True,
+        item_weights: np.ndarray | None = None,
     ) -> None:
         super().__init__()
         self.timeline = timeline
@@ -51,6 +58,7 @@ class Batches(keras.utils.PyDataset):
         self.sampler = sampler
         self.negatives = negatives
         self.batch_size = batch_size
+        self.item_weights = item_weights
         self._rows = rows
         self._random = None if seed is None else np.random.default_rng(seed)
         self._negatives_seed = 0
@@ -74,7 +82,7 @@ class Batches(keras.utils.PyDataset):
     def __len__(self) -> int:
         return len(self._batches)
 
-    def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def __getitem__(self, index: int) -> Batch:
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
         inputs = self.timeline.inputs(self.schema, rows, width)
         candidates = self.timeline.items[rows][:, None]
@@ -83,9 +91,10 @@ class Batches(keras.utils.PyDataset):
             negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
             candidates = np.hstack([candidates, negatives])
             labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
-        return inputs | {"candidates": candidates}, labels
+        weights = () if self.item_weights is None else (self.item_weights[candidates[:, :1]],)
+        return inputs | {"candidates": candidates}, labels, *weights
 
-    def __iter__(self) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+    def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
 
     def on_epoch_end(self) -> None:

@@ -41,7 +41,7 @@ def encode(
         user_ids += sorted(set(log.user_table.ids) - set(user_ids))
         rows = log.user_table.rows_of(user_ids)
         user_columns = [column.take(rows) for column in log.user_table.columns]
-    trained_users = np.unique(log.users[training])
+    trained_users, user_counts = np.unique(log.users[training], return_counts=True)
 
     values: dict[str, np.ndarray] = {}
     event_features: list[Feature] = []
@@ -58,6 +58,7 @@ def encode(
         item_table={f.name: c.encode(f) for c, f in zip(item_columns, item_features, strict=True)},
         item_counts=counts,
         users=None if anonymous else Vocabulary(log.user_ids[trained_users]),
+        user_counts=None if anonymous else user_counts,
         user_features=_fit(user_columns, trained_users, values),
         context_features=_fit(log.context_columns, training, values),
         event_features=event_features,

@@ -1,6 +1,7 @@
 """Draws negative items for samples."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from keras_interest.features import PADDING
 
 @dataclasses.dataclass(frozen=True)
 class NegativeSampler:
-    """Draws distinct items uniformly from `pool`, never a row's own item.
+    """Draws distinct items from `pool`, never a row's own item.
+
+    Each is as likely as its entry in `weights` says; by default all are equally likely.
 
     A row's draws depend on the row and the seed alone, not on the batch that it is in. So every
     model is measured against the same negatives, whatever its batch size or history length.
@@ -19,6 +22,7 @@ class NegativeSampler:
     timeline: Timeline
     pool: np.ndarray
     exclude_seen: bool
+    weights: np.ndarray | None = None
 
     def allowed(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether each of `items` `(B, N)` may be a negative for its row."""
@@ -27,15 +31,28 @@ class NegativeSampler:
 
     def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """`(B, count)` items, padded where fewer are allowed."""
-        places = _random_bits(seed, rows, count + count // 2 + 8) % np.uint64(len(self.pool))
+        bits = _random_bits(seed, rows, count + count // 2 + 8)
+        if self.weights is None:
+            places = bits % np.uint64(len(self.pool))
+        else:
+            places = np.searchsorted(self._edges, _fractions(bits))
         negatives = self._first_allowed(rows, self.pool[places], count)
 
         # Those who have seen much of the pool go through all of it, in a random order.
         short = negatives[:, -1] == PADDING
         if short.any():
-            places = np.argsort(_random_bits(seed, rows[short], len(self.pool)), axis=1)
+            keys = _random_bits(seed, rows[short], len(self.pool))
+            if self.weights is not None:
+                keys = -np.log(_fractions(keys)) / self.weights  # Heavy items tend to come first.
+            places = np.argsort(keys, axis=1)
             negatives[short] = self._first_allowed(rows[short], self.pool[places], count)
         return negatives
+
+    @functools.cached_property
+    def _edges(self) -> np.ndarray:
+        """Where one item's share of (0, 1) ends and the next one's starts."""
+        totals = np.cumsum(np.asarray(self.weights, np.float64))
+        return totals[:-1] / totals[-1]
 
     def _first_allowed(self, rows: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
         order = np.argsort(draws, axis=1, kind="stable")
@@ -56,6 +73,11 @@ def _random_bits(seed: int, rows: np.ndarray, count: int) -> np.ndarray:
     step = np.uint64(0x9E3779B97F4A7C15)
     starts = _mix(_mix(np.array([seed], np.uint64) + step) + rows.astype(np.uint64) * step)
     return _mix(starts[:, None] + np.arange(1, count + 1, dtype=np.uint64) * step)
+
+
+def _fractions(bits: np.ndarray) -> np.ndarray:
+    """Uniform numbers in (0, 1)."""
+    return ((bits >> np.uint64(12)) + 0.5) / 2**52
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
-from keras_interest.options import Fraction, PositiveInt, Seed
+from keras_interest.options import Fraction, PositiveInt, Power, Seed, Share
 from keras_interest.schema import Schema
 
 EVALUATION_NEGATIVES = 99
@@ -33,20 +33,33 @@ class Split:
     batch_size: int = 256
     group_by_length: bool = True
     seed: int = 0
+    negative_power: float = 0.0
+    inverse_frequency: float = 0.0
 
     @functools.cached_property
     def train(self) -> Batches:
         """Shuffled, with new negatives each epoch."""
         negatives = 0 if self.schema.has_labels else self.negatives
+        rows, sampler, item_weights = self.rows(TRAIN), self.sampler(TRAIN), None
+        trained = self.timeline.items[self.timeline.parts == TRAIN]
+        counts = np.maximum(np.bincount(trained, minlength=self.schema.items.size), 1.0)
+        if self.negative_power:
+            sampler = dataclasses.replace(
+                sampler, weights=counts[sampler.pool] ** self.negative_power
+            )
+        if self.inverse_frequency:
+            item_weights = (counts**-self.inverse_frequency).astype(np.float32)
+            item_weights /= item_weights[self.timeline.items[rows]].mean()
         return Batches(
             self.timeline,
             self.schema,
-            self.rows(TRAIN),
-            self.sampler(TRAIN),
+            rows,
+            sampler,
             negatives,
             self.batch_size,
             self.seed,
             self.group_by_length,
+            item_weights,
         )
 
     @functools.cached_property
@@ -93,6 +106,8 @@ def split(
     *,
     max_history: PositiveInt = 50,
     negatives: PositiveInt = 15,
+    negative_power: Power = 0.0,
+    inverse_frequency: Share = 0.0,
     batch_size: PositiveInt = 256,
     exclude_seen: bool | None = None,
     validation_fraction: Fraction = 0.1,
@@ -110,6 +125,10 @@ def split(
         log: From `read_events`.
         max_history: A sample's history is cut to this many latest events.
         negatives: Sampled negatives for each training event. Impressions bring their own.
+        negative_power: An item is drawn as a training negative in proportion to its count to
+            this power: 0 is uniform, above 0 favours popular items, and below 0 the tail.
+        inverse_frequency: A training event's loss is divided by its item's count to this power.
+            The weights are scaled to a mean of 1.
         batch_size: Training samples in a batch.
         exclude_seen: Whether a user's earlier items are kept out of negatives, evaluation against
             all items, and recommendations. By default, on where under 1% of events are repeats.
@@ -154,7 +173,16 @@ def split(
         user_ids=user_ids,
         features=encoded.features,
     )
-    return Split(schema, timeline, negatives, batch_size, group_by_length, seed)
+    return Split(
+        schema,
+        timeline,
+        negatives,
+        batch_size,
+        group_by_length,
+        seed,
+        negative_power,
+        inverse_frequency,
+    )
 
 
 def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> None:

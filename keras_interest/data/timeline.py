@@ -103,6 +103,13 @@ class Timeline:
         pairs, firsts = np.unique(pairs, return_index=True)
         return pairs, self.remembered[firsts]
 
+    def equals(self, other: "Timeline") -> bool:
+        """Whether both hold the same events, split in the same way."""
+        mine, theirs = ({n: getattr(t, n) for n in _ARRAYS} | t.features for t in (self, other))
+        return mine.keys() == theirs.keys() and all(
+            np.array_equal(mine[n], theirs[n]) for n in mine
+        )
+
     def save(self, folder: Path) -> None:
         """Write a `.npy` file for each array. Nothing is pickled."""
         folder.mkdir()

@@ -5,14 +5,25 @@ from keras_interest.layers.age_embedding import AgeEmbedding
 from keras_interest.layers.augru import AUGRU
 from keras_interest.layers.augru_cell import AUGRUCell
 from keras_interest.layers.auxiliary_loss import AuxiliaryLoss
+from keras_interest.layers.bias_encoding import BiasEncoding
+from keras_interest.layers.bilinear_cross import BilinearCross
 from keras_interest.layers.dice import Dice
+from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
+from keras_interest.layers.hard_search import HardSearch
 from keras_interest.layers.id_embedding import IdEmbedding
 from keras_interest.layers.interest_extractor import InterestExtractor
+from keras_interest.layers.latest_events import LatestEvents
 from keras_interest.layers.masked_pooling import MaskedPooling
+from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 from keras_interest.layers.mlp_head import MLPHead
 from keras_interest.layers.numeric_embedding import NumericEmbedding
 from keras_interest.layers.random_negatives import RandomNegatives
 from keras_interest.layers.recency_embedding import RecencyEmbedding
+from keras_interest.layers.session_encoder import SessionEncoder
+from keras_interest.layers.session_splitter import SessionSplitter
+from keras_interest.layers.take_events import TakeEvents
+from keras_interest.layers.time_decay import TimeDecay
+from keras_interest.layers.transformer_block import TransformerBlock
 
 __all__ = [
     "AUGRU",
@@ -20,12 +31,23 @@ __all__ = [
     "ActivationUnit",
     "AgeEmbedding",
     "AuxiliaryLoss",
+    "BiasEncoding",
+    "BilinearCross",
     "Dice",
+    "GLUInterestExtractor",
+    "HardSearch",
     "IdEmbedding",
     "InterestExtractor",
+    "LatestEvents",
     "MLPHead",
     "MaskedPooling",
+    "MiniBatchAwareL2",
     "NumericEmbedding",
     "RandomNegatives",
     "RecencyEmbedding",
+    "SessionEncoder",
+    "SessionSplitter",
+    "TakeEvents",
+    "TimeDecay",
+    "TransformerBlock",
 ]

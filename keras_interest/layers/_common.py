@@ -22,6 +22,13 @@ def check_choice(argument: str, value: str, literal: Any) -> None:
         raise ValueError(f"`{argument}` must be one of {choices}. Received: {argument}={value!r}")
 
 
+def check_positive(**arguments: float) -> None:
+    """Raise unless each argument is above 0."""
+    for argument, value in arguments.items():
+        if not value > 0:
+            raise ValueError(f"`{argument}` must be positive. Received: {argument}={value}")
+
+
 def check_rank(argument: str, shape: Shape, *layouts: str) -> None:
     """Raise unless `shape` has as many axes as one of the layouts, such as `"(B, T, D)"`."""
     if len(shape) not in [layout.count(",") + 1 for layout in layouts]:
@@ -36,6 +43,12 @@ def resolve_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return ops.ones(ops.shape(x)[:-1], dtype="bool")
     return ops.cast(mask, "bool")
+
+
+def later_events(real: Tensor) -> Tensor:
+    """For a mask `(B, T)`, the number of real events after each place."""
+    real = ops.cast(real, "int32")
+    return ops.sum(real, axis=1, keepdims=True) - ops.cumsum(real, axis=1)
 
 
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:

@@ -73,8 +73,9 @@ class ActivationUnit(keras.layers.Layer):
             self.tail = MLPTail(units, activation, output_bias=not softmax, dtype=self.dtype_policy)
 
     def build(self, history_shape: Shape, candidate_shape: Shape) -> None:
-        check_rank("history", history_shape, "(B, T, D)")
         check_rank("candidate", candidate_shape, "(B, D)", "(B, C, D)")
+        own = ["(B, C, T, D)"] if len(candidate_shape) == 3 else []
+        check_rank("history", history_shape, "(B, T, D)", *own)
         e, q = history_shape[-1], candidate_shape[-1]
         if self.score == "bilinear":
             self.kernel = self.add_weight((e, q), "glorot_uniform", name="kernel")
@@ -109,11 +110,12 @@ class ActivationUnit(keras.layers.Layer):
         """Attend to the history once for each candidate.
 
         Args:
-            history: `(B, T, D)`.
+            history: `(B, T, D)`, or `(B, C, T, D)` where each candidate has its own.
             candidate: `(B, D)` or `(B, C, D)`.
-            history_mask: `(B, T)`, false at padding.
+            history_mask: `(B, T)` or `(B, C, T)`, false at padding.
             candidate_mask: `(B,)` or `(B, C)`. Keeps padded candidates out of Dice's statistics.
-            attention_bias: `(B, T)` or `(B, C, T)`, added to the scores before any softmax.
+            attention_bias: `(B, T)` or `(B, C, T)`. It is added to the scores before a softmax;
+                without one, the weights are multiplied by its exponential.
             return_attention_scores: Whether to return the weights too.
             training: Whether Dice uses the batch's statistics.
 
@@ -121,7 +123,7 @@ class ActivationUnit(keras.layers.Layer):
             The interest `(B, D)` or `(B, C, D)`; on request also the weights `(B, T)` or
             `(B, C, T)`.
         """
-        real_events = resolve_mask(history, history_mask)[:, None, :]
+        real_events = _by_candidate(resolve_mask(history, history_mask))
         real_candidates = resolve_mask(candidate, candidate_mask)
         history = zero_padding(history, history_mask)
         candidate = zero_padding(candidate, candidate_mask)
@@ -132,24 +134,30 @@ class ActivationUnit(keras.layers.Layer):
         real_pairs = ops.logical_and(real_events, real_candidates[:, :, None])
         scores = self._scores(history, candidate, real_pairs, training)
         if attention_bias is not None:
-            bias = ops.cast(attention_bias, scores.dtype)
-            scores = scores + (bias[:, None] if len(bias.shape) == 2 else bias)
+            bias = _by_candidate(ops.cast(attention_bias, scores.dtype))
+            bias = ops.where(real_events, bias, ops.zeros((), bias.dtype))
+            scores = scores + bias if self.softmax else scores * ops.exp(bias)
         if self.softmax:
             weights = masked_softmax(scores, real_events)
         else:
             weights = ops.where(real_events, scores, ops.zeros((), scores.dtype))
-        interest = ops.matmul(weights, history)
+        if len(history.shape) == 3:
+            interest = ops.matmul(weights, history)
+        else:
+            interest = ops.sum(weights[..., None] * history, axis=2)
 
         if single:
             interest, weights = interest[:, 0], weights[:, 0]
         return (interest, weights) if return_attention_scores else interest
 
     def _scores(self, e: Tensor, q: Tensor, mask: Tensor, training: bool | None) -> Tensor:
-        """Score events `(B, T, D)` against candidates `(B, C, D)`, giving `(B, C, T)`."""
+        """Score events against candidates `(B, C, D)`, giving `(B, C, T)`."""
+        shared = len(e.shape) == 3
+        e = e[:, None] if shared else e
         if self.score == "mlp":
             # [e, q, e−q, e⊙q]·W = e(W_e + W_d) + q(W_q − W_d) + (e⊙q)W_p
             w_e, w_q, w_d, w_p = ops.split(self.kernel, 4)
-            product = ops.matmul(e[:, None] * q[:, :, None], w_p)
+            product = ops.matmul(e * q[:, :, None], w_p)
             hidden = self._pair_sum(e, w_e + w_d, q, w_q - w_d) + product
             return self.tail(hidden, mask=mask, training=training)
         if self.score == "additive":
@@ -160,11 +168,13 @@ class ActivationUnit(keras.layers.Layer):
             e = ops.matmul(e, self.kernel)
         elif self.score == "scaled_dot":
             e = e / math.sqrt(e.shape[-1])
-        return ops.matmul(q, ops.swapaxes(e, 1, 2))
+        if shared:
+            return ops.matmul(q, ops.swapaxes(ops.squeeze(e, 1), 1, 2))
+        return ops.sum(e * q[:, :, None], axis=-1)
 
     def _pair_sum(self, e: Tensor, w_e: Tensor, q: Tensor, w_q: Tensor) -> Tensor:
         """`eW_e + qW_q + b` for every pair, projecting each event and each candidate once."""
-        return (ops.matmul(e, w_e) + self.bias)[:, None] + ops.matmul(q, w_q)[:, :, None]
+        return ops.matmul(e, w_e) + self.bias + ops.matmul(q, w_q)[:, :, None]
 
     def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
         return None
@@ -179,7 +189,7 @@ class ActivationUnit(keras.layers.Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        _, length, width = history.shape
+        length, width = history.shape[-2:]
         interest = keras.KerasTensor((*candidate.shape[:-1], width), self.compute_dtype)
         weights = keras.KerasTensor((*candidate.shape[:-1], length), self.compute_dtype)
         return (interest, weights) if return_attention_scores else interest
@@ -192,3 +202,8 @@ class ActivationUnit(keras.layers.Layer):
             "units": self.units,
             "activation": self.activation,
         }
+
+
+def _by_candidate(x: Tensor) -> Tensor:
+    """Give `(B, T)` an axis for the candidates, which `(B, C, T)` has."""
+    return x[:, None] if len(x.shape) == 2 else x

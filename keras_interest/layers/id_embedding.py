@@ -12,6 +12,7 @@ from keras_interest.layers._common import (
     zero_padding,
 )
 from keras_interest.layers.masked_pooling import MaskedPooling
+from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 
 
 @serializable
@@ -27,6 +28,7 @@ class IdEmbedding(keras.layers.Layer):
         unknown_rate: Share of ids that training replaces with the unknown id.
         pool: Whether the last axis lists the ids of one multi-valued feature, to be averaged.
         seed: Seed of the replacement.
+        regularizer: A `MiniBatchAwareL2` for the rows of each call.
 
     Example:
 
@@ -42,6 +44,7 @@ class IdEmbedding(keras.layers.Layer):
         unknown_rate: float = 0.02,
         pool: bool = False,
         seed: int | None = None,
+        regularizer: MiniBatchAwareL2 | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -56,12 +59,15 @@ class IdEmbedding(keras.layers.Layer):
         self.unknown_rate = unknown_rate
         self.pool = pool
         self.seed = seed
+        self.regularizer = regularizer
         self.seed_generator = keras.random.SeedGenerator(seed)
         self.table = keras.layers.Embedding(input_dim, output_dim, dtype=self.dtype_policy)
         self.mean = MaskedPooling("mean", dtype=self.dtype_policy) if pool else None
 
     def build(self, ids_shape: Shape) -> None:
         self.table.build(ids_shape)
+        if self.regularizer is not None:
+            self.regularizer.build((*ids_shape, self.output_dim), ids_shape)
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
         """Map `ids` `(...)`, or `(..., N)` with `pool`, to `(..., output_dim)`."""
@@ -71,7 +77,10 @@ class IdEmbedding(keras.layers.Layer):
         if training and self.unknown_rate:
             draw = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator)
             known = ops.logical_and(known, draw >= self.unknown_rate)
-        rows = self.table(ops.where(known, ids, UNKNOWN))
+        ids = ops.where(known, ids, UNKNOWN)
+        rows = self.table(ids)
+        if self.regularizer is not None:
+            rows = self.regularizer(rows, ids, training=training)
         return zero_padding(rows, real) if self.mean is None else self.mean(rows, mask=real)
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
@@ -85,4 +94,10 @@ class IdEmbedding(keras.layers.Layer):
             "unknown_rate": self.unknown_rate,
             "pool": self.pool,
             "seed": self.seed,
+            "regularizer": keras.saving.serialize_keras_object(self.regularizer),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "IdEmbedding":
+        regularizer = keras.saving.deserialize_keras_object(config.get("regularizer"))
+        return cls(**config | {"regularizer": regularizer})

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal
 
 import keras
 from keras import ops
@@ -6,24 +6,29 @@ from keras import ops
 from keras_interest.layers._common import (
     Shape,
     Tensor,
+    check_choice,
     check_rank,
     resolve_mask,
     serializable,
     zero_padding,
 )
 
+Cell = Literal["gru", "lstm"]
+
 
 @serializable
 class InterestExtractor(keras.layers.Layer):
-    """DIEN's first GRU, which gives a state for each event.
+    """A recurrent layer that gives a state for each event: DIEN's first GRU, or DSIN's Bi-LSTM.
 
         h_t = GRU(e_t, h_{t−1})
 
-    It is `keras.layers.GRU` set up for histories: padding may stand anywhere, a history may be
+    It is Keras's GRU or LSTM set up for histories: padding may stand anywhere, a history may be
     empty, the mask is passed on, and an export holds no op that needs cuDNN.
 
     Args:
         units: Width of the state.
+        cell: `"gru"` or `"lstm"`.
+        bidirectional: Whether to add the states of a second layer that runs from the latest event.
 
     Example:
 
@@ -34,27 +39,46 @@ class InterestExtractor(keras.layers.Layer):
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672
     """
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
+    def __init__(
+        self, units: int, cell: Cell = "gru", bidirectional: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        check_choice("cell", cell, Cell)
         self.units = units
-        self.gru = keras.layers.GRU(
-            units, return_sequences=True, use_cudnn=False, dtype=self.dtype_policy
-        )
+        self.cell_name = cell
+        self.bidirectional = bidirectional
+        kind = keras.layers.GRU if cell == "gru" else keras.layers.LSTM
+        self.directions = [
+            kind(units, return_sequences=True, use_cudnn=False, dtype=self.dtype_policy)
+            for _ in range(1 + bidirectional)
+        ]
         # Keras's recurrent layers honour a mask, but warn that they don't unless told so.
-        self.gru.supports_masking = self.supports_masking = True
+        for layer in (self, *self.directions):
+            layer.supports_masking = True
 
     def build(self, history_shape: Shape) -> None:
         check_rank("history", history_shape, "(B, T, D)")
-        self.gru.build(history_shape)
+        for layer in self.directions:
+            layer.build(history_shape)
 
     def call(self, history: Tensor, mask: Tensor | None = None) -> Tensor:
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to `(B, T, units)`."""
         if history.shape[1] == 0:
             return ops.zeros((ops.shape(history)[0], 0, self.units), self.compute_dtype)
-        return self.gru(zero_padding(history, mask), mask=resolve_mask(history, mask))
+        history, real = zero_padding(history, mask), resolve_mask(history, mask)
+        states = self.directions[0](history, mask=real)
+        if self.bidirectional:
+            backwards = self.directions[1](ops.flip(history, 1), mask=ops.flip(real, 1))
+            states = states + ops.flip(backwards, 1)
+        return states
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:
         return (*history_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units}
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "cell": self.cell_name,
+            "bidirectional": self.bidirectional,
+        }

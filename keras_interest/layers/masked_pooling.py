@@ -7,6 +7,7 @@ from keras_interest.layers._common import (
     Shape,
     Tensor,
     check_choice,
+    masked_softmax,
     resolve_mask,
     serializable,
     zero_padding,
@@ -20,6 +21,8 @@ class MaskedPooling(keras.layers.Layer):
     """The sum or mean of a sequence's unmasked vectors. An empty sequence gives zeros.
 
         v = Σ_t m_t·e_t        or        v = Σ_t m_t·e_t / max(Σ_t m_t, 1)
+
+    An `attention_bias` `b` multiplies each `m_t` by `exp(b_t)`; the mean's weights still sum to 1.
 
     Args:
         mode: `"mean"` or `"sum"`.
@@ -36,8 +39,27 @@ class MaskedPooling(keras.layers.Layer):
         check_choice("mode", mode, Mode)
         self.mode = mode
 
-    def call(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Map `x` `(..., T, D)`, with `mask` `(..., T)`, to `(..., D)`."""
+    def call(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+        x_mask: Tensor | None = None,
+    ) -> Tensor:
+        """Map `x` `(..., T, D)` to `(..., D)`.
+
+        Args:
+            x: The sequence.
+            mask: `(..., T)`, false at padding.
+            attention_bias: `(..., T)`.
+            x_mask: Keras's name for `mask` in a call with a bias.
+        """
+        mask = x_mask if mask is None else mask
+        if attention_bias is not None:
+            real = resolve_mask(x, mask)
+            bias = ops.where(real, attention_bias, ops.zeros((), attention_bias.dtype))
+            weights = ops.exp(bias) if self.mode == "sum" else masked_softmax(bias, real)
+            return ops.sum(weights[..., None] * zero_padding(x, real), axis=-2)
         total = ops.sum(zero_padding(x, mask), axis=-2)
         if self.mode == "sum":
             return total

@@ -3,7 +3,15 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_rank, resolve_mask, serializable
+from keras_interest.layers._common import (
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    later_events,
+    resolve_mask,
+    serializable,
+)
 
 
 @serializable
@@ -25,10 +33,7 @@ class RecencyEmbedding(keras.layers.Layer):
 
     def __init__(self, max_positions: int = 50, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if max_positions < 1:
-            raise ValueError(
-                f"`max_positions` must be positive. Received: max_positions={max_positions}"
-            )
+        check_positive(max_positions=max_positions)
         self.max_positions = max_positions
         self.supports_masking = True
 
@@ -39,9 +44,7 @@ class RecencyEmbedding(keras.layers.Layer):
 
     def call(self, history: Tensor, mask: Tensor | None = None) -> Tensor:
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to the same shape."""
-        real = ops.cast(resolve_mask(history, mask), "int32")
-        later = ops.sum(real, axis=1, keepdims=True) - ops.cumsum(real, axis=1)
-        positions = ops.minimum(later, self.max_positions - 1)
+        positions = ops.minimum(later_events(resolve_mask(history, mask)), self.max_positions - 1)
         return history + ops.take(self.embeddings, positions, axis=0)
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:

@@ -2,13 +2,18 @@ import keras_rs
 
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.losses._checks import require_rivals
+from keras_interest.losses._smoothing import Smoothed
 
 
 @serializable
-class Pairwise(keras_rs.losses.PairwiseLogisticLoss):
+class Pairwise(Smoothed, keras_rs.losses.PairwiseLogisticLoss):
     """The pairwise logistic loss, also known as BPR, as KerasRS computes it.
 
         L = −Σ_{+, −} log σ(s_+ − s_−) / C
+
+    Args:
+        label_smoothing: `ε`: each pair counts as reversed with the weight `ε/2`.
+        **kwargs: Those of KerasRS's loss, such as `temperature`.
 
     Example:
 
@@ -21,4 +26,7 @@ class Pairwise(keras_rs.losses.PairwiseLogisticLoss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         require_rivals(self, y_pred)
-        return super().call(y_true, y_pred)
+        loss = super().call(y_true, y_pred)
+        if not self.label_smoothing:
+            return loss
+        return self.smooth(loss, (loss + super().call(y_true, -y_pred)) / 2)

@@ -1,17 +1,21 @@
-import keras
 from keras import ops
 
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.losses._checks import require_rivals
+from keras_interest.losses._smoothing import Smoothed
 
 
 @serializable
-class SampledSoftmax(keras.losses.Loss):
+class SampledSoftmax(Smoothed):
     """Cross-entropy of a softmax over each row's real candidates.
 
         L = −log(exp(s_+) / Σ_c exp(s_c)), averaged over the row's positives
 
-    It suits uniformly drawn negatives, for which the sampling correction is a constant.
+    It makes no sampling correction. With uniform negatives that is a constant; with others, the
+    model learns to rank lower the items that are drawn more often.
+
+    Args:
+        label_smoothing: `ε`, the share of the target that is spread over the real candidates.
 
     Example:
 
@@ -23,5 +27,10 @@ class SampledSoftmax(keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         require_rivals(self, y_pred)
         log_p = ops.log_softmax(ops.where(y_true >= 0, y_pred, -1e30))
-        positives = ops.maximum(y_true, 0)
-        return -ops.sum(positives * log_p, axis=-1) / ops.maximum(ops.sum(positives, axis=-1), 1)
+        positives, real = ops.maximum(y_true, 0), ops.cast(y_true >= 0, y_pred.dtype)
+        even = _shares(real) * ops.max(positives, axis=-1, keepdims=True)
+        return -ops.sum(self.smooth(_shares(positives), even) * log_p, axis=-1)
+
+
+def _shares(x: Tensor) -> Tensor:
+    return x / ops.maximum(ops.sum(x, axis=-1, keepdims=True), 1)

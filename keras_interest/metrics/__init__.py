@@ -1,6 +1,17 @@
 """Ranking metrics for `compile`, and measures over a whole set of scores."""
 
 from keras_interest.metrics.auc import auc, gauc, rela_impr
+from keras_interest.metrics.bootstrap import Difference, paired_bootstrap
 from keras_interest.metrics.ranking import MRR, NDCG, HitRate, Precision
 
-__all__ = ["MRR", "NDCG", "HitRate", "Precision", "auc", "gauc", "rela_impr"]
+__all__ = [
+    "MRR",
+    "NDCG",
+    "Difference",
+    "HitRate",
+    "Precision",
+    "auc",
+    "gauc",
+    "paired_bootstrap",
+    "rela_impr",
+]

@@ -26,6 +26,13 @@ class _RankMetric(keras.metrics.Mean):
         self._direction = "up"  # Keras's callbacks and KerasTuner read this.
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        weights = ops.cast(ops.any(ops.greater(y_true, 0), axis=1), "float32")
+        if sample_weight is not None:
+            weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
+        super().update_state(self.by_row(y_true, y_pred), sample_weight=weights)
+
+    def by_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        """Each row's value `(B,)`, which means nothing for a row without a positive."""
         labels, scores = ops.cast(y_true, "float32"), ops.cast(y_pred, "float32")
         count = ops.sum(ops.cast(labels > 0, "float32"), axis=1, keepdims=True)
 
@@ -37,11 +44,7 @@ class _RankMetric(keras.metrics.Mean):
         places = ops.cumsum(ops.ones_like(best), axis=1)
         ranks = places + ops.sum(ops.cast(ahead, "float32"), axis=2)
 
-        values = self._row_values(ranks, places, ops.cast(places <= count, "float32"))
-        weights = ops.cast(count[:, 0] > 0, "float32")
-        if sample_weight is not None:
-            weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
-        super().update_state(values, sample_weight=weights)
+        return self._row_values(ranks, places, ops.cast(places <= count, "float32"))
 
     @abstractmethod
     def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:

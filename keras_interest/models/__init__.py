@@ -4,11 +4,18 @@ from collections.abc import Callable
 
 import keras
 
-from keras_interest.models.attention import attention_of
+from keras_interest.models.attention import KeepAttention, attention_of
+from keras_interest.models.bst import BST
+from keras_interest.models.dcgn import DCGN
 from keras_interest.models.dien import DIEN
 from keras_interest.models.din import DIN
+from keras_interest.models.dsin import DSIN
 from keras_interest.models.encoders import ItemEncoder, schema_of
+from keras_interest.models.ensemble import Ensemble
+from keras_interest.models.history import History
 from keras_interest.models.pooling import Pooling
+from keras_interest.models.ranker import Ranker
+from keras_interest.models.sim import SIM, search_feature_of
 from keras_interest.models.wiring import Wiring
 
 # Training, export, the command line and the shared tests all go by this table.
@@ -16,6 +23,28 @@ MODELS: dict[str, Callable[..., keras.Model]] = {
     "pooling": Pooling,
     "din": DIN,
     "dien": DIEN,
+    "dsin": DSIN,
+    "bst": BST,
+    "dcgn": DCGN,
+    "sim": SIM,
 }
 
-__all__ = ["DIEN", "DIN", "MODELS", "ItemEncoder", "Pooling", "Wiring", "attention_of", "schema_of"]
+__all__ = [
+    "BST",
+    "DCGN",
+    "DIEN",
+    "DIN",
+    "DSIN",
+    "MODELS",
+    "SIM",
+    "Ensemble",
+    "History",
+    "ItemEncoder",
+    "KeepAttention",
+    "Pooling",
+    "Ranker",
+    "Wiring",
+    "attention_of",
+    "schema_of",
+    "search_feature_of",
+]

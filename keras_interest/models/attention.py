@@ -1,14 +1,72 @@
-"""Shows a trained model's attention."""
+"""Keeps a model's attention over the history in its graph, and shows it."""
+
+from typing import Any
 
 import keras
+from keras import ops
+
+from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._selection import flat_places
+
+
+@serializable
+class KeepAttention(keras.layers.Layer):
+    """Returns the logits, and makes the attention part of the model for `attention_of` to find.
+
+    Args:
+        relative: Whether the weights are shares of a whole, as a softmax gives, or absolute.
+    """
+
+    def __init__(self, relative: bool = True, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.relative = relative
+
+    def call(self, logits: Tensor, attention: Tensor) -> Tensor:
+        """Return `logits` `(B, C)`, whatever `attention` `(B, C, T)` holds."""
+        return logits
+
+    def compute_output_spec(self, logits: Tensor, attention: Tensor) -> Tensor:
+        return keras.KerasTensor(logits.shape, logits.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "relative": self.relative}
+
+
+@serializable
+class SpreadAttention(keras.layers.Layer):
+    """Moves weights on selected events back to those events' places in the history."""
+
+    def call(self, weights: Tensor, places: Tensor, history_ids: Tensor) -> Tensor:
+        """Return `(B, C, T)`.
+
+        Args:
+            weights: `(B, C, K)`.
+            places: `(B, 1 or C, K, L)`. Each weight is shared evenly among its real places.
+            history_ids: `(B, T)`. Only its shape is read.
+        """
+        rows, candidates, _ = ops.shape(weights)
+        length = ops.shape(history_ids)[1]
+        real = ops.cast(places >= 0, weights.dtype)
+        shares = weights[..., None] * real / ops.maximum(ops.sum(real, -1, keepdims=True), 1)
+        places = places + ops.zeros_like(shares, "int32")
+        cells = flat_places(ops.reshape(places, (rows * candidates, -1)), length)
+        spread = ops.segment_sum(
+            ops.reshape(shares, (-1,)), ops.reshape(cells, (-1,)), rows * candidates * (length + 1)
+        )
+        return ops.reshape(spread, (rows, candidates, length + 1))[:, :, 1:]
+
+    def compute_output_spec(self, weights: Tensor, places: Tensor, history_ids: Tensor) -> Tensor:
+        return keras.KerasTensor((*weights.shape[:2], history_ids.shape[1]), self.compute_dtype)
+
+
+def kept_attention(model: keras.Model) -> KeepAttention | None:
+    """The layer that holds the model's attention, if it has any."""
+    return next((layer for layer in model.layers if isinstance(layer, KeepAttention)), None)
 
 
 def attention_of(model: keras.Model) -> keras.Model:
-    """A model with the same inputs and weights, that returns attention `(B, C, T)`.
-
-    It reads the last output of the layer named `"attention"`, which the builders provide.
-    """
-    for layer in model.layers:
-        if layer.name == "attention":
-            return keras.Model(model.input, keras.tree.flatten(layer.output)[-1])
-    raise ValueError(f"The model {model.name!r} has no attention over the history.")
+    """A model with the same inputs and weights, that returns attention `(B, C, T)`."""
+    layer = kept_attention(model)
+    if layer is None:
+        raise ValueError(f"The model {model.name!r} has no attention over the history.")
+    return keras.Model(model.input, layer.input[1])

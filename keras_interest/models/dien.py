@@ -3,10 +3,12 @@ from typing import Any
 import keras
 
 from keras_interest import layers
+from keras_interest.layers._common import Tensor
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.layers.augru_cell import Variant
 from keras_interest.layers.auxiliary_loss import AuxiliaryScore
+from keras_interest.models.history import History
 from keras_interest.models.wiring import Wiring
 from keras_interest.options import NonNegativeFloat, Widths
 from keras_interest.schema import Schema
@@ -46,19 +48,26 @@ def DIEN(
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672
     """
     x = Wiring(schema, **shared)
-    states = layers.InterestExtractor(x.embedding_dim)(x.history, mask=x.history_mask)
-    if auxiliary_weight:
-        negatives = layers.RandomNegatives(x.item_encoder.ids.input_dim)(x.inputs["history"])
-        states = layers.AuxiliaryLoss(auxiliary_weight, auxiliary_score)(
-            states, x.history_items, x.item_encoder(negatives), x.history_mask
-        )
+    unit = layers.ActivationUnit(attention_score, True, attention_units, attention_activation)
+    interest, weights = evolve(x, x.history, unit, auxiliary_weight, auxiliary_score, gru_variant)
+    pooled = [x.pooled()] if pooled_history else []
+    return x.model(interest, *pooled, attention=weights, name="dien")
 
-    attention = layers.ActivationUnit(
-        attention_score, True, attention_units, attention_activation, name="attention"
-    )
-    _, weights = attention(
-        states, x.candidates, x.history_mask, x.candidate_mask, return_attention_scores=True
-    )
-    interest = layers.AUGRU(x.embedding_dim, gru_variant)(states, weights, x.history_mask)
-    pooled = [layers.MaskedPooling()(x.history, mask=x.history_mask)] if pooled_history else []
-    return x.model(interest, *pooled, name="dien")
+
+def evolve(
+    x: Wiring,
+    history: History,
+    unit: layers.ActivationUnit,
+    auxiliary_weight: float,
+    auxiliary_score: AuxiliaryScore = "dot",
+    variant: Variant = "augru",
+) -> tuple[Tensor, Tensor]:
+    """DIEN's two GRUs: each candidate's last state `(B, C, D)`, and its weights `(B, C, T)`."""
+    states = layers.InterestExtractor(x.embedding_dim)(history.vectors, mask=history.mask)
+    if auxiliary_weight:
+        negatives = layers.RandomNegatives(x.item_encoder.ids.input_dim)(history.ids)
+        states = layers.AuxiliaryLoss(auxiliary_weight, auxiliary_score)(
+            states, history.items, x.item_encoder(negatives), history.mask
+        )
+    _, weights = x.attend(unit, states, history.mask, history.bias)
+    return layers.AUGRU(x.embedding_dim, variant)(states, weights, history.mask), weights

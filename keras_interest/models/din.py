@@ -37,10 +37,8 @@ def DIN(
         Zhou et al., 2018: https://arxiv.org/abs/1706.06978
     """
     x = Wiring(schema, **shared)
-    attention = layers.ActivationUnit(
-        attention_score, attention_softmax, attention_units, attention_activation, name="attention"
+    unit = layers.ActivationUnit(
+        attention_score, attention_softmax, attention_units, attention_activation
     )
-    interest, _ = attention(
-        x.history, x.candidates, x.history_mask, x.candidate_mask, return_attention_scores=True
-    )
-    return x.model(interest, name="din")
+    interest, weights = x.attend(unit, x.history.vectors, x.history.mask, x.history.bias)
+    return x.model(interest, attention=weights, relative=attention_softmax, name="din")

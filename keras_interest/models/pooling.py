@@ -2,7 +2,6 @@ from typing import Any
 
 import keras
 
-from keras_interest import layers
 from keras_interest.layers.masked_pooling import Mode
 from keras_interest.models.wiring import Wiring
 from keras_interest.schema import Schema
@@ -20,5 +19,4 @@ def Pooling(schema: Schema, *, pooling: Mode = "mean", **shared: Any) -> keras.M
         A functional model from the schema's inputs to logits `(B, C)`.
     """
     x = Wiring(schema, **shared)
-    interest = layers.MaskedPooling(pooling)(x.history, mask=x.history_mask)
-    return x.model(interest, name="pooling")
+    return x.model(x.pooled(pooling), name="pooling")

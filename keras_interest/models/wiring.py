@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import keras
@@ -14,8 +14,13 @@ from keras_interest.errors import InputError
 from keras_interest.features import PADDING, Categorical, Feature
 from keras_interest.layers._common import Tensor, check_choice
 from keras_interest.layers._mlp_tail import Activation
-from keras_interest.models.encoders import ItemEncoder, feature_encoder
-from keras_interest.options import PositiveFloat, PositiveInt, Rate, Widths
+from keras_interest.layers.masked_pooling import Mode
+from keras_interest.layers.mini_batch_aware_l2 import Counting
+from keras_interest.models.attention import KeepAttention
+from keras_interest.models.encoders import ItemEncoder, feature_encoder, regularizer
+from keras_interest.models.history import History
+from keras_interest.models.ranker import Ranker
+from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Widths
 from keras_interest.schema import Schema, event_input
 
 Position = Literal["recency", "time", "none"]
@@ -31,9 +36,15 @@ class Wiring:
         embedding_dim: Width `D` of one behaviour, and of every other encoded vector.
         embedding_scale: Multiplies item vectors; see `ItemEncoder`.
         embedding_dropout: Dropout rate on the encoded history and candidates.
+        embedding_max_norm: Item vectors that are longer are scaled down to it; 0 sets no bound.
+        embedding_l2: Strength of a `MiniBatchAwareL2` on the tables of item ids, item features
+            and user ids; 0 leaves it out.
+        embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
+        adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
         position: What tells the model when an event happened: its place counted from the latest
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
+        time_decay: Whether a learned `TimeDecay` makes old events count less.
         user_id: Whether to embed the user's id.
         head_units: Hidden widths of the head.
         head_activation: The head's activation.
@@ -42,9 +53,8 @@ class Wiring:
     Attributes:
         inputs: The `keras.Input`s, by name.
         item_encoder: The one `ItemEncoder`, for history and candidates.
-        history: `(B, T, D)`: items, event features and positions.
-        history_items: `(B, T, D)`: the items alone.
-        history_mask: `(B, T)`.
+        history: A `History`, with the events' `vectors` `(B, T, D)` and their `mask`.
+        candidate_ids: `(B, C)`.
         candidates: `(B, C, D)`.
         candidate_mask: `(B, C)`.
         user: `(B, D)` from the profile and the id, or None.
@@ -54,7 +64,7 @@ class Wiring:
 
     >>> from keras_interest import Vocabulary
     >>> x = Wiring(Schema(items=Vocabulary("abc")))
-    >>> interest = layers.ActivationUnit("dot")(x.history, x.candidates, x.history_mask)
+    >>> interest = layers.ActivationUnit("dot")(x.history.vectors, x.candidates, x.history.mask)
     >>> x.model(interest).output_shape
     (None, None)
     """
@@ -66,8 +76,13 @@ class Wiring:
         embedding_dim: PositiveInt = 64,
         embedding_scale: PositiveFloat = 4.0,
         embedding_dropout: Rate = 0.3,
+        embedding_max_norm: NonNegativeFloat = 0.0,
+        embedding_l2: NonNegativeFloat = 0.0,
+        embedding_l2_counting: Counting = "once",
+        adversarial_epsilon: NonNegativeFloat = 0.0,
         unknown_rate: Rate = 0.02,
         position: Position = "recency",
+        time_decay: bool = False,
         user_id: bool = False,
         head_units: Widths = (200, 80),
         head_activation: Activation = "dice",
@@ -77,77 +92,150 @@ class Wiring:
         if user_id and schema.users is None:
             raise InputError("The setting user_id needs user ids, and this data has none.")
         # The schema is saved with the model, which shouldn't carry user ids that it never reads.
-        self.schema = schema if user_id else dataclasses.replace(schema, users=None)
+        self.schema = (
+            schema if user_id else dataclasses.replace(schema, users=None, user_counts=None)
+        )
         self.embedding_dim = embedding_dim
         self.inputs: dict[str, Tensor] = {}
         self._unknown_rate = unknown_rate
+        self._adversarial_epsilon = adversarial_epsilon
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
+        l2 = embedding_l2, embedding_l2_counting
         self.item_encoder = ItemEncoder(
-            self.schema, embedding_dim, unknown_rate, embedding_scale, name="items"
+            self.schema,
+            embedding_dim,
+            unknown_rate,
+            embedding_scale,
+            embedding_max_norm,
+            *l2,
+            name="items",
         )
 
         history_ids = self._input("history", (None,), "int32")
-        self.history_mask = ops.not_equal(history_ids, PADDING)
-        self.history_items = self.item_encoder(history_ids)
+        self.candidate_ids = self._input("candidates", (None,), "int32")
+        mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in self.inputs.values())
+        both = [history_ids, self.candidate_ids]
+        # In one call, the regulariser counts an id that is in both only once.
+        items, candidates = (
+            self.item_encoder(both) if embedding_l2 else map(self.item_encoder, both)
+        )
+
         events = [self._encode(f, event_input(f.name), None) for f in schema.event_features]
-        history = _total([self.history_items, *events])
+        history = _total([items, *events])
         if position == "recency":
-            history = layers.RecencyEmbedding(schema.max_history)(history, mask=self.history_mask)
+            history = layers.RecencyEmbedding(schema.max_history)(history, mask=mask)
         elif position == "time":
-            history = history + layers.AgeEmbedding(embedding_dim)(self.ages)
-        self.history = keras.layers.Dropout(embedding_dropout)(history)
+            history = history + layers.AgeEmbedding(embedding_dim)(self.ages("position=time"))
+        history = keras.layers.Dropout(embedding_dropout)(history)
+        bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
+        self.history = History(history_ids, history, items, mask, bias)
+        self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
 
-        candidate_ids = self._input("candidates", (None,), "int32")
-        self.candidate_mask = ops.not_equal(candidate_ids, PADDING)
-        self.candidates = keras.layers.Dropout(embedding_dropout)(self.item_encoder(candidate_ids))
-
-        ids = [] if self.schema.users is None else [Categorical("user", self.schema.users)]
-        self.user = _total(self._encode(f, f.name) for f in (*ids, *schema.user_features))
+        user = []
+        if self.schema.users is not None:
+            penalty = regularizer(self.schema.user_counts, *l2)
+            user.append(
+                self._encode(Categorical("user", self.schema.users), "user", penalty=penalty)
+            )
+        self.user = _total(user + [self._encode(f, f.name) for f in schema.user_features])
         self.context = _total(self._encode(f, f.name) for f in schema.context_features)
 
-    @functools.cached_property
-    def ages(self) -> Tensor:
+    def ages(self, needed_by: str = "This model") -> Tensor:
         """`(B, T)`: seconds from each event to the request. Using this adds the input."""
         if not self.schema.has_times:
             raise InputError(
-                "This model needs the time of each event, and the log has no time column. "
-                "Name one with the setting time_column, or choose a model and a position "
-                "that don't use times."
+                f"{needed_by} needs the time of each event, and the log has no time column. "
+                "Name one with the setting time_column, or choose a model and settings that "
+                "don't use times."
             )
-        return self._input("history_age", (None,), "float32")
+        if "history_age" not in self.inputs:
+            self._input("history_age", (None,), "float32")
+        return self.inputs["history_age"]
 
-    def model(self, *interests: Tensor, name: str | None = None) -> keras.Model:
+    def latest(self, count: int) -> Tensor:
+        """`(B, count)`: the places of the latest events, for `History.at`."""
+        return layers.LatestEvents(count)(self.history.mask)
+
+    def pooled(self, mode: Mode = "mean") -> Tensor:
+        """`(B, D)`: the history's mean or sum, with any time decay."""
+        history = self.history
+        return layers.MaskedPooling(mode)(history.vectors, history.mask, history.bias)
+
+    def attend(
+        self, unit: layers.ActivationUnit, events: Tensor, mask: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Each candidate's interest `(B, C, D)` in the events, and its weights `(B, C, T)`."""
+        return unit(
+            events, self.candidates, mask, self.candidate_mask, bias, return_attention_scores=True
+        )
+
+    def model(
+        self,
+        *interests: Tensor,
+        products: Sequence[Tensor] = (),
+        features: Sequence[Tensor] = (),
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+    ) -> keras.Model:
         """Finish the model with the shared head.
 
             logit = MLP([v, v⊙q, q, user, context]) + vᵀq
 
         Args:
             *interests: One or more `v`, each `(B, D)` or `(B, C, D)`.
+            products: More terms like `v⊙q`, `(B, C, D)`, for both the MLP and the sum.
+            features: More inputs for the MLP alone, each `(B, N)` or `(B, C, N)`.
+            attention: Weights `(B, C, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
             name: The model's name.
 
         Returns:
-            A functional model from `inputs` to logits `(B, C)`.
+            A `Ranker` from `inputs` to logits `(B, C)`.
         """
         matches = [
-            (ops.expand_dims(v, 1) if v.ndim == 2 else v) * self.candidates for v in interests
+            *((ops.expand_dims(v, 1) if v.ndim == 2 else v) * self.candidates for v in interests),
+            *products,
         ]
         request = [x for x in (self.user, self.context) if x is not None]
         logits = self._head(
-            [*interests, *matches, self.candidates, *request], mask=self.candidate_mask
+            [*interests, *matches, self.candidates, *request, *features], mask=self.candidate_mask
         )
         logits = ops.cast(logits, "float32") + ops.sum(ops.cast(_total(matches), "float32"), -1)
-        return keras.Model(self.inputs, logits, name=name)
+        if attention is not None:
+            logits = KeepAttention(relative)(logits, attention)
+        _free_names(logits, self.inputs)
+        return Ranker(self.inputs, logits, name=name, adversarial_epsilon=self._adversarial_epsilon)
 
     def _input(self, name: str, shape: tuple[int | None, ...], dtype: str) -> Tensor:
         self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
         return self.inputs[name]
 
-    def _encode(self, feature: Feature, name: str, *axes: None) -> Tensor:
+    def _encode(
+        self,
+        feature: Feature,
+        name: str,
+        *axes: None,
+        penalty: layers.MiniBatchAwareL2 | None = None,
+    ) -> Tensor:
         values = self._input(name, (*axes, *feature.shape), feature.dtype)
-        return feature_encoder(feature, self.embedding_dim, self._unknown_rate)(values)
+        return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
 
 
 def _total(vectors: Iterable[Tensor]) -> Tensor:
     """The sum, or None when there is nothing to add."""
     vectors = list(vectors)
     return functools.reduce(operator.add, vectors) if vectors else None
+
+
+def _free_names(output: Tensor, inputs: Collection[str]) -> None:
+    """Rename operations that are named as an input is: Keras keeps both in one namespace."""
+    tensors, seen = [output], set()
+    while tensors:
+        operation, node, _ = tensors.pop()._keras_history
+        if (id(operation), node) in seen or isinstance(operation, keras.layers.InputLayer):
+            continue
+        seen.add((id(operation), node))
+        if operation.name in inputs:
+            operation.name += "-op"
+        tensors += operation._inbound_nodes[node].input_tensors

@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_interest._staging import staging_area
 from keras_interest.errors import ExportError, InputError
+from keras_interest.models.ranker import layers_of, uncompiled
 from keras_interest.serving.probe import probe_scores
 
 
@@ -58,20 +59,20 @@ def _has_accelerator() -> bool:
 
 def _tolerance(model: keras.Model, expected: np.ndarray) -> float:
     # Half precision, and accelerators' float32 products, keep about three digits.
-    coarse = _has_accelerator() or any("16" in layer.compute_dtype for layer in model.layers)
+    coarse = _has_accelerator() or any("16" in layer.compute_dtype for layer in layers_of(model))
     return (5e-2 if coarse else 1e-4) * max(1.0, float(np.abs(expected).max()))
 
 
 def _convert_elsewhere(model: keras.Model, staging: Path) -> np.ndarray:
     """Convert in a TensorFlow process that sees no GPU."""
-    modules = {type(layer).__module__ for layer in model.layers}
+    modules = {type(layer).__module__ for layer in layers_of(model)}
     if "__main__" in modules:
         raise InputError(
             "The model has a layer that is defined in the running script, and export loads the "
             "model in another process. Move the layer to a module, and register it with "
             "`keras.saving.register_keras_serializable`."
         )
-    keras.Model(model.input, model.output).save(staging / "model.keras")
+    uncompiled(model).save(staging / "model.keras")
     paths = [str(staging / name) for name in ("model.keras", "version", "scores.npy")]
     environment = {
         "KERAS_BACKEND": "tensorflow",

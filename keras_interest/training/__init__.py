@@ -1,9 +1,20 @@
 """Fitting, evaluation, and the run folder."""
 
-from keras_interest.training.evaluation import evaluate
+from keras_interest.training.ensembling import ensemble
+from keras_interest.training.evaluation import evaluate, event_results
 from keras_interest.training.fitting import fit
 from keras_interest.training.pipeline import known_settings, train
 from keras_interest.training.recommending import Recommendation, recommend
 from keras_interest.training.run import Run
 
-__all__ = ["Recommendation", "Run", "evaluate", "fit", "known_settings", "recommend", "train"]
+__all__ = [
+    "Recommendation",
+    "Run",
+    "ensemble",
+    "evaluate",
+    "event_results",
+    "fit",
+    "known_settings",
+    "recommend",
+    "train",
+]

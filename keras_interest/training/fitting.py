@@ -10,7 +10,7 @@ import keras
 from keras_interest import losses
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt
+from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.progress import progress_bar, say
 
@@ -28,6 +28,7 @@ def fit(
     epochs: PositiveInt = 20,
     patience: PositiveInt = 2,
     loss: Loss | None = None,
+    label_smoothing: Rate = 0.0,
     learning_rate: PositiveFloat = 2e-3,
     clip_norm: NonNegativeFloat = 5.0,
     average_weights: bool = True,
@@ -45,6 +46,7 @@ def fit(
         epochs: The most passes over the training part.
         patience: Training stops after this many epochs without a better objective.
         loss: By default `"softmax"` over sampled negatives, and `"log"` for impressions.
+        label_smoothing: The share of each label that the loss spreads evenly.
         learning_rate: Adam's.
         clip_norm: The gradient's largest global norm; 0 turns clipping off.
         average_weights: Whether to validate and keep a moving average of the weights, over about
@@ -68,7 +70,7 @@ def fit(
         use_ema=average_weights,
         ema_momentum=max(0.0, 1 - 3 / len(data.train)),
     )
-    model.compile(optimizer, _LOSSES[loss or ("log" if labelled else "softmax")]())
+    model.compile(optimizer, _LOSSES[loss or ("log" if labelled else "softmax")](label_smoothing))
 
     objective = objective or ("auc" if labelled else "ndcg@10")
     stopping = keras.callbacks.EarlyStopping(

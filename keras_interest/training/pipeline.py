@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -74,12 +73,7 @@ def train(
         data, network, _ = _fit_new(log, model, values | {"epochs": history["best_epoch"]}, verbose)
     metrics |= {"test": evaluate(network, data, "test", verbose=verbose), "history": history}
 
-    info = {
-        "model": model,
-        "backend": keras.config.backend(),
-        "versions": {name: version(name) for name in ("keras_interest", "keras")},
-        "log": log.summary(),
-    }
+    info = {"model": model, "log": log.summary()}
     return write_run(out, overwrite, network, data, info, values, metrics, log.titles())
 
 

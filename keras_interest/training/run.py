@@ -1,11 +1,13 @@
 """The run folder: a trained model, with all that is needed to evaluate and export it."""
 
+import dataclasses
 import functools
 import json
 import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
+from keras_interest.models.ranker import uncompiled
 from keras_interest.training.learning_curve import draw_learning_curve
 
 FORMAT_VERSION = 1
@@ -28,7 +31,6 @@ _CONTENTS = {
     "learning_curve.png",
     "data",
 }
-_BATCH_SETTINGS = ("negatives", "batch_size", "group_by_length", "seed")
 
 
 class Run:
@@ -61,7 +63,7 @@ class Run:
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
-        """`validation` and `test`, from `evaluate`, and `history`, from `fit`."""
+        """`validation` and `test`, from `evaluate`; and `history`, from `fit`, if it was fitted."""
         return self._json("metrics.json")
 
     @functools.cached_property
@@ -79,8 +81,9 @@ class Run:
     def data(self) -> Split:
         """The split that the model was trained on."""
         schema, settings = schema_of(self.model), self.settings
+        given = {f.name: settings[f.name] for f in dataclasses.fields(Split) if f.name in settings}
         with self._reading("data") as path:
-            return Split(schema, Timeline.load(path), **{n: settings[n] for n in _BATCH_SETTINGS})
+            return Split(schema, Timeline.load(path), **given)
 
     def _json(self, name: str) -> dict[str, Any]:
         with self._reading(name) as path:
@@ -130,12 +133,17 @@ def write_run(
     with staging_area(target.parent) as staging:
         new = staging / "new"
         new.mkdir()
-        # A view of the same layers, without the optimizer's state, is a third of the size.
-        keras.Model(model.input, model.output, name=model.name).save(new / "model.keras")
+        uncompiled(model).save(new / "model.keras")
         data.timeline.save(new / "data")
-        draw_learning_curve(metrics["history"], model.name, new / "learning_curve.png")
+        if "history" in metrics:
+            draw_learning_curve(metrics["history"], model.name, new / "learning_curve.png")
+        origin = {
+            "format_version": FORMAT_VERSION,
+            "backend": keras.config.backend(),
+            "versions": {name: version(name) for name in ("keras_interest", "keras")},
+        }
         for name, content in {
-            "run.json": {"format_version": FORMAT_VERSION, **info},
+            "run.json": origin | info,
             "settings.json": settings,
             "metrics.json": metrics,
             "data/titles.json": titles,

@@ -90,7 +90,7 @@ def test_pandas_row_numbers_are_neither_the_id_nor_a_feature(write):
 
 def test_a_feature_may_be_named_as_a_layer_is():
     log = ki.data.read_events(LOG, users=pd.DataFrame({"user": [0], "items": 3, "head": "x"}))
-    assert {"items_feature", "head_feature"} < set(ki.models.DIN(ki.data.split(log).schema).input)
+    assert {"items", "head"} < set(ki.models.DIN(ki.data.split(log).schema).input)
 
 
 def test_the_user_chooses_columns_and_kinds():

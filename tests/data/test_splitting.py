@@ -137,6 +137,32 @@ def test_negatives_are_uniform(shop):
     assert counts.std() < 1.5 * np.sqrt(counts.mean())
 
 
+@pytest.mark.parametrize("power", [-1, 0.75])
+def test_training_negatives_follow_a_power_of_the_count(shop, power):
+    log = ki.data.read_events(shop[0])
+    data, plain = (
+        ki.data.split(log, negative_power=power, exclude_seen=False),
+        ki.data.split(log, exclude_seen=False),
+    )
+    sampler, rows = data.train.sampler, data.train.rows
+    expected = data.schema.item_counts ** float(power)
+    # Asking for more than there are takes the path of those who have seen most of the pool.
+    for count in (1, 1000):
+        drawn = np.concatenate([sampler.draw(rows, count, seed)[:, 0] for seed in range(8)])
+        found = np.bincount(drawn, minlength=data.schema.items.size)[2:]
+        assert np.abs(found / found.sum() - expected / expected.sum()).sum() < 0.15
+    np.testing.assert_array_equal(data.test[0][0]["candidates"], plain.test[0][0]["candidates"])
+
+
+def test_inverse_frequency_weights(shop):
+    data = ki.data.split(ki.data.read_events(shop[0]), inverse_frequency=0.5)
+    items = np.concatenate([inputs["candidates"][:, 0] for inputs, _, _ in data.train])
+    expected = data.schema.item_counts[items - 2] ** -0.5
+    weights = np.concatenate([weights for *_, weights in data.train])
+    np.testing.assert_allclose(weights[:, 0], expected / expected.mean(), rtol=1e-5)
+    assert len(data.validation[0]) == 2
+
+
 def test_training_changes_with_epoch_and_seed_but_evaluation_never_does():
     frame, _ = random_log(0, rows=400, items=300)
 

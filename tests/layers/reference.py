@@ -75,3 +75,55 @@ def augru(weights, sequence, scores, mask, variant):
         if mask[b, t]:
             states[b, c] = gru_step(weights, sequence[b, t], scores[b, c, t], states[b, c], variant)
     return states
+
+
+def lstm(weights, sequence):
+    """The state after each vector of one sequence."""
+    kernel, recurrent, bias = map(to_numpy, weights)
+    h = c = np.zeros(len(recurrent))
+    for x in sequence:
+        i, f, g, o = np.split(x @ kernel + h @ recurrent + bias, 4)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(c)
+        yield h
+
+
+def transformer(block, x, bias=0.0):
+    """The block's outputs for one unpadded sequence `(T, D)`, and the heads' mean weights."""
+
+    def dense(layer, x):
+        return x @ to_numpy(layer.kernel) + (to_numpy(layer.bias) if layer.use_bias else 0)
+
+    def norm(layer, x):
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + layer.epsilon)
+        return x * to_numpy(layer.gamma) + to_numpy(layer.beta)
+
+    projections = (block.query, block.key, block.value)
+    heads, weights = [], []
+    for q, k, v in zip(*(np.split(dense(p, x), block.heads, 1) for p in projections), strict=True):
+        scores = np.exp(q @ k.T / np.sqrt(q.shape[1]) + bias)
+        weights.append(scores / scores.sum(1, keepdims=True))
+        heads.append(weights[-1] @ v)
+    x = norm(block.first_norm, x + dense(block.merge, np.hstack(heads)))
+    hidden = dense(block.expand, x)
+    hidden = np.maximum(hidden, {"relu": 0, "leaky_relu": 0.2}[block.activation] * hidden)
+    return norm(block.second_norm, x + dense(block.contract, hidden)), np.mean(weights, axis=0)
+
+
+def latest(places, count):
+    return ([-1] * count + list(places))[-count:]
+
+
+def sessions(ages, real, gap, count, length):
+    found, previous = [], None
+    for place in np.flatnonzero(real):
+        if previous is None or abs(ages[place] - previous) > gap:
+            found.append([])
+        found[-1].append(place)
+        previous = ages[place]
+    return [latest(session, length) for session in ([[]] * count + found)[-count:]]
+
+
+def search(history, candidate, real, k):
+    wanted = set(np.ravel(candidate)) - {0, 1}
+    return latest([t for t in np.flatnonzero(real) if wanted & set(np.ravel(history[t]))], k)

@@ -56,6 +56,17 @@ def test_widths_may_differ(score, history, candidates, mask, rng):
     assert_close(layer(history, candidates[..., :2], mask), expected)
 
 
+@pytest.mark.parametrize("score", SCORES)
+def test_each_candidate_may_have_its_own_history(score, history, candidates, mask, rng):
+    layer = built(history, candidates, rng, score=score, softmax=True)
+    own, real = (np.stack([np.roll(x, c, 0) for c in range(3)], 1) for x in (history, mask))
+    expected = [
+        reference.attention(layer, own[:, c], candidates, real[:, c])[0][:, c] for c in range(3)
+    ]
+    own[~real] = np.nan
+    assert_close(layer(own, candidates, real), np.stack(expected, 1))
+
+
 def test_attention_bias_comes_before_the_softmax():
     layer = ActivationUnit("dot", softmax=True)
     assert_close(layer(TWO_EVENTS, QUERY, attention_bias=np.array([[0.0, 1.0]])), [[0.5, 1.0]])

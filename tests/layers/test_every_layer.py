@@ -8,6 +8,7 @@ from keras_interest import layers
 from tests.helpers import assert_close, randomise, to_numpy
 
 SEQUENCE, IDS = np.random.default_rng(0).normal(size=(2, 3, 4)), np.array([[2, 3, 0], [4, 1, 0]])
+SESSIONS = np.stack([SEQUENCE, -SEQUENCE], axis=1)
 
 # Each has arguments that differ from the defaults, so that a config must carry them.
 CASES = {
@@ -16,9 +17,20 @@ CASES = {
     "AUGRU": (lambda: layers.AUGRU(3, "aigru"), [SEQUENCE, abs(SEQUENCE[..., :3])]),
     "AUGRUCell": (lambda: keras.layers.RNN(layers.AUGRUCell(3, "agru")), [SEQUENCE]),
     "AuxiliaryLoss": (lambda: layers.AuxiliaryLoss(0.2, "mlp", (3,)), [SEQUENCE] * 3),
+    "BiasEncoding": (layers.BiasEncoding, [SESSIONS]),
+    "BilinearCross": (lambda: layers.BilinearCross("candidates"), [SEQUENCE]),
+    "GLUInterestExtractor": (lambda: layers.GLUInterestExtractor(2), [SEQUENCE, SEQUENCE[:, 0]]),
+    "HardSearch": (lambda: layers.HardSearch(2, 5), [IDS[..., None]] * 2),
+    "LatestEvents": (lambda: layers.LatestEvents(2), [IDS]),
+    "MiniBatchAwareL2": (lambda: layers.MiniBatchAwareL2([0, 0, 3], 0.1, "each"), [SEQUENCE, IDS]),
+    "SessionEncoder": (lambda: layers.SessionEncoder(2, 5, 0.1), [SESSIONS]),
+    "SessionSplitter": (lambda: layers.SessionSplitter(1.5e5, 2, 4), [IDS * 1e5]),
+    "TakeEvents": (layers.TakeEvents, [SEQUENCE, IDS - 1 - (IDS > 3)]),
+    "TimeDecay": (lambda: layers.TimeDecay(0.2), [IDS * 1e5]),
+    "TransformerBlock": (lambda: layers.TransformerBlock(2, 5, 0.1, "relu"), [SEQUENCE] * 2),
     "Dice": (lambda: layers.Dice(0.5, 0.1), [SEQUENCE]),
     "IdEmbedding": (lambda: layers.IdEmbedding(5, 3, 0.1, True, 7), [IDS]),
-    "InterestExtractor": (lambda: layers.InterestExtractor(3), [SEQUENCE]),
+    "InterestExtractor": (lambda: layers.InterestExtractor(3, "lstm", True), [SEQUENCE]),
     "MaskedPooling": (lambda: layers.MaskedPooling("sum"), [SEQUENCE]),
     "MLPHead": (lambda: layers.MLPHead((5, 2), "dice", 0.1), [SEQUENCE]),
     "NumericEmbedding": (lambda: layers.NumericEmbedding(3, 1.0, 2e5, True), [SEQUENCE * 1e5]),
@@ -29,8 +41,12 @@ CASES = {
 
 def wrap(name):
     make, values = CASES[name]
-    inputs = [keras.Input((None, *value.shape[2:]), dtype="float32") for value in values]
-    return keras.Model(inputs, make()(*inputs)), [value.astype("float32") for value in values]
+    # The history's length is left open.
+    inputs = [
+        keras.Input([None if n == 3 and v.ndim < 4 else n for n in v.shape[1:]]) for v in values
+    ]
+    output = keras.tree.flatten(make()(*inputs))[0]
+    return keras.Model(inputs, output), [value.astype("float32") for value in values]
 
 
 def test_every_layer_has_a_case():
@@ -47,7 +63,7 @@ def test_saves_and_loads(name, tmp_path, rng):
     result = loaded(values)
     assert_close(result, model(values))
     old, new = (getattr(m.layers[-1], "cell", m.layers[-1]) for m in (model, loaded))
-    assert new.get_config() == old.get_config()
+    np.testing.assert_equal(new.get_config(), old.get_config())
     for declared, actual in zip(model.output.shape, result.shape, strict=True):
         assert declared in (None, actual)
 

@@ -72,6 +72,18 @@ def test_interest_extractor_equation(history, mask, rng):
         assert_close(states[mask[:, t], t], expected[mask[:, t]])
 
 
+def test_bidirectional_lstm(history, mask, rng):
+    layer = InterestExtractor(3, "lstm", bidirectional=True)
+    layer.build(history.shape)
+    randomise(layer, rng)
+    actual = to_numpy(layer(np.where(mask[..., None], history, np.nan), mask=mask))
+    assert np.isfinite(actual).all()
+    for b in range(3):
+        forwards = list(reference.lstm(layer.weights[:3], history[b, mask[b]]))
+        backwards = list(reference.lstm(layer.weights[3:], history[b, mask[b]][::-1]))
+        assert_close(actual[b, mask[b]], np.add(forwards, backwards[::-1]))
+
+
 def test_sequences_of_width_zero():
     assert_close(AUGRU(3)(np.zeros((2, 0, 4)), np.zeros((2, 5, 0))), np.zeros((2, 5, 3)))
     assert tuple(InterestExtractor(3)(np.zeros((2, 0, 4))).shape) == (2, 0, 3)

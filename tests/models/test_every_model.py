@@ -24,6 +24,12 @@ from tests.helpers import (
 SCHEMA = rich_schema()
 LABELS = np.tile([1.0, 0, 0, 0], (4, 1)).astype("float32")
 LENGTHS = [6, 3, 1, 0]
+TECHNIQUES = {
+    "time_decay": True,
+    "embedding_l2": 1e-3,
+    "embedding_max_norm": 3.0,
+    "adversarial_epsilon": 0.1,
+}
 
 
 def build(name, **options):
@@ -75,7 +81,7 @@ def test_other_rows_and_candidates_dont_matter(model):
     inputs = batch(model)
     alone = {key: value[1:2] for key, value in inputs.items()}
     alone["candidates"] = np.array([[inputs["candidates"][1, 2], 0]])
-    assert_close(model(alone)[0, 0], model(inputs)[1, 2])
+    assert_close(model.predict_on_batch(alone)[0, 0], model.predict_on_batch(inputs)[1, 2])
 
 
 def test_every_input_matters(model):
@@ -91,7 +97,7 @@ def test_users_without_history_fall_back_on_profile_and_item(model, width):
     inputs = batch(model, [0] * 4)
     inputs |= {key: inputs[key][:, :width] for key in per_event(inputs)}
     inputs["candidates"] = np.tile([2, 3, 4], (4, 1))
-    scores = to_numpy(model(inputs))
+    scores = model.predict_on_batch(inputs)
     assert np.isfinite(scores).all()
     assert np.ptp(scores, axis=0).min() > 1e-5
     assert np.ptp(scores, axis=1).min() > 1e-5
@@ -116,13 +122,25 @@ def test_one_item_table_and_no_training_only_input(model):
 
 
 def test_attention_can_be_seen(model):
-    if model.name == "pooling":
+    attends = ki.layers.ActivationUnit | ki.layers.TransformerBlock
+    if not any(isinstance(layer, attends) for layer in model.layers):
         with pytest.raises(ValueError, match="no attention"):
             ki.models.attention_of(model)
         return
     inputs = batch(model)
-    weights = to_numpy(ki.models.attention_of(model)(inputs))
-    np.testing.assert_array_equal(weights != 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
+    inputs |= {"history_age": np.zeros((4, 6), "float32")} if "history_age" in inputs else {}
+    weights = ki.models.attention_of(model).predict_on_batch(inputs)
+    np.testing.assert_array_equal(weights > 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
+    assert weights.sum(axis=2).max() < 1 + 1e-5
+
+
+def test_equal_and_out_of_order_times_give_finite_scores(model):
+    inputs = batch(model, [6] * 4)
+    ages = np.array(
+        [[0] * 6, [9e3] * 6, [0, 9e3, 5, 1e9, 1e9, 7], [-5, 0, 3e38, 1, 1, 2]], "float32"
+    )
+    inputs |= {"history_age": ages} if "history_age" in inputs else {}
+    assert np.isfinite(model.predict_on_batch(inputs)).all()
 
 
 def test_two_models_combine(model, name):
@@ -132,12 +150,15 @@ def test_two_models_combine(model, name):
     assert_close(both(inputs), model(inputs) + other(inputs))
 
 
-def test_every_weight_and_statistic_trains_and_empty_histories_do_no_harm(name):
-    model = build(name, unknown_rate=0.3)
+def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(name):
+    model = build(name, unknown_rate=0.3, **TECHNIQUES)
+    assert "history_age" in model.input
     model.compile(keras.optimizers.SGD(1.0, global_clipnorm=5), ki.losses.LogLoss())
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
-    before = [(w, to_numpy(w)) for w in model.weights if id(w) not in columns]
+    before = [
+        (w, to_numpy(w)) for w in model.weights if id(w) not in columns and w.name != "counts"
+    ]
     for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):
         assert np.isfinite(model.train_on_batch(batch(model, lengths), LABELS))
     assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
@@ -145,23 +166,13 @@ def test_every_weight_and_statistic_trains_and_empty_histories_do_no_harm(name):
     assert (to_numpy(model.get_layer("items").ids.table.embeddings)[1] != unknown_row).all()
 
 
-@pytest.fixture
-def _quick_compiler():
-    """PyTorch traces the model and its gradient, but skips generating C++, which takes minutes."""
-    if keras.config.backend() != "torch":
-        yield
-        return
-    import torch
-
-    with torch.compiler.set_stance(force_backend="aot_eager"):
-        yield
-
-
-@pytest.mark.usefixtures("_quick_compiler")
+@pytest.mark.usefixtures("quick_compiler")
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
-    rng, schema = np.random.default_rng(0), ki.Schema(ki.Vocabulary(range(8)), has_times=True)
-    model = ki.models.MODELS[name](schema, **SMALL, embedding_dropout=0.0)
+    rng, parity = np.random.default_rng(0), ki.MultiValued("parity", ki.Vocabulary("01"), 1)
+    table = {"parity": parity.encode(list("01" * 4))}
+    schema = ki.Schema(ki.Vocabulary(range(8)), [parity], table, max_history=3, has_times=True)
+    model = ki.models.MODELS[name](schema, **SMALL, embedding_dropout=0.0, unknown_rate=0.0)
     candidates = 2 + rng.permuted(np.tile(np.arange(8), (512, 1)), axis=1)[:, :4]
     history = candidates[:, :1] * [1, 1, 0]
     inputs = {"history": history, "candidates": candidates, "history_age": history * 0.0}
@@ -172,9 +183,9 @@ def test_learns_from_the_history_under_jit(name):
         metrics=[ki.metrics.HitRate(1)],
         jit_compile=True,
     )
-    model.fit(inputs, labels, batch_size=64, epochs=6, verbose=0)
+    curve = model.fit(inputs, labels, batch_size=64, epochs=8, verbose=0).history["hr_at_1"]
     assert model.jit_compile
-    assert model.evaluate(inputs, labels, 64, verbose=0, return_dict=True)["hr_at_1"] > 0.9
+    assert curve[-1] > 0.9
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
@@ -186,7 +197,7 @@ def test_mixed_precision(model, name, policy):
     # Rounding errors follow the size of the terms that are summed, not of each result.
     expected = to_numpy(model(inputs))
     largest = np.abs(expected).max()
-    assert_close(half(inputs) / float(largest), expected / largest, 0.03)
+    assert_close(half.predict_on_batch(inputs) / largest, expected / largest, 0.03)
     half.compile("adam", ki.losses.SampledSoftmax())
     assert np.isfinite([half.train_on_batch(inputs, LABELS) for _ in range(2)]).all()
     assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)

@@ -21,6 +21,10 @@ INPUTS = {"history": np.array([[2, 3, 4]]), "candidates": np.array([[5, 6]])}
         ("din", {"attention_activation": "sigmoid"}),
         ("dien", {"attention_score": "mlp"}),
         ("dien", {"gru_variant": "aigru"}),
+        ("bst", {"blocks": 2}),
+        ("bst", {"position": "none"}),
+        ("bst", {"heads": 2}),
+        ("dcgn", {"bidirectional": True}),
     ],
 )
 def test_an_option_changes_the_scores(name, option):
@@ -73,6 +77,18 @@ def test_an_item_without_events_is_the_unknown_id_plus_its_features():
     assert_close(
         vectors / 2, np.array([np.zeros(4), ids[1], ids[3] + brands[2], ids[1] + brands[3]])
     )
+
+
+@pytest.mark.once
+def test_a_feature_may_be_named_like_any_operation(tmp_path):
+    def build(*names):
+        keras.backend.clear_session()  # Keras numbers its names from the start again.
+        return ki.models.DIN(ki.Schema(PLAIN.items, context_features=[*map(ki.Numeric, names)]))
+
+    names = {operation.name for operation in build().operations} - {"history", "candidates"}
+    assert {"items", "head", "add"} < names
+    build(*names).save(tmp_path / "model.keras")
+    assert names < set(keras.saving.load_model(tmp_path / "model.keras").input)
 
 
 def test_invalid_schemas():

@@ -11,9 +11,18 @@ PLAIN = ki.Schema(ki.Vocabulary("abcdef"))
 UNSERVABLE = {"XlaCallModule", "PyFunc", "EagerPyFunc", "CudnnRNN", "CudnnRNNV3"}
 
 
-@pytest.fixture(scope="module", params=ki.models.MODELS)
+def build(name):
+    return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, position="time")
+
+
+# Another backend exports through a second process, so there all models go at once.
+ALONE = [pytest.param(name, marks=pytest.mark.once) for name in ki.models.MODELS]
+
+
+@pytest.fixture(scope="module", params=[*ALONE, "all"])
 def exported(request, tmp_path_factory):
-    model = ki.models.MODELS[request.param](SCHEMA, **SMALL, user_id=True, position="time")
+    name = request.param
+    model = ki.models.Ensemble([*map(build, ki.models.MODELS)]) if name == "all" else build(name)
     randomise(model, np.random.default_rng(0), 0.2)
     version = ki.serving.export(model, tmp_path_factory.mktemp("repository") / "model")
     return model, version, ki.serving.SavedRanker(version)
@@ -100,7 +109,7 @@ class Double(keras.layers.Layer):
 def test_a_users_own_layer_reaches_the_other_process(tmp_path, monkeypatch):
     monkeypatch.setattr(exporting, "_can_convert_here", lambda: False)
     x = ki.models.Wiring(PLAIN, **SMALL)
-    model = x.model(Double()(ki.layers.MaskedPooling()(x.history, mask=x.history_mask)))
+    model = x.model(Double()(x.pooled()))
     request = {"history": [["a"]], "candidates": [["b"]]}
     scores = ki.serving.SavedRanker(ki.serving.export(model, tmp_path)).score(request)
     assert_close(scores, model(model_inputs(model, request)))

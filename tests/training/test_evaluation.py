@@ -89,3 +89,26 @@ def test_a_sample_is_seeded_and_says_so():
     assert first == second
     assert first["samples"] == 9
     assert first["all_items"]["protocols"]["mrr"].startswith("9 sampled events")
+
+
+def test_slices_and_each_events_results():
+    # Item 9 is the head. Test items: a's 9 is first; b's 1 trails 4, 5 and 8; c's 8 is first too.
+    data = events(a=[1, 2, 9], b=[9, 2, 3, 1], c=[9, 4, 5, 3, 8], d=[9, 8], e=[9, 3], f=[2, 5])
+    model = scores_by_id(data.schema)
+    report, fourth = ki.training.evaluate(model, data, all_items=True), 1 / np.log2(5)
+    for results in (report, report["all_items"]):
+        found = {name: (s["samples"], s["ndcg@10"]) for name, s in results["slices"].items()}
+        assert found["tail"] == pytest.approx((2, (fourth + 1) / 2))
+        assert found["short"] == pytest.approx((2, (fourth + 1) / 2))
+        assert (found["head"], found["long"]) == ((1, 1), (1, 1))
+    assert report["slices"]["short"]["definition"] == "histories of up to 3 events"
+    each = ki.training.event_results(model, data)
+    assert (each["user"].tolist(), each["mrr"].tolist()) == ([0, 1, 2], [1, 0.25, 1])
+
+
+def test_coverage_counts_the_items_in_any_first_ten():
+    # Each of two users has seen two of the highest items, so their first tens span twelve.
+    data = events(a=[30, 29, 1], b=[28, 27, 1], **{f"u{n}": [n] for n in range(1, 31)})
+    report = ki.training.evaluate(scores_by_id(data.schema), data, all_items=True)
+    assert report["coverage@10"] == report["all_items"]["coverage@10"] == pytest.approx(12 / 30)
+    assert report["slices"]["long"]["ndcg@10"] is None

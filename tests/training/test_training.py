@@ -67,6 +67,32 @@ def test_the_other_losses_learn(shop, tmp_path, loss):
     assert test["gauc"] > test["popularity"]["gauc"] + 0.05
 
 
+def test_an_ensemble_is_a_run_like_any_other(run, shop, tmp_path):
+    techniques = {"inverse_frequency": 0.3, "negative_power": 0.3, "label_smoothing": 0.1}
+    other = train(shop, tmp_path / "other", seed=1, **techniques)
+    assert (other.data.inverse_frequency, other.data.negative_power) == (0.3, 0.3)
+    both = ki.training.ensemble([run, other], tmp_path / "both")
+    members = [member.metrics["test"]["log_loss"] for member in (run, other)]
+    assert both.metrics["test"]["log_loss"] < np.mean(members)
+
+    def scores(run):
+        found = ki.training.recommend(run, user="u0007", k=1000)
+        return np.array([item.score for item in sorted(found, key=lambda item: item.item)])
+
+    np.testing.assert_allclose(scores(both), (scores(run) + scores(other)) / 2, atol=1e-4)
+    assert [member["model"] for member in both.info["members"]] == ["din", "pooling"]
+
+
+@pytest.mark.once
+def test_runs_that_make_no_ensemble(run, tmp_path):
+    copy = ki.training.Run(shutil.copytree(run.folder, tmp_path / "copy"))
+    with pytest.raises(ki.InputError, match="one of the members"):
+        ki.training.ensemble([run, copy], copy.folder, overwrite=True)
+    np.save(copy.folder / "data" / "parts.npy", run.data.timeline.parts[::-1])
+    with pytest.raises(ki.InputError, match="events or split differ"):
+        ki.training.ensemble([run, copy], tmp_path / "both")
+
+
 @pytest.mark.once
 def test_refit_trains_on_validation_too(run, shop, tmp_path):
     refit = train(shop, tmp_path / "refit", epochs=1, refit=True)

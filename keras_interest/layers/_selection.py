@@ -1,0 +1,37 @@
+"""Selects events by their places in the history. A place of −1 is padding."""
+
+from keras import ops
+
+from keras_interest.layers._common import Tensor
+
+NOWHERE = -1
+
+
+def places_of(chosen: Tensor) -> Tensor:
+    """For `chosen` `(..., T)`, each chosen event's place, and `NOWHERE` for the others."""
+    return ops.where(chosen, ops.arange(ops.shape(chosen)[-1], dtype="int32"), NOWHERE)
+
+
+def pad_front(places: Tensor, count: int) -> Tensor:
+    """Put `count` empty places before the others."""
+    widths = [(0, 0)] * (len(places.shape) - 1) + [(count, 0)]
+    return ops.pad(places, widths, constant_values=NOWHERE)
+
+
+def latest(places: Tensor, count: int) -> Tensor:
+    """The highest `count` of `places` `(..., T)`, oldest first, with any padding before them."""
+    return ops.flip(ops.top_k(pad_front(places, count), count)[0], axis=-1)
+
+
+def flat_places(places: Tensor, length: Tensor) -> Tensor:
+    """Indices into a batch of histories laid end to end, each after one place for padding."""
+    starts = ops.arange(ops.shape(places)[0], dtype="int32") * (length + 1) + 1
+    return places + ops.reshape(starts, (-1,) + (1,) * (len(places.shape) - 1))
+
+
+def take(values: Tensor, places: Tensor) -> Tensor:
+    """`values` `(B, T, ...)` at `places` `(B, ...)`. Padding gives zeros."""
+    rest = tuple(values.shape[2:])
+    padded = ops.pad(values, [(0, 0), (1, 0)] + [(0, 0)] * len(rest))
+    indices = flat_places(places, ops.shape(values)[1])
+    return ops.take(ops.reshape(padded, (-1, *rest)), indices, axis=0)

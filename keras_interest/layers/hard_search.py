@@ -1,0 +1,111 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import (
+    PADDING,
+    UNKNOWN,
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    serializable,
+)
+from keras_interest.layers._selection import latest, places_of
+
+
+@serializable
+class HardSearch(keras.layers.Layer):
+    """Finds, for each candidate, the places of the latest `k` events that share a key with it.
+
+        places_c = the k highest t with keys(e_t) ∩ keys(q_c) ≠ ∅
+
+    A key is an id, such as a category's. Padding (0) and unknown (1) match nothing. The places
+    come oldest first, after a −1 for each that is missing, and are meant for `TakeEvents`.
+
+    Args:
+        k: How many events to find.
+        input_dim: One more than the largest key. Needed where an item has several keys; the
+            search then holds a table of this many numbers for each candidate.
+
+    Example:
+
+    >>> history, candidates = np.array([[2, 3, 2, 2]]), np.array([[2, 3, 4]])
+    >>> keras.ops.convert_to_numpy(HardSearch(2)(history, candidates)).tolist()
+    [[[2, 3], [-1, 1], [-1, -1]]]
+
+    References:
+        Pi et al., 2020: https://arxiv.org/abs/2006.05639
+    """
+
+    def __init__(self, k: int = 20, input_dim: int | None = None, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        check_positive(k=k)
+        self.k = k
+        self.input_dim = input_dim
+
+    def build(self, history_shape: Shape, candidates_shape: Shape) -> None:
+        check_rank("history", history_shape, "(B, T)", "(B, T, N)")
+        several = len(history_shape) == 3
+        check_rank("candidates", candidates_shape, "(B, C, N)" if several else "(B, C)")
+        if several and self.input_dim is None:
+            raise ValueError(
+                "With several keys for each item, `input_dim` must be given. "
+                f"Received: history.shape={history_shape}, input_dim=None"
+            )
+
+    def call(self, history: Tensor, candidates: Tensor, history_mask: Tensor = None) -> Tensor:
+        """Return places `(B, C, k)`.
+
+        Args:
+            history: The events' keys, `(B, T)` or `(B, T, N)`.
+            candidates: The candidates' keys, `(B, C)` or `(B, C, N)`.
+            history_mask: `(B, T)`, false at padding.
+        """
+        history, candidates = ops.cast(history, "int32"), ops.cast(candidates, "int32")
+        if len(history.shape) == 2:
+            same = ops.equal(history[:, None, :], candidates[:, :, None])
+            matches = ops.logical_and(same, (candidates > UNKNOWN)[:, :, None])
+        else:
+            matches = self._overlap(history, candidates)
+        if history_mask is not None:
+            matches = ops.logical_and(matches, ops.cast(history_mask, "bool")[:, None, :])
+        return latest(places_of(matches), self.k)
+
+    def _overlap(self, history: Tensor, candidates: Tensor) -> Tensor:
+        """Look each event's keys up in a table of which candidates have each key.
+
+        That takes `N` steps for a pair of items, where comparing their keys would take `N²`.
+        """
+        rows, count, _ = ops.shape(candidates)
+        offsets = ops.arange(rows, dtype="int32")[:, None, None] * self.input_dim
+
+        def known(keys: Tensor) -> Tensor:
+            return ops.logical_and(keys > UNKNOWN, keys < self.input_dim)
+
+        def table_rows(keys: Tensor) -> Tensor:
+            return offsets + ops.where(known(keys), keys, PADDING)
+
+        cells = table_rows(candidates) * count + ops.arange(count, dtype="int32")[None, :, None]
+        table = ops.segment_sum(
+            ops.reshape(ops.cast(known(candidates), "float32"), (-1,)),
+            ops.reshape(cells, (-1,)),
+            num_segments=rows * self.input_dim * count,
+        )
+        table = ops.reshape(table, (rows * self.input_dim, count))
+        shared = sum(
+            ops.take(table, keys, axis=0) for keys in ops.unstack(table_rows(history), axis=2)
+        )
+        return ops.swapaxes(shared, 1, 2) > 0
+
+    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_spec(
+        self, history: Tensor, candidates: Tensor, history_mask: Tensor = None
+    ) -> Tensor:
+        return keras.KerasTensor((*candidates.shape[:2], self.k), "int32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "k": self.k, "input_dim": self.input_dim}

@@ -1,0 +1,42 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Shape, Tensor, check_positive, check_rank, serializable
+from keras_interest.layers._selection import latest, places_of
+
+
+@serializable
+class LatestEvents(keras.layers.Layer):
+    """Finds the places of a history's latest `k` real events, for `TakeEvents`.
+
+    They come oldest first, after a −1 for each that is missing.
+
+    Args:
+        k: How many.
+
+    Example:
+
+    >>> places = LatestEvents(3)(np.array([[True, False, True, False]]))
+    >>> keras.ops.convert_to_numpy(places).tolist()
+    [[-1, 0, 2]]
+    """
+
+    def __init__(self, k: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_positive(k=k)
+        self.k = k
+
+    def build(self, real_shape: Shape) -> None:
+        check_rank("real", real_shape, "(B, T)")
+
+    def call(self, real: Tensor) -> Tensor:
+        """Map a history's mask `(B, T)` to places `(B, k)`."""
+        return latest(places_of(ops.cast(real, "bool")), self.k)
+
+    def compute_output_spec(self, real: Tensor) -> Tensor:
+        return keras.KerasTensor((real.shape[0], self.k), "int32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "k": self.k}

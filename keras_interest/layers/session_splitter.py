@@ -1,0 +1,79 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import (
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    later_events,
+    serializable,
+)
+from keras_interest.layers._selection import NOWHERE, latest, pad_front, places_of, take
+
+
+@serializable
+class SessionSplitter(keras.layers.Layer):
+    """Finds the places of the latest sessions' latest events, for `TakeEvents`.
+
+        a session starts at t where |age_t − age_{t−1}| > gap
+
+    Events keep the order that they are given in, whatever their ages. The latest session comes
+    last, as does the latest event in each, and −1 fills the places before them.
+
+    Args:
+        gap: The longest pause within a session, in the unit of the ages.
+        max_sessions: `S`, the number of sessions to keep.
+        session_length: `L`, the number of events to keep of each.
+
+    Example:
+
+    >>> seconds = np.array([[9000.0, 8900.0, 60.0]])
+    >>> places = SessionSplitter(max_sessions=3, session_length=2)(seconds)
+    >>> keras.ops.convert_to_numpy(places).tolist()
+    [[[-1, -1], [0, 1], [-1, 2]]]
+
+    References:
+        Feng et al., 2019: https://arxiv.org/abs/1905.06482
+    """
+
+    def __init__(
+        self, gap: float = 1800.0, max_sessions: int = 5, session_length: int = 10, **kwargs: Any
+    ) -> None:
+        # Ages don't fit in half precision.
+        super().__init__(autocast=False, **kwargs)
+        check_positive(gap=gap, max_sessions=max_sessions, session_length=session_length)
+        self.gap = gap
+        self.max_sessions = max_sessions
+        self.session_length = session_length
+
+    def build(self, ages_shape: Shape) -> None:
+        check_rank("ages", ages_shape, "(B, T)")
+
+    def call(self, ages: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Map `ages` `(B, T)`, with `mask` `(B, T)`, to places `(B, S, L)`."""
+        real = ops.ones_like(ages, "bool") if mask is None else ops.cast(mask, "bool")
+        # Sorting moves the padding to the front, so that real events are neighbours.
+        places = ops.sort(pad_front(places_of(real), 1), axis=1)
+        ages = take(ops.cast(ages, "float32"), places)
+        later_sessions = later_events(ops.abs(ages - ops.roll(ages, 1, axis=1)) > self.gap)
+
+        wanted = ops.arange(self.max_sessions - 1, -1, -1, dtype="int32")
+        members = ops.equal(later_sessions[:, None, :], wanted[None, :, None])
+        return latest(ops.where(members, places[:, None, :], NOWHERE), self.session_length)
+
+    def compute_mask(self, ages: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_spec(self, ages: Tensor, mask: Tensor | None = None) -> Tensor:
+        return keras.KerasTensor((ages.shape[0], self.max_sessions, self.session_length), "int32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "gap": self.gap,
+            "max_sessions": self.max_sessions,
+            "session_length": self.session_length,
+        }

@@ -1,0 +1,34 @@
+"""A history as a builder sees it."""
+
+import dataclasses
+
+from keras_interest import layers
+from keras_interest.layers._common import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """Symbolic tensors that have a value for each event.
+
+    Attributes:
+        ids: `(B, T)`: the items' indices.
+        vectors: `(B, T, D)`: items, event features and positions.
+        items: `(B, T, D)`: the items alone.
+        mask: `(B, T)`, false at padding.
+        bias: `(B, T)`, for each layer's `attention_bias`; None without time decay.
+    """
+
+    ids: Tensor
+    vectors: Tensor
+    items: Tensor
+    mask: Tensor
+    bias: Tensor | None
+
+    def at(self, places: Tensor) -> "History":
+        """The selected events. The axes of `places` take the place of `(B, T)`."""
+
+        def take(values: Tensor) -> Tensor:
+            return None if values is None else layers.TakeEvents()(values, places)[0]
+
+        ids, vectors, items, bias = map(take, (self.ids, self.vectors, self.items, self.bias))
+        return History(ids, vectors, items, places >= 0, bias)

@@ -1,0 +1,86 @@
+"""The model class that every builder returns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Tensor, serializable
+
+
+@serializable
+class Ranker(keras.Model):
+    """A functional model that can train adversarially. Build it as you would a `keras.Model`.
+
+    With `ε` above 0, each step also pays the compiled loss at the worst nearby embeddings:
+
+        L = L(w) + L(w + δ), with δ_j = ε·‖w_j‖·g_j / ‖g_j‖ and g = ∇L(w)
+
+    `w_j` is a row of any weight that is named `embeddings`, as Keras's `Embedding` names its table.
+    `δ` grows with the row, so that the model can't escape it by making its rows longer.
+
+    Args:
+        *args: The inputs and the outputs.
+        adversarial_epsilon: `ε`, usually 0.1 to 0.3. A step then takes three passes, not one.
+        **kwargs: Those of `keras.Model`.
+
+    References:
+        He et al., 2018: https://arxiv.org/abs/1808.03908
+    """
+
+    def __init__(self, *args: Any, adversarial_epsilon: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not adversarial_epsilon >= 0:
+            raise ValueError(
+                "`adversarial_epsilon` must be 0 or more. "
+                f"Received: adversarial_epsilon={adversarial_epsilon}"
+            )
+        self.adversarial_epsilon = adversarial_epsilon
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        compiled_loss = super().compute_loss
+        loss = compiled_loss(x, y, y_pred, sample_weight, training)
+        variables = self.trainable_variables
+        tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}
+        symbolic = keras.backend.is_keras_tensor(y_pred)
+        if not (training and self.adversarial_epsilon and tables) or symbolic:
+            return loss
+        state = [variable.value for variable in self.non_trainable_variables]
+
+        def loss_at(tables: dict[int, Tensor]) -> Tensor:
+            # A stateless call leaves Dice's statistics alone, and repeats its dropout.
+            weights = [tables.get(i, variable.value) for i, variable in enumerate(variables)]
+            logits, _ = self.stateless_call(weights, state, x, training=True)
+            return compiled_loss(x, y, logits, sample_weight, training) - sum(self.losses)
+
+        gradients = ops.grad(loss_at)(tables)
+        steps = {i: self._step(tables[i], gradients[i]) for i in tables}
+        return loss + loss_at({i: tables[i] + ops.stop_gradient(steps[i]) for i in tables})
+
+    def _step(self, table: Tensor, gradient: Tensor) -> Tensor:
+        gradient = ops.convert_to_tensor(gradient, sparse=False)
+        direction = ops.divide_no_nan(gradient, ops.norm(gradient, axis=-1, keepdims=True))
+        return self.adversarial_epsilon * ops.norm(table, axis=-1, keepdims=True) * direction
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "adversarial_epsilon": self.adversarial_epsilon}
+
+
+def uncompiled(model: keras.Model) -> Ranker:
+    """A view of the same layers without the optimizer, whose state would triple a saved file."""
+    epsilon = getattr(model, "adversarial_epsilon", 0.0)
+    return Ranker(model.input, model.output, name=model.name, adversarial_epsilon=epsilon)
+
+
+def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
+    """The model's layers, with those of any model among them in its place."""
+    for layer in model.layers:
+        yield from layers_of(layer) if isinstance(layer, keras.Model) else [layer]

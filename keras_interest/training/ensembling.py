@@ -1,0 +1,47 @@
+"""Averages several runs into one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_interest.data.reading import read_events
+from keras_interest.data.splitting import split
+from keras_interest.errors import InputError
+from keras_interest.models import Ensemble
+from keras_interest.settings import pick
+from keras_interest.training.evaluation import Part, evaluate
+from keras_interest.training.run import Run, check_destination, write_run
+
+
+def ensemble(
+    runs: Sequence[Run], out: str | os.PathLike[str], overwrite: bool = False, verbose: bool = False
+) -> Run:
+    """Write a run whose model averages the logits of these runs' models, and evaluate it.
+
+    Args:
+        runs: Two or more runs that were trained on the same split of one log.
+        out: The run folder to write. It needs none of the others afterwards.
+        overwrite: Whether an earlier run in `out` may be replaced.
+        verbose: Whether to show progress.
+    """
+    out = Path(out)
+    for run in runs:
+        if run.folder.resolve() == out.resolve():
+            raise InputError(f"{out}: This is one of the members. Choose another folder.")
+    check_destination(out, overwrite)
+    model = Ensemble([run.model for run in runs])
+    first, data = runs[0], runs[0].data
+    for run in runs[1:]:
+        # Otherwise one member could have trained on what the other holds out.
+        if not run.data.timeline.equals(data.timeline):
+            raise InputError(
+                f"{run.folder}: This run's events or split differ from those of {first.folder}. "
+                "Train the members on the same files, with the same settings for splitting."
+            )
+
+    parts: tuple[Part, ...] = ("test",) if data.validation is None else ("validation", "test")
+    metrics = {part: evaluate(model, data, part, verbose=verbose) for part in parts}
+    members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
+    info = {"model": "ensemble", "members": members, "log": first.info["log"]}
+    settings = pick(first.settings, read_events, split)
+    return write_run(out, overwrite, model, data, info, settings, metrics, first.titles)

@@ -1,0 +1,137 @@
+"""The ways to give each event rivals: sampled items, its impression's, or all items."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_interest.data.batches import Batches
+from keras_interest.data.parts import TRAIN
+from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
+from keras_interest.features import FIRST_ID, PADDING
+from keras_interest.training.progress import PredictProgress, progress_bar
+from keras_interest.training.scoring import score_items
+
+# By default, evaluation against all items scores at most this many user-item pairs.
+_ALL_ITEMS_PAIRS = 20_000_000
+_ALL_ITEMS_ROWS = 8
+_RANKED_AT_ONCE = 200_000
+
+
+class Scored(NamedTuple):
+    """Slates `(N, C)`: each candidate's row in the timeline, item, label and score."""
+
+    rows: np.ndarray
+    items: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+    def at(self, *index: Any) -> "Scored":
+        """The same selection of each array."""
+        return Scored(*(values[index] for values in self))
+
+
+class Protocol(NamedTuple):
+    """Slates to rank, in chunks of bounded size, and a sentence on how they were made."""
+
+    chunks: Iterable[Scored]
+    description: str
+
+
+def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
+    """A fixed random share of the rows, which keeps impressions whole."""
+    if size is None or size >= len(rows):
+        return rows
+    groups, group = np.unique(data.timeline.groups[rows], return_inverse=True)
+    places = np.random.default_rng(0).permutation(len(groups))
+    return rows[places[group] < math.ceil(size * len(groups) / len(rows))]
+
+
+def popularity_scores(data: Split) -> np.ndarray:
+    """Each item's positive events in training."""
+    timeline = data.timeline
+    positives = timeline.items[timeline.labels & (timeline.parts == TRAIN)]
+    return np.bincount(positives, minlength=data.schema.items.size).astype(np.float32)
+
+
+def score(model: keras.Model, batches: Batches, verbose: bool) -> Scored:
+    """Score the batches' own candidates."""
+    with progress_bar("Scoring", len(batches), verbose) as show:
+        scores = model.predict(batches, verbose=0, callbacks=[PredictProgress(show)])
+    slates = ((inputs["candidates"], labels) for inputs, labels, *_ in batches)
+    items, labels = map(np.concatenate, zip(*slates, strict=True))
+    rows = np.broadcast_to(batches.rows[:, None], items.shape)
+    return Scored(rows, items, labels, np.asarray(scores, np.float32))
+
+
+def usual_protocol(
+    model: keras.Model, data: Split, part: int, scored: Scored, verbose: bool
+) -> Protocol:
+    """Events among sampled items; clicks among those shown with them, unless most were alone."""
+    if data.schema.has_labels:
+        rows = scored.rows[:, 0]
+        _, group, sizes = np.unique(
+            data.timeline.groups[rows], return_inverse=True, return_counts=True
+        )
+        clicked = data.timeline.labels[rows]
+        if not clicked.any() or np.median(sizes[group[clicked]]) > 1:
+            chunks = _by_impression(scored, group, sizes)
+            return Protocol(chunks, "within each impression that has a click")
+        scored = score(
+            model, data.fixed_batches(part, rows[clicked], EVALUATION_NEGATIVES), verbose
+        )
+    fewer = ", or all there are" if (scored.labels < 0).any() else ""
+    description = f"each event against {EVALUATION_NEGATIVES} sampled negatives{fewer}"
+    return Protocol(_in_chunks(scored), description)
+
+
+def all_items_protocol(
+    model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
+) -> Protocol:
+    """Events among all items. An item that is never recommended becomes padding, scored NaN."""
+    timeline, sampler = data.timeline, data.sampler(part)
+    pool = sampler.pool
+    every_row = data.rows(part)[timeline.labels[data.rows(part)]]
+    rows = sample(data, every_row, samples or max(100, _ALL_ITEMS_PAIRS // len(pool)))
+    batches = Batches(timeline, data.schema, rows, sampler, 0, _ALL_ITEMS_ROWS)
+
+    def chunks() -> Iterator[Scored]:
+        with progress_bar("Ranking all items", len(batches), verbose) as show:
+            for index, (inputs, *_) in enumerate(batches):
+                rows, targets = batches.rows_in(index), inputs["candidates"]
+                scores = score_items(model, inputs, pool)
+                own = np.take_along_axis(scores, np.searchsorted(pool, targets), axis=1)
+                missed = targets < FIRST_ID
+                if sampler.exclude_seen:
+                    missed |= timeline.has_seen(rows, targets)
+                rivals = np.broadcast_to(pool, scores.shape)
+                yield Scored(
+                    np.broadcast_to(rows[:, None], (len(rows), 1 + len(pool))),
+                    np.hstack([np.where(missed, PADDING, targets), rivals]),
+                    np.hstack([np.ones_like(own), np.where(sampler.allowed(rows, rivals), 0, -1)]),
+                    np.hstack([np.where(missed, np.nan, own), scores]),
+                )
+                show(index + 1)
+
+    which = "each event" if len(rows) == len(every_row) else f"{len(rows):,} sampled events"
+    unseen = " but those seen" if sampler.exclude_seen else ""
+    return Protocol(chunks(), f"{which} against all {len(pool):,} items{unseen}")
+
+
+def _by_impression(scored: Scored, group: np.ndarray, sizes: np.ndarray) -> Iterator[Scored]:
+    """Rows of one candidate each, regrouped into a padded row for each impression."""
+    order, starts = np.argsort(group, kind="stable"), np.cumsum(sizes) - sizes
+    widths = 2 ** np.ceil(np.log2(sizes)).astype(int)
+    for width in np.unique(widths):
+        chosen = widths == width
+        real = np.arange(width) < sizes[chosen, None]
+        slates = scored.at(order[np.where(real, starts[chosen, None] + np.arange(width), 0)], 0)
+        yield from _in_chunks(slates._replace(labels=np.where(real, slates.labels, -1)))
+
+
+def _in_chunks(scored: Scored) -> Iterator[Scored]:
+    rows, width = scored.labels.shape
+    step = max(1, _RANKED_AT_ONCE // width)
+    return (scored.at(slice(start, start + step)) for start in range(0, rows, step))

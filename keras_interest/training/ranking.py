@@ -1,0 +1,99 @@
+"""Ranking metrics of each event, and their means overall and for slices of the events."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest import metrics
+from keras_interest.data.splitting import Split
+from keras_interest.features import FIRST_ID, PADDING
+from keras_interest.training.protocols import Protocol, Scored, popularity_scores
+
+_HEAD_SHARE = 0.2
+_COVERED = 10
+_SLICED = ("hr@10", "ndcg@10")
+
+
+class Ranked:
+    """What one ranker did with each slate that has a positive."""
+
+    def __init__(self) -> None:
+        kinds = {"hr": metrics.HitRate, "ndcg": metrics.NDCG, "precision": metrics.Precision}
+        cut = {f"{name}@{k}": kind(k) for name, kind in kinds.items() for k in (5, 10)}
+        self._metrics = cut | {"mrr": metrics.MRR()}
+        self._columns: dict[str, list[np.ndarray]] = {"row": []} | {n: [] for n in self._metrics}
+        self.recommended: set[int] = set()
+
+    def add(self, slates: Scored) -> None:
+        """Rank one chunk."""
+        positive = slates.labels > 0
+        kept = positive.any(axis=1)
+        self._columns["row"].append(slates.rows[kept, positive[kept].argmax(axis=1)])
+        for name, metric in self._metrics.items():
+            values = keras.ops.convert_to_numpy(metric.by_row(slates.labels, slates.scores))
+            self._columns[name].append(values[kept])
+
+        shown = (slates.labels >= 0) & ~np.isnan(slates.scores)
+        # As in the metrics, a positive loses its ties.
+        first = np.lexsort((slates.labels, np.where(shown, -slates.scores, np.inf)))[:, :_COVERED]
+        items = np.take_along_axis(np.where(shown, slates.items, 0), first, axis=1)
+        self.recommended.update(items[items >= FIRST_ID].tolist())
+
+    def column(self, name: str) -> np.ndarray:
+        """Each slate's value of a metric; or for `"row"`, its first positive's in the timeline."""
+        return np.concatenate(self._columns[name])
+
+    def means(
+        self, names: Iterable[str] | None = None, chosen: np.ndarray | slice = slice(None)
+    ) -> dict[str, float | None]:
+        """Metrics over the chosen slates; None where there are none."""
+        columns = {name: self.column(name)[chosen] for name in names or self._metrics}
+        return {n: float(v.mean(dtype=np.float64)) if len(v) else None for n, v in columns.items()}
+
+
+def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]:
+    """The model's and popularity's ranking metrics, coverage and slices under one protocol."""
+    popularity, ours, theirs = popularity_scores(data), Ranked(), Ranked()
+    for slates in protocol.chunks:
+        ours.add(slates)
+        by_count = np.where(slates.items == PADDING, np.nan, popularity[slates.items])
+        theirs.add(slates._replace(scores=by_count))
+
+    catalogue, coverage = len(data.sampler(part).pool), f"coverage@{_COVERED}"
+    return {
+        "samples": len(ours.column("row")),
+        **ours.means(),
+        coverage: len(ours.recommended) / catalogue,
+        "popularity": theirs.means() | {coverage: len(theirs.recommended) / catalogue},
+        "protocols": dict.fromkeys(ours.means(), protocol.description)
+        | {coverage: f"share of the {catalogue:,} items in any of those rankings' first ten"},
+        "slices": {
+            name: {
+                "definition": definition,
+                "samples": int(chosen.sum()),
+                **ours.means(_SLICED, chosen),
+                "popularity": theirs.means(_SLICED, chosen),
+            }
+            for name, (definition, chosen) in _slices(data, ours.column("row"), popularity).items()
+        },
+    }
+
+
+def _slices(
+    data: Split, rows: np.ndarray, popularity: np.ndarray
+) -> dict[str, tuple[str, np.ndarray]]:
+    counts = np.sort(popularity[popularity > 0])[::-1]
+    least = int(counts[math.ceil(_HEAD_SHARE * len(counts)) - 1])
+    head = popularity[data.timeline.items[rows]] >= least
+    starts, ends = data.timeline.history_spans(rows)
+    median = int(np.median(ends - starts)) if len(rows) else 0
+    short = ends - starts <= median
+    return {
+        "head": (f"items with {least:,} or more events in training", head),
+        "tail": ("the other items", ~head),
+        "short": (f"histories of up to {median:,} events", short),
+        "long": ("the longer histories", ~short),
+    }
