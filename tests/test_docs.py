@@ -56,6 +56,12 @@ def test_python_blocks(page, workspace):
 
 
 @pytest.mark.once
+def test_every_layer_has_an_example_in_the_manual():
+    code = "".join(blocks(ROOT / "docs" / "layers.md", "python"))
+    assert set(re.findall(r"(?<!keras\.)\blayers\.(\w+)", code)) == set(ki.layers.__all__)
+
+
+@pytest.mark.once
 def test_the_readmes_commands(workspace):
     lines = "".join(blocks(ROOT / "README.md", "sh")).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("keras-interest ")]

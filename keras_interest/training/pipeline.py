@@ -13,7 +13,7 @@ from keras_interest.data.reading import read_events
 from keras_interest.data.splitting import Split, split
 from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
-from keras_interest.models import MODELS, Wiring
+from keras_interest.models import MODELS, Wiring, search_feature_of
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
@@ -83,5 +83,8 @@ def _fit_new(
     keras.utils.set_random_seed(values["seed"])
     data = split(log, **pick(values, split))
     say(data.describe(), verbose)
+    if "search_feature" in values:
+        feature = search_feature_of(data.schema, values["search_feature"])
+        say(f"The model searches by the item feature {feature.name}.", verbose)
     network = MODELS[model](data.schema, **pick(values, Wiring, MODELS[model]))
     return data, network, fit(network, data, verbose, **pick(values, fit))

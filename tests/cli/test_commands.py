@@ -100,9 +100,19 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
     np.testing.assert_allclose(served[0], [item["score"] for item in found], atol=1e-5)
 
 
-def test_the_backend_flag(shop, tmp_path):
-    script("train", shop[0], "--model", "pooling", "--out", tmp_path, "--backend", "jax", *QUICK)
-    assert ki.training.Run(tmp_path).info["backend"] == "jax"
+def test_runs_from_two_backends_make_an_ensemble(cli, shop, tmp_path):
+    first, second, both = (tmp_path / name for name in ("first", "second", "both"))
+    train = ["train", shop[0], "--items", shop[1], *QUICK]
+    script(*train, "--model", "pooling", "--out", first, "--backend", "jax")
+    assert ki.training.Run(first).info["backend"] == "jax"
+    assert (
+        "searches by the item feature category" in cli(*train, "--model", "sim", "--out", second)[2]
+    )
+
+    status, out, _ = cli("ensemble", first, second, "--out", both)
+    assert status == 0
+    assert "ndcg@10, tail" in out
+    assert [m["model"] for m in ki.training.Run(both).info["members"]] == ["pooling", "sim"]
 
 
 def test_demo(cli, tmp_path):
