@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -14,6 +15,15 @@ import keras_interest as ki
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+# Tracing makes millions of objects, and the collector would keep walking those of the imports.
+gc.freeze()
+gc.set_threshold(200_000)
+if keras.config.backend() == "tensorflow":
+    import tensorflow as tf
+
+    # Optimising a graph takes longer than its few runs here. Loaded exports are optimised still.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 def pytest_collection_modifyitems(config, items):

@@ -89,7 +89,7 @@ def raw_request(schema, lengths, rng, width=6, candidates=4):
     request = {
         "history": history,
         "candidates": rng.choice(schema.items.values, (rows, candidates)).astype(object),
-        "history_time": 1_700_000_000 + np.sort(rng.integers(10**6, size=(rows, width))),
+        "history_time": 1_700_000_000 + rng.choice([5, 60, 600, 50_000], (rows, width)).cumsum(1),
         "time": np.full(rows, 1_701_000_000),
         "user": rng.choice(["u0", "u1", "u2"], rows).astype(object),
     }

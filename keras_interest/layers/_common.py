@@ -51,6 +51,17 @@ def later_events(real: Tensor) -> Tensor:
     return ops.sum(real, axis=1, keepdims=True) - ops.cumsum(real, axis=1)
 
 
+def at_least_one_step(x: Tensor) -> Tensor:
+    """`x` `(B, T, ...)`, with a step of zeros where `T` is 0, which an RNN can't take."""
+    if x.shape[1]:
+        return x
+    step = ops.pad(x[:, :0], [(0, 0), (0, 1)] + [(0, 0)] * (len(x.shape) - 2))
+    if x.shape[1] == 0:
+        return step
+    # A TensorFlow graph learns `T` only when it runs.
+    return ops.concatenate([x, step[:, ops.shape(x)[1] :]], axis=1)
+
+
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
     if mask is None:

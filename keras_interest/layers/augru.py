@@ -7,6 +7,7 @@ from keras import ops
 from keras_interest.layers._common import (
     Shape,
     Tensor,
+    at_least_one_step,
     check_rank,
     resolve_mask,
     serializable,
@@ -73,11 +74,9 @@ class AUGRU(keras.layers.Layer):
         # `RNN` takes one sequence, so a step's three parts travel side by side.
         parts = [projected, real[:, :, None], zero_padding(attention, real)]
         steps = ops.concatenate([ops.cast(part, self.compute_dtype) for part in parts], axis=-1)
-        if steps.shape[1] == 0:
-            steps = ops.pad(steps, [(0, 0), (0, 1), (0, 0)])
         rows, _, candidates = ops.shape(attention)
         start = ops.zeros((rows, candidates, self.units), self.compute_dtype)
-        state = self.loop(steps, initial_state=start)
+        state = self.loop(at_least_one_step(steps), initial_state=start)
         return state[:, 0] if single else state
 
     def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:

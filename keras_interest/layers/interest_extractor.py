@@ -6,6 +6,7 @@ from keras import ops
 from keras_interest.layers._common import (
     Shape,
     Tensor,
+    at_least_one_step,
     check_choice,
     check_rank,
     resolve_mask,
@@ -63,14 +64,13 @@ class InterestExtractor(keras.layers.Layer):
 
     def call(self, history: Tensor, mask: Tensor | None = None) -> Tensor:
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to `(B, T, units)`."""
-        if history.shape[1] == 0:
-            return ops.zeros((ops.shape(history)[0], 0, self.units), self.compute_dtype)
-        history, real = zero_padding(history, mask), resolve_mask(history, mask)
+        length, real = ops.shape(history)[1], at_least_one_step(resolve_mask(history, mask))
+        history = at_least_one_step(zero_padding(history, mask))
         states = self.directions[0](history, mask=real)
         if self.bidirectional:
             backwards = self.directions[1](ops.flip(history, 1), mask=ops.flip(real, 1))
             states = states + ops.flip(backwards, 1)
-        return states
+        return states[:, :length]
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:
         return (*history_shape[:-1], self.units)

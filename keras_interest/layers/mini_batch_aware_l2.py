@@ -88,6 +88,13 @@ class MiniBatchAwareL2(keras.layers.Layer):
             "counting": self.counting,
         }
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "MiniBatchAwareL2":
+        counts = config["counts"]
+        if isinstance(counts, dict):
+            counts = keras.saving.deserialize_keras_object(counts)
+        return cls(**config | {"counts": counts})
+
 
 def _first_of_each(ids: Tensor) -> Tensor:
     """True at one place of each distinct id. Unlike `unique`, it keeps a shape that XLA knows."""

@@ -30,6 +30,8 @@ TECHNIQUES = {
     "embedding_max_norm": 3.0,
     "adversarial_epsilon": 0.1,
 }
+# For a few steps, TensorFlow is faster without a graph.
+EAGER = keras.config.backend() == "tensorflow"
 
 
 def build(name, **options):
@@ -153,7 +155,9 @@ def test_two_models_combine(model, name):
 def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(name):
     model = build(name, unknown_rate=0.3, **TECHNIQUES)
     assert "history_age" in model.input
-    model.compile(keras.optimizers.SGD(1.0, global_clipnorm=5), ki.losses.LogLoss())
+    model.compile(
+        keras.optimizers.SGD(1.0, global_clipnorm=5), ki.losses.LogLoss(), run_eagerly=EAGER
+    )
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
     before = [
@@ -198,7 +202,7 @@ def test_mixed_precision(model, name, policy):
     expected = to_numpy(model(inputs))
     largest = np.abs(expected).max()
     assert_close(half.predict_on_batch(inputs) / largest, expected / largest, 0.03)
-    half.compile("adam", ki.losses.SampledSoftmax())
+    half.compile("adam", ki.losses.SampledSoftmax(), run_eagerly=EAGER)
     assert np.isfinite([half.train_on_batch(inputs, LABELS) for _ in range(2)]).all()
     assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)
 
