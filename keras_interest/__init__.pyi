@@ -3,10 +3,12 @@ from . import layers as layers
 from . import losses as losses
 from . import metrics as metrics
 from . import models as models
+from . import reports as reports
 from . import serving as serving
 from . import training as training
 from .errors import ExportError as ExportError
 from .errors import InputError as InputError
+from .errors import ServingError as ServingError
 from .features import Categorical as Categorical
 from .features import MultiValued as MultiValued
 from .features import Numeric as Numeric

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ExportError(RuntimeError):
     """The SavedModel could not be written, or doesn't score as the model does."""
+
+
+class ServingError(RuntimeError):
+    """A served model failed, could not be reached, or didn't answer in time."""

@@ -13,6 +13,7 @@ from keras_interest.features import Feature, Vocabulary, feature_from_dict, feat
 # No feature's input may be named as another input of a model or a signature is.
 RESERVED_NAMES = frozenset(
     {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
+    | {"examples"}
 )
 _GROUPS = ("item_features", "user_features", "context_features", "event_features")
 _COUNTS = ("item_counts", "user_counts")

@@ -28,6 +28,20 @@ Set = Annotated[
 ]
 Backend = Annotated[str | None, Option(metavar="NAME", help="tensorflow, jax or torch.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+History = Annotated[
+    str | None,
+    Option(metavar="ID,ID,...", help="Oldest first. By default the user's events in the log."),
+]
+Times = Annotated[
+    str | None, Option(metavar="T,T,...", help="The events' times: Unix seconds or ISO 8601.")
+]
+Time = Annotated[
+    str | None, Option(metavar="T", help="The request's time. By default the last event's.")
+]
+User = Annotated[str | None, Option(metavar="ID", help="Whose profile to use.")]
+Feature = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="A profile or context value. Repeatable.")
+]
 
 
 def given_settings(
@@ -44,6 +58,23 @@ def given_settings(
             raise InputError(f'{config}: Write settings as one object, such as {{"epochs": 3}}.')
     given_flags = {name: value for name, value in flags.items() if value is not None}
     return settings | parse_pairs(pairs) | given_flags
+
+
+def given_question(
+    history: str | None,
+    times: str | None,
+    time: str | None,
+    user: str | None,
+    features: Sequence[str] | None,
+) -> dict[str, Any]:
+    """What `recommend` and `explain` are told of the user."""
+    return {
+        "history": None if history is None else parse_list(history),
+        "times": None if times is None else [parse_time(t) for t in parse_list(times)],
+        "time": None if time is None else parse_time(time),
+        "user": user,
+        "features": parse_pairs(features),
+    }
 
 
 def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:

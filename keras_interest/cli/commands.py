@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
@@ -125,39 +125,58 @@ def evaluate(
 @app.command()
 def recommend(
     folder: args.RunFolder,
-    history: Annotated[
-        str | None,
-        Option(metavar="ID,ID,...", help="Oldest first. By default the user's events in the log."),
-    ] = None,
-    times: Annotated[
-        str | None, Option(metavar="T,T,...", help="The events' times: Unix seconds or ISO 8601.")
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="T", help="The request's time. By default the last event's.")
-    ] = None,
-    user: Annotated[str | None, Option(metavar="ID", help="Whose profile to use.")] = None,
-    feature: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="A profile or context value. Repeatable."),
-    ] = None,
+    history: args.History = None,
+    times: args.Times = None,
+    time: args.Time = None,
+    user: args.User = None,
+    feature: args.Feature = None,
     k: Annotated[int, Option("-k", min=1, metavar="N", help="How many items.")] = 10,
     backend: args.Backend = None,
     as_json: args.Json = False,
 ) -> None:
     """Rank the catalogue for one history."""
-    ids = None if history is None else args.parse_list(history)
-    request: dict[str, Any] = {
-        "times": None if times is None else [args.parse_time(t) for t in args.parse_list(times)],
-        "time": None if time is None else args.parse_time(time),
-        "features": args.parse_pairs(feature),
-    }
+    question = args.given_question(history, times, time, user, feature)
     prepare_backend(backend)
-    run = ki.training.Run(folder)
-    found = ki.training.recommend(run, ids, user=user, k=k, verbose=True, **request)
+    found = ki.training.recommend(ki.training.Run(folder), k=k, verbose=True, **question)
     if as_json:
         output.show_json([dataclasses.asdict(item) for item in found])
     else:
         output.show_items((item.item, item.score, item.title) for item in found)
+
+
+@app.command()
+def explain(
+    folder: args.RunFolder,
+    candidate: Annotated[
+        list[str], Option(metavar="ID", help="The item to score. Repeatable, or ID,ID,...")
+    ],
+    history: args.History = None,
+    times: args.Times = None,
+    time: args.Time = None,
+    user: args.User = None,
+    feature: args.Feature = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="How many events to print.")] = 10,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the heat map as .png, .svg or .pdf.")
+    ] = None,
+    backend: args.Backend = None,
+    as_json: args.Json = False,
+) -> None:
+    """Show the past events that drove a score."""
+    question = args.given_question(history, times, time, user, feature)
+    prepare_backend(backend)
+    candidates = args.parse_list(",".join(candidate))
+    found = ki.training.explain(ki.training.Run(folder), candidates, verbose=True, **question)
+    if plot is not None:
+        ki.reports.draw_heat_map(found, plot)
+    if as_json:
+        arrays = {"scores": found.scores.tolist(), "weights": found.weights.tolist()}
+        output.show_json(dataclasses.asdict(found) | arrays)
+    else:
+        output.show_explanation(found, top)
+        output.note(
+            f"Wrote {plot}." if plot else "For the heat map as a picture, add --plot FILE.png."
+        )
 
 
 @app.command()
@@ -166,10 +185,20 @@ def export(
     destination: Annotated[
         Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
     ],
+    quantize: Annotated[
+        Literal["int8", "float16"] | None, Option(help="Store the embedding tables in this type.")
+    ] = None,
+    batching: Annotated[
+        bool, Option("--batching", help="Add history_length, for a server that batches.")
+    ] = False,
+    items: Annotated[
+        Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
+    ] = None,
 ) -> None:
     """Write a run's model as the next version for TF Serving."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
     prepare_backend("tensorflow")
-    version = ki.serving.export(ki.training.Run(folder).model, destination)
-    output.note("Loaded the SavedModel again; its scores match the model's.")
+    run = ki.training.Run(folder)
+    version = ki.serving.export(run, destination, quantize, batching, items, verbose=True)
+    output.note_export(ki.serving.read_card(version))
     output.show(str(version))

@@ -23,13 +23,13 @@ def run_demo(folder: Path | None) -> None:
     output.show_evaluation(run.metrics["test"], "dien")
 
     output.note("\nExporting.")
-    version = ki.serving.export(run.model, folder / "saved_models" / "shop")
-    ranker = ki.serving.SavedRanker(version)
+    version = ki.serving.export(run, folder / "saved_models" / "shop")
+    client = ki.serving.Client(version)
     titles = run.titles
     coffee, camping = ([i for i in titles if word in titles[i]] for word in ("coffee", "camping"))
     for history in (coffee[:3], coffee[:3] + camping[:2]):
         candidates = [item for item in titles if item not in history]
-        scores = ranker.score({"history": [history], "candidates": [candidates]})[0]
+        scores = client.score(history, candidates)
         output.show("\nA visitor has viewed:\n" + "\n".join(f"  {titles[i]}" for i in history))
         output.show("The SavedModel recommends:")
         best = (-scores).argsort()[:_SHOWN]

@@ -3,13 +3,19 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from keras_interest._text import printable
+from keras_interest._text import one_line, printable
+
+if TYPE_CHECKING:
+    from keras_interest.training import Explanation
+
+_SHADES = " ░▒▓█"
+_CANDIDATES_IN_A_TABLE = 4
 
 
 def note(message: str) -> None:
@@ -56,6 +62,53 @@ def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:
         cells = [str(rank), item, f"{score:.4f}", *([title or ""] if titled else [])]
         table.add_row(*map(printable, cells))
     _print(table)
+
+
+def show_explanation(found: "Explanation", top: int) -> None:
+    """The candidates, then a heat map of the events that they weigh most."""
+    table = _table("", "Candidate", "Score", numeric=(2,))
+    for number, (item, score) in enumerate(zip(found.candidates, found.scores, strict=True), 1):
+        table.add_row(f"#{number}", one_line(found.label(item), 80), f"{score:.4f}")
+    _print(table)
+
+    places, most = found.strongest(top), float(abs(found.weights).max()) or 1.0
+    for start in range(0, len(found.candidates), _CANDIDATES_IN_A_TABLE):
+        weights = found.weights[start : start + _CANDIDATES_IN_A_TABLE]
+        names = [f"For #{start + number + 1}" for number in range(len(weights))]
+        table = _table("Events ago", "Past event", *names, numeric=(0, *range(2, 2 + len(names))))
+        for place in places:
+            shades = (_SHADES[round(abs(w) / most * (len(_SHADES) - 1))] for w in weights[:, place])
+            table.add_row(
+                str(len(found.events) - place),
+                one_line(found.label(found.events[place]), 60),
+                *(f"{w:.3f} {s * 3}|" for w, s in zip(weights[:, place], shades, strict=True)),
+            )
+        show("")
+        _print(table)
+    if len(places) < len(found.events):
+        show(f"These are the strongest {len(places)} of {len(found.events):,} events.")
+    show(f"\n{found.meaning}")
+
+
+def note_export(card: Mapping[str, Any]) -> None:
+    """What an export holds, and what quantising it did."""
+    note("Loaded the SavedModel again; its scores match the model's.")
+    note(f"Signatures: {', '.join(card['signatures'])}.")
+    size, quantized = card["variable_bytes"], card["quantization"]
+    if not quantized:
+        note(f"Variables: {size / 1e6:,.2f} MB.")
+        return
+    whole = size + quantized["bytes_saved"]
+    note(
+        f"Variables: {size / 1e6:,.2f} MB with {quantized['type']} tables, {whole / size:.1f} "
+        f"times smaller than {whole / 1e6:,.2f} MB."
+    )
+    before, after = quantized["before"], quantized["after"]
+    if None not in (before, after):
+        note(
+            f"{quantized['metric']} on {quantized['samples']:,} {quantized['part']} samples: "
+            f"{before:.4f} before, {after:.4f} after ({after - before:+.4f})."
+        )
 
 
 def _table(*headers: str, numeric: tuple[int, ...]) -> Table:

@@ -57,7 +57,7 @@ def read_side_table(
     result = SideTable(values[codes[rows]], columns, roles, titles)
 
     absent = log_ids[result.rows_of(log_ids) < 0]
-    if len(absent) == len(log_ids):
+    if len(absent) == len(log_ids) > 0:
         raise table.error(
             f"Its column {key!r} holds none of the log's {role}s, such as {log_ids[0]!r}. Name "
             f"the table's id column {log_column!r}, and write ids as the log does."

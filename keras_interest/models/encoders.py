@@ -20,7 +20,7 @@ from keras_interest.features import (
 from keras_interest.layers import IdEmbedding, MiniBatchAwareL2, NumericEmbedding
 from keras_interest.layers._common import Shape, Tensor, serializable
 from keras_interest.layers.mini_batch_aware_l2 import Counting
-from keras_interest.models.ranker import layers_of
+from keras_interest.models.ranker import layers_of, with_layers
 from keras_interest.schema import Schema
 
 serializable(Schema)
@@ -237,6 +237,30 @@ class ItemEncoder(keras.layers.Layer):
             table = {f.name: all_missing(f, len(schema.items)) for f in schema.item_features}
             schema = dataclasses.replace(schema, item_table=table)
         return cls(**{**config, "schema": schema})
+
+
+def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
+    """The trained model with the items of `schema`: its own first, then any without events."""
+    catalogue = {name: getattr(schema, name) for name in ("items", "item_table", "item_counts")}
+
+    def replace(layer: keras.Operation) -> keras.Operation:
+        if not isinstance(layer, ItemEncoder):
+            return layer
+        config = layer.get_config()
+        config["schema"] = dataclasses.replace(config["schema"], **catalogue)
+        encoder = ItemEncoder(**config)
+        encoder.build((None,))
+        # Unlike `trainable_weights`, this doesn't depend on whether the encoder is frozen.
+        for new, old in zip(_learned(encoder), _learned(layer), strict=True):
+            new.assign(old)
+        return encoder
+
+    return with_layers(model, replace)
+
+
+def _learned(encoder: ItemEncoder) -> list[keras.Variable]:
+    parts = (encoder.ids, *encoder.encoders)
+    return [weight for part in parts for weight in getattr(part, "table", part).weights]
 
 
 def schema_of(model: keras.Model) -> Schema:

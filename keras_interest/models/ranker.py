@@ -1,12 +1,13 @@
 """The model class that every builder returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_interest.layers._common import Tensor, serializable
+from keras_interest.models.attention import KeepAttention
 
 
 @serializable
@@ -78,6 +79,22 @@ def uncompiled(model: keras.Model) -> Ranker:
     """A view of the same layers without the optimizer, whose state would triple a saved file."""
     epsilon = getattr(model, "adversarial_epsilon", 0.0)
     return Ranker(model.input, model.output, name=model.name, adversarial_epsilon=epsilon)
+
+
+def with_layers(
+    model: keras.Model, replace: Callable[[keras.Operation], keras.Operation]
+) -> keras.Model:
+    """A new model of the same graph, with `replace(layer)` in each layer's place."""
+
+    def new(layer: keras.Operation) -> keras.Operation:
+        # A shared layer's `input` would stay that of the first model.
+        return (
+            KeepAttention.from_config(layer.get_config())
+            if isinstance(layer, KeepAttention)
+            else replace(layer)
+        )
+
+    return keras.models.clone_model(uncompiled(model), clone_function=new, recursive=True)
 
 
 def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:

@@ -1,4 +1,4 @@
-"""Exports models for TF Serving, and runs the exports."""
+"""Exports models for TF Serving, and sends them requests."""
 
 import lazy_loader
 

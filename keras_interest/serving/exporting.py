@@ -1,104 +1,129 @@
 """Publishes a model as the next version in a TF Serving model repository."""
 
 import os
-import subprocess
-import sys
+import tempfile
 from pathlib import Path
+from typing import Any, get_args
 
 import keras
-import numpy as np
 
-from keras_interest._staging import staging_area
-from keras_interest.errors import ExportError, InputError
-from keras_interest.models.ranker import layers_of, uncompiled
-from keras_interest.serving.probe import probe_scores
+from keras_interest.data.catalogue import updated_catalogue
+from keras_interest.data.tables import Source
+from keras_interest.errors import InputError
+from keras_interest.layers import BilinearCross
+from keras_interest.models import schema_of
+from keras_interest.models.encoders import with_catalogue
+from keras_interest.models.ranker import layers_of
+from keras_interest.serving.card import write_card
+from keras_interest.serving.checking import write_and_check
+from keras_interest.serving.freezing import Quantize, bytes_saved, frozen
+from keras_interest.serving.repository import check_destination, is_repository, publish
+from keras_interest.training.evaluation import evaluate
+from keras_interest.training.progress import say
+from keras_interest.training.run import Run
+
+_COMPARED_SAMPLES = 10_000
 
 
-def export(model: keras.Model, folder: str | os.PathLike[str]) -> Path:
-    """Write the model as the next numbered version in `folder`, and return that version's path.
+def export(
+    source: Run | keras.Model,
+    folder: str | os.PathLike[str],
+    quantize: Quantize | None = None,
+    batching: bool = False,
+    items: Source | None = None,
+    verbose: bool = False,
+) -> Path:
+    """Write the next numbered version in `folder`, and return that version's path.
 
     The model may be on any backend. The SavedModel is loaded again and its scores are compared
-    with the model's; only then does the version appear.
+    with the model's; only then does the repository change.
 
     Args:
-        model: From a builder, from `Wiring`, or any functional model that has an `ItemEncoder`
-            and whose inputs are a dict named as in its schema.
+        source: A run, whose metrics then go on the version's card. Or a model: from a builder,
+            from `Wiring`, or any functional one that has an `ItemEncoder` and whose inputs are a
+            dict named as in its schema.
         folder: The model's folder in the repository, such as `saved_models/movies`.
+        quantize: `"int8"` or `"float16"`, to store the embedding tables in that type.
+        batching: Whether to add the input `history_length`, which a server that batches needs.
+        items: A newer item table. Its new items are scored from their features, and the others
+            get its values. Items that it lacks stay as they were.
+        verbose: Whether to show progress and notes.
 
     Raises:
         ExportError: When the check fails. No version is published.
     """
-    folder = Path(folder)
-    if folder.is_file() or (folder / "saved_model.pb").exists():
-        raise InputError(f"{folder}: Give the folder that holds, or will hold, numbered versions.")
-    expected = probe_scores(model)
-    with staging_area(folder) as staging:
-        if _can_convert_here():
-            from keras_interest.serving.convert import convert
-
-            scores = convert(model, staging / "version")
-        else:
-            scores = _convert_elsewhere(model, staging)
-        if not np.allclose(scores, expected, rtol=0, atol=_tolerance(model, expected)):
-            raise ExportError(
-                f"The SavedModel's scores differ from the model's by up to "
-                f"{np.abs(scores - expected).max():.3g}, so nothing was published. Check that the "
-                "weights are finite, and that the model's scores don't depend on padding or chance."
-            )
-        return _publish(staging / "version", folder)
-
-
-def _can_convert_here() -> bool:
-    """A visible GPU could bake ops into the graph that only a GPU runs."""
-    return keras.config.backend() == "tensorflow" and not _has_accelerator()
-
-
-def _has_accelerator() -> bool:
-    return any(not device.lower().startswith("cpu") for device in keras.distribution.list_devices())
-
-
-def _tolerance(model: keras.Model, expected: np.ndarray) -> float:
-    # Half precision, and accelerators' float32 products, keep about three digits.
-    coarse = _has_accelerator() or any("16" in layer.compute_dtype for layer in layers_of(model))
-    return (5e-2 if coarse else 1e-4) * max(1.0, float(np.abs(expected).max()))
-
-
-def _convert_elsewhere(model: keras.Model, staging: Path) -> np.ndarray:
-    """Convert in a TensorFlow process that sees no GPU."""
-    modules = {type(layer).__module__ for layer in layers_of(model)}
-    if "__main__" in modules:
+    if quantize is not None and quantize not in get_args(Quantize):
+        raise InputError(f"quantize must be int8 or float16, not {quantize!r}.")
+    given, folder = Path(folder), Path(os.path.abspath(folder))  # noqa: PTH100 (keeps symlinks)
+    check_destination(folder)
+    run, model = (source, source.model) if isinstance(source, Run) else (None, source)
+    if batching and any(_depends_on_the_slate(layer) for layer in layers_of(model)):
         raise InputError(
-            "The model has a layer that is defined in the running script, and export loads the "
-            "model in another process. Move the layer to a module, and register it with "
-            "`keras.saving.register_keras_serializable`."
+            "With cross_partners=candidates a score depends on the other candidates, and a server "
+            "that batches adds some as padding. Export without batching."
         )
-    uncompiled(model).save(staging / "model.keras")
-    paths = [str(staging / name) for name in ("model.keras", "version", "scores.npy")]
-    environment = {
-        "KERAS_BACKEND": "tensorflow",
-        "CUDA_VISIBLE_DEVICES": "-1",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
-    result = subprocess.run(
-        [sys.executable, "-m", "keras_interest.serving.convert", *paths, *sorted(modules)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
+    if items is not None:
+        model = _restocked(model, items, run, verbose)
+
+    with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
+        version = write_and_check(model, Path(scratch), quantize, batching)
+        facts = {
+            "quantization": quantize and _quantization(model, quantize, run, verbose),
+            "metrics": run and _headline_metrics(run),
+            "data": run and run.info["log"],
+        }
+        write_card(version, model, batching, facts)
+        if not is_repository(folder):
+            say(
+                f"Note: {folder.parent} holds other things than models, so it gets no "
+                "models.config or compose.yaml. Export to saved_models/NAME for those.",
+                verbose,
+            )
+        return given / publish(version, folder).name
+
+
+def _depends_on_the_slate(layer: keras.layers.Layer) -> bool:
+    return isinstance(layer, BilinearCross) and layer.partners == "candidates"
+
+
+def _restocked(model: keras.Model, items: Source, run: Run | None, verbose: bool) -> keras.Model:
+    schema, reading = schema_of(model), {}
+    if run is not None:
+        roles = run.info["log"]["item_columns"]
+        reading = {
+            "id_column": next((name for name, role in roles.items() if role == "item"), "item_id"),
+            "encoding": run.settings["encoding"],
+            "quoted": run.settings["quoted"],
+        }
+    updated, notes = updated_catalogue(schema, items, **reading)
+    for note in notes:
+        say(note, verbose)
+    return with_catalogue(model, updated)
+
+
+def _quantization(
+    model: keras.Model, quantize: Quantize, run: Run | None, verbose: bool
+) -> dict[str, Any]:
+    """What quantising saves and, where there is data, what it does to the run's metric."""
+    quantized = frozen(model, quantize)
+    facts = {"type": quantize, "bytes_saved": bytes_saved(quantized)}
+    if run is None:
+        return facts
+    # A refit has no validation part, and a choice mustn't rest on the test part.
+    part: Any = "training" if run.data.validation is None else "validation"
+    metric = "auc" if run.data.schema.has_labels else "ndcg@10"
+    before, after = (
+        evaluate(each, run.data, part, _COMPARED_SAMPLES, verbose=verbose)
+        for each in (model, quantized)
     )
-    if result.returncode:
-        raise ExportError(f"TensorFlow could not convert the model:\n{result.stderr[-2000:]}")
-    return np.load(staging / "scores.npy")
+    measured = {"metric": metric, "part": part, "samples": before["samples"]}
+    return facts | measured | {"before": before[metric], "after": after[metric]}
 
 
-def _publish(version: Path, folder: Path) -> Path:
-    """Rename the version to the next free number."""
-    while True:
-        numbers = [int(child.name) for child in folder.iterdir() if child.name.isdecimal()]
-        target = folder / str(max(numbers, default=0) + 1)
-        try:
-            return version.rename(target)
-        except OSError:
-            if not target.exists():  # Otherwise another export has just taken the number.
-                raise
+def _headline_metrics(run: Run) -> dict[str, Any]:
+    return {
+        part: {name: report[name] for name in report["protocols"]}
+        | {"samples": report["samples"], "protocol": report["protocols"]["ndcg@10"]}
+        for part, report in run.metrics.items()
+        if part in ("validation", "test")
+    }

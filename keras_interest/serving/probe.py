@@ -6,6 +6,7 @@ import numpy as np
 from keras_interest.features import SEPARATOR, Categorical, Feature, MultiValued, Numeric
 from keras_interest.models import schema_of
 from keras_interest.requests import encode_request
+from keras_interest.schema import Schema
 from keras_interest.serving.signature import request_fields
 
 _ROWS, _CANDIDATES = 4, 6
@@ -33,10 +34,9 @@ def probe_request(model: keras.Model) -> dict[str, np.ndarray]:
     return {name: request[name] for name in fields}
 
 
-def probe_scores(model: keras.Model) -> np.ndarray:
+def keras_scores(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
     """The scores that Keras gives the probe request."""
-    schema = schema_of(model)
-    inputs = encode_request(schema, probe_request(model))
+    inputs = encode_request(schema, probe)
     logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
     if tuple(logits.shape) != (_ROWS, _CANDIDATES):
         raise ValueError(

@@ -1,28 +1,65 @@
-"""The fields of a request to an exported model."""
+"""The signatures of a model's export, and the limits on a request."""
+
+from typing import NamedTuple
 
 import keras
 
 from keras_interest.features import Categorical, MultiValued
 from keras_interest.models import schema_of
+from keras_interest.models.attention import kept_attention
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields
 
-Field = tuple[str, tuple[int | None, ...]]
+LIMITS = {
+    "rows": 1_024,
+    "candidates": 20_000,
+    "scores": 1_000_000,
+    "attention_weights": 50_000_000,
+    "recommend_rows": 64,
+    "k": 1_000,
+}
+
+_ROW, _GRID = (None,), (None, None)
 
 
-def request_fields(model: keras.Model) -> dict[str, Field]:
-    """The dtype and shape of each input of `serving_default`: only what the model uses."""
+class Signature(NamedTuple):
+    """What a request holds, and what its reply does."""
+
+    inputs: Fields
+    outputs: Fields
+
+
+def signatures_of(model: keras.Model, batching: bool) -> dict[str, Signature]:
+    """Each signature that the model's export has, by name."""
+    length = {"history_length": Field("int64", _ROW)} if batching else {}
+    request, scores = request_fields(model) | length, {"scores": Field("float32", _GRID)}
+    signatures = {SCORE: Signature(request, scores)}
+    if kept_attention(model):
+        attention = Field("float32", (*_GRID, None))
+        signatures[EXPLAIN] = Signature(request, scores | {"attention": attention})
+    asked = {name: field for name, field in request.items() if name != "candidates"}
+    return signatures | {
+        RECOMMEND: Signature(
+            asked | {"k": Field("int32", _ROW)}, {"items": Field("string", _GRID)} | scores
+        ),
+        EXAMPLES: Signature({"examples": Field("string", _ROW)} | length, scores),
+    }
+
+
+def request_fields(model: keras.Model) -> Fields:
+    """The raw values that the model's inputs are made from."""
     schema = schema_of(model)
-    row, grid = (None,), (None, None)
-    offered: dict[str, dict[str, Field]] = {
-        "history": {"history": ("string", grid)},
-        "candidates": {"candidates": ("string", grid)},
-        "history_age": {"history_time": ("int64", grid), "time": ("int64", row)},
+    offered = {
+        "history": {"history": Field("string", _GRID)},
+        "candidates": {"candidates": Field("string", _GRID)},
+        "history_age": {"history_time": Field("int64", _GRID), "time": Field("int64", _ROW)},
     }
     if schema.users is not None:
-        offered["user"] = {"user": ("string", row)}
+        offered["user"] = {"user": Field("string", _ROW)}
     for name, feature in schema.feature_inputs.items():
-        axes = grid if name in schema.event_inputs else row
+        axes = _GRID if name in schema.event_inputs else _ROW
         is_text = isinstance(feature, Categorical | MultiValued)
-        offered[name] = {name: ("string", axes) if is_text else ("float32", axes + feature.shape)}
+        field = Field("string", axes) if is_text else Field("float32", axes + feature.shape)
+        offered[name] = {name: field}
 
     names = set(model.input) if isinstance(model.input, dict) else set()
     if not {"history", "candidates"} <= names <= offered.keys():

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -85,19 +86,28 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
     assert "doesn't know the items gone" in err
     found = json.loads(cli("recommend", run, *request, "--json")[1])
 
-    status, out, _ = cli("export", run, tmp_path / "saved_models" / "shop")
+    request = [word for word in request if word not in ("-k", "3")]
+    plot = ["--candidate", found[0]["item"], "--plot", tmp_path / "map.png"]
+    status, out, _ = cli("explain", run, *request, *plot)
+    assert f"{found[0]['score']:.4f}" in out
+    assert "p0001: [bold]Tea[/bold] :smile: \\x1b[2J" in out
+    assert "relative (softmax)" in out
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+    newer = pd.read_csv(shop[1]).head(2).assign(item_id=["fresh", "fresher"])
+    options = ["--items", write(newer.to_csv(index=False), "new.csv"), "--quantize", "float16"]
+    status, out, err = cli("export", run, tmp_path / "saved_models" / "shop", *options)
+    assert "has 2 new items" in err
+    assert re.search(r"auc on [\d,]+ validation samples: 0\.\d+ before", err)
+    assert ki.serving.read_card(out.strip())["metrics"]["test"]["samples"] > 50
     assert (status, out) == (0, f"{tmp_path / 'saved_models' / 'shop' / '1'}\n")
-    served = ki.serving.SavedRanker(out.strip()).score(
-        {
-            "history": [["p0001", "gone"]],
-            "history_time": [[1767225600, 1767229200]],
-            "time": [1767229200],
-            "candidates": [[item["item"] for item in found]],
-            "tier": ["gold"],
-            "device": ["app"],
-        }
-    )
-    np.testing.assert_allclose(served[0], [item["score"] for item in found], atol=1e-5)
+    client = ki.serving.Client(out.strip())
+    fields = {"history_time": [1767225600, 1767229200], "time": 1767229200}
+    fields |= {"tier": "gold", "device": "app"}
+    served = dict(client.recommend(["p0001", "gone"], 1000, **fields))
+    assert {"fresh", "fresher"} < served.keys()
+    for item in found:
+        assert served[item["item"]] == pytest.approx(item["score"], abs=1e-3)
 
 
 def test_runs_from_two_backends_make_an_ensemble(cli, shop, tmp_path):
@@ -112,6 +122,7 @@ def test_runs_from_two_backends_make_an_ensemble(cli, shop, tmp_path):
     status, out, _ = cli("ensemble", first, second, "--out", both)
     assert status == 0
     assert "ndcg@10, tail" in out
+    assert "has no attention" in cli("explain", first, "--history", "a", "--candidate", "b")[2]
     assert [m["model"] for m in ki.training.Run(both).info["members"]] == ["pooling", "sim"]
 
 

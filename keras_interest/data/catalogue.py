@@ -1,0 +1,73 @@
+"""Brings a trained model's catalogue up to date from a newer item table."""
+
+import dataclasses
+from typing import cast
+
+import numpy as np
+
+from keras_interest.data.columns import Kind
+from keras_interest.data.roles import find_column
+from keras_interest.data.side_tables import read_side_table
+from keras_interest.data.tables import Dialect, Source, Table, connect
+from keras_interest.errors import InputError
+from keras_interest.features import UNKNOWN, Categorical, MultiValued, Vocabulary, all_missing
+from keras_interest.schema import Schema
+
+
+def updated_catalogue(
+    schema: Schema,
+    items: Source,
+    id_column: str = "item_id",
+    encoding: str = "utf-8",
+    quoted: bool = True,
+) -> tuple[Schema, list[str]]:
+    """The schema with the table's values and its new items; and sentences on what changed.
+
+    Known items keep their indices, and those that the table lacks keep their values.
+    """
+    if not schema.item_features:
+        raise InputError(
+            "The model has no item features, so it couldn't tell new items apart. Train it with "
+            "an item table first."
+        )
+    warnings: list[str] = []
+    with connect() as database:
+        table = Table(database, items, Dialect(quoted=quoted, encoding=encoding), warnings)
+        names = {feature: find_column(table, feature.name) for feature in schema.item_features}
+        kinds = {name: cast(Kind, feature.kind) for feature, name in names.items()}
+        found = read_side_table(table, "item", id_column, np.array([]), list(kinds), kinds)
+
+    known = set(schema.items.values)
+    new = sorted(set(found.ids) - known)
+    catalogue = Vocabulary([*schema.items.values, *new])
+    rows = found.rows_of(catalogue.values)
+    listed = rows >= 0
+    notes = [
+        f"{table.name} has {len(new):,} new items and {len(found.ids) - len(new):,} of the "
+        f"model's {len(known):,}. Any others stay as they were."
+    ]
+    values, columns = {}, {column.name: column for column in found.columns}
+    for feature in schema.item_features:
+        column = columns[names[feature]]
+        if column.values.shape[1:] != feature.shape and column.kind == "vector":
+            raise table.error(
+                f"The vectors in column {feature.name!r} have {column.values.shape[1]} numbers, "
+                f"and the model was trained on {feature.shape[0]}."
+            )
+        given = column.take(rows[listed]).encode(feature)
+        values[feature.name] = all_missing(feature, len(catalogue))
+        values[feature.name][: len(known)] = schema.item_table[feature.name]
+        values[feature.name][listed] = given
+        if isinstance(feature, Categorical | MultiValued) and (given == UNKNOWN).any():
+            count = (given == UNKNOWN).reshape(len(given), -1).any(axis=1).sum()
+            warnings.append(
+                f"{count:,} items have a value of {feature.name!r} that training didn't see, "
+                "which counts as unknown."
+            )
+
+    # An item without events shares the unknown item's id embedding.
+    counts = np.ones(len(known), int) if schema.item_counts is None else schema.item_counts
+    updated = dataclasses.replace(
+        schema, items=catalogue, item_table=values, item_counts=np.pad(counts, (0, len(new)))
+    )
+    return updated, notes + [f"Warning: {warning}" for warning in warnings]

@@ -1,0 +1,81 @@
+"""A version's card: what it takes, what it was trained on, and how well it did."""
+
+import json
+import os
+from datetime import UTC, datetime
+from importlib.metadata import version as version_of
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_interest.errors import InputError
+from keras_interest.features import Categorical, MultiValued
+from keras_interest.models import schema_of
+from keras_interest.models.attention import kept_attention
+from keras_interest.schema import Schema
+from keras_interest.serving.fields import SCORE, Fields
+from keras_interest.serving.padding import pad
+from keras_interest.serving.repository import version_folder
+from keras_interest.serving.signature import LIMITS, signatures_of
+
+_FILE = "card.json"
+
+
+def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """The card of a version, or of a model's latest one."""
+    path = version_folder(Path(folder)) / _FILE
+    if not path.is_file():
+        raise InputError(f"{folder}: There is no card here. Give a folder that export wrote.")
+    return json.loads(path.read_bytes())
+
+
+def write_card(version: Path, model: keras.Model, batching: bool, facts: dict[str, Any]) -> None:
+    """Describe the model's export, and add the `facts` that the model doesn't hold."""
+    schema, kept = schema_of(model), kept_attention(model)
+    signatures = signatures_of(model, batching)
+    card = {
+        "model": model.name,
+        "exported": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "versions": {name: version_of(name) for name in ("keras_interest", "keras")},
+        "items": len(schema.items),
+        "max_history": schema.max_history,
+        "exclude_seen": schema.exclude_seen,
+        "scores": "probabilities" if schema.has_labels else "logits",
+        "attention": kept and ("relative" if kept.relative else "absolute"),
+        "batching": batching,
+        "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
+        "limits": LIMITS,
+        "signatures": {
+            name: {
+                side: {key: f"{f.dtype} {json.dumps(f.shape)}" for key, f in fields.items()}
+                for side, fields in signature._asdict().items()
+            }
+            for name, signature in signatures.items()
+        },
+        "example_request": {"inputs": _example(schema, signatures[SCORE].inputs)},
+        **facts,
+    }
+    text = json.dumps(card, indent=2, ensure_ascii=False)
+    (version / _FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
+    """The inputs of a small request, with ids that the model knows."""
+    now, ids = int(datetime.now(UTC).timestamp()), schema.items.values
+    request: dict[str, Any] = {
+        "history": ids[:2],
+        "candidates": ids[2:5] or ids,
+        "history_time": [now - 3600, now - 60],
+        "time": now,
+        "user": schema.users.values[0] if schema.users else "",
+    }
+    for name, feature in schema.feature_inputs.items():
+        value: Any = feature.missing
+        if isinstance(feature, Categorical | MultiValued):
+            value = next(iter(feature.vocabulary.values), "")
+        elif feature.shape:
+            value = [value] * feature.shape[0]
+        if name in fields:
+            request[name] = [value] * 2 if name in schema.event_inputs else value
+    return {name: values.tolist() for name, values in pad([request], fields).items()}

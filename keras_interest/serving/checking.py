@@ -1,0 +1,84 @@
+"""Has TensorFlow convert a model from any backend, and checks the result against that model."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest.errors import ExportError, InputError
+from keras_interest.models import schema_of
+from keras_interest.models.ranker import layers_of, uncompiled
+from keras_interest.serving.freezing import Quantize
+from keras_interest.serving.probe import keras_scores, probe_request
+
+
+def write_and_check(
+    model: keras.Model, scratch: Path, quantize: Quantize | None, batching: bool
+) -> Path:
+    """Write a SavedModel into the empty folder `scratch`, and return its path."""
+    expected = keras_scores(model, schema_of(model), probe_request(model))
+    if not np.isfinite(expected).all():
+        raise ExportError("The model's scores aren't all finite, so nothing was published.")
+    version = scratch / "version"
+    if _can_convert_here():
+        from keras_interest.serving.convert import convert
+
+        scores = convert(model, version, quantize, batching)
+    else:
+        scores = _convert_elsewhere(model, version, quantize=quantize, batching=batching)
+
+    # Quantised tables, half precision and accelerators' products keep two or three digits.
+    half = any("16" in layer.compute_dtype for layer in layers_of(model))
+    share = 5e-2 if quantize or half or _has_accelerator() else 1e-4
+    if not np.allclose(scores, expected, rtol=0, atol=share * max(1.0, np.abs(expected).max())):
+        remedy = "Check that the model's scores don't depend on padding or chance"
+        raise ExportError(
+            "The SavedModel's scores differ from the model's by up to "
+            f"{np.abs(scores - expected).max():.3g}, so nothing was published. "
+            f"{remedy}{', or quantise less' if quantize else ''}."
+        )
+    return version
+
+
+def _can_convert_here() -> bool:
+    """A visible GPU could bake ops into the graph that only a GPU runs."""
+    return keras.config.backend() == "tensorflow" and not _has_accelerator()
+
+
+def _has_accelerator() -> bool:
+    return any(not device.lower().startswith("cpu") for device in keras.distribution.list_devices())
+
+
+def _convert_elsewhere(model: keras.Model, version: Path, **options: Any) -> np.ndarray:
+    """Convert in a TensorFlow process that sees no GPU."""
+    modules = {type(layer).__module__ for layer in layers_of(model)}
+    if "__main__" in modules:
+        raise InputError(
+            "The model has a layer that is defined in the running script, and export loads the "
+            "model in another process. Move the layer to a module, and register it with "
+            "`keras.saving.register_keras_serializable`."
+        )
+    model_file, scores_file = version.with_name("model.keras"), version.with_name("scores.npy")
+    uncompiled(model).save(model_file)
+    arguments = [*map(str, (model_file, version, scores_file)), json.dumps(options)]
+    environment = {
+        "KERAS_BACKEND": "tensorflow",
+        "CUDA_VISIBLE_DEVICES": "-1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    result = subprocess.run(
+        [sys.executable, "-m", "keras_interest.serving.convert", *arguments, *sorted(modules)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode:
+        raise ExportError(f"TensorFlow could not convert the model:\n{result.stderr[-2000:]}")
+    return np.load(scores_file)

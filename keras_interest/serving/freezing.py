@@ -1,0 +1,117 @@
+"""The model as it is served: each item's vector computed once, and tables perhaps quantised."""
+
+from typing import Any, Literal
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_interest.features import PADDING, UNKNOWN
+from keras_interest.layers import IdEmbedding
+from keras_interest.layers._common import Shape, Tensor
+from keras_interest.models import ItemEncoder
+from keras_interest.models.ranker import layers_of, with_layers
+
+Quantize = Literal["int8", "float16"]
+
+_ENCODED_AT_ONCE = 16_384
+
+
+def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
+    """A model for inference only, that shares all other weights with the given one."""
+
+    def replace(layer: keras.Operation) -> keras.Operation:
+        if isinstance(layer, ItemEncoder):
+            return _CachedItems(layer, quantize)
+        if quantize and type(layer) is IdEmbedding:
+            ids = IdEmbedding.from_config(layer.get_config() | {"regularizer": None})
+            rows = ops.convert_to_numpy(layer.table.embeddings)
+            ids.table = _Table(rows, quantize, dtype=layer.dtype_policy)
+            return ids
+        return layer
+
+    return with_layers(model, replace)
+
+
+def bytes_saved(model: keras.Model) -> int:
+    """How much less a frozen model's tables take than they would in float32."""
+    tables = (getattr(layer, "table", None) for layer in layers_of(model))
+    return sum(table.bytes_saved for table in tables if isinstance(table, _Table))
+
+
+class _Table(keras.layers.Layer):
+    """Looks up rows. They stay in their stored type, and only those that are read become floats.
+
+    In int8, each row has a scale that maps its largest magnitude to 127.
+    """
+
+    def __init__(self, rows: np.ndarray, quantize: Quantize | None, **kwargs: Any) -> None:
+        super().__init__(autocast=False, name="table", **kwargs)
+        rows = np.asarray(rows, np.float32)
+        self.bytes_saved = rows.nbytes - rows.size * np.dtype(quantize or "float32").itemsize
+        self.scales = None
+        if quantize == "int8":
+            scales = np.abs(rows).max(axis=1, keepdims=True) / 127
+            rows = np.rint(rows / np.where(scales > 0, scales, 1))
+            self.scales = _constant(self, scales, "scales")
+            self.bytes_saved -= scales.nbytes
+        self.rows = _constant(self, rows.astype(quantize or "float32"), "rows")
+        self.built = True
+
+    def call(self, ids: Tensor) -> Tensor:
+        rows = ops.cast(ops.take(self.rows, ids, axis=0), "float32")
+        if self.scales is not None:
+            rows = rows * ops.take(self.scales, ids, axis=0)
+        return ops.cast(rows, self.compute_dtype)
+
+    def compute_output_shape(self, ids_shape: Shape) -> Shape:
+        return (*ids_shape, self.rows.shape[1])
+
+
+class _CachedItems(keras.layers.Layer):
+    """Gives what an `ItemEncoder` gives at inference, with one gather."""
+
+    def __init__(self, encoder: ItemEncoder, quantize: Quantize | None) -> None:
+        super().__init__(autocast=False, dtype=encoder.dtype_policy, name=encoder.name)
+        schema = encoder.schema
+        self.size = schema.items.size
+        self.compute_output_spec = encoder.compute_output_spec
+        indices = np.arange(self.size, dtype=np.int32)
+        chunks = np.split(indices, range(_ENCODED_AT_ONCE, self.size, _ENCODED_AT_ONCE))
+        vectors = [ops.convert_to_numpy(ops.cast(encoder(chunk), "float32")) for chunk in chunks]
+        self.table = _Table(np.concatenate(vectors), quantize, dtype=encoder.dtype_policy)
+        self.dtypes = {feature.name: feature.dtype for feature in schema.item_features}
+        self.columns = {
+            name: _constant(self, _narrowed(encoder(indices, feature=name)), "column")
+            for name in self.dtypes
+        }
+        self.built = True
+
+    def call(
+        self, items: Tensor, feature: str | None = None, training: bool | None = None
+    ) -> Tensor:
+        if isinstance(items, list):
+            return [self.call(part, feature) for part in items]
+        items = ops.cast(items, "int32")
+        items = ops.where(ops.logical_and(items >= PADDING, items < self.size), items, UNKNOWN)
+        if feature is None:
+            return self.table(items)
+        return ops.cast(ops.take(self.columns[feature], items, axis=0), self.dtypes[feature])
+
+
+def _narrowed(column: Tensor) -> np.ndarray:
+    """Indices in a small type that TensorFlow can keep on a GPU, which int32 is not."""
+    values = ops.convert_to_numpy(column)
+    if values.dtype.kind != "i":
+        return values
+    return values.astype(
+        next(t for t in ("int8", "int16", "int64") if values.max() <= np.iinfo(t).max)
+    )
+
+
+def _constant(layer: keras.layers.Layer, values: np.ndarray, name: str) -> keras.Variable:
+    weight = layer.add_weight(
+        values.shape, "zeros", values.dtype.name, trainable=False, autocast=False, name=name
+    )
+    weight.assign(values)
+    return weight

@@ -1,0 +1,1 @@
+"""The serving graph: raw ids in, scores out. Needs the TensorFlow backend."""

@@ -1,0 +1,82 @@
+"""Runs a model in steps of bounded memory."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_interest.features import FIRST_ID
+from keras_interest.serving.graph.encoding import Tensors
+
+# Fills a list of recommendations past its end. Unlike minus infinity, it is valid JSON.
+NO_SCORE = float(np.finfo(np.float32).min)
+
+# A step takes this many pairs of a candidate and an event. A candidate also counts for itself.
+_BUDGET = 1_000_000
+_CANDIDATE_COST = 64
+
+Function = Callable[[Tensors], Sequence[tf.Tensor]]
+
+
+def by_rows(
+    function: Function, inputs: Tensors, candidates: tf.Tensor, specs: list[tf.TensorSpec]
+) -> list[tf.Tensor]:
+    """The function's results, computed for as many rows at a time as the budget allows."""
+    size = tf.maximum(_candidates_in_a_step(inputs) // candidates, 1)
+    steps = (tf.shape(inputs["history"])[0] + size - 1) // size
+
+    def step(number: tf.Tensor, parts: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:
+        results = function({n: x[number * size : (number + 1) * size] for n, x in inputs.items()})
+        return number + 1, [p.write(number, r) for p, r in zip(parts, results, strict=True)]
+
+    parts = [
+        tf.TensorArray(s.dtype, steps, element_shape=s.shape, infer_shape=False) for s in specs
+    ]
+    _, parts = tf.while_loop(lambda n, _: n < steps, step, (0, parts), parallel_iterations=1)
+    return [part.concat() for part in parts]
+
+
+def best_items(
+    logits_of: Function, inputs: Tensors, end: int, seen: tf.Tensor | None, k: tf.Tensor
+) -> list[tf.Tensor]:
+    """The `k` highest logits among the items below index `end`, and those items; both `(B, k)`.
+
+    Items in `seen` `(B, ·)`, and places that no item is left for, get `NO_SCORE`.
+    """
+    size = _candidates_in_a_step(inputs)
+
+    def search(part: Tensors) -> list[tf.Tensor]:
+        rows = tf.shape(part["history"])[0]
+
+        def step(start: tf.Tensor, best: tf.Tensor, items: tf.Tensor) -> list[tf.Tensor]:
+            chunk = tf.tile(tf.range(start, tf.minimum(start + size, end))[None], [rows, 1])
+            (logits,) = logits_of(part | {"candidates": chunk})
+            if seen is not None:
+                is_seen = _marked(part["seen-items"] - start, tf.shape(chunk)[1])
+                logits = tf.where(is_seen, NO_SCORE, logits)
+            best, places = tf.math.top_k(tf.concat([best, logits], axis=1), k)
+            items = tf.gather(tf.concat([items, chunk], axis=1), places, batch_dims=1)
+            return [start + size, best, items]
+
+        return tf.while_loop(
+            lambda start, *_: start < end,
+            step,
+            [FIRST_ID, tf.fill([rows, k], NO_SCORE), tf.zeros([rows, k], tf.int32)],
+            parallel_iterations=1,
+        )[1:]
+
+    specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
+    # The hyphen keeps the name apart from any input's.
+    return by_rows(search, inputs | ({} if seen is None else {"seen-items": seen}), end, specs)
+
+
+def _candidates_in_a_step(inputs: Tensors) -> tf.Tensor:
+    return tf.maximum(_BUDGET // (tf.shape(inputs["history"])[1] + _CANDIDATE_COST), 1)
+
+
+def _marked(places: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """`(B, width)`: true at each row's `places`, of which those out of range are ignored."""
+    rows = tf.shape(places)[0]
+    cells = tf.where((places >= 0) & (places < width), places + tf.range(rows)[:, None] * width, -1)
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
+    return tf.reshape(counts, [rows, width]) > 0

@@ -1,0 +1,102 @@
+"""TensorFlow's counterpart of `encode_request`."""
+
+import tensorflow as tf
+
+from keras_interest.features import (
+    PADDING,
+    SEPARATOR,
+    UNKNOWN,
+    Categorical,
+    Feature,
+    MultiValued,
+    Vocabulary,
+)
+from keras_interest.schema import Schema
+from keras_interest.serving.fields import Fields
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Encoder:
+    """Turns a request's strings into indices and its times into ages. The history stays whole."""
+
+    def __init__(self, schema: Schema, fields: Fields) -> None:
+        self.schema = schema
+        self.features = {n: f for n, f in schema.feature_inputs.items() if n in fields}
+        vocabularies = [
+            schema.items,
+            *([schema.users] if schema.users is not None and "user" in fields else []),
+            *(
+                f.vocabulary
+                for f in self.features.values()
+                if isinstance(f, Categorical | MultiValued)
+            ),
+        ]
+        self._keys = {v: tf.constant(["", *v.values]) for v in dict.fromkeys(vocabularies)}
+        self.tables = {v: _lookup_table(v, keys) for v, keys in self._keys.items()}
+
+    def __call__(self, request: Tensors) -> Tensors:
+        schema = self.schema
+        inputs = {name: self._encode(f, request[name]) for name, f in self.features.items()}
+        for name in sorted({"history", "candidates"} & request.keys()):
+            inputs[name] = self.tables[schema.items].lookup(request[name])
+        if "history_length" in request:
+            places = tf.range(tf.shape(inputs["history"], tf.int64)[1])
+            given = places < request["history_length"][:, None]
+            inputs["history"] = tf.where(given, inputs["history"], PADDING)
+        if schema.users is not None and "user" in request:
+            inputs["user"] = tf.maximum(self.tables[schema.users].lookup(request["user"]), UNKNOWN)
+        if "time" in request:
+            # Subtract as int64: float32 can't hold a Unix time.
+            ages = tf.maximum(request["time"][:, None] - request["history_time"], 0)
+            inputs["history_age"] = tf.cast(ages, tf.float32)
+        return inputs
+
+    def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
+        """The raw ids of items; `""` for padding."""
+        return tf.gather(self._keys[self.schema.items], tf.maximum(indices - UNKNOWN, 0))
+
+    def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        if isinstance(feature, MultiValued):
+            parts = tf.strings.split(tf.reshape(values, [-1]), SEPARATOR)
+            parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
+            values = tf.reshape(parts, [*tf.unstack(tf.shape(values)), feature.max_values])
+        if isinstance(feature, Categorical | MultiValued):
+            return self.tables[feature.vocabulary].lookup(values)
+        return values
+
+
+def cut_history(inputs: Tensors, schema: Schema) -> Tensors:
+    """The inputs with each row's latest real events only, and padding on the right."""
+    places, cut = _latest_places(inputs["history"], schema.max_history), {}
+    for name in sorted({"history", "history_age", *schema.event_inputs} & inputs.keys()):
+        pad_first = [(0, 0), (1, 0)] + [(0, 0)] * (inputs[name].shape.rank - 2)
+        cut[name] = tf.gather(tf.pad(inputs[name], pad_first), places, batch_dims=1)
+    return inputs | cut
+
+
+def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
+    """Move weights `(B, C, ·)` on the cut history to their places in the whole one."""
+    real = tf.cast(history != PADDING, tf.int32)
+    dropped = tf.maximum(tf.reduce_sum(real, axis=1, keepdims=True) - limit, 0)
+    places = real * tf.maximum(tf.cumsum(real, axis=1) - dropped, 0)
+    return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), places, axis=2, batch_dims=1)
+
+
+def _lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
+    indices = vocabulary.encode(["", *vocabulary.values])
+    entries = tf.lookup.KeyValueTensorInitializer(keys, indices)
+    return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
+
+
+def _latest_places(history: tf.Tensor, limit: int) -> tf.Tensor:
+    """Where each row's latest real events stand, oldest first, counted from 1; 0 is padding.
+
+    The result is as wide as the longest history, and at least 1, which a recurrent layer needs.
+    """
+    real = tf.pad(tf.cast(history != PADDING, tf.int32), [(0, 0), (1, 0)])
+    counts = tf.minimum(tf.reduce_sum(real, axis=1), limit)
+    width = tf.maximum(tf.reduce_max(counts), 1)
+    latest_first = tf.math.top_k(real * tf.range(tf.shape(real)[1]), width).values
+    # Padding stays on the right, as in training.
+    return tf.reverse_sequence(latest_first, counts, seq_axis=1)

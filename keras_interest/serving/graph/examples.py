@@ -1,0 +1,50 @@
+"""Requests as serialised `tf.Example`s: one for each row, with a feature for each input."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from keras_interest.serving.fields import MISSING, Fields
+from keras_interest.serving.graph.checks import Rule, obeying
+from keras_interest.serving.graph.encoding import Tensors
+
+
+def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
+    """The padded request. A feature that an example lacks is missing, unless it is a time."""
+    specs = {name: tf.io.RaggedFeature(tf.as_dtype(field.dtype)) for name, field in fields.items()}
+    parsed = tf.io.parse_example(examples, specs)
+    lengths = parsed["history"].row_lengths()
+    request = {name: parsed.pop(name).to_tensor("") for name in ("history", "candidates")}
+    rows, events = tf.unstack(tf.shape(request["history"]))
+
+    rules: list[Rule] = []
+    for name, values in parsed.items():
+        field, counts = fields[name], values.row_lengths()
+        width = math.prod(field.value_shape)
+        fits = counts == (lengths * width if field.is_list else width)
+        fits = fits if field.dtype == "int64" else fits | (counts == 0)
+        each = " for each event of history" if field.is_list else ""
+        message = f"In every example, {name} must have {width} value{'s' * (width > 1)}{each}."
+        rules.append((tf.reduce_all(fits), message, []))
+
+        axes = [rows, events] if field.is_list else [rows]
+        size = events * width if field.is_list else width
+        padded = values.to_tensor(MISSING[field.dtype], shape=tf.stack([rows, size]))
+        request[name] = tf.reshape(padded, [*axes, *field.value_shape])
+    return obeying(request, rules)
+
+
+def serialize_examples(request: Mapping[str, np.ndarray], fields: Fields) -> np.ndarray:
+    """An example for each row of the request."""
+    examples = [tf.train.Example() for _ in request["history"]]
+    for name, field in fields.items():
+        for example, row in zip(examples, request[name], strict=True):
+            feature, values = example.features.feature[name], np.ravel(row).tolist()
+            if field.dtype == "string":
+                feature.bytes_list.value.extend(value.encode() for value in values)
+            else:
+                numbers = feature.int64_list if field.dtype == "int64" else feature.float_list
+                numbers.value.extend(values)
+    return np.array([example.SerializeToString() for example in examples], object)

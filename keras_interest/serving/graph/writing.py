@@ -1,0 +1,108 @@
+"""Joins checks, encoding and the model into signatures, and saves them."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from keras_interest.features import PADDING
+from keras_interest.models import attention_of
+from keras_interest.schema import Schema
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
+from keras_interest.serving.graph.checks import checked
+from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows
+from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
+from keras_interest.serving.graph.examples import parse_examples
+from keras_interest.serving.signature import Signature
+
+
+def write_saved_model(
+    model: keras.Model, schema: Schema, signatures: dict[str, Signature], folder: Path
+) -> None:
+    """Write a SavedModel of plain ops."""
+    graph = _Graph(model, schema, signatures[SCORE].inputs)
+    endpoints = {
+        SCORE: graph.score,
+        EXPLAIN: graph.explain,
+        RECOMMEND: graph.recommend,
+        EXAMPLES: graph.score_examples,
+    }
+    # `tf.saved_model.save` would write variables that the server's loader can't find. The model
+    # isn't tracked, so that only the variables which a signature reads are saved.
+    archive = keras.export.ExportArchive()
+    for table in graph.encode.tables.values():
+        archive.track(table)
+    for name, (inputs, _) in signatures.items():
+        specs = {key: tf.TensorSpec(shape, dtype, key) for key, (dtype, shape) in inputs.items()}
+        archive.add_endpoint(name, endpoints[name], input_signature=[specs])
+    archive.write_out(str(folder), verbose=False)
+
+
+class _Graph:
+    """A method for each signature."""
+
+    def __init__(self, model: keras.Model, schema: Schema, fields: Fields) -> None:
+        self.model = model
+        self.schema = schema
+        self.fields = fields
+        self.encode = Encoder(schema, fields)
+        self._logits = _traced(model)
+
+    def score(self, request: Tensors) -> Tensors:
+        inputs = self.encode(checked(request, self.fields, SCORE))
+        (logits,) = self._run(self._logits, inputs, [2])
+        return {"scores": self._scores(logits)}
+
+    def score_examples(self, request: Tensors) -> Tensors:
+        given = {name: values for name, values in request.items() if name != "examples"}
+        wanted = {name: field for name, field in self.fields.items() if name not in given}
+        return self.score(parse_examples(request["examples"], wanted) | given)
+
+    def explain(self, request: Tensors) -> Tensors:
+        both = keras.Model(self.model.input, [self.model.output, attention_of(self.model).output])
+        inputs = self.encode(checked(request, self.fields, EXPLAIN))
+        logits, weights = self._run(_traced(both), inputs, [2, 3])
+        attention = realign(weights, inputs["history"], self.schema.max_history)
+        return {"scores": self._scores(logits), "attention": attention}
+
+    def recommend(self, request: Tensors) -> Tensors:
+        request = checked(request, self.fields, RECOMMEND)
+        inputs, schema = self.encode(request), self.schema
+        seen = inputs["history"] if schema.exclude_seen else None
+        k = tf.reduce_max(request["k"])
+        logits, items = best_items(
+            self._logits, cut_history(inputs, schema), schema.items.size, seen, k
+        )
+        kept = (tf.range(k) < request["k"][:, None]) & (logits > NO_SCORE)
+        return {
+            "items": self.encode.item_ids(tf.where(kept, items, PADDING)),
+            "scores": tf.where(kept, self._scores(logits), NO_SCORE),
+        }
+
+    def _run(
+        self, function: Callable[[Tensors], list[tf.Tensor]], inputs: Tensors, ranks: list[int]
+    ) -> list[tf.Tensor]:
+        """The function's results, which have these ranks, for the request's own candidates."""
+        count = tf.shape(inputs["candidates"])[1]
+        # Some layers can't take an axis without entries.
+        candidates = tf.pad(inputs["candidates"], [(0, 0), (0, tf.maximum(1 - count, 0))])
+        inputs = cut_history(inputs, self.schema) | {"candidates": candidates}
+        specs = [tf.TensorSpec([None] * rank) for rank in ranks]
+        results = by_rows(function, inputs, tf.shape(candidates)[1], specs)
+        return [result[:, :count] for result in results]
+
+    def _scores(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(logits) if self.schema.has_labels else logits
+
+
+def _traced(model: keras.Model) -> Callable[[Tensors], list[tf.Tensor]]:
+    """The model's outputs in float32, as a function that is traced once for all its callers."""
+    specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
+
+    @functools.partial(tf.function, input_signature=[specs], autograph=False)
+    def outputs(inputs: Tensors) -> list[tf.Tensor]:
+        return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
+
+    return lambda inputs: outputs({n: tf.cast(inputs[n], s.dtype) for n, s in specs.items()})

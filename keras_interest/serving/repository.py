@@ -1,0 +1,126 @@
+"""A TF Serving model repository: a folder for each model, with numbered versions in it."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+
+import filelock
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
+
+from keras_interest._staging import staging_area
+from keras_interest.errors import InputError
+
+_MODELS = "models.config"
+_TEMPLATES = files(__package__) / "templates"
+
+
+def version_folder(folder: Path, version: int | None = None) -> Path:
+    """That version of a model; by default the latest, or the folder itself if it has none."""
+    versions = _versions(folder)
+    if version is None:
+        return versions[max(versions)] if versions else folder
+    return versions.get(version, folder / str(version))
+
+
+def is_repository(folder: Path) -> bool:
+    """Whether the server's files belong in `folder.parent`. In a project's root they wouldn't."""
+    root = folder.parent
+    others = (c for c in root.glob("*") if c != folder and not c.name.startswith("."))
+    return root.name == "saved_models" or (root / _MODELS).is_file() or not any(others)
+
+
+def check_destination(folder: Path) -> None:
+    """Raise unless a version could be published there."""
+    if folder.is_file() or (folder / "saved_model.pb").exists() or (folder / _MODELS).exists():
+        raise InputError(
+            f"{folder}: Give the folder that holds, or will hold, one model's numbered versions, "
+            "such as saved_models/movies."
+        )
+    with staging_area(next(place for place in (folder, *folder.parents) if place.exists())):
+        pass  # Learn now, not after the conversion, whether it can be written.
+    if is_repository(folder):
+        _server_files(folder)
+
+
+def publish(version: Path, folder: Path) -> Path:
+    """Move the version to the next free number, and tell the server's files of the model.
+
+    It appears whole or not at all.
+    """
+    with _removed_on_failure(folder), staging_area(folder) as staging:
+        staged = Path(shutil.move(version, staging))
+        if not is_repository(folder):
+            return _number(staged, folder)
+        root = folder.parent
+        with filelock.FileLock(root / ".lock"), staging_area(root) as drafts:
+            texts = _server_files(folder)
+            for name, text in texts.items():
+                (drafts / name).write_text(text, encoding="utf-8")
+            published = _number(staged, folder)
+            try:
+                for name in texts:
+                    (drafts / name).replace((root / name).resolve())
+            except BaseException:
+                published.rename(staged)
+                raise
+            return published
+
+
+def _versions(folder: Path) -> dict[int, Path]:
+    return {int(c.name): c for c in folder.glob("*") if re.fullmatch("[0-9]+", c.name)}
+
+
+def _number(version: Path, folder: Path) -> Path:
+    while True:
+        target = folder / str(max(_versions(folder), default=0) + 1)
+        try:
+            return version.rename(target)
+        except OSError:
+            if not target.exists():  # Otherwise another export has just taken the number.
+                raise
+
+
+def _server_files(folder: Path) -> dict[str, str]:
+    """The text of each file that is absent or must change. The model's entry comes last."""
+    root = folder.parent
+    texts = {
+        name: (_TEMPLATES / name).read_text("utf-8")
+        for name in ("compose.yaml", "batching.config", _MODELS)
+        if not (root / name).exists()
+    }
+    try:
+        text = texts.get(_MODELS) or (root / _MODELS).read_text("utf-8-sig")
+        listed = text_format.Parse(text, ModelServerConfig()).model_config_list.config
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{root / _MODELS}: The server couldn't read this ({error}). Correct or delete it."
+        ) from error
+    if not any(folder.name in (entry.name, Path(entry.base_path).name) for entry in listed):
+        texts[_MODELS] = _with_entry(text, folder.name)
+    return texts
+
+
+def _with_entry(text: str, name: str) -> str:
+    """Add to the text, and don't print it anew, so that the user's comments stay."""
+    entry = {"name": name, "base_path": f"/models/{name}", "model_platform": "tensorflow"}
+    lines = text_format.MessageToString(ModelConfigList(config=[entry]), indent=2).rstrip()
+    if opening := re.search(r"^[^#\n]*?model_config_list\s*:?\s*[{<]", text, re.MULTILINE):
+        return f"{text[: opening.end()]}\n{lines}{text[opening.end() :]}"
+    return f"{text}\nmodel_config_list {{\n{lines}\n}}\n"
+
+
+@contextmanager
+def _removed_on_failure(folder: Path) -> Iterator[None]:
+    """After an error, remove those of the folder and its parents that are new and empty."""
+    new = [place for place in (folder, *folder.parents) if not place.exists()]
+    try:
+        yield
+    except BaseException:
+        for place in new:
+            with suppress(OSError):
+                place.rmdir()
+        raise

@@ -1,0 +1,26 @@
+"""What the transports that use TensorFlow's own messages share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_interest.serving.fields import Field, Fields
+
+
+def inputs_of(signature_defs: Mapping[str, Any]) -> dict[str, Fields]:
+    """The inputs of each `SignatureDef` that a request can name."""
+    return {
+        name: {
+            key: Field(tf.as_dtype(info.dtype).name, tuple(tf.TensorShape(info.tensor_shape)))
+            for key, info in signature.inputs.items()
+        }
+        for name, signature in signature_defs.items()
+        if signature.inputs
+    }
+
+
+def decoded(values: np.ndarray) -> np.ndarray:
+    """The array, with any bytes as text."""
+    return np.frompyfunc(bytes.decode, 1, 1)(values) if values.dtype == object else values

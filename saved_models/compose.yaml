@@ -1,0 +1,47 @@
+# Serves the models in models.config: REST on port 8501, and gRPC on 8500.
+# Start one service, as in `docker compose up cpu` or `docker compose up gpu`.
+# TF Serving has no authentication, so the ports are published on loopback only.
+
+x-server: &server
+  image: tensorflow/serving:2.20.0
+  ports:
+    - "127.0.0.1:8500:8500"
+    - "127.0.0.1:8501:8501"
+  volumes:
+    - .:/models:ro
+  restart: unless-stopped
+  command:
+    - --model_config_file=/models/models.config
+    - --model_config_file_poll_wait_seconds=10
+
+x-gpu: &gpu
+  image: tensorflow/serving:2.20.0-gpu
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: 1
+            capabilities: [gpu]
+
+# Only for a repository whose every model was exported with --batching.
+x-batching: &batching
+  command:
+    - --model_config_file=/models/models.config
+    - --model_config_file_poll_wait_seconds=10
+    - --enable_batching=true
+    - --batching_parameters_file=/models/batching.config
+
+services:
+  cpu:
+    <<: *server
+    profiles: [cpu]
+  gpu:
+    <<: [*gpu, *server]
+    profiles: [gpu]
+  cpu-batching:
+    <<: [*batching, *server]
+    profiles: [cpu-batching]
+  gpu-batching:
+    <<: [*batching, *gpu, *server]
+    profiles: [gpu-batching]

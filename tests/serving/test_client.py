@@ -1,0 +1,210 @@
+import runpy
+import shutil
+import socket
+import time
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler
+
+import numpy as np
+import pytest
+
+import keras_interest as ki
+from tests.helpers import ROOT, SMALL, assert_close, model_inputs, randomise
+
+pytestmark = pytest.mark.once
+
+TAGS = ki.MultiValued("tags", ki.Vocabulary("xy"), 2)
+SCHEMA = ki.Schema(
+    ki.Vocabulary([*range(1, 10), "新品"]),
+    users=ki.Vocabulary([7]),
+    user_features=[TAGS],
+    context_features=[ki.Numeric("price")],
+    event_features=[ki.Vector("image", 2)],
+    has_times=True,
+)
+NOW = 1_767_225_600
+LONG = {
+    "history": [1, "新品", np.int64(3)],
+    "history_time": [NOW - 9000, datetime(2025, 12, 31, 23), np.datetime64("2026-01-01")],
+    "history_image": [[1, 2], None, [0.5, -1]],
+    "candidates": [4, "new"],
+    "time": NOW,
+    "user": 7,
+    "tags": ["x", "y"],
+    "price": 2,
+}
+EMPTY = {"history": [], "candidates": np.array([5, 6, 7])}
+BOTH = {
+    "history": [["1", "新品", "3"], ["", "", ""]],
+    "history_time": [[NOW - 9000, NOW - 3600, NOW], [0, 0, 0]],
+    "history_image": [[[1, 2], [0, 0], [0.5, -1]], [[0, 0]] * 3],
+    "candidates": [["4", "new", ""], ["5", "6", "7"]],
+    "time": [NOW, NOW],
+    "user": ["7", ""],
+    "tags": ["x|y", ""],
+    "price": [2, 0],
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = ki.models.DIN(SCHEMA, **SMALL, user_id=True, position="time")
+    randomise(model, np.random.default_rng(0), 0.3)
+    return model
+
+
+@pytest.fixture(scope="module")
+def roots(model, tmp_path_factory):
+    roots = {batching: tmp_path_factory.mktemp("repository") for batching in (False, True)}
+    for batching, root in roots.items():
+        ki.serving.export(model, root / "my shop", batching=batching)
+    return roots
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["plain", "batching"])
+def addresses(request, roots):
+    from tests.serving.model_server import serving
+
+    with serving(roots[request.param], request.param) as addresses:
+        yield addresses | {"local": roots[request.param]}
+
+
+@pytest.fixture(scope="module", params=["local", "rest", "grpc"])
+def client(request, addresses):
+    with ki.serving.Client(addresses[request.param], "my shop", timeout=60) as client:
+        yield client
+
+
+def test_requests_are_padded_and_replies_trimmed(client, model):
+    inputs = model_inputs(model, BOTH)
+    scores, weights = np.array(model(inputs)), np.array(ki.models.attention_of(model)(inputs))
+    long, empty = client.call([LONG, EMPTY], "explain")
+    assert_close(long["scores"], scores[0, :2], 1e-4)
+    assert_close(long["attention"], weights[0, :2], 1e-4)
+    assert empty["attention"].shape == (3, 0)
+    assert_close(client.score(**EMPTY), scores[1], 1e-4)
+    assert_close(client.explain(**LONG)[1], weights[0, :2], 1e-4)
+    assert client.score([], []).shape == (0,)
+
+
+def test_recommend(client):
+    request = {name: value for name, value in LONG.items() if name != "candidates"}
+    found = client.recommend(**request, k=50)
+    items, scores = zip(*found, strict=True)
+    assert sorted(items) == sorted(SCHEMA.items.values)
+    assert_close(np.array(scores), -np.sort(-client.score(**request, candidates=items)), 1e-4)
+    replies = client.call([request | {"k": 1}, request | {"k": 3}], "recommend")
+    assert [reply["items"].tolist() for reply in replies] == [[items[0]], list(items[:3])]
+
+
+def test_serialised_examples(client):
+    from keras_interest.serving.graph.examples import serialize_examples
+
+    fields = {name: field for name, field in client.inputs().items() if name in BOTH}
+    tensors = {"examples": serialize_examples(BOTH, fields), "history_length": [3, 3]}
+    tensors = {name: tensors[name] for name in client.inputs("score_examples")}
+    scores = client.predict(tensors, "score_examples")["scores"]
+    assert_close(scores[0, :2], client.score(**LONG), 1e-4)
+
+
+def test_the_graphs_refusal_arrives_as_one_sentence(client):
+    with pytest.raises(ki.InputError, match=r"^k must be 1 to 1,000\. It is 1001\.$"):
+        client.recommend([], k=1001)
+
+
+@pytest.mark.parametrize("way", ["rest", "grpc"])
+def test_an_absent_model_or_version(addresses, way):
+    for place in ("absent", None), ("my shop", 9):
+        with pytest.raises(ki.ServingError, match="Check the model's name and version"):
+            ki.serving.Client(addresses[way], *place).score(**EMPTY)
+    assert len(ki.serving.Client(addresses[way], "my shop", 1, 60).score(**EMPTY)) == 3
+
+
+def test_the_load_tool(addresses, capsys):
+    main = runpy.run_path(str(ROOT / "tools" / "measure_load.py"))["main"]
+    main([addresses["grpc"], "--model", "my shop", "--threads", "2", "--seconds", "0"])
+    assert capsys.readouterr().out.endswith("requests a second (2 answered, 0 failed)\n")
+
+
+@pytest.mark.parametrize("way", ["rest", "grpc"])
+def test_a_client_follows_a_rollout_to_other_inputs(roots, tmp_path, way):
+    from tests.serving.model_server import serving
+
+    root = shutil.copytree(roots[False], tmp_path / "root")
+    with serving(root, False) as addresses:
+        client = ki.serving.Client(addresses[way], "my shop", timeout=60)
+        before = client.score(**LONG)
+        staged = shutil.copytree(roots[True] / "my shop" / "1", tmp_path / "staged")
+        staged.rename(root / "my shop" / "2")
+        for _ in range(600):  # A real server takes a while to notice.
+            assert_close(client.score(**LONG), before)
+            if "history_length" in client.inputs():
+                break
+            time.sleep(0.1)
+        assert "history_length" in client.inputs()
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_a_server_that_is_silent_or_absent(scheme):
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        address = f"{scheme}://127.0.0.1:{own.getsockname()[1]}"
+        with pytest.raises(ki.ServingError, match="Check that the server runs"):
+            ki.serving.Client(address, "shop").score(**EMPTY)
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        address = f"{scheme}://127.0.0.1:{own.getsockname()[1]}"
+        with pytest.raises(ki.ServingError, match=r"didn't answer within 0\.2 s"):
+            ki.serving.Client(address, "shop", timeout=0.2).score(**EMPTY)
+
+
+def test_a_server_that_isnt_tf_serving():
+    from tests.serving.model_server import http_server
+
+    with http_server(BaseHTTPRequestHandler) as port, pytest.raises(ki.ServingError) as error:
+        ki.serving.Client(f"http://127.0.0.1:{port}", "shop").score(**EMPTY)
+    assert "status 501, and not as TF Serving does" in str(error.value)
+
+
+@pytest.fixture(scope="module")
+def local(roots):
+    return ki.serving.Client(roots[False] / "my shop")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"history": "123"}, "history must be a list"),
+        ({"candidates": [[1, 2]]}, "flat list"),
+        ({"candidates": [1.0]}, "write it as the log does"),
+        ({"candidates": None}, "needs 'candidates'"),
+        ({"history_time": None}, "Give history_time"),
+        ({"history_time": [1, 2]}, "3 events, and history_time 2 values"),
+        ({"history_image": [1, 2, 3]}, "give 2 numbers"),
+        ({"time": NOW * 1000}, "times are in seconds"),
+        ({"time": "noon"}, "give a number"),
+        ({"price": "cheap"}, "price can't take 'cheap'"),
+        ({"prize": 1}, "no input 'prize'. It takes: candidates, history, "),
+    ],
+)
+def test_mistaken_requests(local, change, message):
+    with pytest.raises(ki.InputError, match=message):
+        local.call([LONG | change])
+
+
+def test_mistaken_addresses(roots, tmp_path):
+    damaged = shutil.copytree(roots[False] / "my shop" / "1", tmp_path / "1")
+    shutil.rmtree(damaged / "variables")
+    (damaged / "saved_model.pb").write_text("cut off")
+    for address, message in [
+        ("localhost:8501", "such as http://localhost:8501"),
+        ("ftp://localhost", "starts with http"),
+        ("http://localhost:8501", "Give the model's name"),
+        (damaged, "is damaged"),
+    ]:
+        with pytest.raises(ki.InputError, match=message):
+            ki.serving.Client(address)

@@ -1,0 +1,177 @@
+"""What holds for every model's export. Between them, the cases cover each kind of graph."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+import keras_interest as ki
+from keras_interest.serving.freezing import frozen
+from tests.helpers import (
+    ROOT,
+    SMALL,
+    assert_close,
+    model_inputs,
+    randomise,
+    raw_request,
+    rich_schema,
+    to_numpy,
+)
+
+pytestmark = pytest.mark.once
+
+SCHEMA = rich_schema(exclude_seen=True)
+OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
+CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
+# One that has the server's version of TensorFlow, if there is one.
+SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
+
+
+def build(name):
+    if name == "ensemble":
+        return ki.models.Ensemble([build("din"), build("pooling")])
+    return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, position="time")
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("repository")
+
+    @functools.cache
+    def export(name):
+        model = build(name)
+        randomise(model, np.random.default_rng(0), 0.2)
+        return model, ki.serving.export(model, repository / name, *CASES[name])
+
+    return export
+
+
+class Served:
+    def __init__(self, model, version, quantize, batching):
+        self.model, self.batching = model, batching
+        self.client = ki.serving.Client(version)
+        self.reference = frozen(model, quantize) if quantize else model
+
+    def __call__(self, request, signature="serving_default"):
+        rows, events = request["history"].shape
+        length = {"history_length": [events] * rows} if self.batching else {}
+        return self.client.predict(length | request, signature)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def served(request, export):
+    return Served(*export(request.param), *CASES[request.param])
+
+
+def test_scores_and_attention_are_the_models(served, rng):
+    request = raw_request(SCHEMA, [9, 3, 1, 0], rng, width=9)
+    request["candidates"][0, :3] = ["新品", "never seen", ""]
+    request["history"][1, 1] = request["user"][2] = "never seen"
+    request["history"][0, 5] = ""
+    request["context_size"][0] = np.nan
+    inputs = model_inputs(served.model, request)
+    assert_close(served(request)["scores"], served.reference.predict_on_batch(inputs), 1e-4)
+
+    if served.model.name == "pooling":
+        with pytest.raises(ki.InputError, match="no attention"):
+            served(request, "explain")
+        return
+    weights = to_numpy(ki.models.attention_of(served.reference)(inputs))
+    expected = np.zeros((4, 4, 9))
+    for row, places in enumerate([[2, 3, 4, 6, 7, 8], [0, 1, 2], [0], []]):
+        expected[row][:, places] = weights[row, :, : len(places)]
+    assert_close(served(request, "explain")["attention"], expected, 1e-4)
+
+
+def test_padding_is_skipped_and_a_long_history_keeps_its_end(served, rng):
+    long = raw_request(SCHEMA, [500], rng, width=500)
+    kept = [10, 11, 200, 300, 301, 400]
+    long["history"][0, np.setdiff1d(np.arange(10, 500), kept)] = ""
+
+    def scores(places):
+        cut = {k: v[:, places] if k.startswith("history") else v for k, v in long.items()}
+        return served(cut)["scores"]
+
+    assert_close(scores(slice(None)), scores(kept))
+    assert_close(scores([]), scores([12, 13]))
+    assert served(long | {"candidates": np.empty((1, 0), object)})["scores"].shape == (1, 0)
+
+
+def test_recommend_ranks_the_unseen_catalogue(served, rng):
+    request = raw_request(SCHEMA, [9, 0], rng, width=9)
+    catalogue = np.array(SCHEMA.items.values, object)
+    scores = served(request | {"candidates": np.tile(catalogue, (2, 1))})["scores"]
+    del request["candidates"]
+    reply = served(request | {"k": [5, 5]}, "recommend")
+    for row, history in enumerate(request["history"]):
+        best = [i for i in np.argsort(-scores[row]) if catalogue[i] not in history][:5]
+        assert reply["items"][row].tolist() == catalogue[best].tolist()
+        assert_close(reply["scores"][row], scores[row, best], 1e-4)
+
+
+@pytest.fixture(scope="module")
+def versions(export):
+    return [export(name)[1] for name in CASES]
+
+
+@pytest.fixture(scope="module")
+def half_precision(tmp_path_factory):
+    keras.config.set_dtype_policy("mixed_float16")
+    model = ki.models.DIN(ki.Schema(SCHEMA.items, has_labels=True), **SMALL)
+    keras.config.set_dtype_policy("float32")
+    return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
+
+
+def run(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+
+@needs_linux
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_the_servers_loader_replays_the_warm_up(versions, half_precision, tmp_path):
+    replay = tmp_path / "replay"
+    built = run("sh", ROOT / "tools" / "build_replay.sh", replay, SERVER_PYTHON)
+    assert built.returncode == 0, built.stderr[-3000:]
+
+    # A version with another model's warm-up requests can't match their scores.
+    mixed = shutil.copytree(versions[1], tmp_path / "mixed")
+    shutil.copytree(versions[3] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
+    result = run(replay, *versions, mixed)
+    *good, bad = result.stdout.splitlines()
+    assert (result.returncode, len(good)) == (1, len(CASES))
+    assert "FAILED: A score is" in bad
+    for name, line in zip(CASES, good, strict=True):
+        explain = "" if name == "pooling" else "explain matches, "
+        assert line.endswith(f"default matches, {explain}recommend ran, score_examples matches")
+    assert run(replay, "--half", half_precision).returncode == 0
+
+
+@needs_linux
+def test_gpu_fitness(versions, half_precision, tmp_path):
+    import tensorflow as tf
+
+    unfit = tf.Module()
+    unfit.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1]), 0)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def score(ids):
+        indices = unfit.table.lookup(ids)
+        with tf.device("CPU:0"):
+            floats = tf.cast(indices, tf.float32)
+        again = unfit.table.lookup(tf.as_string(indices))
+        return again, tf.function(tf.nn.softsign, jit_compile=True)(floats)
+
+    tf.saved_model.save(unfit, str(tmp_path), signatures=score)
+    tool = ROOT / "tools" / "check_gpu_fitness.py"
+    result = run(SERVER_PYTHON, tool, *versions, half_precision, tmp_path)
+    *good, bad = result.stdout.splitlines()
+    assert [line for line in good if ": fit; " not in line] == []
+    assert (result.returncode, len(good)) == (1, len(CASES) + 1)
+    for fault in "Cast is pinned", "AsString on", "LookupTableFindV2 on", "compiled by XLA":
+        assert fault in bad
