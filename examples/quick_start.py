@@ -31,5 +31,5 @@ print(
 
 version = ki.serving.export(model, "saved_models/quick_start")
 popular = list(data.schema.items.values[:5])
-request = {"history": [popular[:2]], "candidates": [popular[2:]]}
-print(f"{version} scores {popular[2:]} as {ki.serving.SavedRanker(version).score(request)[0]}")
+scores = ki.serving.Client(version).score(history=popular[:2], candidates=popular[2:])
+print(f"{version} scores {popular[2:]} as {scores}")

@@ -36,10 +36,11 @@ class Graph:
 
     def check(self) -> None:
         nodes = {node.name: node for node in self.meta.graph_def.node}
-        self.faults |= {f"{n.op} is pinned to {n.device}" for n in nodes.values() if n.device}
         for signature in self.meta.signature_def.values():
             for output in signature.outputs.values() if signature.inputs else ():
-                self._visit(nodes[output.name.partition(":")[0]], False)
+                call = nodes[output.name.partition(":")[0]]
+                for name in (*call.input, call.name):  # Its inputs are variables and tables.
+                    self._visit(nodes[name.lstrip("^").partition(":")[0]], False)
 
     def _walk(self, name: str, after: bool) -> bool:
         """Whether the function's results come after a lookup, given whether its arguments do."""

@@ -259,7 +259,7 @@ def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
 
 
 def _learned(encoder: ItemEncoder) -> list[keras.Variable]:
-    parts = (encoder.ids, *encoder.encoders)
+    parts: tuple[Any, ...] = (encoder.ids, *encoder.encoders)
     return [weight for part in parts for weight in getattr(part, "table", part).weights]
 
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -24,7 +25,7 @@ def draw_heat_map(explanation: Explanation, path: str | os.PathLike[str]) -> Non
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{os.fspath(path)}: A picture's name must end in .png, .svg or .pdf.")
     installed = font_manager.get_font_names()
-    style = {
+    style: Any = {
         "font.family": [name for name in _FONTS if name in installed],
         "svg.fonttype": "none",
         # Titles are text, whatever dollar signs and backslashes they hold.

@@ -59,9 +59,9 @@ class _Table(keras.layers.Layer):
         self.built = True
 
     def call(self, ids: Tensor) -> Tensor:
-        rows = ops.cast(ops.take(self.rows, ids, axis=0), "float32")
+        rows = ops.cast(_gather(self.rows, ids), "float32")
         if self.scales is not None:
-            rows = rows * ops.take(self.scales, ids, axis=0)
+            rows = rows * _gather(self.scales, ids)
         return ops.cast(rows, self.compute_dtype)
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
@@ -96,7 +96,14 @@ class _CachedItems(keras.layers.Layer):
         items = ops.where(ops.logical_and(items >= PADDING, items < self.size), items, UNKNOWN)
         if feature is None:
             return self.table(items)
-        return ops.cast(ops.take(self.columns[feature], items, axis=0), self.dtypes[feature])
+        return ops.cast(_gather(self.columns[feature], items), self.dtypes[feature])
+
+
+def _gather(table: keras.Variable, ids: Tensor) -> Tensor:
+    if keras.config.backend() != "tensorflow":
+        return ops.take(table, ids, axis=0)
+    # A GPU can gather int8 and int16 from a variable, but not from the tensor that `take` reads.
+    return table.value.sparse_read(ids)
 
 
 def _narrowed(column: Tensor) -> np.ndarray:

@@ -127,6 +127,6 @@ def _integer(value: Any, shape: tuple[int, ...]) -> int:
         value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     if not isinstance(value, numbers.Real):
         raise TypeError("give a number")
-    if value >= 1e11:  # As Unix seconds, that is the year 5138.
+    if float(value) >= 1e11:  # As Unix seconds, that is the year 5138.
         raise ValueError("it is too large; times are in seconds")
-    return math.floor(value)
+    return math.floor(float(value))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from keras_interest.data.reading import read_events
 from keras_interest.data.splitting import split
@@ -40,7 +41,7 @@ def ensemble(
             )
 
     parts: tuple[Part, ...] = ("test",) if data.validation is None else ("validation", "test")
-    metrics = {part: evaluate(model, data, part, verbose=verbose) for part in parts}
+    metrics: dict[str, Any] = {part: evaluate(model, data, part, verbose=verbose) for part in parts}
     members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
     info = {"model": "ensemble", "members": members, "log": first.info["log"]}
     settings = pick(first.settings, read_events, split)

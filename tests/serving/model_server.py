@@ -5,6 +5,7 @@ one had shared its batch.
 """
 
 import base64
+import functools
 import json
 import re
 import shutil
@@ -35,7 +36,8 @@ Code = grpc.StatusCode
 JSON_TYPES = {"string": (str,), "float32": (int, float), "int64": (int,), "int32": (int,)}
 
 
-def batching_parameters(path):
+@functools.cache
+def batching_message():
     """`tensorflow-serving-api` lacks this message, so it is declared as in the server."""
     file = descriptor_pb2.FileDescriptorProto(
         name="batching.proto", syntax="proto3", dependency=["google/protobuf/wrappers.proto"]
@@ -46,8 +48,11 @@ def batching_parameters(path):
         fields.add(name=name, number=number, type_name=".google.protobuf.Int64Value")
     fields.add(name="pad_variable_length_inputs", number=7, type="TYPE_BOOL")
     added = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
-    message = message_factory.GetMessageClass(added.message_types_by_name["BatchingParameters"])
-    return text_format.Parse(path.read_text(), message())
+    return message_factory.GetMessageClass(added.message_types_by_name["BatchingParameters"])
+
+
+def batching_parameters(path):
+    return text_format.Parse(path.read_text(), batching_message()())
 
 
 def model_config(root):

@@ -98,5 +98,7 @@ def _latest_places(history: tf.Tensor, limit: int) -> tf.Tensor:
     counts = tf.minimum(tf.reduce_sum(real, axis=1), limit)
     width = tf.maximum(tf.reduce_max(counts), 1)
     latest_first = tf.math.top_k(real * tf.range(tf.shape(real)[1]), width).values
-    # Padding stays on the right, as in training.
-    return tf.reverse_sequence(latest_first, counts, seq_axis=1)
+    # Padding stays on the right, as in training. A GPU has no `reverse_sequence` for int32.
+    steps, counts = tf.range(width), counts[:, None]
+    order = tf.where(steps < counts, counts - 1 - steps, steps)
+    return tf.gather(latest_first, order, batch_dims=1)
