@@ -1,5 +1,6 @@
 """Prints results to standard output, and notes to standard error. Users' text stays text."""
 
+import dataclasses
 import json
 import sys
 from collections.abc import Iterable, Mapping
@@ -71,12 +72,12 @@ def show_explanation(found: "Explanation", top: int) -> None:
         table.add_row(f"#{number}", one_line(found.label(item), 80), f"{score:.4f}")
     _print(table)
 
-    places, most = found.strongest(top), float(abs(found.weights).max()) or 1.0
+    most = float(abs(found.weights).max()) or 1.0
     for start in range(0, len(found.candidates), _CANDIDATES_IN_A_TABLE):
         weights = found.weights[start : start + _CANDIDATES_IN_A_TABLE]
         names = [f"For #{start + number + 1}" for number in range(len(weights))]
         table = _table("Events ago", "Past event", *names, numeric=(0, *range(2, 2 + len(names))))
-        for place in places:
+        for place in dataclasses.replace(found, weights=weights).strongest(top):
             shades = (_SHADES[round(abs(w) / most * (len(_SHADES) - 1))] for w in weights[:, place])
             table.add_row(
                 str(len(found.events) - place),
@@ -85,8 +86,8 @@ def show_explanation(found: "Explanation", top: int) -> None:
             )
         show("")
         _print(table)
-    if len(places) < len(found.events):
-        show(f"These are the strongest {len(places)} of {len(found.events):,} events.")
+    if top < len(found.events):
+        show(f"These are the strongest {top} of {len(found.events):,} events.")
     show(f"\n{found.meaning}")
 
 

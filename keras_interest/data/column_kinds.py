@@ -75,6 +75,14 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
         values = _read_vectors(table, column)
     if not np.isfinite(values).any():
         raise table.error(f"The column {column!r} holds no numbers, so it can't be {kind}.")
+    if kind == "numeric":
+        unread = f"TRY_CAST({cell} AS FLOAT) IS NULL AND lower({cell}) NOT IN {_MISSING_NUMBERS}"
+        count, example = table.one(f"count_if({unread}), min({cell}) FILTER ({unread})")
+        if count:
+            table.warn(
+                f"{count:,} values of {column!r}, such as {example!r:.40}, aren't numbers, so they "
+                "count as missing."
+            )
     values = np.concatenate([values, np.full_like(values[:1], np.nan)])
     return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
 

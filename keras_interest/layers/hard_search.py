@@ -26,8 +26,7 @@ class HardSearch(keras.layers.Layer):
 
     Args:
         k: How many events to find.
-        input_dim: One more than the largest key. Needed where an item has several keys; the
-            search then holds a table of this many numbers for each candidate.
+        input_dim: One more than the largest key. Needed where an item has several keys.
 
     Example:
 
@@ -76,26 +75,34 @@ class HardSearch(keras.layers.Layer):
     def _overlap(self, history: Tensor, candidates: Tensor) -> Tensor:
         """Look each event's keys up in a table of which candidates have each key.
 
-        That takes `N` steps for a pair of items, where comparing their keys would take `N²`.
+        That takes `N` steps for a pair of items, where comparing their keys would take `N²`. The
+        table has a slot for each key of the row's history, and slot 0, left empty, for all others.
         """
-        rows, count, _ = ops.shape(candidates)
-        offsets = ops.arange(rows, dtype="int32")[:, None, None] * self.input_dim
+        (rows, count, _), (_, events, keys) = ops.shape(candidates), ops.shape(history)
+        smaller: Any = min if isinstance(events * keys, int) else ops.minimum  # JAX needs an int.
+        width = smaller(events * keys + 1, self.input_dim)
+        offsets = ops.arange(rows, dtype="int32")[:, None, None]
 
-        def known(keys: Tensor) -> Tensor:
-            return ops.logical_and(keys > UNKNOWN, keys < self.input_dim)
+        def marks(where: Tensor, cells: Tensor, size: Tensor) -> Tensor:
+            ones = ops.reshape(ops.cast(where, "float32"), (-1,))
+            return ops.segment_sum(ones, ops.reshape(cells, (-1,)), num_segments=size)
 
-        def table_rows(keys: Tensor) -> Tensor:
-            return offsets + ops.where(known(keys), keys, PADDING)
-
-        cells = table_rows(candidates) * count + ops.arange(count, dtype="int32")[None, :, None]
-        table = ops.segment_sum(
-            ops.reshape(ops.cast(known(candidates), "float32"), (-1,)),
-            ops.reshape(cells, (-1,)),
-            num_segments=rows * self.input_dim * count,
+        history, candidates = (
+            ops.where(ops.logical_and(x > UNKNOWN, x < self.input_dim), x, PADDING)
+            for x in (history, candidates)
         )
-        table = ops.reshape(table, (rows * self.input_dim, count))
+        starts = offsets * self.input_dim
+        present = marks(history > PADDING, starts + history, rows * self.input_dim) > 0
+        present = ops.reshape(ops.cast(present, "int32"), (rows, self.input_dim))
+        slots = ops.reshape(ops.cumsum(present, axis=1) * present, (-1,))
+        history, candidates = (ops.take(slots, starts + x, axis=0) for x in (history, candidates))
+
+        columns = ops.arange(count, dtype="int32")[None, :, None]
+        cells = (offsets * width + candidates) * count + columns
+        table = marks(candidates > 0, cells, rows * width * count)
+        table = ops.reshape(table, (rows * width, count))
         shared = sum(
-            ops.take(table, keys, axis=0) for keys in ops.unstack(table_rows(history), axis=2)
+            ops.take(table, slot, axis=0) for slot in ops.unstack(offsets * width + history, axis=2)
         )
         return ops.swapaxes(shared, 1, 2) > 0
 

@@ -32,6 +32,8 @@ def write_and_check(
     else:
         scores = _convert_elsewhere(model, version, quantize=quantize, batching=batching)
 
+    if schema_of(model).has_labels:  # Small probabilities would all be close to each other.
+        scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores, expected))
     # Quantised tables, half precision and accelerators' products keep two or three digits.
     half = any("16" in layer.compute_dtype for layer in layers_of(model))
     share = 5e-2 if quantize or half or _has_accelerator() else 1e-4

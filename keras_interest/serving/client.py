@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
-from keras_interest.serving.padding import Request, pad, trim
+from keras_interest.serving.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.repository import version_folder
 from keras_interest.serving.transports import Arrays, Transport
 
@@ -91,11 +91,7 @@ class Client:
         fields = self.inputs(signature)
         if tensors.keys() != fields.keys():
             raise InputError(f"{signature} takes {sorted(fields)}, not {sorted(tensors)}.")
-        arrays = {}
-        for name, (dtype, shape) in fields.items():
-            arrays[name] = np.asarray(tensors[name], object if dtype == "string" else dtype)
-            if arrays[name].ndim != len(shape):
-                raise InputError(f"{name} must have shape {shape}, not {arrays[name].shape}.")
+        arrays = {name: whole_tensor(name, tensors[name], field) for name, field in fields.items()}
         return self._transport.predict(signature, arrays)
 
     def inputs(self, signature: str = SCORE) -> Fields:

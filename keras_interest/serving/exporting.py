@@ -10,14 +10,13 @@ import keras
 from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
-from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
 from keras_interest.models.encoders import with_catalogue
-from keras_interest.models.ranker import layers_of
-from keras_interest.serving.card import write_card
+from keras_interest.serving.card import read_card, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.freezing import Quantize, bytes_saved, frozen
 from keras_interest.serving.repository import check_destination, is_repository, publish
+from keras_interest.serving.signature import depends_on_the_slate
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
@@ -56,11 +55,18 @@ def export(
         raise InputError(f"quantize must be int8 or float16, not {quantize!r}.")
     given, folder = Path(folder), Path(os.path.abspath(folder))  # noqa: PTH100 (keeps symlinks)
     check_destination(folder)
+    server_files = is_repository(folder)  # Now, before an export beside this one adds its folder.
     run, model = (source, source.model) if isinstance(source, Run) else (None, source)
-    if batching and any(_depends_on_the_slate(layer) for layer in layers_of(model)):
+    if batching and depends_on_the_slate(model):
         raise InputError(
             "With cross_partners=candidates a score depends on the other candidates, and a server "
             "that batches adds some as padding. Export without batching."
+        )
+    if not batching and _is_batched(folder):
+        say(
+            f"Warning: The latest version in {given} is for a server that batches, and this one "
+            "isn't: there, its scores would be wrong. For such a server, export with --batching.",
+            verbose=True,
         )
     if items is not None:
         model = _restocked(model, items, run, verbose)
@@ -73,17 +79,20 @@ def export(
             "data": run and run.info["log"],
         }
         write_card(version, model, batching, facts)
-        if not is_repository(folder):
+        if not server_files:
             say(
                 f"Note: {folder.parent} holds other things than models, so it gets no "
                 "models.config or compose.yaml. Export to saved_models/NAME for those.",
                 verbose,
             )
-        return given / publish(version, folder).name
+        return given / publish(version, folder, server_files).name
 
 
-def _depends_on_the_slate(layer: keras.layers.Layer) -> bool:
-    return isinstance(layer, BilinearCross) and layer.partners == "candidates"
+def _is_batched(folder: Path) -> bool:
+    try:
+        return read_card(folder)["batching"]
+    except InputError:
+        return False
 
 
 def _restocked(model: keras.Model, items: Source, run: Run | None, verbose: bool) -> keras.Model:

@@ -36,6 +36,19 @@ def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
     return tensors
 
 
+def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
+    """An input that is padded already, in the field's type. Bytes stay as they are."""
+    try:
+        array = np.array(given, object if field.dtype == "string" else field.dtype)
+        if array.ndim != len(field.shape):
+            raise ValueError(f"it must have shape {field.shape}, not {array.shape}")
+        if field.dtype == "string":
+            array = np.frompyfunc(lambda x: x if isinstance(x, bytes) else _text(x), 1, 1)(array)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} can't take {given!r:.80}: {error}.") from error
+    return array
+
+
 def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
     """Each request's own part of the reply, which padding may have made wider."""
     parts = []
@@ -108,9 +121,10 @@ def _text(value: Any, shape: tuple[int, ...] = ()) -> str:
         return value.decode()
     if isinstance(value, Iterable):
         return SEPARATOR.join(map(_text, value))
-    if isinstance(value, float | np.floating) and not math.isnan(value):
-        raise TypeError("a float could stand for several strings, so write it as the log does")
-    return "" if value is None or isinstance(value, float | np.floating) else str(value)
+    is_float = isinstance(value, float | np.floating)
+    if isinstance(value, bool | np.bool_) or (is_float and not math.isnan(value)):
+        raise TypeError("it could stand for several strings, so write it as the log does")
+    return "" if value is None or is_float else str(value)
 
 
 def _floats(value: Any, shape: tuple[int, ...]) -> np.ndarray:

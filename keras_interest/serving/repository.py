@@ -35,10 +35,11 @@ def is_repository(folder: Path) -> bool:
 
 def check_destination(folder: Path) -> None:
     """Raise unless a version could be published there."""
-    if folder.is_file() or (folder / "saved_model.pb").exists() or (folder / _MODELS).exists():
+    is_version = _is_number(folder) or (folder / "saved_model.pb").exists()
+    if is_version or folder.is_file() or (folder / _MODELS).exists():
         raise InputError(
             f"{folder}: Give the folder that holds, or will hold, one model's numbered versions, "
-            "such as saved_models/movies."
+            "such as saved_models/movies. Export chooses the number."
         )
     with staging_area(next(place for place in (folder, *folder.parents) if place.exists())):
         pass  # Learn now, not after the conversion, whether it can be written.
@@ -46,14 +47,14 @@ def check_destination(folder: Path) -> None:
         _server_files(folder)
 
 
-def publish(version: Path, folder: Path) -> Path:
-    """Move the version to the next free number, and tell the server's files of the model.
+def publish(version: Path, folder: Path, server_files: bool) -> Path:
+    """Move the version to the next free number, and list the model in any server files.
 
     It appears whole or not at all.
     """
     with _removed_on_failure(folder), staging_area(folder) as staging:
         staged = Path(shutil.move(version, staging))
-        if not is_repository(folder):
+        if not server_files:
             return _number(staged, folder)
         root = folder.parent
         with filelock.FileLock(root / ".lock"), staging_area(root) as drafts:
@@ -71,7 +72,11 @@ def publish(version: Path, folder: Path) -> Path:
 
 
 def _versions(folder: Path) -> dict[int, Path]:
-    return {int(c.name): c for c in folder.glob("*") if re.fullmatch("[0-9]+", c.name)}
+    return {int(c.name): c for c in folder.glob("*") if _is_number(c)}
+
+
+def _is_number(path: Path) -> bool:
+    return re.fullmatch("[0-9]+", path.name) is not None
 
 
 def _number(version: Path, folder: Path) -> Path:

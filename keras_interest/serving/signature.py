@@ -5,8 +5,10 @@ from typing import NamedTuple
 import keras
 
 from keras_interest.features import Categorical, MultiValued
+from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
 from keras_interest.models.attention import kept_attention
+from keras_interest.models.ranker import layers_of
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields
 
 LIMITS = {
@@ -43,6 +45,12 @@ def signatures_of(model: keras.Model, batching: bool) -> dict[str, Signature]:
         ),
         EXAMPLES: Signature({"examples": Field("string", _ROW)} | length, scores),
     }
+
+
+def depends_on_the_slate(model: keras.Model) -> bool:
+    """Whether a candidate's score depends on the others, so that none may be added or split off."""
+    crosses = (layer for layer in layers_of(model) if isinstance(layer, BilinearCross))
+    return any(cross.partners == "candidates" for cross in crosses)
 
 
 def request_fields(model: keras.Model) -> Fields:

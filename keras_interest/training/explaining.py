@@ -46,8 +46,10 @@ class Explanation:
         return f"{item}: {self.titles[item]}" if item in self.titles else item or "(unknown item)"
 
     def strongest(self, count: int) -> np.ndarray:
-        """The places of the events that any candidate weighs most, the strongest first."""
-        return np.argsort(-np.abs(self.weights).max(axis=0), kind="stable")[:count]
+        """The places of `count` events: each candidate's strongest, then each one's next."""
+        sizes = np.abs(self.weights)
+        ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        return np.lexsort((-sizes.max(axis=0), ranks.min(axis=0)))[:count]
 
 
 def explain(

@@ -49,6 +49,14 @@ def test_hard_search_reaches_the_start_of_a_long_history_and_skips_keys_out_of_r
     assert to_numpy(places).tolist() == [[[-1, 0], [-1, -1], [0, 4999]]]
 
 
+def test_hard_search_holds_no_table_of_every_key_for_every_candidate():
+    keys = 1_000_000  # Such a table would take 80 GB.
+    candidates = np.full((1, 20_000, 2), 5)
+    candidates[0, -1] = [7, keys - 1]
+    places = layers.HardSearch(1, keys)(np.array([[[3, 0], [keys - 1, 4]]]), candidates)
+    assert to_numpy(places).ravel().tolist() == [-1] * 19_999 + [1]
+
+
 def test_latest_events_and_taking_them(real, rng):
     history = np.where(real[..., None], rng.normal(size=(200, 9, 2)), np.nan)
     places = np.array([reference.latest(np.flatnonzero(row), 4) for row in real])

@@ -95,7 +95,8 @@ class Models(prediction_service_pb2_grpc.PredictionServiceServicer):
                 Code.FAILED_PRECONDITION, f'Serving signature key "{signature}" not found'
             )
         definition = signatures[signature]
-        if set(inputs) != set(definition.inputs):
+        given = set(inputs) & set(definition.inputs) if read is from_json else set(inputs)
+        if given != set(definition.inputs):  # REST ignores inputs that the signature lacks.
             raise Refusal(Code.INVALID_ARGUMENT, "input size does not match signature")
         feeds = {
             info.name: self.batched(read(inputs[key], tf.as_dtype(info.dtype)))

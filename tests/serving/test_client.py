@@ -181,6 +181,7 @@ def local(roots):
         ({"history": "123"}, "history must be a list"),
         ({"candidates": [[1, 2]]}, "flat list"),
         ({"candidates": [1.0]}, "write it as the log does"),
+        ({"tags": True}, "write it as the log does"),
         ({"candidates": None}, "needs 'candidates'"),
         ({"history_time": None}, "Give history_time"),
         ({"history_time": [1, 2]}, "3 events, and history_time 2 values"),
@@ -194,6 +195,13 @@ def local(roots):
 def test_mistaken_requests(local, change, message):
     with pytest.raises(ki.InputError, match=message):
         local.call([LONG | change])
+
+
+def test_whole_tensors_are_converted_or_refused(local):
+    assert_close(local.predict(BOTH | {"user": [7, None]})["scores"], local.predict(BOTH)["scores"])
+    for name, value in ("price", ["cheap", 1]), ("user", "7"), ("history", [["1"], []]):
+        with pytest.raises(ki.InputError, match=f"{name} can't take"):
+            local.predict(BOTH | {name: value})
 
 
 def test_mistaken_addresses(roots, tmp_path):

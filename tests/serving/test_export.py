@@ -56,6 +56,26 @@ def test_an_export_that_scores_differently_is_not_published(tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.once
+def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
+    from keras_interest.serving import convert
+
+    model = ki.models.Pooling(ki.Schema(PLAIN.items, has_labels=True), **SMALL)
+    monkeypatch.setattr(checking, "keras_scores", lambda *_: np.array([[0.02, 0.04]]))
+    monkeypatch.setattr(convert, "convert", lambda *_: np.array([[0.04, 0.02]]))
+    with pytest.raises(ki.ExportError, match="quantise less"):
+        ki.serving.export(model, tmp_path, "int8")
+
+
+@pytest.mark.once
+def test_a_warning_when_a_model_loses_its_batching(tmp_path, capsys):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1" / "card.json").write_text('{"batching": true}')
+    with pytest.raises(ki.InputError, match="no item features"):  # That spares the conversion.
+        ki.serving.export(ki.models.Pooling(PLAIN, **SMALL), tmp_path, items="items.csv")
+    assert "export with --batching" in " ".join(capsys.readouterr().err.split())
+
+
 KILLED = """
 import os, signal, sys
 import keras_interest as ki

@@ -31,7 +31,7 @@ def publish(tmp_path_factory):
     def publish(folder):
         (version := scratch / str(next(numbers))).mkdir()
         (version / "saved_model.pb").write_text(version.name)
-        return repository.publish(version, folder)
+        return repository.publish(version, folder, repository.is_repository(folder))
 
     return publish
 
@@ -109,7 +109,7 @@ def test_a_failure_at_any_step_changes_nothing(root, publish, monkeypatch, step,
 
 def test_wrong_destinations(root, publish):
     version = publish(root / "a")
-    for folder in root, version, version / "saved_model.pb":
+    for folder in root, version, version / "saved_model.pb", root / "a" / "2", root / "b" / "1":
         with pytest.raises(ki.InputError, match="one model's numbered versions"):
             repository.check_destination(folder)
     (root / "models.config").write_text("model_config_list { confg {} }")

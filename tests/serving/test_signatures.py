@@ -33,8 +33,9 @@ def without_candidates(request, k):
     return {name: values for name, values in request.items() if name != "candidates"} | {"k": k}
 
 
-def test_steps_of_several_rows_give_the_whole_result(client, model, rng):
-    request = raw_request(SCHEMA, [6, 0, 3, 1, 2], rng, candidates=3)
+@pytest.mark.parametrize("candidates", [3, 17])
+def test_steps_of_rows_or_candidates_give_the_whole_result(client, model, rng, candidates):
+    request = raw_request(SCHEMA, [6, 0, 3, 1, 2], rng, candidates=candidates)
     inputs, reply = model_inputs(model, request), client.predict(request, "explain")
     assert_close(reply["scores"], model(inputs), 1e-4)
     assert_close(reply["attention"], ki.models.attention_of(model)(inputs), 1e-4)

@@ -72,6 +72,12 @@ def test_a_newer_table_adds_items_and_updates_known_ones(write, rng):
 
 
 @pytest.mark.once
+def test_a_newer_table_with_prices_that_arent_numbers(write):
+    _, notes = updated_catalogue(SCHEMA, write("item_id,brand,price\na,x,$10\nb,y,NA\nc,x,3\n"))
+    assert "1 values of 'price', such as '$10', aren't numbers" in notes[1]
+
+
+@pytest.mark.once
 def test_tables_that_cant_update_a_model(write):
     with pytest.raises(ki.InputError, match="no column 'price'"):
         updated_catalogue(SCHEMA, write("item_id,brand\nd,x\n"))

@@ -39,6 +39,12 @@ def test_a_users_logged_events(run, shop):
         ki.training.explain(run, ["p0004"], user="nobody")
 
 
+def test_each_candidates_strongest_event_comes_before_any_second():
+    weights = np.array([[0.55, 0.45, 0.0], [0.3, 0.3, 0.4]])
+    found = ki.training.Explanation(list("abc"), list("xy"), np.ones(2), weights, True, {})
+    assert found.strongest(2).tolist() == [0, 2]
+
+
 def test_titles_stay_text(tmp_path, capsys):
     weights = np.array([[0.2, -0.9, 0.5]])
     found = ki.training.Explanation(["a", "b", ""], ["a"], np.ones(1), weights, False, {"a": TITLE})

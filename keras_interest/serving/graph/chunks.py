@@ -14,6 +14,8 @@ NO_SCORE = float(np.finfo(np.float32).min)
 # A step takes this many pairs of a candidate and an event. A candidate also counts for itself.
 _BUDGET = 1_000_000
 _CANDIDATE_COST = 64
+# Self-attention pairs the events with each other. This many of those pairs cost one of these.
+_CHEAP_PAIRS = 8
 
 Function = Callable[[Tensors], Sequence[tf.Tensor]]
 
@@ -22,18 +24,28 @@ def by_rows(
     function: Function, inputs: Tensors, candidates: tf.Tensor, specs: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
     """The function's results, computed for as many rows at a time as the budget allows."""
-    size = tf.maximum(_candidates_in_a_step(inputs) // candidates, 1)
-    steps = (tf.shape(inputs["history"])[0] + size - 1) // size
+    rows, events = tf.unstack(tf.shape(inputs["history"]))
+    size = _candidates_in_a_step(inputs) // (candidates + events // _CHEAP_PAIRS)
 
-    def step(number: tf.Tensor, parts: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:
-        results = function({n: x[number * size : (number + 1) * size] for n, x in inputs.items()})
-        return number + 1, [p.write(number, r) for p, r in zip(parts, results, strict=True)]
+    def step(part: slice) -> Sequence[tf.Tensor]:
+        return function({name: values[part] for name, values in inputs.items()})
 
-    parts = [
-        tf.TensorArray(s.dtype, steps, element_shape=s.shape, infer_shape=False) for s in specs
-    ]
-    _, parts = tf.while_loop(lambda n, _: n < steps, step, (0, parts), parallel_iterations=1)
-    return [part.concat() for part in parts]
+    return _joined(step, rows, tf.maximum(size, 1), specs)
+
+
+def by_candidates(
+    function: Function, inputs: Tensors, specs: list[tf.TensorSpec]
+) -> list[tf.Tensor]:
+    """The function's results `(B, C, ...)`, for as many candidates at a time as fit."""
+    candidates = inputs["candidates"]
+
+    def swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return [tf.transpose(x, [1, 0, *range(2, x.shape.rank)]) for x in tensors]
+
+    def step(part: slice) -> list[tf.Tensor]:
+        return swapped(function(inputs | {"candidates": candidates[:, part]}))
+
+    return swapped(_joined(step, tf.shape(candidates)[1], _candidates_in_a_step(inputs), specs))
 
 
 def best_items(
@@ -68,6 +80,26 @@ def best_items(
     specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
     # The hyphen keeps the name apart from any input's.
     return by_rows(search, inputs | ({} if seen is None else {"seen-items": seen}), end, specs)
+
+
+def _joined(
+    function: Callable[[slice], Sequence[tf.Tensor]],
+    total: tf.Tensor,
+    size: tf.Tensor,
+    specs: list[tf.TensorSpec],
+) -> list[tf.Tensor]:
+    """The function's results for one slice of `size` after another, joined on the first axis."""
+    steps = (total + size - 1) // size
+
+    def step(number: tf.Tensor, parts: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:
+        results = function(slice(number * size, (number + 1) * size))
+        return number + 1, [p.write(number, r) for p, r in zip(parts, results, strict=True)]
+
+    parts = [
+        tf.TensorArray(s.dtype, steps, element_shape=s.shape, infer_shape=False) for s in specs
+    ]
+    _, parts = tf.while_loop(lambda n, _: n < steps, step, (0, parts), parallel_iterations=1)
+    return [part.concat() for part in parts]
 
 
 def _candidates_in_a_step(inputs: Tensors) -> tf.Tensor:

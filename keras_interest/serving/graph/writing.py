@@ -12,10 +12,10 @@ from keras_interest.models import attention_of
 from keras_interest.schema import Schema
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows
+from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
-from keras_interest.serving.signature import Signature
+from keras_interest.serving.signature import Signature, depends_on_the_slate
 
 
 def write_saved_model(
@@ -90,6 +90,8 @@ class _Graph:
         candidates = tf.pad(inputs["candidates"], [(0, 0), (0, tf.maximum(1 - count, 0))])
         inputs = cut_history(inputs, self.schema) | {"candidates": candidates}
         specs = [tf.TensorSpec([None] * rank) for rank in ranks]
+        if not depends_on_the_slate(self.model):
+            function = functools.partial(by_candidates, function, specs=specs)
         results = by_rows(function, inputs, tf.shape(candidates)[1], specs)
         return [result[:, :count] for result in results]
 
