@@ -86,11 +86,12 @@ def raw_request(schema, lengths, rng, width=6, candidates=4):
     rows = len(lengths)
     history = rng.choice(schema.items.values, (rows, width)).astype(object)
     history[np.arange(width) >= np.array(lengths)[:, None]] = ""
+    times = 1_700_000_000 + rng.choice([5, 60, 600, 50_000], (rows, width)).cumsum(1)
     request = {
         "history": history,
         "candidates": rng.choice(schema.items.values, (rows, candidates)).astype(object),
-        "history_time": 1_700_000_000 + rng.choice([5, 60, 600, 50_000], (rows, width)).cumsum(1),
-        "time": np.full(rows, 1_701_000_000),
+        "history_time": times,
+        "time": times.max(axis=1, initial=0) + 30,
         "user": rng.choice(["u0", "u1", "u2"], rows).astype(object),
     }
     for name, feature in schema.feature_inputs.items():

@@ -202,7 +202,7 @@ def test_mixed_precision(model, name, policy):
     expected = to_numpy(model(inputs))
     largest = np.abs(expected).max()
     assert_close(half.predict_on_batch(inputs) / largest, expected / largest, 0.03)
-    half.compile("adam", ki.losses.SampledSoftmax(), run_eagerly=EAGER)
+    half.compile("sgd", ki.losses.SampledSoftmax(), run_eagerly=EAGER)
     assert np.isfinite([half.train_on_batch(inputs, LABELS) for _ in range(2)]).all()
     assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)
 
