@@ -116,7 +116,7 @@ void Check(const std::string& folder, float tolerance) {
   }
   if (!absl::IsOutOfRange(status)) Require(status);
   Require(!report.empty(), "There are no warm-up requests.");
-  std::cout << folder << report << "\n";
+  std::cout << folder << report << std::endl;
 }
 
 int main(int argc, char** argv) {
@@ -130,7 +130,7 @@ int main(int argc, char** argv) {
     try {
       Check(argv[i], half ? kHalfTolerance : kTolerance);
     } catch (const std::exception& error) {
-      std::cout << argv[i] << " FAILED: " << error.what() << "\n";
+      std::cout << argv[i] << " FAILED: " << error.what() << std::endl;
       status = 1;
     }
   }
