@@ -11,4 +11,4 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # Importing the package registers its classes, so that Keras can load a saved model. The command
 # line is the exception: it must choose the backend before Keras is imported.
 if not (sys.argv and Path(sys.argv[0]).stem == "keras-interest"):
-    from keras_interest import layers, losses, metrics, models  # noqa: F401
+    from keras_interest import layers, losses, metrics, models, optimizers  # noqa: F401

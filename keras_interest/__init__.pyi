@@ -1,11 +1,14 @@
+from . import comparing as comparing
 from . import data as data
 from . import layers as layers
 from . import losses as losses
 from . import metrics as metrics
 from . import models as models
+from . import optimizers as optimizers
 from . import reports as reports
 from . import serving as serving
 from . import training as training
+from . import tuning as tuning
 from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .errors import ServingError as ServingError
@@ -16,3 +19,5 @@ from .features import Vector as Vector
 from .features import Vocabulary as Vocabulary
 from .requests import encode_request as encode_request
 from .schema import Schema as Schema
+from .spaces import Range as Range
+from .spaces import searches as searches

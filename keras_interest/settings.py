@@ -31,7 +31,8 @@ class Setting:
             if value == "auto" and self.default is None:
                 return None
         config = pydantic.ConfigDict(allow_inf_nan=False)
-        adapter = pydantic.TypeAdapter(self.annotation, config=config)
+        untyped = self.annotation is inspect.Parameter.empty
+        adapter = pydantic.TypeAdapter(Any if untyped else self.annotation, config=config)
         causes = []
         for reading in readings:
             try:
@@ -81,4 +82,16 @@ def spell(value: Any) -> str:
     """A value as one would type it after `--set KEY=`."""
     if value is None or isinstance(value, bool):
         return {None: "auto", True: "true", False: "false"}[value]
-    return (",".join(map(str, value)) or "empty") if isinstance(value, tuple) else str(value)
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value)) or "empty"
+    return str(value)
+
+
+def brief(value: Any) -> str:
+    """As `spell`, with a fraction cut to three significant digits."""
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 100 else spell(value)
+
+
+def spell_all(values: Mapping[str, Any]) -> str:
+    """Several settings on one line, briefly."""
+    return " ".join(f"{name}={brief(value)}" for name, value in values.items())

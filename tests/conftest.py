@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 import keras_interest as ki
+from keras_interest._isolation import Failed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -26,7 +27,13 @@ if keras.config.backend() == "tensorflow":
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # Tests that share costly fixtures stay in one process: a file's, or in the suite one model's.
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        model = parameters.get("name", "") if item.path.stem == "test_every_model" else ""
+        item.add_marker(pytest.mark.xdist_group(item.path.stem + model))
     if keras.config.backend() != "tensorflow":
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
         items[:] = [item for item in items if not item.get_closest_marker("once")]
@@ -72,3 +79,17 @@ def write(tmp_path):
 def shop(tmp_path_factory):
     """The paths of a small generated log and its item table."""
     return ki.data.write_shop(tmp_path_factory.mktemp("shop"), users=150, items=180)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Trials and runs stay in this process, which spares each the time to import Keras."""
+
+    def call(function, *arguments):
+        try:
+            return function(*arguments)
+        except ki.InputError as error:
+            raise Failed(str(error)) from error
+
+    for module in ("tuning.trials", "comparing.running"):
+        monkeypatch.setattr(f"keras_interest.{module}.isolated", call)

@@ -1,9 +1,12 @@
 """What several test files share."""
 
+import base64
 import os
 import subprocess
 import sys
+from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import keras
 import numpy as np
@@ -103,3 +106,23 @@ def raw_request(schema, lengths, rng, width=6, candidates=4):
 def model_inputs(model, request):
     inputs = ki.encode_request(ki.models.schema_of(model), request)
     return {name: inputs[name] for name in model.input}
+
+
+class Page(HTMLParser):
+    """A report's `text`, `tags` and `pictures`. It must need no other file, and run no script."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.pictures = "", set(), []
+        self.feed(path.read_text("utf-8"))
+        assert not self.tags & {"script", "link", "iframe"}
+
+    def handle_data(self, data):
+        self.text += data
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "img":
+            kind, _, content = dict(attributes)["src"].partition(",")
+            assert kind == "data:image/svg+xml;base64"
+            self.pictures.append(ElementTree.fromstring(base64.b64decode(content)))

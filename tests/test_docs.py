@@ -19,6 +19,8 @@ from keras_interest.settings import spell
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The experiment has tests of its own.
+EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem != "dcgn_experiment")
 
 
 def blocks(page, language):
@@ -74,7 +76,7 @@ def test_the_readmes_commands(workspace):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda p: p.name)
 def test_examples(script, workspace, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(script)])
     report = runpy.run_path(str(script), run_name="__main__")["report"]

@@ -4,6 +4,7 @@ import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from keras_interest import metrics
+from tests.helpers import assert_close
 
 # The positives rank 2nd and 4th: one negative is ahead, one ties, and padding doesn't count.
 LABELS = np.array([[0, 1, 1, 0, -1, 0], [0, 0, 0, 0, 0, 0]])
@@ -78,3 +79,11 @@ def test_paired_bootstrap_resamples_whole_users(rng):
     assert metrics.paired_bootstrap(*copies) == pytest.approx(found)
     with pytest.raises(ValueError, match="same events"):
         metrics.paired_bootstrap(gain, gain[1:], users)
+
+
+@pytest.mark.parametrize(
+    "metric", [metrics.NDCG(3), metrics.HitRate(3), metrics.Precision(3), metrics.MRR()]
+)
+def test_a_lone_positives_rank_gives_the_rows_value(metric):
+    by_row = metric.by_row(np.eye(5), np.tile(-np.arange(5.0), (5, 1)))
+    assert_close(metric.by_rank(np.arange(1, 6)), by_row)

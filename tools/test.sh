@@ -11,4 +11,4 @@ extras=dev
 
 [ -x .venv/bin/python ] || python3 -m venv .venv
 .venv/bin/python -m pip install --quiet --editable ".[$extras]"
-KERAS_BACKEND=$backend exec .venv/bin/python -m pytest --numprocesses 2 --dist loadfile "$@"
+KERAS_BACKEND=$backend exec .venv/bin/python -m pytest --numprocesses 2 --dist loadgroup "$@"

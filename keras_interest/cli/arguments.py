@@ -1,6 +1,7 @@
 """Arguments that several commands share, and the parsing of their values."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,8 +15,16 @@ Events = Annotated[
     Path, Argument(metavar="EVENTS", help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped.")
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
+Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, bst or sasrec.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")]
+Refit = Annotated[
+    bool, Option("--refit", help="Then train again with the validation part included.")
+]
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]
+Restart = Annotated[bool, Option("--overwrite", help="Start anew, in place of resuming.")]
+AllItems = Annotated[bool, Option("--all-items", help="Rank against all items too.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of items and their features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of users and their features.")]
 Config = Annotated[
@@ -88,6 +97,11 @@ def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
 def parse_list(text: str) -> list[str]:
     """Values between commas."""
     return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def parse_models(text: str) -> list[str]:
+    """Names between commas. A comma before a digit belongs to a setting, as in `200,80`."""
+    return [part.strip() for part in re.split(r",(?!\d)", text) if part.strip()]
 
 
 def parse_time(text: str) -> int:

@@ -1,6 +1,7 @@
 """The commands. Each reaches the library through `ki`, which imports a part when it is used."""
 
 import dataclasses
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -61,18 +62,14 @@ def inspect(
 @app.command()
 def train(
     events: args.Events,
-    model: Annotated[
-        str, Option(metavar="NAME", help="Such as pooling, din, dien, dsin, bst or sim.")
-    ],
+    model: args.Model,
     out: args.Out,
     items: args.Items = None,
     users: args.Users = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="The most epochs to train.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")] = None,
+    epochs: args.Epochs = None,
+    seed: args.Seed = None,
     backend: args.Backend = None,
-    refit: Annotated[
-        bool, Option("--refit", help="Then train again with the validation part included.")
-    ] = False,
+    refit: args.Refit = False,
     config: args.Config = None,
     pairs: args.Set = None,
     overwrite: args.Overwrite = False,
@@ -83,6 +80,81 @@ def train(
     run = ki.training.train(events, model, out, items, users, settings, overwrite, verbose=True)
     output.show_evaluation(run.metrics["test"], model)
     output.show(f"\nWrote {out}, with the weights of epoch {run.metrics['history']['best_epoch']}.")
+
+
+@app.command()
+def tune(
+    events: args.Events,
+    model: args.Model,
+    out: args.Out,
+    trials: Annotated[int, Option(min=1, metavar="N", help="How many trials in all.")] = 20,
+    search: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUES", help="Values to try: A,B or A/B or LOW..HIGH. Repeatable."),
+    ] = None,
+    only: Annotated[bool, Option("--only", help="Search only what --search names.")] = False,
+    method: Annotated[
+        Literal["bayesian", "random"], Option(help="How trials are chosen.")
+    ] = "bayesian",
+    items: args.Items = None,
+    users: args.Users = None,
+    epochs: args.Epochs = None,
+    seed: args.Seed = None,
+    backend: args.Backend = None,
+    refit: args.Refit = False,
+    config: args.Config = None,
+    pairs: args.Set = None,
+    overwrite: args.Restart = False,
+) -> None:
+    """Search for settings, and write the best model as a run folder. Run it again to resume."""
+    settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
+    searching = args.parse_pairs(search), not only, method
+    prepare_backend(backend)
+    run = ki.tuning.tune(
+        events, model, out, trials, items, users, settings, *searching, overwrite, verbose=True
+    )
+    if run is not None:
+        output.show_search(json.loads((out / "search.json").read_bytes()))
+        output.show_evaluation(run.metrics["test"], model)
+        output.show(f"\nWrote {out}, with search.html, and best_settings.json for train --config.")
+
+
+@app.command()
+def compare(
+    events: args.Events,
+    models: Annotated[
+        str,
+        Option(metavar="NAME,NAME,...", help="A name may have its own settings: 'din KEY=VALUE'."),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results and the runs.")],
+    seeds: Annotated[int, Option(min=1, metavar="N", help="Runs of each model.")] = 3,
+    baseline: Annotated[
+        str, Option(metavar="NAME", help="What gains are measured over. It is trained too.")
+    ] = "pooling",
+    all_items: args.AllItems = False,
+    items: args.Items = None,
+    users: args.Users = None,
+    epochs: args.Epochs = None,
+    seed: args.Seed = None,
+    backend: args.Backend = None,
+    refit: args.Refit = False,
+    config: args.Config = None,
+    pairs: args.Set = None,
+    overwrite: args.Restart = False,
+    as_json: args.Json = False,
+) -> None:
+    """Train several models on equal terms, and compare them. Run it again to resume."""
+    settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
+    prepare_backend(backend)
+    names, terms = args.parse_models(models), (seeds, baseline, all_items)
+    found = ki.comparing.compare(
+        events, names, out, items, users, settings, *terms, overwrite, True
+    )
+    if as_json:
+        output.show_json(found.report)
+    else:
+        output.show_comparison(*ki.reports.comparison_table(found.report))
+    output.note(f"Wrote {out / 'comparison.html'} and comparison.json.")
 
 
 @app.command()
@@ -105,7 +177,7 @@ def ensemble(
 def evaluate(
     folder: args.RunFolder,
     part: Annotated[Literal["test", "validation"], Option(help="The part to measure.")] = "test",
-    all_items: Annotated[bool, Option("--all-items", help="Rank against all items too.")] = False,
+    all_items: args.AllItems = False,
     samples: Annotated[
         int | None, Option(min=1, metavar="N", help="Measure a seeded sample of N events.")
     ] = None,

@@ -15,6 +15,7 @@ from keras_interest._text import one_line, printable
 if TYPE_CHECKING:
     from keras_interest.training import Explanation
 
+_WIDE = 200
 _SHADES = " ░▒▓█"
 _CANDIDATES_IN_A_TABLE = 4
 
@@ -52,6 +53,33 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
 def _beside_popularity(results: Mapping[str, Any], name: str) -> list[str]:
     figures = (results[name], results["popularity"].get(name))
     return ["-" if figure is None else f"{figure:.4f}" for figure in figures]
+
+
+def show_search(report: Mapping[str, Any]) -> None:
+    """The best trial's score and settings, beside the first one's."""
+    from keras_interest.settings import brief
+
+    trials = {trial["number"]: trial for trial in report["trials"]}
+    failed = sum("error" in trial for trial in trials.values())
+    show(f"\n{len(trials)} trials, of which {failed} failed")
+    first, best = trials[min(trials)], trials[report["best"]]
+    table = _table("", "First trial", f"Best: trial {best['number']}", numeric=(1, 2))
+    scores = (f"{trial['score']:.4f}" if "score" in trial else "failed" for trial in (first, best))
+    table.add_row(f"Validation {report['objective']}", *scores, end_section=True)
+    for name in report["searched"]:
+        table.add_row(name, *(printable(brief(t["settings"][name])) for t in (first, best)))
+    _print(table)
+
+
+def show_comparison(headers: list[str], rows: list[list[str]], notes: list[str]) -> None:
+    """The table, and what its columns mean."""
+    table = _table(*headers, numeric=tuple(range(1, len(headers))))
+    for row in rows:
+        table.add_row(*map(printable, row))
+    show("")
+    # On a narrow terminal, figures that are folded into their columns can't be read.
+    _print(table, width=_WIDE)
+    show("\n" + "\n".join(notes))
 
 
 def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:
@@ -119,6 +147,6 @@ def _table(*headers: str, numeric: tuple[int, ...]) -> Table:
     return table
 
 
-def _print(table: Table) -> None:
-    width = None if sys.stdout.isatty() else 200
+def _print(table: Table, width: int | None = None) -> None:
+    width = width if sys.stdout.isatty() else _WIDE
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)

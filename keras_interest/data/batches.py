@@ -52,7 +52,9 @@ class Batches(keras.utils.PyDataset):
         group_by_length: bool = True,
         item_weights: np.ndarray | None = None,
     ) -> None:
-        super().__init__()
+        # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
+        # otherwise holds up the end of a pass for as long as the pass itself took.
+        super().__init__(workers=2)
         self.timeline = timeline
         self.schema = schema
         self.sampler = sampler
@@ -85,14 +87,20 @@ class Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Batch:
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
         inputs = self.timeline.inputs(self.schema, rows, width)
+        candidates, labels = self._slates(rows)
+        weights = self.item_weights
+        extra = () if weights is None else (weights[self.timeline.items[rows]][:, None],)
+        return inputs | {"candidates": candidates}, labels, *extra
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' candidates and labels."""
         candidates = self.timeline.items[rows][:, None]
         labels = self.timeline.labels[rows][:, None].astype(np.float32)
         if self.negatives:
             negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
             candidates = np.hstack([candidates, negatives])
             labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
-        weights = () if self.item_weights is None else (self.item_weights[candidates[:, :1]],)
-        return inputs | {"candidates": candidates}, labels, *weights
+        return candidates, labels
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
@@ -115,3 +123,18 @@ class Batches(keras.utils.PyDataset):
         if self._random is not None:
             rest = [rest[index] for index in self._random.permutation(len(rest))]
         self._batches = first + rest
+
+
+class SharedBatches(Batches):
+    """Batches whose rows share their negatives, for a model that ends in a `DotHead`.
+
+    The candidates are one row `(1, B + N)`: each event's own item, then the negatives. In the
+    labels `(B, B + N)`, other events' items are padding, since as negatives they would
+    count against popular items.
+    """
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
+        allowed = self.sampler.allowed_among(rows, negatives)
+        labels = np.hstack([2 * np.eye(len(rows), dtype=np.float32), allowed]) - 1
+        return np.hstack([self.timeline.items[rows], negatives])[None], labels

@@ -48,6 +48,23 @@ class NegativeSampler:
             negatives[short] = self._first_allowed(rows[short], self.pool[places], count)
         return negatives
 
+    def draw_for_all(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """`(N,)` items for a whole batch, in order: `count`, or all there are."""
+        random = np.random.default_rng([seed, rows[0]])
+        shares = None if self.weights is None else self.weights / self.weights.sum()
+        return np.sort(random.choice(self.pool, min(count, len(self.pool)), False, shares))
+
+    def allowed_among(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """As `allowed`, for the same sorted `items` `(N,)` in every row."""
+        allowed = items != self.timeline.items[rows][:, None]
+        if self.exclude_seen:
+            # Looking the seen items up among the given ones is far less work than the reverse.
+            places, seen = self.timeline.seen_items(rows)
+            columns = np.minimum(np.searchsorted(items, seen), len(items) - 1)
+            found = items[columns] == seen
+            allowed[places[found], columns[found]] = False
+        return allowed
+
     @functools.cached_property
     def _edges(self) -> np.ndarray:
         """Where one item's share of (0, 1) ends and the next one's starts."""

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from keras_interest.data import parts as split_parts
-from keras_interest.data.batches import Batches
+from keras_interest.data.batches import Batches, SharedBatches
 from keras_interest.data.encoding import encode
 from keras_interest.data.log import EventLog
 from keras_interest.data.negatives import NegativeSampler
@@ -16,7 +18,9 @@ from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
 from keras_interest.options import Fraction, PositiveInt, Power, Seed, Share
 from keras_interest.schema import Schema
+from keras_interest.spaces import searches
 
+TRAINING_NEGATIVES = 15
 EVALUATION_NEGATIVES = 99
 
 # Rows × candidates × events in one forward pass of evaluation, which bounds its memory.
@@ -29,17 +33,44 @@ class Split:
 
     schema: Schema
     timeline: Timeline
-    negatives: int = 15
+    negatives: int | None = None
     batch_size: int = 256
     group_by_length: bool = True
     seed: int = 0
     negative_power: float = 0.0
     inverse_frequency: float = 0.0
 
+    # The settings of `split` that change the batches, but not the events or their parts.
+    VARIABLE: ClassVar = (
+        "max_history",
+        "negatives",
+        "batch_size",
+        "group_by_length",
+        "seed",
+        "negative_power",
+        "inverse_frequency",
+    )
+
+    def varied(self, settings: Mapping[str, Any]) -> "Split":
+        """The same events, batched as those of these settings that are in `VARIABLE` say."""
+        changes = {name: settings[name] for name in self.VARIABLE if name in settings}
+        max_history = changes.pop("max_history", self.schema.max_history)
+        schema = dataclasses.replace(self.schema, max_history=max_history)
+        return dataclasses.replace(self, schema=schema, **changes)
+
     @functools.cached_property
     def train(self) -> Batches:
         """Shuffled, with new negatives each epoch."""
-        negatives = 0 if self.schema.has_labels else self.negatives
+        negatives = 0 if self.schema.has_labels else self.negatives or TRAINING_NEGATIVES
+        return self._training_batches(Batches, negatives)
+
+    def train_sharing(self, negatives: int) -> Batches:
+        """As `train`, but a batch's rows share this many negatives. See `SharedBatches`."""
+        if self.schema.has_labels:
+            raise InputError("A log of impressions brings its own negatives. Use `train`.")
+        return self._training_batches(SharedBatches, negatives)
+
+    def _training_batches(self, kind: type[Batches], negatives: int) -> Batches:
         rows, sampler, item_weights = self.rows(TRAIN), self.sampler(TRAIN), None
         trained = self.timeline.items[self.timeline.parts == TRAIN]
         counts = np.maximum(np.bincount(trained, minlength=self.schema.items.size), 1.0)
@@ -50,7 +81,7 @@ class Split:
         if self.inverse_frequency:
             item_weights = (counts**-self.inverse_frequency).astype(np.float32)
             item_weights /= item_weights[self.timeline.items[rows]].mean()
-        return Batches(
+        return kind(
             self.timeline,
             self.schema,
             rows,
@@ -101,11 +132,12 @@ class Split:
         return f"Split({self.describe()})"
 
 
+@searches(max_history=[10, 20, 50, 100], negatives=[15, 7, 31, 63])
 def split(
     log: EventLog,
     *,
     max_history: PositiveInt = 50,
-    negatives: PositiveInt = 15,
+    negatives: PositiveInt | None = None,
     negative_power: Power = 0.0,
     inverse_frequency: Share = 0.0,
     batch_size: PositiveInt = 256,
@@ -124,7 +156,8 @@ def split(
     Args:
         log: From `read_events`.
         max_history: A sample's history is cut to this many latest events.
-        negatives: Sampled negatives for each training event. Impressions bring their own.
+        negatives: Sampled negatives for each training event. By default 15, unless `fit` can
+            share a larger pool among a batch. Impressions bring their own.
         negative_power: An item is drawn as a training negative in proportion to its count to
             this power: 0 is uniform, above 0 favours popular items, and below 0 the tail.
         inverse_frequency: A training event's loss is divided by its item's count to this power.

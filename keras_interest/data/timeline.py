@@ -96,6 +96,16 @@ class Timeline:
         found = np.minimum(np.searchsorted(pairs, asked), len(pairs) - 1)
         return (pairs[found] == asked) & (first_rows[found] < self.cutoffs[rows][:, None])
 
+    def seen_items(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every distinct item in the whole history of each row: places in `rows`, and items."""
+        pairs, first_rows = self._first_meetings
+        users = self.users_of(rows)
+        starts, ends = np.searchsorted(pairs, [users << 32, (users + 1) << 32])
+        places = np.repeat(np.arange(len(rows)), ends - starts)
+        found = np.arange(len(places)) + (ends - np.cumsum(ends - starts))[places]
+        earlier = first_rows[found] < self.cutoffs[rows][places]
+        return places[earlier], pairs[found[earlier]] & 0xFFFFFFFF
+
     @functools.cached_property
     def _first_meetings(self) -> tuple[np.ndarray, np.ndarray]:
         """Sorted (user, item) pairs, and the row in which each first occurs."""
@@ -103,9 +113,14 @@ class Timeline:
         pairs, firsts = np.unique(pairs, return_index=True)
         return pairs, self.remembered[firsts]
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Every array, by name."""
+        features = {f"features/{name}": values for name, values in self.features.items()}
+        return {name: getattr(self, name) for name in _ARRAYS} | features
+
     def equals(self, other: "Timeline") -> bool:
         """Whether both hold the same events, split in the same way."""
-        mine, theirs = ({n: getattr(t, n) for n in _ARRAYS} | t.features for t in (self, other))
+        mine, theirs = self.arrays(), other.arrays()
         return mine.keys() == theirs.keys() and all(
             np.array_equal(mine[n], theirs[n]) for n in mine
         )

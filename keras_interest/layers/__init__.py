@@ -2,23 +2,27 @@
 
 from keras_interest.layers.activation_unit import ActivationUnit
 from keras_interest.layers.age_embedding import AgeEmbedding
+from keras_interest.layers.attentional_fm import AttentionalFM
 from keras_interest.layers.augru import AUGRU
 from keras_interest.layers.augru_cell import AUGRUCell
 from keras_interest.layers.auxiliary_loss import AuxiliaryLoss
 from keras_interest.layers.bias_encoding import BiasEncoding
 from keras_interest.layers.bilinear_cross import BilinearCross
 from keras_interest.layers.dice import Dice
+from keras_interest.layers.dot_head import DotHead
 from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
 from keras_interest.layers.hard_search import HardSearch
 from keras_interest.layers.id_embedding import IdEmbedding
 from keras_interest.layers.interest_extractor import InterestExtractor
 from keras_interest.layers.latest_events import LatestEvents
+from keras_interest.layers.logic_network import LogicNetwork
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 from keras_interest.layers.mlp_head import MLPHead
 from keras_interest.layers.numeric_embedding import NumericEmbedding
 from keras_interest.layers.random_negatives import RandomNegatives
 from keras_interest.layers.recency_embedding import RecencyEmbedding
+from keras_interest.layers.sequence_convolution import SequenceConvolution
 from keras_interest.layers.session_encoder import SessionEncoder
 from keras_interest.layers.session_splitter import SessionSplitter
 from keras_interest.layers.take_events import TakeEvents
@@ -30,21 +34,25 @@ __all__ = [
     "AUGRUCell",
     "ActivationUnit",
     "AgeEmbedding",
+    "AttentionalFM",
     "AuxiliaryLoss",
     "BiasEncoding",
     "BilinearCross",
     "Dice",
+    "DotHead",
     "GLUInterestExtractor",
     "HardSearch",
     "IdEmbedding",
     "InterestExtractor",
     "LatestEvents",
+    "LogicNetwork",
     "MLPHead",
     "MaskedPooling",
     "MiniBatchAwareL2",
     "NumericEmbedding",
     "RandomNegatives",
     "RecencyEmbedding",
+    "SequenceConvolution",
     "SessionEncoder",
     "SessionSplitter",
     "TakeEvents",

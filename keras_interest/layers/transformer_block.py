@@ -97,6 +97,7 @@ class TransformerBlock(keras.layers.Layer):
         attention_bias: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        use_causal_mask: bool = False,
     ) -> Tensor:
         """Encode the sequence, or else the candidates.
 
@@ -109,6 +110,7 @@ class TransformerBlock(keras.layers.Layer):
                 `(B, T, T)` or `(B, C, T)` for each query.
             return_attention_scores: Whether to return the mean of the heads' weights too.
             training: Whether dropout is on.
+            use_causal_mask: Whether an event sees only itself and the events before it.
 
         Returns:
             `(B, T, D)`, with zeros at padding, or `(B, C, D)`. On request also the weights on the
@@ -125,7 +127,11 @@ class TransformerBlock(keras.layers.Layer):
             bias = ops.cast(attention_bias, scores.dtype)
             scores = scores + (bias[:, None, None] if len(bias.shape) == 2 else bias[:, None])
         if candidates is None:
-            weights = masked_softmax(scores, real[:, None, None])
+            visible = real[:, None, None]
+            if use_causal_mask:
+                places = ops.arange(ops.shape(real)[1])
+                visible = ops.logical_and(visible, places[:, None] >= places)
+            weights = masked_softmax(scores, visible)
             attended = ops.matmul(weights, values)
         else:
             own_score = ops.sum(queries * self._by_head(self.key(x)), axis=-1, keepdims=True)
@@ -158,6 +164,7 @@ class TransformerBlock(keras.layers.Layer):
         attention_bias: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        use_causal_mask: bool = False,
     ) -> Tensor:
         shape = (sequence if candidates is None else candidates).shape
         x = keras.KerasTensor(shape, self.compute_dtype)

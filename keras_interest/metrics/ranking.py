@@ -46,6 +46,11 @@ class _RankMetric(keras.metrics.Mean):
 
         return self._row_values(ranks, places, ops.cast(places <= count, "float32"))
 
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        """The value `(B,)` of rows that have one positive, from its rank `(B,)`, 1 at best."""
+        ranks = ops.cast(ranks, "float32")[:, None]
+        return self._row_values(ranks, ops.ones_like(ranks), ops.ones_like(ranks))
+
     @abstractmethod
     def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
         """Each row's value, from its positives' ranks, their ideal ranks, and which exist."""

@@ -4,18 +4,25 @@ from collections.abc import Callable
 
 import keras
 
+from keras_interest.models.afm import AFM
 from keras_interest.models.attention import KeepAttention, attention_of
 from keras_interest.models.bst import BST
+from keras_interest.models.caser import Caser
 from keras_interest.models.dcgn import DCGN
 from keras_interest.models.dien import DIEN
 from keras_interest.models.din import DIN
 from keras_interest.models.dsin import DSIN
 from keras_interest.models.encoders import ItemEncoder, schema_of
 from keras_interest.models.ensemble import Ensemble
+from keras_interest.models.gru4rec import GRU4Rec
 from keras_interest.models.history import History
+from keras_interest.models.narm import NARM
+from keras_interest.models.nlr import NLR
 from keras_interest.models.pooling import Pooling
 from keras_interest.models.ranker import Ranker
+from keras_interest.models.sasrec import SASRec
 from keras_interest.models.sim import SIM, search_feature_of
+from keras_interest.models.stamp import STAMP
 from keras_interest.models.wiring import Wiring
 
 # Training, export, the command line and the shared tests all go by this table.
@@ -27,22 +34,36 @@ MODELS: dict[str, Callable[..., keras.Model]] = {
     "bst": BST,
     "dcgn": DCGN,
     "sim": SIM,
+    "gru4rec": GRU4Rec,
+    "narm": NARM,
+    "stamp": STAMP,
+    "sasrec": SASRec,
+    "caser": Caser,
+    "afm": AFM,
+    "nlr": NLR,
 }
 
 __all__ = [
+    "AFM",
     "BST",
     "DCGN",
     "DIEN",
     "DIN",
     "DSIN",
     "MODELS",
+    "NARM",
+    "NLR",
     "SIM",
+    "STAMP",
+    "Caser",
     "Ensemble",
+    "GRU4Rec",
     "History",
     "ItemEncoder",
     "KeepAttention",
     "Pooling",
     "Ranker",
+    "SASRec",
     "Wiring",
     "attention_of",
     "schema_of",

@@ -22,8 +22,15 @@ class KeepAttention(keras.layers.Layer):
         self.relative = relative
 
     def call(self, logits: Tensor, attention: Tensor) -> Tensor:
-        """Return `logits` `(B, C)`, whatever `attention` `(B, C, T)` holds."""
+        """Return `logits` `(B, C)`, whatever `attention` `(B, C, T)` or `(B, T)` holds."""
         return logits
+
+    def by_candidate(self) -> Tensor:
+        """The symbolic attention `(B, C, T)`. Weights `(B, T)` are the same for each candidate."""
+        logits, attention = self.input
+        if attention.ndim == 3:
+            return attention
+        return attention[:, None] * ops.expand_dims(ops.ones_like(logits, attention.dtype), -1)
 
     def compute_output_spec(self, logits: Tensor, attention: Tensor) -> Tensor:
         return keras.KerasTensor(logits.shape, logits.dtype)
@@ -69,4 +76,4 @@ def attention_of(model: keras.Model) -> keras.Model:
     layer = kept_attention(model)
     if layer is None:
         raise ValueError(f"The model {model.name!r} has no attention over the history.")
-    return keras.Model(model.input, layer.input[1])
+    return keras.Model(model.input, layer.by_candidate())

@@ -5,13 +5,15 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.layers._common import Tensor, check_choice, later_events
-from keras_interest.models.wiring import Position, Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Position, Wiring
 from keras_interest.options import PositiveInt, Rate
 from keras_interest.schema import Schema
+from keras_interest.spaces import Range, searches
 
 ReadOut = Literal["candidate", "flatten"]
 
 
+@searches(blocks=[1, 2], heads=[2, 4, 8], block_dropout=Range(0.0, 0.4), **HEAD_SPACE)
 def BST(
     schema: Schema,
     *,

@@ -7,11 +7,13 @@ from keras_interest import layers
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.layers.bilinear_cross import Partners
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.options import Widths
 from keras_interest.schema import Schema
+from keras_interest.spaces import searches
 
 
+@searches(attention_score=["bilinear", "dot", "mlp"], bidirectional=[False, True], **HEAD_SPACE)
 def DCGN(
     schema: Schema,
     *,
@@ -50,7 +52,7 @@ def DCGN(
     """
     x = Wiring(schema, head_activation=head_activation, **shared)
     history, mask, bias = x.history.vectors, x.history.mask, x.history.bias
-    user = x.pooled() if x.user is None else x.user
+    user = x.user_or_mean()
     gated = layers.GLUInterestExtractor(schema.max_history)(history, user, mask)
 
     if use_attention:

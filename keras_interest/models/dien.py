@@ -9,11 +9,18 @@ from keras_interest.layers.activation_unit import Score
 from keras_interest.layers.augru_cell import Variant
 from keras_interest.layers.auxiliary_loss import AuxiliaryScore
 from keras_interest.models.history import History
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.options import NonNegativeFloat, Widths
 from keras_interest.schema import Schema
+from keras_interest.spaces import Range, searches
 
 
+@searches(
+    attention_score=["bilinear", "dot", "mlp"],
+    gru_variant=["augru", "agru"],
+    auxiliary_weight=Range(0.01, 1.0, log=True),
+    **HEAD_SPACE,
+)
 def DIEN(
     schema: Schema,
     *,

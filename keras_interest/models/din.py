@@ -5,11 +5,18 @@ import keras
 from keras_interest import layers
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.options import Widths
 from keras_interest.schema import Schema
+from keras_interest.spaces import searches
 
 
+@searches(
+    attention_score=["mlp", "bilinear", "dot"],
+    attention_softmax=[True, False],
+    attention_units=[(36,), (80, 40)],
+    **HEAD_SPACE,
+)
 def DIN(
     schema: Schema,
     *,

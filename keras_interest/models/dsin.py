@@ -7,11 +7,19 @@ from keras_interest import layers
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.models.attention import SpreadAttention
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.options import PositiveFloat, PositiveInt, Rate, Widths
 from keras_interest.schema import Schema
+from keras_interest.spaces import Range, searches
 
 
+@searches(
+    session_gap=[600.0, 1800.0, 86400.0],
+    max_sessions=[3, 5, 10],
+    heads=[2, 4, 8],
+    block_dropout=Range(0.0, 0.4),
+    **HEAD_SPACE,
+)
 def DSIN(
     schema: Schema,
     *,

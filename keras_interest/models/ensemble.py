@@ -35,7 +35,7 @@ def Ensemble(members: Sequence[keras.Model]) -> keras.Model:
     logits, weights, relative = [], [], True
     for number, member in enumerate(members, 1):
         kept = kept_attention(member)
-        outputs = {"logits": member.output} | ({"attention": kept.input[1]} if kept else {})
+        outputs = {"logits": member.output} | ({"attention": kept.by_candidate()} if kept else {})
         # The hyphen keeps the name apart from any input's.
         view = keras.Model(member.input, outputs, name=f"member-{number}")
         result = view({name: inputs[name] for name in member.input})

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from keras import ops
+
 from keras_interest import layers
 from keras_interest.layers._common import Tensor
 
@@ -32,3 +34,13 @@ class History:
 
         ids, vectors, items, bias = map(take, (self.ids, self.vectors, self.items, self.bias))
         return History(ids, vectors, items, places >= 0, bias)
+
+    def last(self, values: Tensor) -> Tensor:
+        """Of `values` `(B, T, ...)`, the latest event's `(B, ...)`; zeros for an empty history."""
+        return layers.TakeEvents()(values, layers.LatestEvents(1)(self.mask))[0][:, 0]
+
+    def faded(self) -> Tensor:
+        """The vectors, shortened by any time decay. For layers that take no `attention_bias`."""
+        if self.bias is None:
+            return self.vectors
+        return self.vectors * ops.expand_dims(ops.exp(self.bias), -1)

@@ -3,10 +3,12 @@ from typing import Any
 import keras
 
 from keras_interest.layers.masked_pooling import Mode
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema import Schema
+from keras_interest.spaces import searches
 
 
+@searches(pooling=["mean", "sum"], **HEAD_SPACE)
 def Pooling(schema: Schema, *, pooling: Mode = "mean", **shared: Any) -> keras.Model:
     """The baseline: one interest vector for all candidates, the history's mean or sum.
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_interest.layers import DotHead
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.models.attention import KeepAttention
 
@@ -101,3 +102,11 @@ def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
     """The model's layers, with those of any model among them in its place."""
     for layer in model.layers:
         yield from layers_of(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+def can_share_negatives(model: keras.Model) -> bool:
+    """Whether the model ends in a `DotHead`, and so takes one row of candidates for a batch."""
+    source = model.outputs[0]._keras_history.operation
+    if isinstance(source, KeepAttention):
+        source = source.input[0]._keras_history.operation
+    return isinstance(source, DotHead)

@@ -12,15 +12,22 @@ from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.models.attention import SpreadAttention
 from keras_interest.models.dien import evolve
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.options import NonNegativeFloat, PositiveInt, Widths
 from keras_interest.schema import Schema
+from keras_interest.spaces import searches
 
 Branch = Literal["din", "dien"]
 
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
 
+@searches(
+    search_events=[10, 20, 50],
+    recent_events=[10, 20, 50],
+    recent_branch=["din", "dien"],
+    **HEAD_SPACE,
+)
 def SIM(
     schema: Schema,
     *,

@@ -22,10 +22,17 @@ from keras_interest.models.history import History
 from keras_interest.models.ranker import Ranker
 from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Widths
 from keras_interest.schema import Schema, event_input
+from keras_interest.spaces import Range, Space, searches
 
 Position = Literal["recency", "time", "none"]
 
+# For the search space of a builder that ends with `Wiring.model`.
+HEAD_SPACE: Space = {"head_units": [(64,), (200, 80), (512, 256)], "head_dropout": Range(0.0, 0.4)}
+# For one that ends with `Wiring.dot_model`, whose batches share their negatives.
+DOT_SPACE: Space = {"negatives": [None], "shared_negatives": [256, 1024, 4096]}
 
+
+@searches(embedding_dim=[32, 64, 128], embedding_dropout=Range(0.0, 0.5))
 class Wiring:
     """Both ends of a functional model: symbolic inputs, encoded, and a head to finish with.
 
@@ -41,6 +48,8 @@ class Wiring:
             and user ids; 0 leaves it out.
         embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
         adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
+        initial_stddev: Above 0, every table and kernel starts from a normal distribution this
+            wide, in place of its layer's own initialiser.
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
         position: What tells the model when an event happened: its place counted from the latest
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
@@ -59,6 +68,7 @@ class Wiring:
         candidate_mask: `(B, C)`.
         user: `(B, D)` from the profile and the id, or None.
         context: `(B, D)`, or None.
+        fields: The terms of those two sums, each `(B, D)`.
 
     Example:
 
@@ -80,6 +90,7 @@ class Wiring:
         embedding_l2: NonNegativeFloat = 0.0,
         embedding_l2_counting: Counting = "once",
         adversarial_epsilon: NonNegativeFloat = 0.0,
+        initial_stddev: NonNegativeFloat = 0.0,
         unknown_rate: Rate = 0.02,
         position: Position = "recency",
         time_decay: bool = False,
@@ -99,6 +110,7 @@ class Wiring:
         self.inputs: dict[str, Tensor] = {}
         self._unknown_rate = unknown_rate
         self._adversarial_epsilon = adversarial_epsilon
+        self._initial_stddev = initial_stddev
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
         l2 = embedding_l2, embedding_l2_counting
         self.item_encoder = ItemEncoder(
@@ -137,8 +149,9 @@ class Wiring:
             user.append(
                 self._encode(Categorical("user", self.schema.users), "user", penalty=penalty)
             )
-        self.user = _total(user + [self._encode(f, f.name) for f in schema.user_features])
-        self.context = _total(self._encode(f, f.name) for f in schema.context_features)
+        user += [self._encode(f, f.name) for f in schema.user_features]
+        context = [self._encode(f, f.name) for f in schema.context_features]
+        self.user, self.context, self.fields = _total(user), _total(context), user + context
 
     def ages(self, needed_by: str = "This model") -> Tensor:
         """`(B, T)`: seconds from each event to the request. Using this adds the input."""
@@ -160,6 +173,10 @@ class Wiring:
         """`(B, D)`: the history's mean or sum, with any time decay."""
         history = self.history
         return layers.MaskedPooling(mode)(history.vectors, history.mask, history.bias)
+
+    def user_or_mean(self) -> Tensor:
+        """`(B, D)`: the user's vector, or the history's mean where there is no profile or id."""
+        return self.pooled() if self.user is None else self.user
 
     def attend(
         self, unit: layers.ActivationUnit, events: Tensor, mask: Tensor, bias: Tensor | None
@@ -202,10 +219,51 @@ class Wiring:
             [*interests, *matches, self.candidates, *request, *features], mask=self.candidate_mask
         )
         logits = ops.cast(logits, "float32") + ops.sum(ops.cast(_total(matches), "float32"), -1)
+        return self.ranker(logits, attention, relative, name)
+
+    def dot_model(
+        self,
+        interest: Tensor,
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+    ) -> keras.Model:
+        """Finish a model whose interest `v` `(B, D)` doesn't depend on the candidate.
+
+            logit = (v + user + context + b)ᵀq
+
+        The other arguments are those of `ranker`.
+        """
+        logits = layers.DotHead(dtype="float32")(_total([interest, *self.fields]), self.candidates)
+        return self.ranker(logits, attention, relative, name)
+
+    def ranker(
+        self,
+        logits: Tensor,
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+    ) -> keras.Model:
+        """Finish a model that has a head of its own.
+
+        Args:
+            logits: `(B, C)`.
+            attention: Weights `(B, C, T)` or `(B, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
+            name: The model's name.
+        """
+        if logits.dtype != "float32":
+            logits = ops.cast(logits, "float32")
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
         _free_names(logits, self.inputs)
-        return Ranker(self.inputs, logits, name=name, adversarial_epsilon=self._adversarial_epsilon)
+        model = Ranker(
+            self.inputs, logits, name=name, adversarial_epsilon=self._adversarial_epsilon
+        )
+        for weight in model.trainable_weights if self._initial_stddev else ():
+            if weight.ndim > 1 and weight.name != "bias":
+                weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))
+        return model
 
     def _input(self, name: str, shape: tuple[int | None, ...], dtype: str) -> Tensor:
         self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)

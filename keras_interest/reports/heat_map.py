@@ -1,39 +1,25 @@
 """Draws attention as a heat map of the history against the candidates."""
 
 import os
-import warnings
 from pathlib import Path
-from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from keras_interest._text import one_line
 from keras_interest.errors import InputError
+from keras_interest.reports.style import plain_text
 from keras_interest.training.explaining import Explanation
 
 _MOST_EVENTS = 60
 _LABEL_LENGTH = 48
-# Matplotlib's own font has no Chinese, Japanese or Korean.
-_FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
 def draw_heat_map(explanation: Explanation, path: str | os.PathLike[str]) -> None:
     """Save the picture as PNG, SVG or PDF. Of a long history it shows the 60 strongest events."""
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{os.fspath(path)}: A picture's name must end in .png, .svg or .pdf.")
-    installed = font_manager.get_font_names()
-    style: Any = {
-        "font.family": [name for name in _FONTS if name in installed],
-        "svg.fonttype": "none",
-        # Titles are text, whatever dollar signs and backslashes they hold.
-        "text.parse_math": False,
-        "text.usetex": False,
-    }
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with plain_text():
         _figure(explanation).savefig(path, dpi=110, bbox_inches="tight")
 
 

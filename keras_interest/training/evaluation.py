@@ -12,7 +12,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN
 from keras_interest.training import protocols
-from keras_interest.training.ranking import Ranked, ranking_report
+from keras_interest.training.ranking import rank, ranking_report
 
 Part = Literal["validation", "test"]
 
@@ -32,7 +32,7 @@ def evaluate(
         data: The split.
         part: `"validation"` or `"test"`.
         samples: Measure a seeded sample of about this many events, not all. Against all items,
-            the default is as many as 20 million scores allow.
+            the default is as many as 20 million scores allow, or 500 million by a `DotHead`.
         all_items: Whether to rank against all items too.
         verbose: Whether to show progress.
 
@@ -83,20 +83,18 @@ def evaluate(
 
 def event_results(
     model: keras.Model, data: Split, part: Part = "test", verbose: bool = False
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """Each event's ranking metrics, whose means `evaluate` reports, and its `user`'s number.
 
     Events are in the log's order, so the results of two runs on one log pair up for
-    `keras_interest.metrics.paired_bootstrap`.
+    `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
     """
     number, scored = _score_part(model, data, part, None, verbose)
-    ranked = Ranked()
-    for slates in protocols.usual_protocol(model, data, number, scored, verbose).chunks:
-        ranked.add(slates)
-    rows = ranked.column("row")
+    both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)
+    rows = both[0].column("row")
     order = np.argsort(rows)
-    results = {name: ranked.column(name)[order] for name in ranked.means()}
-    return {"user": data.timeline.users_of(rows[order]), **results}
+    ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
+    return {"user": data.timeline.users_of(rows[order]), **ours, "popularity": theirs}
 
 
 def _score_part(

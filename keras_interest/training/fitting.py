@@ -1,35 +1,45 @@
 """Trains a model on a split, and keeps the epoch that validates best."""
 
-import math
-import time
-from contextlib import ExitStack
+import functools
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import keras
 
-from keras_interest import losses
+from keras_interest import losses, optimizers
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.models.ranker import can_share_negatives
 from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate
-from keras_interest.training.evaluation import evaluate
-from keras_interest.training.progress import progress_bar, say
+from keras_interest.spaces import Range, searches
+from keras_interest.training.epochs import Epochs
+from keras_interest.training.objectives import Objective, direction_of, objective_for
+from keras_interest.training.progress import say
 
 Loss = Literal["softmax", "pairwise", "log"]
-Objective = Literal["ndcg@10", "hr@10", "mrr", "auc", "gauc", "log_loss"]
 
 _LOSSES = {"softmax": losses.SampledSoftmax, "pairwise": losses.Pairwise, "log": losses.LogLoss}
 
+# In a longer epoch, a rare item's row would fade away between its events.
+_STEPS_AT_FULL_DECAY = 600
 
+
+@searches(learning_rate=Range(3e-4, 1e-2, log=True), weight_decay=Range(0.0, 1.5))
 def fit(
     model: keras.Model,
     data: Split,
     verbose: bool = False,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    initial_epoch: int = 0,
     *,
     epochs: PositiveInt = 20,
     patience: PositiveInt = 2,
+    min_gain: NonNegativeFloat = 0.001,
     loss: Loss | None = None,
+    shared_negatives: PositiveInt = 1024,
     label_smoothing: Rate = 0.0,
     learning_rate: PositiveFloat = 2e-3,
+    weight_decay: NonNegativeFloat = 0.6,
     clip_norm: NonNegativeFloat = 5.0,
     average_weights: bool = True,
     objective: Objective | None = None,
@@ -43,94 +53,74 @@ def fit(
         model: Built on `data.schema`.
         data: The split. Its test part is never read.
         verbose: Whether to show progress.
+        callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
+            validation metric, such as `val_gauc`.
+        initial_epoch: How many of the epochs the model has had already.
         epochs: The most passes over the training part.
         patience: Training stops after this many epochs without a better objective.
+        min_gain: An objective that is better by less doesn't renew that patience.
         loss: By default `"softmax"` over sampled negatives, and `"log"` for impressions.
+        shared_negatives: How many negatives a batch shares, where the model ends in a `DotHead`,
+            the loss is the softmax, and the split names no number of `negatives` for each event.
+            As many as there are items give a softmax over all of them.
         label_smoothing: The share of each label that the loss spreads evenly.
         learning_rate: Adam's.
+        weight_decay: AdamW's, on the embedding tables. Where an epoch has over 600 steps, it is
+            divided by their ratio to 600.
         clip_norm: The gradient's largest global norm; 0 turns clipping off.
-        average_weights: Whether to validate and keep a moving average of the weights, over about
-            a third of an epoch, in place of the last step's.
+        average_weights: Whether to validate and keep the moving average of `AveragedAdam`, in
+            place of the last step's weights.
         objective: The validation metric that picks the epoch. By default `"ndcg@10"`, and
             `"auc"` for impressions.
         validation_samples: Each epoch is validated on a fixed sample of at most this size.
 
     Returns:
-        `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and objective.
+        `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
     """
-    labelled = data.schema.has_labels
-    if labelled and loss not in (None, "log"):
+    loss = _loss_for(data, loss)
+    batches = data.train
+    if loss == "softmax" and data.negatives is None and can_share_negatives(model):
+        batches = data.train_sharing(shared_negatives)
+        count = min(shared_negatives, len(batches.sampler.pool))
+        say(f"Each batch shares {count:,} negatives.", verbose)
+    optimizer = (optimizers.AveragedAdam if average_weights else keras.optimizers.Adam)(
+        learning_rate,
+        weight_decay=weight_decay * min(1, _STEPS_AT_FULL_DECAY / len(batches)) or None,
+        global_clipnorm=clip_norm or None,
+    )
+    optimizer.exclude_from_weight_decay(
+        [weight for weight in model.trainable_weights if weight.name != "embeddings"]
+    )
+    model.compile(optimizer, _LOSSES[loss](label_smoothing))
+
+    objective, validated = objective_for(data.schema, objective), data.validation is not None
+    watch = functools.partial(
+        keras.callbacks.EarlyStopping, f"val_{objective}", mode=direction_of(objective)
+    )
+    stopping = watch(min_delta=min_gain, patience=patience)
+    best = watch(patience=epochs, restore_best_weights=True)
+    with Epochs(data, objective if validated else None, validation_samples, verbose) as record:
+        # In this order, each epoch's average is what is validated, and what is kept.
+        ours = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] if average_weights else []
+        ours += [record, stopping, best] if validated else [record]
+        model.fit(
+            batches,
+            epochs=epochs,
+            initial_epoch=initial_epoch,
+            verbose=0,
+            shuffle=False,
+            callbacks=[*ours, *callbacks],
+        )
+    best_epoch = best.best_epoch + 1 if validated else epochs
+    return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
+
+
+def _loss_for(data: Split, loss: Loss | None) -> Loss:
+    if not data.schema.has_labels:
+        return loss or "softmax"
+    if loss not in (None, "log"):
         raise InputError(
             f"The {loss} loss compares an event with sampled negatives, but this log has labels "
             "of its own. Use loss=log, or leave the setting label_column empty."
         )
-    optimizer = keras.optimizers.Adam(
-        learning_rate,
-        global_clipnorm=clip_norm or None,
-        use_ema=average_weights,
-        ema_momentum=max(0.0, 1 - 3 / len(data.train)),
-    )
-    model.compile(optimizer, _LOSSES[loss or ("log" if labelled else "softmax")](label_smoothing))
-
-    objective = objective or ("auc" if labelled else "ndcg@10")
-    stopping = keras.callbacks.EarlyStopping(
-        f"val_{objective}",
-        patience=patience,
-        mode="min" if objective == "log_loss" else "max",
-        restore_best_weights=True,
-    )
-    validated = data.validation is not None
-    with ExitStack() as bars:
-        record = _Epochs(data, objective if validated else None, validation_samples, bars, verbose)
-        # In this order, each epoch's average is what is validated, and what is kept.
-        callbacks = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] if average_weights else []
-        callbacks += [record, stopping] if validated else [record]
-        model.fit(data.train, epochs=epochs, verbose=0, shuffle=False, callbacks=callbacks)
-    best_epoch = stopping.best_epoch + 1 if validated else epochs
-    return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
-
-
-class _Epochs(keras.callbacks.Callback):
-    """Shows each epoch's progress, validates it, and records the result."""
-
-    def __init__(
-        self, data: Split, objective: str | None, samples: int, bars: ExitStack, verbose: bool
-    ) -> None:
-        super().__init__()
-        self.data = data
-        self.objective = objective
-        self.samples = samples
-        self.bars = bars
-        self.verbose = verbose
-        self.epochs: list[dict[str, float]] = []
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._started = time.perf_counter()
-        bar = progress_bar(f"Epoch {epoch + 1}", len(self.data.train), self.verbose)
-        self._show = self.bars.enter_context(bar)
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._show(batch + 1)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.bars.close()
-        result = {"loss": float(logs["loss"])}
-        if not math.isfinite(result["loss"]):
-            raise InputError(
-                f"The loss became {result['loss']} in epoch {epoch + 1}. Lower the setting "
-                "learning_rate, and keep clip_norm above 0."
-            )
-        if self.objective:
-            report = evaluate(
-                self.model, self.data, "validation", self.samples, False, self.verbose
-            )
-            if report[self.objective] is None:
-                raise InputError(
-                    f"The objective {self.objective} is undefined on the validation sample. "
-                    "Choose another objective, or raise the setting validation_samples."
-                )
-            result[f"val_{self.objective}"] = logs[f"val_{self.objective}"] = report[self.objective]
-        seconds = time.perf_counter() - self._started
-        figures = "  ".join(f"{name} {value:.4f}" for name, value in result.items())
-        say(f"Epoch {epoch + 1}  {figures}  ({seconds:.0f} s)", self.verbose)
-        self.epochs.append(result | {"seconds": round(seconds, 1)})
+    return "log"

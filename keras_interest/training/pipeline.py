@@ -1,14 +1,13 @@
 """The whole way from a log to a run folder."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_interest._staging import staging_area
-from keras_interest.data.log import EventLog
 from keras_interest.data.reading import read_events
 from keras_interest.data.splitting import Split, split
 from keras_interest.data.tables import Source
@@ -17,14 +16,33 @@ from keras_interest.models import MODELS, Wiring, search_feature_of
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
+from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run, check_destination, write_run
+
+# A trained model, and what `fit` returned.
+Fitted = tuple[keras.Model, dict[str, Any]]
+
+
+def builder_of(model: str) -> Callable[..., keras.Model]:
+    """The entry of the model table."""
+    if model not in MODELS:
+        raise InputError(f"There is no model {model!r}. Choose among: {', '.join(MODELS)}.")
+    return MODELS[model]
 
 
 def known_settings(*models: str) -> dict[str, Setting]:
     """The settings of reading, splitting, fitting, and these models; by default all models."""
-    builders = [MODELS[name] for name in models or MODELS]
-    return settings_of(read_events, split, Wiring, *builders, fit)
+    return settings_of(read_events, split, Wiring, *map(builder_of, models or MODELS), fit)
+
+
+def settings_for(model: str, given: Mapping[str, Any], verbose: bool = False) -> dict[str, Any]:
+    """Each of the model's settings: the given value, checked, or else the default."""
+    settings = known_settings(model)
+    refuse_unknown(given, known_settings())
+    for name in sorted(given.keys() - settings.keys()):
+        say(f"Note: the setting {name} has no effect on {model}.", verbose)
+    return resolve(settings, given)
 
 
 def train(
@@ -51,40 +69,59 @@ def train(
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
     """
-    if model not in MODELS:
-        raise InputError(f"There is no model {model!r}. Choose among: {', '.join(MODELS)}.")
-    given = settings or {}
-    refuse_unknown(given, known_settings())
-    values = resolve(known_settings(model), given)
-    for name in sorted(given.keys() - values.keys()):
-        say(f"Note: the setting {name} has no effect on {model}.", verbose)
-    out = Path(out)
+    values, out = settings_for(model, settings or {}, verbose), Path(out)
     check_destination(out, overwrite)
-
-    log = read_events(events, items, users, **pick(values, read_events))
-    say(log.describe(), verbose)
+    prepared = prepare(events, items, users, values, verbose)
     with staging_area(out.resolve().parent):
         pass  # Learn now, not after training, whether the run can be written.
-
-    data, network, history = _fit_new(log, model, values | {"refit": False}, verbose)
-    metrics = {"validation": evaluate(network, data, "validation", verbose=verbose)}
-    if values["refit"]:
-        say("Training again, with the validation part included.", verbose)
-        data, network, _ = _fit_new(log, model, values | {"epochs": history["best_epoch"]}, verbose)
-    metrics |= {"test": evaluate(network, data, "test", verbose=verbose), "history": history}
-
-    info = {"model": model, "log": log.summary()}
-    return write_run(out, overwrite, network, data, info, values, metrics, log.titles())
+    fitted = fit_new(prepared.data, model, values, verbose)
+    return finish_run(prepared, model, values, fitted, out, overwrite, verbose)
 
 
-def _fit_new(
-    log: EventLog, model: str, values: Mapping[str, Any], verbose: bool
-) -> tuple[Split, keras.Model, dict[str, Any]]:
+def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
+    """The untrained model that these settings, and their seed, give."""
     keras.utils.set_random_seed(values["seed"])
-    data = split(log, **pick(values, split))
-    say(data.describe(), verbose)
+    return MODELS[model](data.varied(values).schema, **pick(values, Wiring, MODELS[model]))
+
+
+def fit_new(data: Split, model: str, values: Mapping[str, Any], verbose: bool) -> Fitted:
+    """Build a model and fit it."""
     if "search_feature" in values:
         feature = search_feature_of(data.schema, values["search_feature"])
         say(f"The model searches by the item feature {feature.name}.", verbose)
-    network = MODELS[model](data.schema, **pick(values, Wiring, MODELS[model]))
-    return data, network, fit(network, data, verbose, **pick(values, fit))
+    network = build(data, model, values)
+    return network, fit(network, data.varied(values), verbose, **pick(values, fit))
+
+
+def finish_run(
+    prepared: Prepared,
+    model: str,
+    values: dict[str, Any],
+    fitted: Fitted,
+    out: Path,
+    overwrite: bool,
+    verbose: bool,
+    keep: Collection[str] = (),
+) -> Run:
+    """Refit if asked to, evaluate, and write the run. `keep` is that of `write_run`."""
+    (network, history), data = fitted, prepared.data.varied(values)
+    metrics = {"validation": evaluate(network, data, "validation", verbose=verbose)}
+    if prepared.refit is not None:
+        say("Training again, with the validation part included.", verbose)
+        data = prepared.refit.varied(values)
+        network, _ = fit_new(data, model, values | {"epochs": history["best_epoch"]}, verbose)
+    metrics |= {"test": evaluate(network, data, "test", verbose=verbose), "history": history}
+    info = {"model": model, "log": prepared.summary}
+    return write_run(out, overwrite, network, data, info, values, metrics, prepared.titles, keep)
+
+
+def variable_settings(*functions: Callable[..., Any]) -> dict[str, Setting]:
+    """The settings in which models that are measured against each other may differ.
+
+    They are those of batches and of fitting, and these functions'. The others choose the events,
+    or how a model is measured on them.
+    """
+    batches = {name: s for name, s in settings_of(split).items() if name in Split.VARIABLE}
+    fitting = settings_of(fit)
+    del batches["seed"], fitting["objective"], fitting["validation_samples"]
+    return batches | settings_of(*functions) | fitting

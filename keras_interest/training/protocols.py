@@ -11,12 +11,15 @@ from keras_interest.data.batches import Batches
 from keras_interest.data.parts import TRAIN
 from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
 from keras_interest.features import FIRST_ID, PADDING
+from keras_interest.models.ranker import can_share_negatives
 from keras_interest.training.progress import PredictProgress, progress_bar
 from keras_interest.training.scoring import score_items
 
 # By default, evaluation against all items scores at most this many user-item pairs.
 _ALL_ITEMS_PAIRS = 20_000_000
 _ALL_ITEMS_ROWS = 8
+# Where one matrix product scores a batch, it is this many, in batches of about so many pairs.
+_DOT_PAIRS, _DOT_BATCH_PAIRS = 500_000_000, 1_000_000
 _RANKED_AT_ONCE = 200_000
 
 
@@ -87,6 +90,12 @@ def usual_protocol(
     return Protocol(_in_chunks(scored), description)
 
 
+def all_items_samples(data: Split, part: int, by_product: bool) -> int:
+    """How many events are ranked against all items by default."""
+    pairs = _DOT_PAIRS if by_product else _ALL_ITEMS_PAIRS
+    return max(100, pairs // len(data.sampler(part).pool))
+
+
 def all_items_protocol(
     model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
 ) -> Protocol:
@@ -94,8 +103,10 @@ def all_items_protocol(
     timeline, sampler = data.timeline, data.sampler(part)
     pool = sampler.pool
     every_row = data.rows(part)[timeline.labels[data.rows(part)]]
-    rows = sample(data, every_row, samples or max(100, _ALL_ITEMS_PAIRS // len(pool)))
-    batches = Batches(timeline, data.schema, rows, sampler, 0, _ALL_ITEMS_ROWS)
+    by_product = can_share_negatives(model)
+    rows = sample(data, every_row, samples or all_items_samples(data, part, by_product))
+    size = np.clip(_DOT_BATCH_PAIRS // len(pool) * by_product, _ALL_ITEMS_ROWS, 256)
+    batches = Batches(timeline, data.schema, rows, sampler, 0, int(size))
 
     def chunks() -> Iterator[Scored]:
         with progress_bar("Ranking all items", len(batches), verbose) as show:
@@ -110,7 +121,9 @@ def all_items_protocol(
                 yield Scored(
                     np.broadcast_to(rows[:, None], (len(rows), 1 + len(pool))),
                     np.hstack([np.where(missed, PADDING, targets), rivals]),
-                    np.hstack([np.ones_like(own), np.where(sampler.allowed(rows, rivals), 0, -1)]),
+                    np.hstack(
+                        [np.ones_like(own), np.where(sampler.allowed_among(rows, pool), 0, -1)]
+                    ),
                     np.hstack([np.where(missed, np.nan, own), scores]),
                 )
                 show(index + 1)

@@ -32,15 +32,25 @@ class Ranked:
         positive = slates.labels > 0
         kept = positive.any(axis=1)
         self._columns["row"].append(slates.rows[kept, positive[kept].argmax(axis=1)])
-        for name, metric in self._metrics.items():
-            values = keras.ops.convert_to_numpy(metric.by_row(slates.labels, slates.scores))
-            self._columns[name].append(values[kept])
+        for name, values in self._by_row(slates).items():
+            self._columns[name].append(keras.ops.convert_to_numpy(values)[kept])
 
         shown = (slates.labels >= 0) & ~np.isnan(slates.scores)
         # As in the metrics, a positive loses its ties.
-        first = np.lexsort((slates.labels, np.where(shown, -slates.scores, np.inf)))[:, :_COVERED]
+        order = np.where(shown, -slates.scores, np.inf)
+        order[positive] = np.nextafter(order[positive], np.inf)
+        first = np.argpartition(order, min(_COVERED, order.shape[1]) - 1)[:, :_COVERED]
         items = np.take_along_axis(np.where(shown, slates.items, 0), first, axis=1)
         self.recommended.update(items[items >= FIRST_ID].tolist())
+
+    def _by_row(self, slates: Scored) -> dict[str, Any]:
+        labels, scores = slates.labels, slates.scores
+        if (labels > 0).sum(axis=1).max(initial=0) > 1:
+            return {name: metric.by_row(labels, scores) for name, metric in self._metrics.items()}
+        # One rank gives every metric, and needs no sort of what may be the whole catalogue.
+        own = np.take_along_axis(scores, labels.argmax(axis=1)[:, None], axis=1)
+        ranks = 1 + ((labels == 0) & ~(scores < own)).sum(axis=1)
+        return {name: metric.by_rank(ranks) for name, metric in self._metrics.items()}
 
     def column(self, name: str) -> np.ndarray:
         """Each slate's value of a metric; or for `"row"`, its first positive's in the timeline."""
@@ -54,14 +64,20 @@ class Ranked:
         return {n: float(v.mean(dtype=np.float64)) if len(v) else None for n, v in columns.items()}
 
 
-def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]:
-    """The model's and popularity's ranking metrics, coverage and slices under one protocol."""
+def rank(protocol: Protocol, data: Split) -> tuple[Ranked, Ranked]:
+    """What the model did with the protocol's slates, and what a ranking by popularity does."""
     popularity, ours, theirs = popularity_scores(data), Ranked(), Ranked()
     for slates in protocol.chunks:
         ours.add(slates)
         by_count = np.where(slates.items == PADDING, np.nan, popularity[slates.items])
         theirs.add(slates._replace(scores=by_count))
+    return ours, theirs
 
+
+def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]:
+    """The model's and popularity's ranking metrics, coverage and slices under one protocol."""
+    ours, theirs = rank(protocol, data)
+    popularity = popularity_scores(data)
     catalogue, coverage = len(data.sampler(part).pool), f"coverage@{_COVERED}"
     return {
         "samples": len(ours.column("row")),

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import json
 import os
+import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 import keras
 
-from keras_interest._staging import staging_area
+from keras_interest._staging import entries, staging_area
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
@@ -101,13 +102,13 @@ class Run:
             ) from error
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    """Raise unless a run may be written there."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+def check_destination(folder: Path, overwrite: bool, keep: Collection[str] = ()) -> None:
+    """Raise unless a run may be written there, beside the entries in `keep`."""
+    if not folder.exists() or (folder.is_dir() and entries(folder) <= set(keep)):
         return
     if not (folder / "run.json").is_file():
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
-    if strays := sorted({child.name for child in folder.iterdir()} - _CONTENTS - {".DS_Store"}):
+    if strays := sorted(entries(folder) - _CONTENTS - set(keep)):
         raise InputError(
             f"{folder}: A run is already here, and replacing it would delete {', '.join(strays)}. "
             "Choose another folder, or move that out."
@@ -127,8 +128,12 @@ def write_run(
     settings: dict[str, Any],
     metrics: dict[str, Any],
     titles: dict[str, str],
+    keep: Collection[str] = (),
 ) -> Run:
-    """Write a run. It appears whole or not at all, and an earlier one stays until then."""
+    """Write a run. It appears whole or not at all, and an earlier one stays until then.
+
+    Of what the folder holds, the entries in `keep` are carried over.
+    """
     target = folder.resolve()
     with staging_area(target.parent) as staging:
         new = staging / "new"
@@ -150,7 +155,9 @@ def write_run(
         }.items():
             (new / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
-        check_destination(folder, overwrite)
+        check_destination(folder, overwrite, keep)
+        for kept in filter(Path.exists, (target / name for name in keep)):
+            (shutil.copytree if kept.is_dir() else shutil.copy)(kept, new / kept.name)
         if target.exists():
             target.rename(staging / "old")
         new.rename(target)

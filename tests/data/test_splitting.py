@@ -227,3 +227,30 @@ def test_memory_doesnt_grow_with_the_history_limit(shop):
 def test_logs_too_small_to_split(columns, message):
     with pytest.raises(ki.InputError, match=message):
         ki.data.split(ki.data.read_events(pd.DataFrame(columns)))
+
+
+@pytest.mark.parametrize(("count", "exclude_seen"), [(20, True), (20, False), (9999, True)])
+def test_shared_negatives(shop, count, exclude_seen):
+    data = ki.data.split(ki.data.read_events(shop[0]), batch_size=32, exclude_seen=exclude_seen)
+    batches, timeline = data.train_sharing(count), data.timeline
+    inputs, labels = batches[3]
+    rows, (candidates,) = batches.rows_in(3), inputs["candidates"]
+    own, pool = candidates[:32], candidates[32:]
+    assert own.tolist() == timeline.items[rows].tolist()
+    assert len(set(pool)) == len(pool) == min(count, len(batches.sampler.pool))
+    np.testing.assert_array_equal(labels[:, :32], np.where(np.eye(32), 1, -1))
+    for row, item, row_labels in zip(rows, own, labels[:, 32:], strict=True):
+        earlier = timeline.items[timeline.offsets[timeline.users_of(row)] : row]
+        barred = np.isin(pool, [item, *(earlier if exclude_seen else [])])
+        np.testing.assert_array_equal(row_labels, np.where(barred, -1, 0))
+    assert (set(batches[4][0]["candidates"][0, 32:]) == set(pool)) == (count == 9999)
+
+
+def test_a_varied_split_is_the_one_that_those_settings_give(shop):
+    log, changes = ki.data.read_events(shop[0]), {"max_history": 3, "negatives": 2, "seed": 5}
+    varied, direct = (
+        ki.data.split(log).varied(changes | {"epochs": 1}),
+        ki.data.split(log, **changes),
+    )
+    np.testing.assert_equal(varied.train[2], direct.train[2])
+    assert varied.schema.get_config() == direct.schema.get_config()

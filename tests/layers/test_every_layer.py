@@ -14,6 +14,10 @@ SESSIONS = np.stack([SEQUENCE, -SEQUENCE], axis=1)
 CASES = {
     "ActivationUnit": (lambda: layers.ActivationUnit("mlp", True, (5,), "prelu"), [SEQUENCE] * 2),
     "AgeEmbedding": (lambda: layers.AgeEmbedding(3, 20), [IDS * 1e5]),
+    "AttentionalFM": (lambda: layers.AttentionalFM(3), [SEQUENCE[:, :2], SEQUENCE]),
+    "DotHead": (layers.DotHead, [SEQUENCE[:, 0], SEQUENCE]),
+    "LogicNetwork": (lambda: layers.LogicNetwork(0.5, 0.1), [SEQUENCE] * 2),
+    "SequenceConvolution": (lambda: layers.SequenceConvolution(3, 2), [SEQUENCE[:, :2]]),
     "AUGRU": (lambda: layers.AUGRU(3, "aigru"), [SEQUENCE, abs(SEQUENCE[..., :3])]),
     "AUGRUCell": (lambda: keras.layers.RNN(layers.AUGRUCell(3, "agru")), [SEQUENCE]),
     "AuxiliaryLoss": (lambda: layers.AuxiliaryLoss(0.2, "mlp", (3,)), [SEQUENCE] * 3),

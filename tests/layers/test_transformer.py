@@ -25,6 +25,13 @@ def test_self_attention(heads, history, mask, rng):
     assert_close(block(history, mask=mask, attention_bias=bias), expected, 1e-4)
 
 
+def test_causal_attention_gives_each_event_what_its_own_past_would(history, mask, rng):
+    block, expected = built(layers.TransformerBlock(2), history.shape, rng), np.zeros_like(history)
+    for b, t in zip(*np.nonzero(mask), strict=True):
+        expected[b, t] = reference.transformer(block, history[b, : t + 1][mask[b, : t + 1]])[0][-1]
+    assert_close(block(history, mask=mask, use_causal_mask=True), expected, 1e-4)
+
+
 def test_a_candidate_is_the_last_position_of_its_own_sequence(history, candidates, mask, rng):
     block, bias = built(layers.TransformerBlock(3), history.shape, rng), rng.normal(size=(4, 5))
     outputs, weights = np.zeros_like(candidates), np.zeros((4, 3, 5))

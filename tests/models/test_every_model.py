@@ -1,5 +1,6 @@
 """The suite that every entry in the model table passes, on every backend."""
 
+import functools
 import importlib.util
 import json
 
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
+from keras_interest.models.ranker import can_share_negatives
 from tests.helpers import (
     SMALL,
     assert_close,
@@ -46,15 +48,14 @@ def per_event(inputs):
     return [name for name in inputs if name.startswith("history")]
 
 
-@pytest.fixture(scope="module")
-def models():
-    """Each model, with random weights and with statistics from one batch."""
+@functools.cache
+def randomised(name):
+    """The model, with random weights and with statistics from one batch."""
     keras.utils.set_random_seed(0)
-    built = {name: build(name) for name in ki.models.MODELS}
-    for model in built.values():
-        randomise(model, np.random.default_rng(0), 0.2)
-        model(batch(model), training=True)
-    return built
+    model = build(name)
+    randomise(model, np.random.default_rng(0), 0.2)
+    model(batch(model), training=True)
+    return model
 
 
 @pytest.fixture(scope="module", params=ki.models.MODELS)
@@ -63,8 +64,8 @@ def name(request):
 
 
 @pytest.fixture(scope="module")
-def model(models, name):
-    return models[name]
+def model(name):
+    return randomised(name)
 
 
 @given(places=st.permutations(range(9)), seed=st.integers(0, 99))
@@ -145,6 +146,14 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
     assert np.isfinite(model.predict_on_batch(inputs)).all()
 
 
+def test_shared_candidates_score_as_each_rows_own_do(model, name):
+    assert can_share_negatives(model) == (name in {"gru4rec", "narm", "stamp", "sasrec", "caser"})
+    if can_share_negatives(model):
+        inputs = batch(model)
+        one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))
+        assert_close(model(one), model.predict_on_batch(each))
+
+
 def test_two_models_combine(model, name):
     other, inputs = build(name), batch(model)
     other.name = "other"
@@ -160,9 +169,10 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
     )
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
-    before = [
-        (w, to_numpy(w)) for w in model.weights if id(w) not in columns and w.name != "counts"
-    ]
+    learned = (
+        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "true")
+    )
+    before = [(w, to_numpy(w)) for w in learned]
     for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):
         assert np.isfinite(model.train_on_batch(batch(model, lengths), LABELS))
     assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
@@ -192,7 +202,9 @@ def test_learns_from_the_history_under_jit(name):
     assert curve[-1] > 0.9
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.once)]
+)
 def test_mixed_precision(model, name, policy):
     keras.config.set_dtype_policy(policy)
     half, inputs = build(name), batch(model)
@@ -237,7 +249,8 @@ print(json.dumps(scores))
 """
 
 
-def test_loads_on_another_backend_without_tensorflow_or_duckdb(models, tmp_path):
+def test_loads_on_another_backend_without_tensorflow_or_duckdb(tmp_path):
+    models = {name: randomised(name) for name in ki.models.MODELS}
     for name, model in models.items():
         model.save(tmp_path / f"{name}.keras")
         np.savez(tmp_path / f"{name}.npz", **batch(model))

@@ -28,6 +28,7 @@ pytestmark = pytest.mark.once
 SCHEMA = rich_schema(exclude_seen=True)
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
+WITHOUT_ATTENTION = {"pooling", "gru4rec", "caser", "afm", "nlr"}
 # One that has the server's version of TensorFlow, if there is one.
 SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
@@ -35,7 +36,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFl
 
 def build(name):
     if name == "ensemble":
-        return ki.models.Ensemble([build("din"), build("pooling")])
+        return ki.models.Ensemble([build("din"), build("stamp")])
     return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, position="time")
 
 
@@ -78,7 +79,7 @@ def test_scores_and_attention_are_the_models(served, rng):
     inputs = model_inputs(served.model, request)
     assert_close(served(request)["scores"], served.reference.predict_on_batch(inputs), 1e-4)
 
-    if served.model.name == "pooling":
+    if served.model.name in WITHOUT_ATTENTION:
         with pytest.raises(ki.InputError, match="no attention"):
             served(request, "explain")
         return
@@ -147,7 +148,7 @@ def test_the_servers_loader_replays_the_warm_up(versions, half_precision, tmp_pa
     assert (result.returncode, len(good)) == (1, len(CASES))
     assert "FAILED: A score is" in bad
     for name, line in zip(CASES, good, strict=True):
-        explain = "" if name == "pooling" else "explain matches, "
+        explain = "" if name in WITHOUT_ATTENTION else "explain matches, "
         assert line.endswith(f"default matches, {explain}recommend ran, score_examples matches")
     assert run(replay, "--half", half_precision).returncode == 0
 

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import keras_interest as ki
+from tests.helpers import randomise
 
 
 def scores_by_id(schema, sign=1):
@@ -112,3 +113,15 @@ def test_coverage_counts_the_items_in_any_first_ten():
     report = ki.training.evaluate(scores_by_id(data.schema), data, all_items=True)
     assert report["coverage@10"] == report["all_items"]["coverage@10"] == pytest.approx(12 / 30)
     assert report["slices"]["long"]["ndcg@10"] is None
+
+
+def test_a_dot_head_ranks_all_items_as_any_other_head_would(shop, rng):
+    data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, exclude_seen=True)
+    model = ki.models.STAMP(data.schema, embedding_dim=8)
+    randomise(model, rng)
+    wrapped = keras.Model(model.input, model.output * 1.0)
+    fast, plain = (
+        ki.training.evaluate(m, data, samples=16, all_items=True) for m in (model, wrapped)
+    )
+    for name in ("mrr", "hr@10", "coverage@10"):
+        assert fast["all_items"][name] == pytest.approx(plain["all_items"][name])

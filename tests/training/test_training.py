@@ -7,7 +7,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.settings import resolve
-from tests.helpers import SMALL
+from tests.helpers import SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
 
@@ -39,12 +39,42 @@ def test_saved_settings_and_seed_repeat_a_run(run, shop, tmp_path):
 def test_stops_early_and_keeps_the_best_validation_epoch(shop):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
     model = ki.models.Pooling(data.schema, embedding_dim=32, head_units=(8,), embedding_dropout=0)
-    history = ki.training.fit(model, data, epochs=40, learning_rate=0.05, objective="log_loss")
+    history = ki.training.fit(
+        model, data, epochs=40, learning_rate=0.05, objective="log_loss", min_gain=0
+    )
     curve = [epoch["val_log_loss"] for epoch in history["epochs"]]
     assert len(curve) == history["best_epoch"] + 2 == np.argmin(curve) + 3
     assert ki.training.evaluate(model, data, "validation")["log_loss"] == pytest.approx(min(curve))
     assert model.optimizer.global_clipnorm == 5
     assert "test" not in vars(data)
+
+
+@pytest.mark.once
+def test_small_gains_end_training_but_the_best_epoch_is_kept(shop):
+    data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
+    model = ki.models.Pooling(data.schema, **SMALL)
+    history = ki.training.fit(model, data, learning_rate=0.01, objective="auc", min_gain=0.9)
+    assert (history["best_epoch"], len(history["epochs"])) == (3, 3)
+
+
+def test_a_dot_head_trains_on_shared_negatives_and_only_tables_decay(shop):
+    def fit(weight_decay, **splitting):
+        keras.utils.set_random_seed(0)
+        data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, **splitting)
+        model = ki.models.Caser(data.schema, embedding_dim=16)
+        options = {"learning_rate": 0.02, "shared_negatives": 60, "weight_decay": weight_decay}
+        history = ki.training.fit(model, data, epochs=5, **options)
+        return model, data, history["epochs"][0]["loss"]
+
+    model, data, first_loss = fit(0.6)
+    assert first_loss > np.log(16) + 0.5 > fit(0.0, negatives=15)[2]
+    report = ki.training.evaluate(model, data, "validation", all_items=True)
+    assert report["all_items"]["hr@10"] > 1.5 * report["all_items"]["popularity"]["hr@10"]
+
+    before = [to_numpy(weight) for weight in model.trainable_weights]
+    model.optimizer._apply_weight_decay(model.trainable_weights)
+    for weight, old in zip(model.trainable_weights, before, strict=True):
+        assert_close(weight, old * (1 - 0.6 * 0.02 * (weight.name == "embeddings")))
 
 
 def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):

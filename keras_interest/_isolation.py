@@ -1,0 +1,82 @@
+"""Calls a function in a process of its own.
+
+Backends keep compiled programs and device memory until their process ends, and a model that is too
+large can get it killed. `multiprocessing` would run the user's script again in the new process.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from keras_interest.errors import InputError
+
+Result = TypeVar("Result")
+
+
+class Failed(Exception):
+    """The function raised an error, or its process died. The message says which."""
+
+
+def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
+    """`function(*arguments)`, on this process's backend and with its precision.
+
+    Raises:
+        Failed: When it gives no result.
+        OSError: When the function does, as on a full disk.
+    """
+    import keras
+
+    paths = os.pathsep.join(sys.path)
+    environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
+    with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
+        reply = Path(scratch, "reply")
+        command = [sys.executable, "-P", "-m", __name__, str(reply)]
+        with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, env=environment) as child:
+            assert child.stdin is not None
+            with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
+                pickle.dump((keras.config.dtype_policy().name, function, arguments), pipe)
+            status = child.wait()
+        if status:
+            raise Failed(f"Its process ended with status {status}, perhaps for lack of memory.")
+        result, error = pickle.loads(reply.read_bytes())
+    if error is not None:
+        raise error if isinstance(error, OSError) else Failed(error)
+    return result
+
+
+def _serve(reply: Path) -> None:
+    import keras
+
+    policy, function, arguments = pickle.load(sys.stdin.buffer)
+    keras.config.set_dtype_policy(policy)
+    threading.Thread(target=_end_with_the_caller, daemon=True).start()
+    outcome: tuple[Any, Any]
+    try:
+        outcome = function(*arguments), None
+    except OSError as error:
+        outcome = None, error
+    except InputError as error:
+        outcome = None, str(error)
+    except Exception as error:
+        outcome = None, "".join(traceback.format_exception_only(error)).strip()
+    reply.write_bytes(pickle.dumps(outcome))
+
+
+def _end_with_the_caller() -> None:
+    """The pipe closes when the caller is interrupted or killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle.
+    _serve(Path(sys.argv[1]))

@@ -1,0 +1,103 @@
+"""Trains one run of a comparison, and measures what the run folder doesn't hold."""
+
+import json
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest._staging import staging_area
+from keras_interest.data.parts import TEST
+from keras_interest.data.splitting import Split
+from keras_interest.models.ranker import can_share_negatives
+from keras_interest.training import Run, event_results, protocols
+from keras_interest.training.objectives import OBJECTIVES
+from keras_interest.training.pipeline import build, finish_run, fit_new
+from keras_interest.training.preparing import Prepared
+from keras_interest.training.ranking import ranking_report
+
+CANDIDATES = 500
+_TIMED_REQUESTS = 20
+
+
+def all_can_share(data: Split, models: Sequence[tuple[str, Mapping[str, Any]]]) -> bool:
+    """Whether each model can share its negatives. Raises for one that doesn't suit the data."""
+    shares = [can_share_negatives(build(data, model, values)) for model, values in models]
+    return all(shares)
+
+
+def record_of(folder: Path) -> Path:
+    """The file that holds a run's measurements."""
+    return folder.with_suffix(".npz")
+
+
+def read_record(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A run's figures; and each test event's `user`, `<metric>` and `popularity/<metric>`."""
+    with np.load(record_of(folder), allow_pickle=False) as record:
+        events = dict(record)
+    return json.loads(events.pop("figures").item()), events
+
+
+def train_and_measure(
+    prepared: Prepared,
+    model: str,
+    values: dict[str, Any],
+    folder: Path,
+    all_items_samples: int | None,
+    verbose: bool,
+) -> None:
+    """Write the run, unless it is there, and then its record."""
+    if not (folder / "run.json").is_file():
+        fitted = fit_new(prepared.data, model, values, verbose)
+        finish_run(prepared, model, values, fitted, folder, False, verbose)
+    run = Run(folder)
+    history = run.metrics["history"]
+    reports = {part: run.metrics[part] for part in ("validation", "test")}
+    if all_items_samples:
+        protocol = protocols.all_items_protocol(
+            run.model, run.data, TEST, all_items_samples, verbose
+        )
+        reports["all_items"] = ranking_report(protocol, run.data, TEST)
+    figures = {
+        "seed": values["seed"],
+        **{part: _metrics(report) for part, report in reports.items()},
+        "popularity": {part: _metrics(report["popularity"]) for part, report in reports.items()},
+        "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
+        "all_items_samples": all_items_samples,
+        "parameters": sum(math.prod(weight.shape) for weight in run.model.trainable_weights),
+        "training_seconds": sum(epoch["seconds"] for epoch in history["epochs"]),
+        "latency_ms": _latency(run.model, run.data),
+        "best_epoch": history["best_epoch"],
+        "curve": [epoch[f"val_{history['objective']}"] for epoch in history["epochs"]],
+    }
+    events = event_results(run.model, run.data, "test", verbose)
+    floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
+    with staging_area(folder.parent) as staging:
+        np.savez(staging / "record.npz", figures=json.dumps(figures), **events, **floor)
+        (staging / "record.npz").replace(record_of(folder))
+
+
+def _metrics(report: Mapping[str, Any]) -> dict[str, float | None]:
+    return {name: report.get(name) for name in OBJECTIVES}
+
+
+def _latency(model: keras.Model, data: Split) -> float:
+    """The median milliseconds to score one history of full length."""
+    random, pool, length = (
+        np.random.default_rng(0),
+        data.sampler(TEST).pool,
+        data.schema.max_history,
+    )
+    inputs = data.timeline.inputs(data.schema, data.rows(TEST)[:1], length)
+    inputs["history"] = random.choice(pool, (1, length)).astype(np.int32)
+    inputs["candidates"] = random.choice(pool, (1, CANDIDATES)).astype(np.int32)
+    inputs, seconds = {name: inputs[name] for name in model.input}, []
+    for _ in range(1 + _TIMED_REQUESTS):
+        started = time.perf_counter()
+        model.predict_on_batch(inputs)
+        seconds.append(time.perf_counter() - started)
+    return 1000 * float(np.median(seconds[1:]))  # The first one compiles.

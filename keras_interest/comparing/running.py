@@ -1,0 +1,126 @@
+"""The whole way from a log to a comparison."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_interest._isolation import Failed, isolated
+from keras_interest._staging import write_json
+from keras_interest.comparing import measuring
+from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
+from keras_interest.comparing.entries import Entry
+from keras_interest.data.parts import TEST
+from keras_interest.data.reading import read_events
+from keras_interest.data.splitting import TRAINING_NEGATIVES, split
+from keras_interest.data.tables import Source
+from keras_interest.errors import InputError
+from keras_interest.reports import write_comparison_page
+from keras_interest.settings import refuse_unknown, resolve, settings_of
+from keras_interest.training import fit, known_settings
+from keras_interest.training.objectives import objective_for
+from keras_interest.training.pipeline import settings_for
+from keras_interest.training.preparing import prepare
+from keras_interest.training.progress import say
+from keras_interest.training.protocols import all_items_samples
+from keras_interest.training.resuming import resumable
+
+
+def compare(
+    events: Source,
+    models: Sequence[str],
+    out: str | os.PathLike[str],
+    items: Source | None = None,
+    users: Source | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seeds: int = 3,
+    baseline: str = "pooling",
+    all_items: bool = False,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> Comparison:
+    """Train each model with the same split, negatives and budget, and compare them.
+
+    Called again, it trains only what is missing, so models and seeds may be added.
+
+    Args:
+        events: The log.
+        models: Names in `keras_interest.models.MODELS`. Settings of a model's own may follow its
+            name, as in `"dcgn bidirectional=true"`. The baseline and popularity are added.
+        out: The folder for `comparison.json`, `comparison.html` and the runs.
+        items: The item table.
+        users: The user table.
+        settings: Those of `training.train`, for every model. Negatives are shared within a batch
+            only if every model can share them.
+        seeds: How many runs of each model, with seeds that count up from the setting `seed`.
+        baseline: The model, or `"popularity"`, that gains and RelaImpr are measured over.
+        all_items: Whether to rank the same test events against all items too.
+        overwrite: Whether to discard an earlier comparison in `out`.
+        verbose: Whether to show progress.
+    """
+    given, out, baseline = dict(settings or {}), Path(out), " ".join(baseline.split())
+    entries = _entries([baseline, *models], given, verbose)
+    if seeds < 1:
+        raise InputError(f"Give 1 or more seeds, not {seeds}.")
+    shared = resolve(settings_of(read_events, split, fit), given)
+    shared |= resolve({n: s for n, s in known_settings().items() if n in given}, given)
+    prepared = prepare(events, items, users, shared, verbose)
+
+    def values(entry: Entry, seed: int) -> dict[str, Any]:
+        return settings_for(entry.model, shared | entry.settings | {"seed": seed})
+
+    try:
+        built = [(entry.model, values(entry, shared["seed"])) for entry in entries]
+        sharing = isolated(measuring.all_can_share, prepared.data, built)
+    except Failed as error:
+        raise InputError(str(error)) from error
+    if not (sharing and shared["loss"] in (None, "softmax")):
+        shared["negatives"] = shared["negatives"] or TRAINING_NEGATIVES
+    samples = all_items_samples(prepared.data, TEST, sharing) if all_items else None
+
+    numbers = list(range(shared["seed"], shared["seed"] + seeds))
+    errors: dict[str, str] = {}
+    with resumable(out, {"data": prepared.fingerprint(), **shared}, overwrite):
+        # Seed by seed, so that a comparison that is cut short has every model once.
+        for number, (seed, entry) in enumerate(itertools.product(numbers, entries), 1):
+            folder = out / entry.place(seed)
+            if entry.name in errors or _is_measured(folder, samples):
+                continue
+            say(f"\nRun {number} of {seeds * len(entries)}: {entry.name}, seed {seed}", verbose)
+            job = prepared, entry.model, values(entry, seed), folder, samples, verbose
+            try:
+                isolated(measuring.train_and_measure, *job)
+            except Failed as error:
+                errors[entry.name] = str(error)
+                say(f"{entry.name} failed: {error}", verbose)
+        if len(errors) == len(entries):
+            raise InputError(f"Every model failed. The first: {errors[entries[0].name]}")
+
+        objective = objective_for(prepared.data.schema, shared["objective"])
+        report: dict[str, Any] = {"objective": objective, "baseline": baseline, "seeds": numbers}
+        report |= summarise(out, entries, numbers, errors, baseline, objective)
+        report |= {"request": {"candidates": measuring.CANDIDATES}, "settings": shared}
+        report |= {"backend": keras.config.backend(), "log": prepared.summary}
+        write_json(out / REPORT, report)
+        write_comparison_page(report, out / PAGE)
+    return Comparison(out)
+
+
+def _entries(names: Sequence[str], given: Mapping[str, Any], verbose: bool) -> list[Entry]:
+    parsed = (Entry.parse(name) for name in names if name.strip() != POPULARITY)
+    entries = list({entry.name: entry for entry in parsed}.values())
+    if not entries:
+        raise InputError("Name at least one model to train.")
+    refuse_unknown(given, known_settings())
+    for name in sorted(given.keys() - known_settings(*(entry.model for entry in entries)).keys()):
+        say(f"Note: the setting {name} has no effect on these models.", verbose)
+    return entries
+
+
+def _is_measured(folder: Path, all_items_samples: int | None) -> bool:
+    if not (measuring.record_of(folder).is_file() and (folder / "run.json").is_file()):
+        return False
+    return measuring.read_record(folder)[0]["all_items_samples"] == all_items_samples

@@ -1,0 +1,38 @@
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Shape, Tensor, check_rank, serializable
+
+
+@serializable
+class DotHead(keras.layers.Layer):
+    """Scores each candidate `q` by its product with one vector `v` for the request.
+
+        logit = (v + b)ᵀq
+
+    The learned `b` ranks the items for a request of which nothing is known. All rows may share one
+    row of candidates, `(1, C, D)`; thousands of them then cost a single matrix product.
+
+    Example:
+
+    >>> requests, candidates = np.ones((2, 8)), np.ones((1, 500, 8))
+    >>> tuple(DotHead()(requests, candidates).shape)
+    (2, 500)
+    """
+
+    def build(self, request_shape: Shape, candidates_shape: Shape) -> None:
+        check_rank("request", request_shape, "(B, D)")
+        check_rank("candidates", candidates_shape, "(B, C, D)")
+        self.bias = self.add_weight((request_shape[-1],), "zeros", name="bias")
+
+    def call(self, request: Tensor, candidates: Tensor) -> Tensor:
+        """Map `request` `(B, D)` and `candidates` `(B or 1, C, D)` to logits `(B, C)`."""
+        rows, (slates, count, _) = ops.shape(request)[0], ops.shape(candidates)
+        by_slate = ops.reshape(request + self.bias, (slates, rows // slates, request.shape[-1]))
+        return ops.reshape(ops.matmul(by_slate, ops.swapaxes(candidates, 1, 2)), (rows, count))
+
+    def compute_mask(self, request: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_shape(self, request_shape: Shape, candidates_shape: Shape) -> Shape:
+        return (request_shape[0], candidates_shape[1])

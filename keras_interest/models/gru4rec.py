@@ -1,0 +1,30 @@
+from typing import Any
+
+import keras
+
+from keras_interest import layers
+from keras_interest.models.wiring import DOT_SPACE, Wiring
+from keras_interest.options import PositiveInt
+from keras_interest.schema import Schema
+from keras_interest.spaces import searches
+
+
+@searches(gru_units=[64, 128, 256], **DOT_SPACE)
+def GRU4Rec(schema: Schema, *, gru_units: PositiveInt = 128, **shared: Any) -> keras.Model:
+    """GRU4Rec: a GRU's last state, mapped to the items' width, times the item.
+
+    Args:
+        schema: The features.
+        gru_units: Width of the state.
+        **shared: The options of `Wiring`.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+
+    References:
+        Hidasi et al., 2016: https://arxiv.org/abs/1511.06939
+    """
+    x = Wiring(schema, **shared)
+    states = layers.InterestExtractor(gru_units)(x.history.faded(), mask=x.history.mask)
+    interest = keras.layers.Dense(x.embedding_dim, use_bias=False)(x.history.last(states))
+    return x.dot_model(interest, name="gru4rec")

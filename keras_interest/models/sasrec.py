@@ -1,0 +1,49 @@
+from typing import Any
+
+import keras
+
+from keras_interest import layers
+from keras_interest.models.wiring import DOT_SPACE, Wiring
+from keras_interest.options import PositiveInt, Rate
+from keras_interest.schema import Schema
+from keras_interest.spaces import Range, searches
+
+
+@searches(blocks=[1, 2, 3], heads=[1, 2, 4], block_dropout=Range(0.0, 0.5), **DOT_SPACE)
+def SASRec(
+    schema: Schema,
+    *,
+    blocks: PositiveInt = 2,
+    heads: PositiveInt = 2,
+    block_dim: PositiveInt | None = None,
+    block_dropout: Rate = 0.3,
+    **shared: Any,
+) -> keras.Model:
+    """SASRec: causal self-attention over the history; its last state times the item.
+
+    Args:
+        schema: The features.
+        blocks: Number of Transformer blocks.
+        heads: Attention heads of each.
+        block_dim: Width of their feed-forward layer. By default their input's, as in the paper.
+        block_dropout: Their dropout rate.
+        **shared: The options of `Wiring`, whose `position` gives the learned positions.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+
+    References:
+        Kang and McAuley, 2018: https://arxiv.org/abs/1808.09781
+    """
+    x = Wiring(schema, **shared)
+    history, states = x.history, x.history.vectors
+    for _ in range(blocks):
+        block = layers.TransformerBlock(heads, block_dim or x.embedding_dim, block_dropout, "relu")
+        states, weights = block(
+            states,
+            mask=history.mask,
+            attention_bias=history.bias,
+            use_causal_mask=True,
+            return_attention_scores=True,
+        )
+    return x.dot_model(history.last(states), attention=history.last(weights), name="sasrec")

@@ -1,0 +1,5 @@
+"""Optimizers for `compile`."""
+
+from keras_interest.optimizers.averaged_adam import AveragedAdam
+
+__all__ = ["AveragedAdam"]

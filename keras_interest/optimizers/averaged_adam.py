@@ -1,0 +1,43 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Tensor, serializable
+
+
+@serializable
+class AveragedAdam(keras.optimizers.Adam):
+    """Adam, with a moving average of the weights whose span grows with training.
+
+        average_t = m_t·average_{t−1} + (1 − m_t)·w_t, with m_t = t / (t + 4)
+
+    The averaged steps are a fifth of all steps old, in the mean. So a short run isn't held back by
+    its first steps, and a long one averages many. As with Keras's `use_ema`, `fit` ends with the
+    average, and `keras.callbacks.SwapEMAWeights` validates it.
+
+    Args:
+        learning_rate: Adam's.
+        **kwargs: Those of `keras.optimizers.Adam`, but for `use_ema` and `ema_momentum`.
+
+    References:
+        Shamir and Zhang, 2013: https://arxiv.org/abs/1212.1824
+    """
+
+    def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
+        super().__init__(learning_rate, use_ema=True, **kwargs)
+
+    @property
+    def ema_momentum(self) -> Tensor:
+        """`m_t`, which Keras reads at each step."""
+        steps = ops.cast(self.iterations, "float32")
+        return steps / (steps + 4)
+
+    @ema_momentum.setter
+    def ema_momentum(self, _: float) -> None:
+        """Keras's constructor sets a constant, which isn't used."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            k: v for k, v in super().get_config().items() if k not in ("use_ema", "ema_momentum")
+        }

@@ -1,0 +1,69 @@
+"""A comparison as cells of text, for the terminal and for the page."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from keras_interest.settings import brief
+
+
+class Table(NamedTuple):
+    """The headers, a row of cells for each model that was measured, and notes on the columns."""
+
+    headers: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
+def comparison_table(report: Mapping[str, Any]) -> Table:
+    """The table for the content of a `comparison.json`."""
+    measured = [row for row in report["models"] if "error" not in row]
+    rows = [_cells(report, row) for row in measured]
+    failures = [f"{r['name']} failed: {r['error']}" for r in report["models"] if "error" in r]
+    headers = list(rows[0]) if rows else ["Model"]
+    return Table(headers, [list(row.values()) for row in rows], failures + _notes(report))
+
+
+def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
+    metric, test, gain = report["metric"], row["test"], row["gain"]
+    cells = {
+        "Model": row["name"],
+        f"Validation {report['objective']}": _number(row["validation"].get(report["objective"])),
+        metric: _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
+        "Gain (95%)": "{mean:+.4f} ({low:+.4f}, {high:+.4f})".format(**gain) if gain else "-",
+        **{name: _number(test[name]) for name in ("ndcg@10", "hr@10", "gauc") if name != metric},
+        "RelaImpr": _number(row["relaimpr"], "{:+.1%}"),
+    }
+    if row["all_items"]:
+        cells["hr@10, all items"] = _number(row["all_items"]["hr@10"])
+    return cells | {
+        "Parameters": _number(row["parameters"], "{:,.0f}"),
+        "Training, s": _number(row["training_seconds"], "{:,.0f}"),
+        "Request, ms": _number(row["latency_ms"], "{:.1f}"),
+    }
+
+
+def _number(value: float | None, form: str = "{:.4f}", missing: str = "-") -> str:
+    return missing if value is None else form.format(value)
+
+
+def _notes(report: Mapping[str, Any]) -> list[str]:
+    seeds, shared, request = report["seeds"], report["settings"], report["request"]
+    of_seeds = f"seed {seeds[0]} alone"
+    if len(seeds) > 1:
+        of_seeds = f"means over {len(seeds)} seeds; ± is their standard deviation"
+    negatives = "the log's own negatives"
+    if report["log"]["kind"] != "impressions":
+        negatives = f"{shared['negatives']} negatives for each event"
+        if shared["negatives"] is None:
+            negatives = f"up to {shared['shared_negatives']:,} negatives that a batch shares"
+    return [
+        f"Rows are in order of validation: choose by that. The other figures are {of_seeds}, on "
+        f"the test part: {'; '.join(report['protocols'])}.",
+        f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
+        "resampling users, and doesn't cover the choice of seeds. RelaImpr is of gAUC, over the "
+        "same baseline.",
+        f"Unless its name says otherwise, each model had {negatives}, at most {shared['epochs']} "
+        f"epochs, and a learning rate of {brief(shared['learning_rate'])}.",
+        f"A request is one history of max_history events with {request['candidates']} candidates, "
+        f"scored by Keras on {report['backend']}; an export's latency differs.",
+    ]

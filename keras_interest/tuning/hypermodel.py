@@ -1,0 +1,106 @@
+"""One hypermodel, for every builder."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+
+from keras_interest import training
+from keras_interest.data.splitting import Split, split
+from keras_interest.errors import InputError
+from keras_interest.models import Wiring
+from keras_interest.settings import pick, refuse_unknown, resolve, settings_of
+from keras_interest.spaces import space_of
+from keras_interest.training.objectives import direction_of, objective_for
+from keras_interest.training.pipeline import builder_of, variable_settings
+from keras_interest.tuning.space import SearchSpace
+
+
+class HyperModel(keras_tuner.HyperModel):
+    """Builds and fits a model for any of KerasTuner's tuners. Call their `search` without data.
+
+    Each hyperparameter is named as the setting that it varies. So a tuner's own `hyperparameters`
+    can fix, narrow or add one, too. Each epoch logs every validation metric, as `val_<name>`.
+
+    Args:
+        model: A name in `keras_interest.models.MODELS`, or a builder of your own: a function from
+            a schema to a model, whose keyword-only arguments are its settings. If it takes
+            `**shared`, it gets those of `Wiring` too.
+        data: The split that every trial uses. Its test part is never read.
+        settings: Values to fix, which takes them out of the default space.
+        space: Values to try, as lists or `Range`s. They narrow or extend the default space, which
+            `searches` has given the builder, `Wiring`, `split` and `fit`.
+        default_space: With False, only what `space` names is searched.
+
+    Attributes:
+        objective: For the tuner: the metric of the setting `objective`, and its direction.
+        space: What is searched.
+    """
+
+    def __init__(
+        self,
+        model: str | Callable[..., keras.Model],
+        data: Split,
+        settings: Mapping[str, Any] | None = None,
+        space: Mapping[str, Any] | None = None,
+        default_space: bool = True,
+    ) -> None:
+        super().__init__()
+        if data.validation is None:
+            raise InputError("A search needs a validation part. Split the log without refit.")
+        self.data = data
+        self._builder = builder_of(model) if isinstance(model, str) else model
+        parameters = inspect.signature(self._builder).parameters.values()
+        wired = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        self._parts = (Wiring, self._builder) if wired else (self._builder,)
+
+        fixed, variable = settings or {}, variable_settings(*self._parts)
+        known = variable | settings_of(training.fit)
+        refuse_unknown(fixed, known)
+        of_data = {
+            name: getattr(data.schema if name == "max_history" else data, name)
+            for name in known.keys() & Split.VARIABLE
+        }
+        self._values = resolve(known, of_data | dict(fixed))
+
+        usual = space_of(split, training.fit, *self._parts) if default_space else {}
+        # Impressions bring their own negatives.
+        idle = {"negatives", "shared_negatives"} if data.schema.has_labels else set()
+        usual = {name: v for name, v in usual.items() if name not in {*fixed, *idle}}
+        usual = {name: self._including_start(name, values) for name, values in usual.items()}
+        self.space = SearchSpace(variable, usual | dict(space or {}), self._values)
+        metric = objective_for(data.schema, self._values["objective"])
+        self.objective = keras_tuner.Objective(f"val_{metric}", direction_of(metric))
+
+    def _including_start(self, name: str, values: Any) -> Any:
+        """The usual values, with the split's or the builder's own where that is another."""
+        start = self._values[name]
+        return [*values, start] if isinstance(values, list) and start is not None else values
+
+    def settings_of(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
+        """A trial's settings of batches, the model and fitting, as `training.train` takes them."""
+        self.space.declare(hp)
+        return self._values | self.space.read(hp)
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        """A trial's model, which `fit` compiles."""
+        values = self.settings_of(hp)
+        return self._builder(self.data.varied(values).schema, **pick(values, *self._parts))
+
+    def fit(
+        self,
+        hp: keras_tuner.HyperParameters,
+        model: keras.Model,
+        *,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        epochs: int | None = None,
+        initial_epoch: int = 0,
+        verbose: int | str = 0,
+    ) -> keras.callbacks.History:
+        """Train as `training.fit` does. `epochs`, as from Hyperband, outranks the setting."""
+        values = self.settings_of(hp) | ({} if epochs is None else {"epochs": epochs})
+        data, fitting = self.data.varied(values), pick(values, training.fit)
+        training.fit(model, data, bool(verbose), callbacks, initial_epoch, **fitting)
+        return model.history

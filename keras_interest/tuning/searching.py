@@ -1,0 +1,173 @@
+"""The whole way from a log, through a search, to a run folder."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import keras
+import keras_tuner
+
+from keras_interest._staging import write_json
+from keras_interest.data.tables import Source
+from keras_interest.errors import InputError
+from keras_interest.models import Wiring
+from keras_interest.reports import write_search_page
+from keras_interest.settings import settings_of
+from keras_interest.spaces import Range
+from keras_interest.training import Run, fit
+from keras_interest.training.pipeline import builder_of, finish_run, settings_for, variable_settings
+from keras_interest.training.preparing import prepare
+from keras_interest.training.progress import say
+from keras_interest.training.resuming import PLAN, check_plan, resumable
+from keras_interest.training.run import check_destination
+from keras_interest.tuning.hypermodel import HyperModel
+from keras_interest.tuning.oracles import Method, new_oracle
+from keras_interest.tuning.trials import MODEL, Trials, best_of, finished_trials
+
+# What a search adds to its run folder.
+STATE, REPORT, PAGE, BEST = "search", "search.json", "search.html", "best_settings.json"
+_OWN = (STATE, REPORT, PAGE, BEST)
+
+
+def tune(
+    events: Source,
+    model: str,
+    out: str | os.PathLike[str],
+    trials: int,
+    items: Source | None = None,
+    users: Source | None = None,
+    settings: Mapping[str, Any] | None = None,
+    space: Mapping[str, Any] | None = None,
+    default_space: bool = True,
+    method: Method = "bayesian",
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> Run | None:
+    """Search on the validation part, and write the best trial's model as a run folder.
+
+    The first trial has the default settings. Called again, it resumes, and may add trials. Under
+    KerasTuner's variables for a distributed search, the process is the chief or a worker.
+
+    Args:
+        events: The log.
+        model: A name in `keras_interest.models.MODELS`.
+        out: The run folder. It also gets `best_settings.json`, `search.json` and `search.html`.
+        trials: How many in all. A search ends sooner if it has tried everything.
+        items: The item table.
+        users: The user table.
+        settings: Those of `training.train`. They aren't searched, unless `space` names them.
+        space: Values to try, which narrow or extend the default space; see `HyperModel`.
+        default_space: With False, only what `space` names is searched.
+        method: `"bayesian"` or `"random"`.
+        overwrite: Whether to discard an earlier search, and replace an earlier run.
+        verbose: Whether to show progress.
+
+    Returns:
+        The run; in a worker, None.
+    """
+    if trials < 1 or method not in get_args(Method):
+        raise InputError(f"Give 1 or more trials, and a method among {get_args(Method)}.")
+    given, out = dict(settings or {}), Path(out)
+    values, folder, role = settings_for(model, given, verbose), out / STATE, _role()
+    if role != "worker":
+        check_destination(out, overwrite or (folder / PLAN).is_file(), _OWN)
+    prepared = prepare(events, items, users, values, verbose)
+
+    taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
+    fixed = {name: values[name] for name in given.keys() & taken.keys()}
+    source = HyperModel(model, prepared.data, fixed, space, default_space)
+    if not source.space.searched:
+        raise InputError("Every setting is fixed. Give one several values, with --search.")
+    hp = keras_tuner.HyperParameters()
+    source.space.declare(hp)
+    oracle = new_oracle(method, source.objective, hp, trials, values["seed"])
+    searched = {
+        name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
+        for name, entry in source.space.values.items()
+    }
+    plan = {"model": model, "data": prepared.fingerprint(), "space": searched, "method": method}
+    plan |= values
+
+    def report() -> None:
+        _report(out, model, source, prepared.summary)
+
+    if role == "worker":
+        _work(oracle, folder, source, model, values, plan, verbose)
+        return None
+    # Where no trial has succeeded, there is nothing to lose.
+    with resumable(folder, plan, overwrite or _all_failed(folder)):
+        if role == "chief":
+            say(f"Serving {trials} trials to the workers.", verbose)
+        _search(Trials(oracle, folder, source, model, values, report, verbose))
+        report()
+        finished = finished_trials(folder)
+        best = best_of(finished, source.objective.direction)
+        if best is None:
+            first = next(iter(finished.values()))
+            raise InputError(f"Every trial failed. The first: {first['error']}")
+        values = settings_for(model, values | finished[best]["settings"])
+        write_json(out / BEST, {n: v for n, v in values.items() if n in {*given, *searched}})
+        fitted = keras.saving.load_model(best / MODEL, compile=False), finished[best]["history"]
+        return finish_run(prepared, model, values, fitted, out, True, verbose, _OWN)
+
+
+def _all_failed(folder: Path) -> bool:
+    trials = finished_trials(folder).values()
+    return bool(trials) and all("error" in trial for trial in trials)
+
+
+def _role() -> str | None:
+    """`"chief"`, `"worker"` or None, by KerasTuner's own rules."""
+    if "KERASTUNER_ORACLE_IP" not in os.environ:
+        return None
+    for name in ("KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"):
+        if name not in os.environ:
+            raise InputError(f"KERASTUNER_ORACLE_IP is set, so {name} must be too.")
+    return "chief" if "chief" in os.environ["KERASTUNER_TUNER_ID"] else "worker"
+
+
+def _work(
+    oracle: keras_tuner.Oracle,
+    folder: Path,
+    source: HyperModel,
+    model: str,
+    values: dict[str, Any],
+    plan: dict[str, Any],
+    verbose: bool,
+) -> None:
+    tuner = Trials(oracle, folder, source, model, values, lambda: None, verbose)
+    say("Waiting for the chief.", verbose)
+    tuner.oracle.get_space()
+    if not (folder / PLAN).is_file():
+        raise InputError(f"{folder.parent}: This isn't the chief's folder. All must share one.")
+    check_plan(folder, plan)
+    _search(tuner)
+
+
+def _search(tuner: Trials) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN")  # The oracle scoring a failed trial.
+            tuner.search()
+    except keras_tuner.errors.FatalError as error:
+        raise error.__cause__ or error from None
+
+
+def _report(out: Path, model: str, source: HyperModel, log: dict[str, Any]) -> None:
+    trials, space = finished_trials(out / STATE), source.space.searched
+    best = best_of(trials, source.objective.direction)
+    report = {
+        "model": model,
+        "objective": source.objective.name.removeprefix("val_"),
+        "direction": source.objective.direction,
+        "searched": list(space),
+        "logarithmic": [name for name, v in space.items() if isinstance(v, Range) and v.log],
+        "best": best and trials[best]["number"],
+        "trials": list(trials.values()),
+        "log": log,
+    }
+    write_json(out / REPORT, report)
+    write_search_page(report, out / PAGE)

@@ -1,0 +1,122 @@
+"""Runs a search's trials, each in a process of its own, and keeps their results."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine.base_tuner import BaseTuner
+
+from keras_interest._isolation import Failed, isolated
+from keras_interest._staging import write_json
+from keras_interest.data.splitting import Split
+from keras_interest.models.ranker import uncompiled
+from keras_interest.settings import spell_all
+from keras_interest.training.pipeline import fit_new
+from keras_interest.training.progress import say
+from keras_interest.tuning.hypermodel import HyperModel
+
+RESULT, MODEL = "result.json", "model.keras"
+
+# A finished trial: its `number`, `settings` and `seconds`; and `score` and `history`, or `error`.
+Trial = dict[str, Any]
+
+
+def finished_trials(folder: Path) -> dict[Path, Trial]:
+    """Each finished trial by its folder, in order."""
+    trials = {p.parent: json.loads(p.read_bytes()) for p in folder.glob(f"trial_*/{RESULT}")}
+    return dict(sorted(trials.items(), key=lambda entry: entry[1]["number"]))
+
+
+def best_of(trials: Mapping[Path, Trial], direction: str) -> Path | None:
+    """The best trial's folder; of equal ones, the earliest's."""
+    scored = [folder for folder, trial in trials.items() if "score" in trial]
+    best = max if direction == "max" else min
+    return best(scored, key=lambda folder: trials[folder]["score"], default=None)
+
+
+class Trials(BaseTuner):
+    """A tuner that builds no model in its own process, which so stays small and off the GPU.
+
+    Args:
+        oracle: Proposes the trials.
+        folder: Holds the oracle's state and the trials.
+        source: Gives each trial's settings.
+        model: A name in the model table.
+        values: Every setting; a trial's own replace them.
+        on_result: Called after each trial.
+        verbose: Whether to show progress.
+    """
+
+    def __init__(
+        self,
+        oracle: keras_tuner.Oracle,
+        folder: Path,
+        source: HyperModel,
+        model: str,
+        values: dict[str, Any],
+        on_result: Callable[[], None],
+        verbose: bool,
+    ) -> None:
+        with redirect_stdout(sys.stderr if verbose else None):
+            super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
+        self.folder = folder
+        self.source = source
+        self.model = model
+        self.values = values
+        self.on_result = on_result
+        self.verbose = verbose
+
+    def run_trial(self, trial: Any) -> float:
+        folder = Path(self.get_trial_dir(trial.trial_id))
+        try:
+            if not (folder / RESULT).is_file():  # A kill may have come before the oracle knew.
+                write_json(folder / RESULT, self._train(trial, folder))
+            result = self._take_stock(folder)
+        except OSError as error:  # KerasTuner would blame the trial, and never try it again.
+            raise keras_tuner.errors.FatalError from error
+        return result.get("score", math.nan)  # The oracle marks a NaN as failed.
+
+    def _train(self, trial: Any, folder: Path) -> Trial:
+        number, started = int(trial.trial_id) + 1, time.perf_counter()
+        own = self.source.space.read(trial.hyperparameters)
+        searched = {name: own[name] for name in self.source.space.searched}
+        say(f"\nTrial {number} of {self.oracle.max_trials}: {spell_all(searched)}", self.verbose)
+        result: Trial = {"number": number, "settings": own}
+        try:
+            job = self.source.data, self.model, self.values | own, folder / MODEL, self.verbose
+            history = isolated(_fit_and_save, *job)
+            best_epoch = history["epochs"][history["best_epoch"] - 1]
+            result |= {"score": best_epoch[self.oracle.objective.name], "history": history}
+        except Failed as error:
+            result["error"] = str(error)
+        return result | {"seconds": round(time.perf_counter() - started, 1)}
+
+    def _take_stock(self, folder: Path) -> Trial:
+        """Report the trial, and delete every model but the best."""
+        trials, objective = finished_trials(self.folder), self.oracle.objective
+        best, result = best_of(trials, objective.direction), trials[folder]
+        for other in trials.keys() - {best}:
+            (other / MODEL).unlink(missing_ok=True)
+        line = f"Trial {result['number']} "
+        if "error" in result or best is None:
+            line += f"failed: {result['error']}"
+        else:
+            line += f"has {objective.name} {result['score']:.4f}. "
+            line += f"The best is trial {trials[best]['number']}, with {trials[best]['score']:.4f}."
+        say(line, self.verbose)
+        self.on_result()
+        return result
+
+
+def _fit_and_save(
+    data: Split, model: str, values: dict[str, Any], path: Path, verbose: bool
+) -> dict[str, Any]:
+    network, history = fit_new(data, model, values, verbose)
+    uncompiled(network).save(path)
+    return history

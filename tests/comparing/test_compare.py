@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import filelock
+import numpy as np
+import pytest
+
+import keras_interest as ki
+from keras_interest.cli.arguments import parse_models
+from keras_interest.cli.commands import app
+from tests.helpers import Page
+
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
+
+QUICK = {
+    "epochs": 1,
+    "max_history": 4,
+    "embedding_dim": 8,
+    "head_units": "4",
+    "learning_rate": 0.03,
+}
+
+
+def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, capsys):
+    log, out = shutil.copy(shop[0], tmp_path / "<b>&$x$.csv"), tmp_path / "out"
+
+    def command(*flags):
+        settings = [f"--set={name}={value}" for name, value in QUICK.items()]
+        app(["compare", str(log), f"--out={out}", *settings, *flags], standalone_mode=False)
+        return capsys.readouterr()
+
+    command("--models=stamp", "--seeds=1")
+    printed, progress = command("--models=stamp,afm learning_rate=1e30", "--seeds=2", "--json")
+    assert ("stamp, seed 0" in progress, "stamp, seed 1" in progress) == (False, True)
+    report = json.loads(printed)
+    assert report == json.loads((out / "comparison.json").read_text())
+    rows = {row["name"]: row for row in report["models"]}
+    assert "The loss became" in rows.pop("afm learning_rate=1e30")["error"]
+    assert list(rows) == sorted(rows, key=lambda name: -rows[name]["validation"]["ndcg@10"])
+
+    runs = {n: [ki.training.Run(out / r["folder"]) for r in row["runs"]] for n, row in rows.items()}
+    terms = [(r.settings["seed"], r.settings["negatives"]) for r in runs["pooling"] + runs["stamp"]]
+    assert terms == [(0, 15), (1, 15)] * 2
+    stamp, pooling, popularity = (rows[name] for name in ("stamp", "pooling", "popularity"))
+    by_seed = [run.metrics["test"]["ndcg@10"] for run in runs["stamp"]]
+    assert stamp["test"]["ndcg@10"] == pytest.approx(np.mean(by_seed))
+    assert stamp["spread"] == pytest.approx(abs(by_seed[0] - by_seed[1]) / 2**0.5)
+    assert popularity["test"]["gauc"] == runs["stamp"][0].metrics["test"]["popularity"]["gauc"]
+    for row in (stamp, popularity):
+        gain, relaimpr = row["gain"], (row["test"]["gauc"] - 0.5) / (pooling["test"]["gauc"] - 0.5)
+        expected = row["test"]["ndcg@10"] - pooling["test"]["ndcg@10"]
+        assert gain["low"] < gain["mean"] == pytest.approx(expected, abs=1e-6)
+        assert (row["relaimpr"], gain["high"] > expected) == (pytest.approx(relaimpr - 1), True)
+    weights = runs["stamp"][0].model.trainable_weights
+    assert stamp["parameters"] == sum(np.prod(weight.shape) for weight in weights)
+    assert min(stamp["latency_ms"], stamp["training_seconds"]) > 0
+    reverse = ki.comparing.Comparison(out).difference("pooling", "stamp")
+    assert reverse.low == pytest.approx(-stamp["gain"]["high"])
+
+    page = Page(out / "comparison.html")
+    assert "<b>&$x$.csv" in page.text
+    assert "afm learning_rate=1e30 failed" in page.text
+    assert (len(page.pictures), "b" in page.tags) == (3, False)
+    printed, progress = command("--models=stamp", "--seeds=2")
+    assert f"{stamp['test']['ndcg@10']:.4f} ± " in printed
+    assert "Epoch" not in progress
+
+    with pytest.raises(ki.InputError, match=r"other values of: epochs\."):
+        command("--models=stamp", "--epochs=2")
+    with filelock.FileLock(out / ".lock"), pytest.raises(ki.InputError, match="Another command"):
+        command("--models=stamp")
+
+
+def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
+    options = {"settings": QUICK, "seeds": 1, "baseline": "popularity", "all_items": True}
+    report = ki.comparing.compare(shop[0], ["stamp"], tmp_path, **options).report
+    (row,) = (row for row in report["models"] if row["runs"])
+    run = ki.training.Run(tmp_path / row["runs"][0]["folder"])
+    assert run.settings["negatives"] is None
+    expected = ki.training.evaluate(run.model, run.data, all_items=True)["all_items"]
+    assert row["all_items"]["hr@10"] == pytest.approx(expected["hr@10"])
+    assert "hr@10, all items" in ki.reports.comparison_table(report).headers
+
+
+@pytest.mark.parametrize(
+    ("models", "settings", "message"),
+    [
+        (["dinn"], {}, "no model 'dinn'"),
+        (["din test_fraction=0.2"], {}, "may differ"),
+        (["din seed=4"], {}, "may differ"),
+        (["din embedding_dim=wide"], {}, "can't be 'wide'"),
+        (["din"], {"epoch": 1}, "Did you mean epochs"),
+        (["dsin"], {"time_column": ""}, "no time column"),
+    ],
+)
+def test_mistakes_are_found_before_any_training(models, settings, message, shop, tmp_path):
+    with pytest.raises(ki.InputError, match=message):
+        ki.comparing.compare(shop[0], models, tmp_path / "out", settings=settings)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(shop, tmp_path, write):
+    notes = write("mine", "notes.txt")
+    with pytest.raises(ki.InputError, match="other files"):
+        ki.comparing.compare(shop[0], ["pooling"], tmp_path, overwrite=True)
+    assert list(tmp_path.iterdir()) == [notes]
+
+
+def test_a_settings_commas_dont_part_models():
+    assert parse_models("din head_units=8,4, bst,") == ["din head_units=8,4", "bst"]
