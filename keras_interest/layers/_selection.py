@@ -31,7 +31,7 @@ def flat_places(places: Tensor, length: Tensor) -> Tensor:
 
 def take(values: Tensor, places: Tensor) -> Tensor:
     """`values` `(B, T, ...)` at `places` `(B, ...)`. Padding gives zeros."""
-    rest = tuple(values.shape[2:])
+    batch, length, *rest = ops.shape(values)
     padded = ops.pad(values, [(0, 0), (1, 0)] + [(0, 0)] * len(rest))
-    indices = flat_places(places, ops.shape(values)[1])
-    return ops.take(ops.reshape(padded, (-1, *rest)), indices, axis=0)
+    flat = ops.reshape(padded, (batch * (length + 1), *rest))
+    return ops.take(flat, flat_places(places, length), axis=0)

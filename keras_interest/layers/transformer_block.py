@@ -18,7 +18,7 @@ from keras_interest.layers._common import (
 
 @serializable
 class TransformerBlock(keras.layers.Layer):
-    """A post-norm Transformer block over a sequence, or over candidates that follow it.
+    """A Transformer block over a sequence, or over candidates that follow it.
 
         S = LayerNorm(X + Dropout(MultiHead(X)))
         Y = LayerNorm(S + Dropout(activation(S·W₁ + b₁)·W₂ + b₂))
@@ -33,6 +33,7 @@ class TransformerBlock(keras.layers.Layer):
         hidden_dim: Width of the feed-forward layer. By default `4·D`.
         dropout: Dropout rate before each residual sum.
         activation: Of the feed-forward layer.
+        normalize_first: Whether each `LayerNorm` goes before its branch, and not after the sum.
 
     Example:
 
@@ -52,6 +53,7 @@ class TransformerBlock(keras.layers.Layer):
         hidden_dim: int | None = None,
         dropout: float = 0.0,
         activation: str = "leaky_relu",
+        normalize_first: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -60,6 +62,7 @@ class TransformerBlock(keras.layers.Layer):
         self.hidden_dim = hidden_dim
         self.dropout = dropout
         self.activation = activation
+        self.normalize_first = normalize_first
         self.drop = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, sequence_shape: Shape) -> None:
@@ -118,7 +121,10 @@ class TransformerBlock(keras.layers.Layer):
         """
         real = resolve_mask(sequence, sequence_mask if mask is None else mask)
         sequence = zero_padding(sequence, real)
-        x = sequence if candidates is None else candidates
+        x = given = sequence if candidates is None else candidates
+        if self.normalize_first:
+            sequence = self.first_norm(sequence)
+            x = sequence if candidates is None else self.first_norm(candidates)
         queries = self._by_head(self.query(x)) / math.sqrt(self.head_dim)
         keys, values = self._by_head(self.key(sequence)), self._by_head(self.value(sequence))
 
@@ -142,11 +148,18 @@ class TransformerBlock(keras.layers.Layer):
 
         joined = (*ops.shape(x)[:2], self.heads * self.head_dim)
         attended = self.merge(ops.reshape(ops.swapaxes(attended, 1, 2), joined))
-        x = self.first_norm(x + self.drop(attended, training=training))
-        x = self.second_norm(x + self.drop(self.contract(self.expand(x)), training=training))
+        x = given + self.drop(attended, training=training)
+        if self.normalize_first:
+            x = x + self._feed_forward(self.second_norm(x), training)
+        else:
+            x = self.first_norm(x)
+            x = self.second_norm(x + self._feed_forward(x, training))
         if candidates is None:
             x = zero_padding(x, real)
         return (x, ops.mean(weights, axis=1)) if return_attention_scores else x
+
+    def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
+        return self.drop(self.contract(self.expand(x)), training=training)
 
     def _by_head(self, x: Tensor) -> Tensor:
         """Map `(B, N, heads·d)` to `(B, heads, N, d)`."""
@@ -178,4 +191,5 @@ class TransformerBlock(keras.layers.Layer):
             "hidden_dim": self.hidden_dim,
             "dropout": self.dropout,
             "activation": self.activation,
+            "normalize_first": self.normalize_first,
         }

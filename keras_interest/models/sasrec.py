@@ -36,9 +36,12 @@ def SASRec(
         Kang and McAuley, 2018: https://arxiv.org/abs/1808.09781
     """
     x = Wiring(schema, **shared)
-    history, states = x.history, x.history.vectors
+    history = x.history
+    states = history.vectors
     for _ in range(blocks):
-        block = layers.TransformerBlock(heads, block_dim or x.embedding_dim, block_dropout, "relu")
+        block = layers.TransformerBlock(
+            heads, block_dim or x.embedding_dim, block_dropout, "relu", normalize_first=True
+        )
         states, weights = block(
             states,
             mask=history.mask,
@@ -46,4 +49,5 @@ def SASRec(
             use_causal_mask=True,
             return_attention_scores=True,
         )
-    return x.dot_model(history.last(states), attention=history.last(weights), name="sasrec")
+    interest = keras.layers.LayerNormalization()(history.last(states))
+    return x.dot_model(interest, attention=history.last(weights), name="sasrec")

@@ -98,16 +98,25 @@ def transformer(block, x, bias=0.0):
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + layer.epsilon)
         return x * to_numpy(layer.gamma) + to_numpy(layer.beta)
 
+    def feed_forward(x):
+        hidden = dense(block.expand, x)
+        slope = {"relu": 0, "leaky_relu": 0.2}[block.activation]
+        return dense(block.contract, np.maximum(hidden, slope * hidden))
+
+    seen = norm(block.first_norm, x) if block.normalize_first else x
     projections = (block.query, block.key, block.value)
     heads, weights = [], []
-    for q, k, v in zip(*(np.split(dense(p, x), block.heads, 1) for p in projections), strict=True):
+    for q, k, v in zip(
+        *(np.split(dense(p, seen), block.heads, 1) for p in projections), strict=True
+    ):
         scores = np.exp(q @ k.T / np.sqrt(q.shape[1]) + bias)
         weights.append(scores / scores.sum(1, keepdims=True))
         heads.append(weights[-1] @ v)
-    x = norm(block.first_norm, x + dense(block.merge, np.hstack(heads)))
-    hidden = dense(block.expand, x)
-    hidden = np.maximum(hidden, {"relu": 0, "leaky_relu": 0.2}[block.activation] * hidden)
-    return norm(block.second_norm, x + dense(block.contract, hidden)), np.mean(weights, axis=0)
+    x = x + dense(block.merge, np.hstack(heads))
+    if block.normalize_first:
+        return x + feed_forward(norm(block.second_norm, x)), np.mean(weights, axis=0)
+    x = norm(block.first_norm, x)
+    return norm(block.second_norm, x + feed_forward(x)), np.mean(weights, axis=0)
 
 
 def latest(places, count):

@@ -31,7 +31,7 @@ CASES = {
     "SessionSplitter": (lambda: layers.SessionSplitter(1.5e5, 2, 4), [IDS * 1e5]),
     "TakeEvents": (layers.TakeEvents, [SEQUENCE, IDS - 1 - (IDS > 3)]),
     "TimeDecay": (lambda: layers.TimeDecay(0.2), [IDS * 1e5]),
-    "TransformerBlock": (lambda: layers.TransformerBlock(2, 5, 0.1, "relu"), [SEQUENCE] * 2),
+    "TransformerBlock": (lambda: layers.TransformerBlock(2, 5, 0.1, "relu", True), [SEQUENCE] * 2),
     "Dice": (lambda: layers.Dice(0.5, 0.1), [SEQUENCE]),
     "IdEmbedding": (lambda: layers.IdEmbedding(5, 3, 0.1, True, 7), [IDS]),
     "InterestExtractor": (lambda: layers.InterestExtractor(3, "lstm", True), [SEQUENCE]),

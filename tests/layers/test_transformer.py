@@ -32,8 +32,10 @@ def test_causal_attention_gives_each_event_what_its_own_past_would(history, mask
     assert_close(block(history, mask=mask, use_causal_mask=True), expected, 1e-4)
 
 
-def test_a_candidate_is_the_last_position_of_its_own_sequence(history, candidates, mask, rng):
-    block, bias = built(layers.TransformerBlock(3), history.shape, rng), rng.normal(size=(4, 5))
+@pytest.mark.parametrize("first", [False, True])
+def test_a_candidate_is_the_last_position_of_its_sequence(first, history, candidates, mask, rng):
+    block = built(layers.TransformerBlock(3, normalize_first=first), history.shape, rng)
+    bias = rng.normal(size=(4, 5))
     outputs, weights = np.zeros_like(candidates), np.zeros((4, 3, 5))
     for b, c in np.ndindex(4, 3):
         sequence = np.vstack([history[b, mask[b]], candidates[b, c]])

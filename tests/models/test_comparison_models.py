@@ -70,8 +70,8 @@ def test_sasrec():
     states, blocks = x.e, x.all(ki.layers.TransformerBlock)
     for block in blocks:
         states = np.array([reference.transformer(block, states[: t + 1])[0][-1] for t in range(4)])
-    assert len(blocks) == 2
-    x.assert_scores_by(states[-1])
+    assert [block.normalize_first for block in blocks] == [True, True]
+    x.assert_scores_by(to_numpy(x.all(keras.layers.LayerNormalization)[0](states[-1:]))[0])
 
 
 @pytest.mark.parametrize("window", [3, 5])
