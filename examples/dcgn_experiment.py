@@ -2,8 +2,9 @@
 
 Usage: python examples/dcgn_experiment.py u.data --layout movielens --out runs/dcgn
 
-It trains DCGN, the seven comparison models, DCGN's two ablations, and DCGN at each learning rate
-and width. Run it again to resume. OUT gets comparison.html and claims.md.
+It trains DCGN, the seven comparison models, and DCGN's two ablations, each at two learning rates,
+of which validation chooses one. Then it trains DCGN at each learning rate and width.
+Run it again to resume. OUT gets comparison.html and claims.md.
 """
 
 import argparse
@@ -63,6 +64,7 @@ ABLATIONS = {
     "DCGN without attention": f"{MODELS['DCGN']} use_attention=false",
     "DCGN with a Bi-GRU": f"{MODELS['DCGN']} bidirectional=true",
 }
+RATES = [5e-3, 1e-3]
 SWEEPS = {"learning_rate": [1e-4, 1e-3, 5e-3, 1e-2, 0.1], "embedding_dim": [8, 16, 32, 64, 128]}
 
 # The article has the first of each pair ahead of the second.
@@ -80,9 +82,9 @@ def settings_of(layout: str, epochs: int = BUDGET["epochs"]) -> dict:
     return LAYOUTS[layout] | PROTOCOL | BUDGET | {"epochs": epochs}
 
 
-def swept(setting: str, value: float) -> str:
-    """The name of DCGN with one setting changed."""
-    return MODELS["DCGN"] + ("" if value == PROTOCOL[setting] else f" {setting}={value}")
+def swept(setting: str, value: float, name: str = MODELS["DCGN"]) -> str:
+    """The model's name with one setting changed."""
+    return name + ("" if value == PROTOCOL[setting] else f" {setting}={value}")
 
 
 def table(headers: list[str], rows: list[list[str]]) -> str:
@@ -92,10 +94,14 @@ def table(headers: list[str], rows: list[list[str]]) -> str:
 def findings(comparison: ki.comparing.Comparison) -> str:
     """The metrics, the claims and the sweeps, as Markdown. What wasn't measured is left out."""
     rows = {row["name"]: row for row in comparison.report["models"] if "error" not in row}
-    names = MODELS | ABLATIONS | {"Popularity": "popularity"}
-    names = {title: name for title, name in names.items() if name in rows}
-    figures = [[t, *(f"{rows[n]['test'][m]:.3f}" for m in METRICS)] for t, n in names.items()]
-    tables = [table(["Test", *METRICS], figures)]
+    names, figures = {}, []
+    for title, name in (MODELS | ABLATIONS | {"Popularity": "popularity"}).items():
+        rates = {swept("learning_rate", rate, name): rate for rate in RATES}
+        # The rows are in order of validation.
+        if best := next((row for row in rows if row in rates), None):
+            names[title], rate = best, rates[best] if rows[best]["runs"] else ""
+            figures.append([title, str(rate), *(f"{rows[best]['test'][m]:.3f}" for m in METRICS)])
+    tables = [table(["Test", "Learning rate", *METRICS], figures)]
 
     verdicts = []
     for ahead, behind in (pair for pair in CLAIMS if set(pair) <= names.keys()):
@@ -124,7 +130,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--no-sweeps", action="store_true")
     options = parser.parse_args(arguments)
 
-    models = [*MODELS.values(), *ABLATIONS.values()]
+    names = (MODELS | ABLATIONS).values()
+    models = [swept("learning_rate", rate, name) for rate in RATES for name in names]
     if not options.no_sweeps:
         models += [swept(name, value) for name, values in SWEEPS.items() for value in values]
     try:

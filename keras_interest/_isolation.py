@@ -12,8 +12,8 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,8 +53,21 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
     return result
 
 
+@contextmanager
+def _silence() -> Iterator[None]:
+    """TensorFlow's C++ code greets each process, whatever its log level."""
+    kept = os.dup(sys.stderr.fileno())
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    try:
+        yield
+    finally:
+        os.dup2(kept, sys.stderr.fileno())
+
+
 def _serve(reply: Path) -> None:
-    import keras
+    with _silence():
+        import keras
 
     policy, function, arguments = pickle.load(sys.stdin.buffer)
     keras.config.set_dtype_policy(policy)

@@ -80,9 +80,11 @@ def test_a_small_run_gives_verdicts(write, tmp_path, monkeypatch):
         monkeypatch.delitem(EXPERIMENT["ABLATIONS"], name)
     flags = ["--layout=retailrocket", f"--out={tmp_path / 'out'}", "--seeds=1", "--epochs=1"]
     EXPERIMENT["main"]([str(write_file(write, "events.csv")), *flags, "--no-sweeps"])
-    gain = ki.comparing.Comparison(tmp_path / "out").difference(
-        "dcgn user_id=true", "afm user_id=true"
-    )
+    comparison = ki.comparing.Comparison(tmp_path / "out")
+    scores = {row["name"]: row["validation"]["ndcg@10"] for row in comparison.report["models"]}
+    assert len(scores) == 5
+    best = (max((n for n in scores if n.startswith(m)), key=scores.get) for m in ("dcgn", "afm"))
+    gain = comparison.difference(*best)
     claims = (tmp_path / "out" / "claims.md").read_text()
     assert f"| DCGN over AFM | {gain.mean:+.3f} (" in claims
     assert ("within the noise" in claims) == gain.within_noise

@@ -23,7 +23,9 @@ def declared(hypermodel):
 @ki.searches(width=[4, 8])
 def two_tables(schema, *, width=4):
     """A user's model, without `Wiring`."""
-    history, candidates = (keras.Input((None,), dtype="int32") for _ in range(2))
+    history, candidates = (
+        keras.Input((None,), dtype="int32", name=name) for name in ("history", "candidates")
+    )
     past, offered = (keras.layers.Embedding(schema.items.size, width) for _ in range(2))
     logits = ki.layers.DotHead()(keras.ops.sum(past(history), axis=1), offered(candidates))
     return keras.Model({"history": history, "candidates": candidates}, logits)
