@@ -17,8 +17,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from keras_interest.errors import InputError
-
 Result = TypeVar("Result")
 
 
@@ -39,7 +37,7 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
     environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
     with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
         reply = Path(scratch, "reply")
-        command = [sys.executable, "-P", "-m", __name__, str(reply)]
+        command = [sys.executable, "-P", __file__, str(reply)]
         with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, env=environment) as child:
             assert child.stdin is not None
             with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
@@ -57,7 +55,7 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
 def _silence() -> Iterator[None]:
     """TensorFlow's C++ code greets each process, whatever its log level."""
     kept = os.dup(sys.stderr.fileno())
-    with open(os.devnull, "wb") as nowhere:
+    with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stderr.fileno())
     try:
         yield
@@ -69,7 +67,12 @@ def _serve(reply: Path) -> None:
     with _silence():
         import keras
 
-    policy, function, arguments = pickle.load(sys.stdin.buffer)
+        from keras_interest.errors import InputError
+
+    try:
+        policy, function, arguments = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        sys.exit(1)  # The caller was killed while it sent them.
     keras.config.set_dtype_policy(policy)
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     outcome: tuple[Any, Any]
