@@ -128,6 +128,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=BUDGET["epochs"])
     parser.add_argument("--no-sweeps", action="store_true")
+    parser.add_argument("--overwrite", action="store_true")
     options = parser.parse_args(arguments)
 
     names = (MODELS | ABLATIONS).values()
@@ -142,6 +143,7 @@ def main(arguments: list[str] | None = None) -> None:
             settings=settings_of(options.layout, options.epochs),
             seeds=options.seeds,
             baseline=MODELS["DCGN"],
+            overwrite=options.overwrite,
             verbose=True,
         )
     except ki.InputError as error:

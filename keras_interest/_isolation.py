@@ -69,10 +69,10 @@ def _serve(reply: Path) -> None:
 
         from keras_interest.errors import InputError
 
-    try:
-        policy, function, arguments = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
-        sys.exit(1)  # The caller was killed while it sent them.
+        try:
+            policy, function, arguments = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            sys.exit(1)  # The caller was killed while it sent them.
     keras.config.set_dtype_policy(policy)
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     outcome: tuple[Any, Any]

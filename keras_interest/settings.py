@@ -52,7 +52,7 @@ def settings_of(*functions: Callable[..., Any]) -> dict[str, Setting]:
     return {
         name: Setting(name, parameter.annotation, parameter.default)
         for function in functions
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY
     }
 

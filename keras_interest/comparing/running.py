@@ -20,13 +20,13 @@ from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
 from keras_interest.reports import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of
-from keras_interest.training import fit, known_settings
+from keras_interest.training import Run, fit, known_settings
 from keras_interest.training.objectives import objective_for
 from keras_interest.training.pipeline import settings_for
 from keras_interest.training.preparing import prepare
 from keras_interest.training.progress import say
 from keras_interest.training.protocols import all_items_samples
-from keras_interest.training.resuming import resumable
+from keras_interest.training.resuming import refuse_changes, resumable
 
 
 def compare(
@@ -77,16 +77,28 @@ def compare(
         sharing = isolated(measuring.all_can_share, prepared.data, built)
     except Failed as error:
         raise InputError(str(error)) from error
-    if not (sharing and shared["loss"] in (None, "softmax")):
+    if not (sharing and all(own["loss"] in (None, "softmax") for _, own in built)):
         shared["negatives"] = shared["negatives"] or TRAINING_NEGATIVES
+    for entry in entries:
+        if "shared_negatives" in given | entry.settings and values(entry, 0)["negatives"]:
+            raise InputError(
+                f"The setting shared_negatives would have no effect on {entry.name!r}. Batches "
+                "share negatives only if no number of negatives is set, and every model, the "
+                "baseline too, ends in a dot product and has the softmax loss."
+            )
     samples = all_items_samples(prepared.data, TEST, sharing) if all_items else None
 
     numbers = list(range(shared["seed"], shared["seed"] + seeds))
     errors: dict[str, str] = {}
-    with resumable(out, {"data": prepared.fingerprint(), **shared}, overwrite):
+    plan = {"data": prepared.fingerprint(), "backend": keras.config.backend(), **shared}
+    if "negatives" not in given:
+        plan["whether every model can share its negatives"] = plan.pop("negatives") is None
+    with resumable(out, plan, overwrite, ("runs", REPORT, PAGE)):
         # Seed by seed, so that a comparison that is cut short has every model once.
         for number, (seed, entry) in enumerate(itertools.product(numbers, entries), 1):
             folder = out / entry.place(seed)
+            if (folder / "run.json").is_file():  # An upgrade may have changed a default.
+                refuse_changes(folder, Run(folder).settings, values(entry, seed))
             if entry.name in errors or _is_measured(folder, samples):
                 continue
             say(f"\nRun {number} of {seeds * len(entries)}: {entry.name}, seed {seed}", verbose)

@@ -23,7 +23,7 @@ from keras_interest.models.ranker import Ranker
 from keras_interest.models.sasrec import SASRec
 from keras_interest.models.sim import SIM, search_feature_of
 from keras_interest.models.stamp import STAMP
-from keras_interest.models.wiring import Wiring
+from keras_interest.models.wiring import DOT_SPACE, HEAD_SPACE, Wiring
 
 # Training, export, the command line and the shared tests all go by this table.
 MODELS: dict[str, Callable[..., keras.Model]] = {
@@ -49,7 +49,9 @@ __all__ = [
     "DCGN",
     "DIEN",
     "DIN",
+    "DOT_SPACE",
     "DSIN",
+    "HEAD_SPACE",
     "MODELS",
     "NARM",
     "NLR",

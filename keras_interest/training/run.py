@@ -106,11 +106,12 @@ def check_destination(folder: Path, overwrite: bool, keep: Collection[str] = ())
     """Raise unless a run may be written there, beside the entries in `keep`."""
     if not folder.exists() or (folder.is_dir() and entries(folder) <= set(keep)):
         return
-    if not (folder / "run.json").is_file():
+    begun = any((folder / name).exists() for name in keep)
+    if not (begun or (folder / "run.json").is_file()):
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
     if strays := sorted(entries(folder) - _CONTENTS - set(keep)):
         raise InputError(
-            f"{folder}: A run is already here, and replacing it would delete {', '.join(strays)}. "
+            f"{folder}: Writing the run here would delete {', '.join(strays)}. "
             "Choose another folder, or move that out."
         )
     if not overwrite:

@@ -68,6 +68,8 @@ class HyperModel(keras_tuner.HyperModel):
         usual = space_of(split, training.fit, *self._parts) if default_space else {}
         # Impressions bring their own negatives.
         idle = {"negatives", "shared_negatives"} if data.schema.has_labels else set()
+        if self._values["negatives"] or self._values["loss"] not in (None, "softmax"):
+            idle.add("shared_negatives")
         usual = {name: v for name, v in usual.items() if name not in {*fixed, *idle}}
         usual = {name: self._including_start(name, values) for name, values in usual.items()}
         self.space = SearchSpace(variable, usual | dict(space or {}), self._values)

@@ -54,4 +54,5 @@ def new_oracle(
     else:
         oracle = _Random(**options)
     oracle.verbose = 0
+    oracle._max_collisions = 1000  # At 20, a small space would be left with some values untried.
     return oracle

@@ -98,7 +98,7 @@ def tune(
         _work(oracle, folder, source, model, values, plan, verbose)
         return None
     # Where no trial has succeeded, there is nothing to lose.
-    with resumable(folder, plan, overwrite or _all_failed(folder)):
+    with resumable(folder, plan, overwrite or _all_failed(folder), ("trial_*", "*.json")):
         if role == "chief":
             say(f"Serving {trials} trials to the workers.", verbose)
         _search(Trials(oracle, folder, source, model, values, report, verbose))

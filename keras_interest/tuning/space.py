@@ -6,6 +6,7 @@ from typing import Any
 
 import keras_tuner
 
+from keras_interest.data.splitting import TRAINING_NEGATIVES
 from keras_interest.errors import InputError
 from keras_interest.settings import Setting, spell
 from keras_interest.spaces import Range
@@ -46,12 +47,14 @@ class SearchSpace:
         for name, values in self.searched.items():
             start = self._start[name]
             if isinstance(values, Range):
-                kind = hp.Int if isinstance(values.low, int) else hp.Float
+                kind = hp.Int if type(values.low) is type(values.high) is int else hp.Float
                 start = values.low if start is None else min(max(start, values.low), values.high)
                 sampling = "log" if values.log else "linear"
                 kind(name, values.low, values.high, sampling=sampling, default=start)
                 continue
-            start = start if start in values else values[0]
+            if start not in values:
+                usual = name == "negatives" and TRAINING_NEGATIVES in values
+                start = TRAINING_NEGATIVES if usual else values[0]
             if {type(value) for value in values} in ({int}, {float}):
                 hp.Choice(name, sorted(values), default=start)
             else:  # KerasTuner's choices are numbers or text, and all of one type.

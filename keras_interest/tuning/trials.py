@@ -65,6 +65,9 @@ class Trials(BaseTuner):
     ) -> None:
         with redirect_stdout(sys.stderr if verbose else None):
             super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
+        # KerasTuner resumes only under the same tuner id, and a chief's is another.
+        if self.oracle is oracle and not oracle.trials and (folder / "oracle.json").is_file():
+            oracle.reload()
         self.folder = folder
         self.source = source
         self.model = model

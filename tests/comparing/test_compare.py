@@ -67,6 +67,10 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
 
     with pytest.raises(ki.InputError, match=r"other values of: epochs\."):
         command("--models=stamp", "--epochs=2")
+    saved = out / stamp["runs"][0]["folder"] / "settings.json"
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"unknown_rate": 0.5}))
+    with pytest.raises(ki.InputError, match=r"other values of: unknown_rate\."):
+        command("--models=stamp")
     with filelock.FileLock(out / ".lock"), pytest.raises(ki.InputError, match="Another command"):
         command("--models=stamp")
 
@@ -81,6 +85,14 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
     assert row["all_items"]["hr@10"] == pytest.approx(expected["hr@10"])
     assert "hr@10, all items" in ki.reports.comparison_table(report).headers
 
+    for other in ("afm", "stamp loss=pairwise"):
+        with pytest.raises(ki.InputError, match="whether every model can share"):
+            ki.comparing.compare(shop[0], ["stamp", other], tmp_path, **options)
+    (tmp_path / "notes.txt").write_text("mine")
+    ki.comparing.compare(shop[0], ["afm"], tmp_path, overwrite=True, **options)
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["afm"]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
 
 @pytest.mark.parametrize(
     ("models", "settings", "message"),
@@ -90,6 +102,7 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
         (["din seed=4"], {}, "may differ"),
         (["din embedding_dim=wide"], {}, "can't be 'wide'"),
         (["din"], {"epoch": 1}, "Did you mean epochs"),
+        (["stamp shared_negatives=9"], {}, "would have no effect"),
         (["dsin"], {"time_column": ""}, "no time column"),
     ],
 )
@@ -100,7 +113,7 @@ def test_mistakes_are_found_before_any_training(models, settings, message, shop,
 
 
 def test_a_folder_of_other_files_is_left_alone(shop, tmp_path, write):
-    notes = write("mine", "notes.txt")
+    notes = write("{}", "plan.json")
     with pytest.raises(ki.InputError, match="other files"):
         ki.comparing.compare(shop[0], ["pooling"], tmp_path, overwrite=True)
     assert list(tmp_path.iterdir()) == [notes]

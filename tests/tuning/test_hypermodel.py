@@ -100,6 +100,7 @@ def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
         ("loss", "log,auto", ["log", None], None),
         ("time_decay", [True, False], [True, False], False),
         ("max_history", [7], [7], 7),
+        ("negatives", "7,15", [7, 15], 15),
     ],
 )
 def test_narrowing_and_extending(name, given, expected, start, data):
@@ -108,6 +109,20 @@ def test_narrowing_and_extending(name, given, expected, start, data):
     assert hypermodel.space.values[name] == expected
     assert hypermodel.settings_of(hp)[name] == start
     assert ("attention_score" in hp, "attention_softmax" in hp) == (False, True)
+
+
+@pytest.mark.once
+def test_a_builders_annotations_may_be_text_or_missing(data):
+    def builder(schema, *, rate=0.1, part: "ki.options.Rate" = 0.0): ...
+
+    hp = declared(HyperModel(builder, data, None, {"rate": ki.Range(0, 0.5), "part": "0,.2"}))
+    assert (hp["rate"], hp["part"]) == (0.1, 0.0)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("settings", [{"negatives": 31}, {"loss": "pairwise"}])
+def test_shared_negatives_arent_searched_where_none_are_shared(settings, data):
+    assert "shared_negatives" not in HyperModel("stamp", data, settings).space.searched
 
 
 @pytest.mark.once

@@ -99,6 +99,20 @@ def test_searches_that_cant_succeed(shop, tmp_path, write):
         tune(shop, tmp_path, 2, overwrite=True)
 
 
+@pytest.mark.usefixtures("in_process")
+def test_resumes_under_another_tuner_id_once_a_stray_file_is_gone(shop, tmp_path, monkeypatch):
+    out = tmp_path / "run"
+    with monkeypatch.context() as patch:
+        patch.setenv("KERASTUNER_TUNER_ID", "chief")
+        tune(shop, out, 1)
+    (out / "run.json").rename(out / "log.txt")
+    with pytest.raises(ki.InputError, match=r"would delete log\.txt"):
+        tune(shop, out, 2)
+    (out / "log.txt").rename(out / "run.json")
+    tune(shop, out, 10)
+    assert [trial["number"] for trial in report_of(out)["trials"]] == [1, 2, 3]
+
+
 def test_the_command_resumes_after_a_kill(shop, tmp_path):
     out = tmp_path / "run"
     with start(shop, out, 2) as process:
