@@ -62,11 +62,17 @@ def at_least_one_step(x: Tensor) -> Tensor:
     return ops.concatenate([x, step[:, ops.shape(x)[1] :]], axis=1)
 
 
+def or_zero(condition: Tensor, x: Tensor) -> Tensor:
+    """`x` where the condition holds, and 0 elsewhere."""
+    # With a Python `0.0`, Keras would break `torch.compile`'s graph here.
+    return ops.where(condition, x, ops.zeros((), x.dtype))
+
+
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
     if mask is None:
         return x
-    return ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), x, ops.zeros((), x.dtype))
+    return or_zero(ops.expand_dims(ops.cast(mask, "bool"), -1), x)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -75,4 +81,4 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     logits = ops.where(mask, ops.cast(scores, "float32"), -1e30)
     # `ops.softmax` warns of an axis of size 1, but a history of one event is ordinary.
     weights = ops.exp(ops.log_softmax(logits))
-    return ops.cast(ops.where(mask, weights, 0.0), scores.dtype)
+    return ops.cast(or_zero(mask, weights), scores.dtype)

@@ -3,7 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, serializable
+from keras_interest.layers._common import Shape, Tensor, or_zero, serializable
 
 
 @serializable
@@ -56,7 +56,7 @@ class NumericEmbedding(keras.layers.Layer):
         """Map `x` `(...)`, or `(..., N)` with `vector`, to `(..., output_dim)`."""
         x = ops.cast(x, "float32")
         z = (x - self.mean) / self.scale
-        z = ops.cast(ops.arcsinh(ops.where(ops.isfinite(z), z, 0.0)), self.compute_dtype)
+        z = ops.cast(ops.arcsinh(or_zero(ops.isfinite(z), z)), self.compute_dtype)
         kernel = ops.cast(self.kernel, self.compute_dtype)
         return ops.matmul(z if self.vector else ops.expand_dims(z, -1), kernel)
 

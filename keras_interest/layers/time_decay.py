@@ -4,7 +4,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, serializable
+from keras_interest.layers._common import Shape, Tensor, check_positive, or_zero, serializable
 
 _DAY = 86_400.0
 
@@ -40,7 +40,7 @@ class TimeDecay(keras.layers.Layer):
     def call(self, ages: Tensor) -> Tensor:
         """Map `ages` `(...)`, in seconds, to the same shape. A negative age counts as 0."""
         ages = ops.cast(ages, "float32")
-        days = ops.where(ages > 0, ages, 0.0) / _DAY
+        days = or_zero(ages > 0, ages) / _DAY
         return ops.cast(-ops.softplus(self.raw_rate) * ops.log1p(days), self.compute_dtype)
 
     def compute_output_shape(self, ages_shape: Shape) -> Shape:
