@@ -1,10 +1,21 @@
 import gc
 import os
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 # The tests compile many tiny programs, and run each once.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if os.environ.get("KERAS_BACKEND") == "jax":
+    import jax
+
+    # These halve the time again. XLA aborts on a flag that its version lacks, as TensorFlow's
+    # does, so they are set only while JAX reads them.
+    if jax.__version_info__[:2] == (0, 10):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        with mock.patch.dict(os.environ, XLA_FLAGS=f"{os.environ['XLA_FLAGS']} {flags}"):
+            jax.jit(abs)(0)
 
 import keras
 import numpy as np
@@ -25,6 +36,10 @@ if keras.config.backend() == "tensorflow":
 
     # Optimising a graph takes longer than its few runs here. Loaded exports are optimised still.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
+
+def pytest_addoption(parser):
+    parser.addoption("--trace-all", action="store_true", help="torch.compile traces every model.")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,6 +69,8 @@ def quick_compiler():
         return
     import torch
 
+    # Past its limit of recompilations, it would stop tracing without an error.
+    torch.compiler.reset()
     with torch.compiler.set_stance(force_backend="aot_eager"):
         yield
 

@@ -1,5 +1,6 @@
 """The suite that every entry in the model table passes, on every backend."""
 
+import contextlib
 import functools
 import importlib.util
 import json
@@ -180,7 +181,22 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
     assert (to_numpy(model.get_layer("items").ids.table.embeddings)[1] != unknown_row).all()
 
 
-@pytest.mark.usefixtures("quick_compiler")
+@pytest.fixture
+def tracing(name, request, quick_compiler):
+    """PyTorch takes minutes to trace them all, so by default most run the same step untraced."""
+    if keras.config.backend() != "torch":
+        yield
+        return
+    import torch
+
+    traced = name in ("din", "dien") or request.config.getoption("--trace-all")
+    stance = contextlib.nullcontext() if traced else torch.compiler.set_stance("force_eager")
+    # Keras's RNNs break the graph, but DIN has none.
+    with stance, torch._dynamo.error_on_graph_break(name == "din"):
+        yield
+
+
+@pytest.mark.usefixtures("tracing")
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
     rng, parity = np.random.default_rng(0), ki.MultiValued("parity", ki.Vocabulary("01"), 1)
