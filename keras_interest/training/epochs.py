@@ -1,4 +1,4 @@
-"""The callback that shows, validates and records each epoch."""
+"""The callbacks that end each epoch: they swap in the average, and validate and record it."""
 
 import math
 import time
@@ -12,6 +12,28 @@ from keras_interest.errors import InputError
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.objectives import OBJECTIVES
 from keras_interest.training.progress import progress_bar, say
+
+
+class SwapInAverage(keras.callbacks.SwapEMAWeights):
+    """Puts the optimizer's moving average in the model between epochs.
+
+    At the end Keras leaves the two sharing their buffers. On JAX, a prediction would then delete
+    the optimizer's, and the model could no longer be saved with it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(swap_on_epoch=True)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self._copy_weights()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._copy_weights()
+
+    def _copy_weights(self) -> None:
+        for weight in self.model.trainable_weights:
+            weight.assign(keras.ops.copy(weight))
 
 
 class Epochs(keras.callbacks.Callback):

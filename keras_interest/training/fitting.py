@@ -12,7 +12,7 @@ from keras_interest.errors import InputError
 from keras_interest.models.ranker import can_share_negatives
 from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from keras_interest.spaces import Range, searches
-from keras_interest.training.epochs import Epochs
+from keras_interest.training.epochs import Epochs, SwapInAverage
 from keras_interest.training.objectives import Objective, direction_of, objective_for
 from keras_interest.training.progress import say
 
@@ -101,7 +101,7 @@ def fit(
     best = watch(patience=epochs, restore_best_weights=True)
     with Epochs(data, objective if validated else None, validation_samples, verbose) as record:
         # In this order, each epoch's average is what is validated, and what is kept.
-        ours = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] if average_weights else []
+        ours: list[keras.callbacks.Callback] = [SwapInAverage()] if average_weights else []
         ours += [record, stopping, best] if validated else [record]
         model.fit(
             batches,

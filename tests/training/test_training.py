@@ -91,6 +91,15 @@ def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):
     assert not np.allclose(weights, plain_weights, atol=1e-4)
 
 
+def test_a_fitted_model_predicts_and_still_saves_with_its_optimizer(shop, tmp_path):
+    data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, refit=True)
+    model, inputs = ki.models.STAMP(data.schema, **SMALL), data.test[0][0]
+    ki.training.fit(model, data, epochs=1)
+    scores = model.predict_on_batch(inputs)
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(inputs), scores)
+
+
 @pytest.mark.parametrize("loss", ["log", "pairwise"])
 def test_the_other_losses_learn(shop, tmp_path, loss):
     test = train(shop, tmp_path / "run", loss=loss, epochs=4).metrics["test"]
