@@ -23,3 +23,11 @@ def test_averaged_adam_ends_with_the_growing_average_of_adams_steps(tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras").optimizer
     assert_close(loaded.ema_momentum, np.array(0.6))
+
+
+def test_averaged_adam_still_saves_after_its_model_predicts(tmp_path):
+    x, model = np.ones((6, 1)), line(ki.optimizers.AveragedAdam(0.1))
+    model.fit(x, x, batch_size=1, verbose=0)
+    scores = model.predict_on_batch(x)
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(x), scores)

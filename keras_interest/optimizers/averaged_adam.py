@@ -37,6 +37,16 @@ class AveragedAdam(keras.optimizers.Adam):
     def ema_momentum(self, _: float) -> None:
         """Keras's constructor sets a constant, which isn't used."""
 
+    def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
+        """Give each variable a copy of its average.
+
+        Keras leaves the two sharing a buffer. On JAX, a prediction would then delete the average,
+        and the model could no longer be saved with its optimizer.
+        """
+        super().finalize_variable_values(var_list)
+        for variable in var_list:
+            variable.assign(ops.copy(variable))
+
     def get_config(self) -> dict[str, Any]:
         return {
             k: v for k, v in super().get_config().items() if k not in ("use_ema", "ema_momentum")

@@ -17,8 +17,8 @@ from keras_interest.training.progress import progress_bar, say
 class SwapInAverage(keras.callbacks.SwapEMAWeights):
     """Puts the optimizer's moving average in the model between epochs.
 
-    At the end Keras leaves the two sharing their buffers. On JAX, a prediction would then delete
-    the optimizer's, and the model could no longer be saved with it.
+    After the last epoch Keras leaves the two sharing their buffers, before they are validated.
+    `AveragedAdam.finalize_variable_values` parts them.
     """
 
     def __init__(self) -> None:
@@ -26,14 +26,8 @@ class SwapInAverage(keras.callbacks.SwapEMAWeights):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_end(epoch, logs)
-        self._copy_weights()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self._copy_weights()
-
-    def _copy_weights(self) -> None:
-        for weight in self.model.trainable_weights:
-            weight.assign(keras.ops.copy(weight))
+        if epoch == self.params["epochs"] - 1:
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 
 
 class Epochs(keras.callbacks.Callback):
