@@ -54,7 +54,10 @@ class Batches(keras.utils.PyDataset):
     ) -> None:
         # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
         # otherwise holds up the end of a pass for as long as the pass itself took.
-        super().__init__(workers=2)
+        # The other backends may take a batch to build the model. Keras then replays what its
+        # workers had queued in place of the pass's last batches, which only shuffled ones can bear.
+        on_tensorflow = keras.config.backend() == "tensorflow"
+        super().__init__(workers=2 if on_tensorflow or seed is not None else 1)
         self.timeline = timeline
         self.schema = schema
         self.sampler = sampler

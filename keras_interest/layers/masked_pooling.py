@@ -38,6 +38,7 @@ class MaskedPooling(keras.layers.Layer):
         super().__init__(**kwargs)
         check_choice("mode", mode, Mode)
         self.mode = mode
+        self.built = True  # It has no weights, so a layer that holds it needn't build it.
 
     def call(
         self,

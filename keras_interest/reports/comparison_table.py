@@ -62,8 +62,8 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
         "resampling users, and doesn't cover the choice of seeds. RelaImpr is of gAUC, over the "
         "same baseline.",
-        f"Unless its name says otherwise, each model had {negatives}, at most {shared['epochs']} "
-        f"epochs, and a learning rate of {brief(shared['learning_rate'])}.",
+        f"Unless its name says otherwise, each model had {negatives}, an epoch limit of "
+        f"{shared['epochs']}, and a learning rate of {brief(shared['learning_rate'])}.",
         f"A request is one history of max_history events with {request['candidates']} candidates, "
         f"scored by Keras on {report['backend']}; an export's latency differs.",
     ]

@@ -64,6 +64,7 @@ def test_saves_and_loads(name, tmp_path, rng):
     model(values, training=True)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert [layer.name for layer in loaded._flatten_layers() if not layer.built] == []
     result = loaded(values)
     assert_close(result, model(values))
     old, new = (getattr(m.layers[-1], "cell", m.layers[-1]) for m in (model, loaded))

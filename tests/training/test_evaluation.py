@@ -24,6 +24,32 @@ def events(**histories):
     return ki.data.split(ki.data.read_events(pd.DataFrame(rows, columns=["user", "item"])))
 
 
+class WithUnbuiltPart(keras.layers.Layer):
+    """Keras takes a batch to build such a layer, before the pass that it was asked for."""
+
+    def build(self, shape):
+        self.part = keras.layers.Lambda(lambda x: x)
+
+    def call(self, x):
+        return self.part(x)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def test_a_models_first_pass_gets_each_batch_once_and_in_order(shop, monkeypatch):
+    monkeypatch.setattr("keras_interest.data.splitting.SCORING_BUDGET", 2000)
+    data = ki.data.split(ki.data.read_events(*shop), max_history=4)
+    inputs = {n: keras.Input((None,), dtype="int32", name=n) for n in ("history", "candidates")}
+    model = keras.Model(inputs, WithUnbuiltPart()(keras.ops.cast(inputs["candidates"], "float32")))
+    expected = np.concatenate([x["candidates"] for x, _ in data.test])
+    assert len(data.test) > 12
+    np.testing.assert_array_equal(model.predict(data.test, verbose=0), expected)
+
+    model.compile(loss=lambda labels, scores: keras.ops.mean(scores, axis=1))
+    assert model.evaluate(data.test, verbose=0) == pytest.approx(expected.mean(), 1e-5)
+
+
 def test_events_against_sampled_negatives_and_all_items():
     # a's test item 4 is behind 6 and 7 (5 is seen): rank 3 of 4. b's 5 is first, ahead of 1 and 2.
     data = events(a=[1, 5, 2, 4], b=[6, 7, 3, 4, 5], c=[3, 4])
