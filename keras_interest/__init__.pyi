@@ -1,5 +1,6 @@
 from . import comparing as comparing
 from . import data as data
+from . import interop as interop
 from . import layers as layers
 from . import losses as losses
 from . import metrics as metrics
@@ -15,6 +16,7 @@ from .errors import ServingError as ServingError
 from .features import Categorical as Categorical
 from .features import MultiValued as MultiValued
 from .features import Numeric as Numeric
+from .features import Text as Text
 from .features import Vector as Vector
 from .features import Vocabulary as Vocabulary
 from .requests import encode_request as encode_request

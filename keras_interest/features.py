@@ -1,18 +1,22 @@
 """The kinds of feature, and how each turns raw values into a model's input."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from keras_interest import subwords
 
 PADDING = 0
 UNKNOWN = 1
 FIRST_ID = 2
 SEPARATOR = "|"
+
+_TEXTS_AT_ONCE = 4096
 
 
 class Vocabulary:
@@ -151,9 +155,85 @@ class Vector:
         return _finite(values, self.missing)
 
 
-Feature = Categorical | MultiValued | Numeric | Vector
+@dataclass(frozen=True)
+class Text:
+    """Free text of an item or a user, as subwords. Symbols other than `!` and `?` are dropped.
 
-_KINDS: dict[str, type[Feature]] = {c.kind: c for c in (Categorical, MultiValued, Numeric, Vector)}
+    Args:
+        name: The feature's.
+        vocabulary: WordPiece tokens. One that continues a word starts with `##`.
+        max_tokens: A text is cut to this many.
+        lowercase: Whether case and accents are dropped.
+        protected: Those of the tokens that are kept whole wherever a text has them, symbols and
+            spaces included.
+
+    Example:
+
+    >>> title = Text.learn("title", ["C++ primer", "A primer?"], protected=["C++"])
+    >>> title.vocabulary.decode(title.encode("*** c++ Primer!")[:2])
+    ['c++', 'primer']
+    """
+
+    name: str
+    vocabulary: Vocabulary
+    max_tokens: int = 256
+    lowercase: bool = True
+    protected: Sequence[str] = ()
+
+    kind: ClassVar[str] = "text"
+    dtype: ClassVar[str] = "int32"
+    missing: ClassVar[float] = PADDING
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.max_tokens,)
+
+    @classmethod
+    def learn(
+        cls,
+        name: str,
+        texts: Iterable[str],
+        max_tokens: int = 256,
+        vocabulary: int | str = 8000,
+        protected: Iterable[str] = (),
+    ) -> "Text":
+        """The feature for such texts.
+
+        Args:
+            name: The feature's.
+            texts: What a vocabulary is learned from.
+            max_tokens: A text is cut to this many.
+            vocabulary: The size of the one to learn, or a BERT model's folder or hub name.
+            protected: Terms to keep whole.
+        """
+        if isinstance(vocabulary, str):
+            tokens, lowercase = subwords.bert_tokens(vocabulary)
+        else:
+            limit, lowercase = max_tokens * subwords.CHARACTERS_PER_TOKEN, True
+            plain = (subwords.plain_form(text[:limit], lowercase) for text in texts)
+            tokens = subwords.learn_tokens(plain, vocabulary)
+        terms = sorted({subwords.plain_form(term, lowercase) for term in protected} - {""})
+        return cls(name, Vocabulary(dict.fromkeys(tokens + terms)), max_tokens, lowercase, terms)
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        """Map strings `(...)` to tokens `(..., max_tokens)`. What isn't a string is missing."""
+        array, limit = np.asarray(values, object), self.max_tokens * subwords.CHARACTERS_PER_TOKEN
+        texts = [text[:limit] if isinstance(text, str) else "" for text in array.flat]
+        split = subwords.splitter(self.vocabulary.values, self.protected)
+        tokens = np.zeros((len(texts), self.max_tokens), np.int32)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = [
+                subwords.plain_form(t, self.lowercase)
+                for t in texts[start : start + _TEXTS_AT_ONCE]
+            ]
+            for row, indices in zip(tokens[start:], split(part), strict=False):
+                row[: len(indices)] = indices[: self.max_tokens]
+        return tokens.reshape(array.shape + self.shape)
+
+
+Feature = Categorical | MultiValued | Numeric | Vector | Text
+
+_KINDS: dict[str, type[Feature]] = {kind.kind: kind for kind in get_args(Feature)}
 
 
 def all_missing(feature: Feature, *shape: int) -> np.ndarray:

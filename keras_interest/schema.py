@@ -3,21 +3,39 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from keras_interest.features import Feature, Vocabulary, feature_from_dict, feature_to_dict
+from keras_interest.errors import InputError
+from keras_interest.features import (
+    Categorical,
+    Feature,
+    MultiValued,
+    Text,
+    Vector,
+    Vocabulary,
+    feature_from_dict,
+    feature_to_dict,
+)
 
 # No feature's input may be named as another input of a model or a signature is.
 RESERVED_NAMES = frozenset(
     {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
     | {"examples"}
 )
-_GROUPS = ("item_features", "user_features", "context_features", "event_features")
+_GROUPS = (
+    "item_features",
+    "user_features",
+    "context_features",
+    "event_features",
+    "item_targets",
+    "user_texts",
+)
 _COUNTS = ("item_counts", "user_counts")
 _SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")
+_CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
 
 def event_input(name: str) -> str:
@@ -34,7 +52,7 @@ class Schema:
     Args:
         items: The catalogue.
         item_features: Joined by id inside the model, so a request carries ids only.
-        item_table: For each item feature, its encoded values, in the order of `items`.
+        item_table: For each item feature and target, its encoded values, in the order of `items`.
         item_counts: Training events of each item, in the order of `items`. Items after the last
             one that has any share the unknown item's id embedding.
         users: User ids, for models that embed them.
@@ -46,6 +64,9 @@ class Schema:
         has_times: Whether the input `history_age` `(B, T)`, in seconds, is available.
         has_labels: Whether training uses real labels, so that a score is a probability.
         exclude_seen: Whether a user's earlier items are kept out of recommendations.
+        item_targets: Vectors that training pulls the items' text towards. No score reads them.
+        user_texts: Joined by the user's id inside the model, since a server can't split text.
+        user_table: For each of those, its encoded values, in the order of `users`.
 
     Example:
 
@@ -73,6 +94,9 @@ class Schema:
     has_times: bool = False
     has_labels: bool = False
     exclude_seen: bool = False
+    item_targets: Sequence[Vector] = ()
+    user_texts: Sequence[Text] = ()
+    user_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.items, Vocabulary) or len(self.items) < 2:
@@ -83,6 +107,7 @@ class Schema:
             raise ValueError("`item_counts` must have one count for each item.")
         if self.user_counts is not None and len(self.user_counts) != len(self.users or ()):
             raise ValueError("`user_counts` must have one count for each user.")
+        self._check_text()
         names = [f.name for f in (*self.user_features, *self.context_features)]
         names += [event_input(f.name) for f in self.event_features]
         for name in names:
@@ -93,6 +118,51 @@ class Schema:
                     "An input's name must start with a letter, and hold only ASCII letters, "
                     f"digits and underscores. Received: {name!r}"
                 )
+
+    def _check_text(self) -> None:
+        if any(isinstance(feature, Text) for feature in self.feature_inputs.values()):
+            raise ValueError(
+                "A request can't carry `Text`. Put it in `item_features` or `user_texts`."
+            )
+        texts = [feature for feature in self.item_features if isinstance(feature, Text)]
+        if any(len({f.vocabulary for f in group}) > 1 for group in (texts, self.user_texts)):
+            raise ValueError("An item's `Text` features, or a user's, must share one vocabulary.")
+        if self.item_targets and not texts:
+            raise ValueError("`item_targets` are for the items' text, and they have no `Text`.")
+        if self.user_texts and len(self.users or ()) < 2:
+            raise ValueError("`user_texts` are joined by id, so they need two or more `users`.")
+
+    def without_text(self) -> "Schema":
+        """The same, less all text and its targets."""
+        kept = [feature for feature in self.item_features if not isinstance(feature, Text)]
+        table = {f.name: self.item_table[f.name] for f in kept if f.name in self.item_table}
+        return replace(
+            self,
+            item_features=kept,
+            item_table=table,
+            item_targets=(),
+            user_texts=(),
+            user_table={},
+        )
+
+    def category(
+        self, name: str | None = None, needed_by: str = "This"
+    ) -> Categorical | MultiValued:
+        """The named item feature; by default the first named like a category, or the first."""
+        usable = {f.name: f for f in self.item_features if isinstance(f, Categorical | MultiValued)}
+        if not usable:
+            raise InputError(
+                f"{needed_by} needs each item's category, and the items have no categorical or "
+                "multi-valued feature. Give an item table that has one."
+            )
+        if name is None:
+            name = min(usable, key=lambda name: not _CATEGORY_LIKE.search(name.lower()))
+        if name not in usable:
+            raise InputError(
+                f"The setting category_feature can't be {name!r}. The items' categorical and "
+                f"multi-valued features are: {', '.join(usable)}."
+            )
+        return usable[name]
 
     @property
     def feature_inputs(self) -> dict[str, Feature]:
@@ -106,7 +176,7 @@ class Schema:
         return {event_input(f.name): f for f in self.event_features}
 
     def get_config(self) -> dict[str, str]:
-        """Everything but `item_table`, which a model keeps among its weights."""
+        """Everything but the two tables, which a model keeps among its weights."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
         fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
         fields["items"] = self.items.values

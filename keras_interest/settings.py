@@ -48,10 +48,11 @@ class Setting:
 
 
 def settings_of(*functions: Callable[..., Any]) -> dict[str, Setting]:
-    """The settings of these functions, by name."""
+    """The settings of these functions, and of those in their attribute `passes_on`, by name."""
     return {
         name: Setting(name, parameter.annotation, parameter.default)
-        for function in functions
+        for given in functions
+        for function in (given, *getattr(given, "passes_on", ()))
         for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY
     }

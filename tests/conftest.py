@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import sys
 from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -20,10 +22,12 @@ if os.environ.get("KERAS_BACKEND") == "jax":
 import keras
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import keras_interest as ki
 from keras_interest._isolation import Failed
+from tests.helpers import ROOT, SERVER_PYTHON, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -48,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         model = parameters.get("name", "") if item.path.stem == "test_every_model" else ""
-        item.add_marker(pytest.mark.xdist_group(item.path.stem + model))
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name + item.path.stem + model))
     if keras.config.backend() != "tensorflow":
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
         items[:] = [item for item in items if not item.get_closest_marker("once")]
@@ -96,6 +100,20 @@ def write(tmp_path):
 def shop(tmp_path_factory):
     """The paths of a small generated log and its item table."""
     return ki.data.write_shop(tmp_path_factory.mktemp("shop"), users=150, items=180)
+
+
+@pytest.fixture(scope="session")
+def replay(tmp_path_factory, worker_id):
+    """The program that runs exports with the server's C++ loader, built once for all workers."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("needs g++ and TensorFlow's Linux wheel")
+    folder = tmp_path_factory.getbasetemp()
+    program = (folder if worker_id == "master" else folder.parent) / "replay"
+    with FileLock(program.with_suffix(".lock")):
+        if not program.exists():
+            built = run("sh", ROOT / "tools" / "build_replay.sh", program, SERVER_PYTHON)
+            assert built.returncode == 0, built.stderr[-3000:]
+    return program
 
 
 @pytest.fixture

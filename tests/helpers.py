@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import base64
+import dataclasses
 import os
 import subprocess
 import sys
@@ -15,6 +16,9 @@ import keras_interest as ki
 
 ROOT = Path(__file__).parent.parent
 SMALL = {"embedding_dim": 8, "head_units": (12, 6)}
+SMALL_TEXT = {"text_dim": 8, "text_tokens": 6}
+# One that has the server's version of TensorFlow, if there is one.
+SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)
 
 
 def to_numpy(x):
@@ -46,6 +50,17 @@ def run_python(*arguments, backend=None, cwd=None):
     return result.stdout
 
 
+def run(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+
+def assert_fit_to_serve(replay, *versions):
+    """The server's loader replays each one's warm-up requests, and a GPU could run them."""
+    for tool in ([replay], [SERVER_PYTHON, ROOT / "tools" / "check_gpu_fitness.py"]):
+        result = run(*tool, *versions)
+        assert result.returncode == 0, result.stdout + result.stderr[-2000:]
+
+
 def rich_schema(**changes):
     """Twenty items, with every kind of feature in every place."""
     rng = np.random.default_rng(1)
@@ -73,6 +88,28 @@ def rich_schema(**changes):
         "has_times": True,
     }
     return ki.Schema(**fields | changes)
+
+
+def text_schema():
+    """`rich_schema`, with text for items and users, and a target. The first item has no text."""
+    rng, base = np.random.default_rng(2), rich_schema()
+    title = ki.Text("title", ki.Vocabulary("abcdefg"), 5)
+    texts = [title, dataclasses.replace(title, name="description", max_tokens=8)]
+
+    def tokens(rows, width):
+        lengths = np.r_[0, rng.integers(1, width + 1, rows - 1)]
+        return rng.integers(1, 9, (rows, width), "int32") * (np.arange(width) < lengths[:, None])
+
+    table = {f.name: tokens(20, f.max_tokens) for f in texts}
+    return rich_schema(
+        item_features=[*base.item_features, *texts],
+        item_targets=[ki.Vector("picture", 3)],
+        item_table=base.item_table
+        | table
+        | {"picture": rng.normal(size=(20, 3)).astype("float32")},
+        user_texts=[title],
+        user_table={"title": tokens(3, 5)},
+    )
 
 
 def raw_values(feature, shape, rng):

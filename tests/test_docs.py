@@ -2,12 +2,12 @@
 
 import doctest
 import importlib
-import pkgutil
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
@@ -19,8 +19,8 @@ from keras_interest.settings import spell
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The experiment has tests of its own.
-EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem != "dcgn_experiment")
+WITH_OWN_TESTS = {"dcgn_experiment", "language_model_vectors", "with_tfrs"}
+EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem not in WITH_OWN_TESTS)
 
 
 def blocks(page, language):
@@ -39,11 +39,11 @@ def workspace(tmp_path, monkeypatch):
 
 def test_docstring_examples():
     attempted = 0
-    for found in pkgutil.walk_packages(ki.__path__, "keras_interest."):
-        if ".serving." not in found.name:
-            module = importlib.import_module(found.name)
+    for file in sorted((ROOT / "keras_interest").rglob("*.py")):
+        if ">>>" in file.read_text("utf-8"):
+            module = importlib.import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
             result = doctest.testmod(module, extraglobs={"np": np, "keras": keras})
-            assert result.failed == 0, found.name
+            assert result.failed == 0, file.name
             attempted += result.attempted
     assert attempted > len(ki.layers.__all__)
 
@@ -82,6 +82,29 @@ def test_examples(script, workspace, monkeypatch):
     report = runpy.run_path(str(script), run_name="__main__")["report"]
     assert report["ndcg@10"] > 1.5 * report["popularity"]["ndcg@10"]
     assert list(workspace.glob("saved_models/*/1/saved_model.pb"))
+
+
+@pytest.mark.once
+def test_the_language_model_example(workspace, monkeypatch):
+    """A double stands in for the language model, which needs a download."""
+
+    class Encoder:
+        def __init__(self, name):
+            assert name == "sentence-transformers/all-MiniLM-L6-v2"
+
+        def encode(self, texts):
+            return np.array([[len(word) for word in text.split()[:3]] for text in texts], "float32")
+
+    monkeypatch.setitem(
+        sys.modules, "sentence_transformers", mock.Mock(SentenceTransformer=Encoder)
+    )
+    main = runpy.run_path(str(ROOT / "examples" / "language_model_vectors.py"))["main"]
+    assert main(["ratings.csv", "movies.csv", "--epochs", "1"]).keys() == {"teacher", "feature"}
+    teacher, feature = (
+        ki.training.Run(f"runs/language/{n}").data.schema for n in ("teacher", "feature")
+    )
+    assert {"title", "teacher_vectors"} <= teacher.item_table.keys()
+    assert feature.item_table.keys() & {"title", "item_vectors"} == {"item_vectors"}
 
 
 @pytest.mark.once

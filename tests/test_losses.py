@@ -55,3 +55,30 @@ def test_a_column_of_sample_weights_weighs_the_rows(kind):
     labels, logits = np.tile(LABELS, (2, 1)), np.vstack([LOGITS, -LOGITS])
     expected = (3 * float(kind()(LABELS, LOGITS)) + 0.5 * float(kind()(LABELS, -LOGITS))) / 2
     assert_close(kind()(labels, logits, np.array([[3.0], [0.5]])), expected)
+
+
+def log_softmax(x):
+    return x - np.log(np.exp(x).sum())
+
+
+def test_the_correction_subtracts_the_log_of_each_expected_count():
+    y_true = np.array([[[1, 0.5], [0, 4.0], [0, 0.1], [-1, 0.0]]])
+    logits = np.array([[0.3, 1.0, -2.0, 50.0]])
+    expected = -log_softmax(logits[0, :3] - np.log([0.5, 4.0, 0.1]))[0]
+    assert float(losses.CorrectedSoftmax()(y_true, logits)) == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(ValueError, match="B, C, 2"):
+        losses.CorrectedSoftmax()(y_true[..., 0], logits)
+
+
+@pytest.mark.parametrize("base", [losses.SampledSoftmax, losses.LogLoss])
+def test_distillation(base):
+    labels, taught, logits = np.array([[[1, 0, 0, -1.0]], [[0.5, 2, -1, 9]], [[1, -0.5, 0.2, 7]]])
+    theirs, ours = taught[0, :3] / 2, logits[0, :3] / 2
+    if base is losses.LogLoss:
+        p, q = 1 / (1 + np.exp(-theirs)), 1 / (1 + np.exp(-ours))
+        divergence = np.mean(p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q)))
+    else:
+        divergence = np.exp(log_softmax(theirs)) @ (log_softmax(theirs) - log_softmax(ours))
+    loss = losses.Distillation.from_config(losses.Distillation(base(), 0.25, 2.0).get_config())
+    expected = 0.75 * float(base()(labels, logits)) + 0.25 * 4 * divergence
+    assert float(loss(np.stack([labels, taught], -1), logits)) == pytest.approx(expected, rel=1e-5)

@@ -15,7 +15,7 @@ Events = Annotated[
     Path, Argument(metavar="EVENTS", help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped.")
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
-Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, bst or sasrec.")]
+Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, bst or two-tower.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")]
 Refit = Annotated[
@@ -25,6 +25,12 @@ Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]
 Restart = Annotated[bool, Option("--overwrite", help="Start anew, in place of resuming.")]
 AllItems = Annotated[bool, Option("--all-items", help="Rank against all items too.")]
+Retriever = Annotated[
+    Path | None, Option(metavar="RUN", help="A run with towers, whose shortlist the model ranks.")
+]
+Shortlist = Annotated[
+    int | None, Option(min=1, metavar="N", help="How many items to retrieve. By default 300.")
+]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of items and their features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of users and their features.")]
 Config = Annotated[

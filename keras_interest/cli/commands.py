@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -181,13 +181,16 @@ def evaluate(
     samples: Annotated[
         int | None, Option(min=1, metavar="N", help="Measure a seeded sample of N events.")
     ] = None,
+    retriever: args.Retriever = None,
+    shortlist: args.Shortlist = None,
     backend: args.Backend = None,
     as_json: args.Json = False,
 ) -> None:
     """Measure a run beside a ranking by popularity."""
     prepare_backend(backend)
     run = ki.training.Run(folder)
-    report = ki.training.evaluate(run.model, run.data, part, samples, all_items, verbose=True)
+    stages = _retrieving(retriever, shortlist)
+    report = ki.training.evaluate(run.model, run.data, part, samples, all_items, True, **stages)
     if as_json:
         output.show_json(report)
     else:
@@ -266,11 +269,30 @@ def export(
     items: Annotated[
         Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
     ] = None,
+    item_vectors: Annotated[
+        Path | None, Option(metavar="FILE", help="With --items, those items' vectors.")
+    ] = None,
+    retriever: args.Retriever = None,
+    shortlist: args.Shortlist = None,
+    tower: Annotated[
+        Literal["user", "item"] | None, Option(help="Export only this tower, which gives vectors.")
+    ] = None,
 ) -> None:
     """Write a run's model as the next version for TF Serving."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
     prepare_backend("tensorflow")
     run = ki.training.Run(folder)
-    version = ki.serving.export(run, destination, quantize, batching, items, verbose=True)
+    parts = {"item_vectors": item_vectors, "tower": tower, **_retrieving(retriever, shortlist)}
+    version = ki.serving.export(run, destination, quantize, batching, items, True, **parts)
     output.note_export(ki.serving.read_card(version))
     output.show(str(version))
+
+
+def _retrieving(retriever: Path | None, shortlist: int | None) -> dict[str, Any]:
+    if retriever is None:
+        if shortlist is not None:
+            raise ki.InputError("--shortlist needs --retriever, the run that picks those items.")
+        return {}
+    return {"retriever": ki.training.Run(retriever)} | (
+        {"shortlist": shortlist} if shortlist else {}
+    )

@@ -36,22 +36,27 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """A table for each protocol, with the model beside popularity."""
     unknown = f", {report['unknown_items']:,} of unknown items" if report["unknown_items"] else ""
     show(f"\nThe {report['part']} part: {report['samples']:,} samples{unknown}")
-    for results in (report, *([report["all_items"]] if "all_items" in report else [])):
-        table = _table("Metric", model, "popularity", "Protocol", numeric=(1, 2))
+    others = [report[key] for key in ("new_items", "all_items", "retrieved") if key in report]
+    for results in (report, *others):
+        rival = "chance" if "chance" in results else "popularity"
+        table = _table("Metric", model, rival, "Protocol", numeric=(1, 2))
         previous = None
         for name, protocol in results["protocols"].items():
-            cells = _beside_popularity(results, name)
+            cells = _beside(rival, results, name)
             table.add_row(name, *cells, "the same" if protocol == previous else protocol)
             previous = protocol
         table.add_section()
-        for name, part in results["slices"].items():
+        for name, part in results.get("slices", {}).items():
             which = f"{part['samples']:,} samples: {part['definition']}"
-            table.add_row(f"ndcg@10, {name}", *_beside_popularity(part, "ndcg@10"), which)
+            table.add_row(f"ndcg@10, {name}", *_beside(rival, part, "ndcg@10"), which)
         _print(table)
+    if "retrieved" in report and report["all_items"]["hr@10"]:
+        kept = report["retrieved"]["hr@10"] / report["all_items"]["hr@10"]
+        show(f"With the retriever, HR@10 is {kept:.1%} of that from ranking all items.")
 
 
-def _beside_popularity(results: Mapping[str, Any], name: str) -> list[str]:
-    figures = (results[name], results["popularity"].get(name))
+def _beside(rival: str, results: Mapping[str, Any], name: str) -> list[str]:
+    figures = (results[name], results[rival].get(name))
     return ["-" if figure is None else f"{figure:.4f}" for figure in figures]
 
 
@@ -121,7 +126,12 @@ def show_explanation(found: "Explanation", top: int) -> None:
 
 def note_export(card: Mapping[str, Any]) -> None:
     """What an export holds, and what quantising it did."""
-    note("Loaded the SavedModel again; its scores match the model's.")
+    outputs = "vectors" if card["tower"] else "scores"
+    note(f"Loaded the SavedModel again; its {outputs} match the model's.")
+    if retriever := card["retriever"]:
+        note(
+            f"recommend ranks the {retriever['shortlist']:,} items that {retriever['model']} picks."
+        )
     note(f"Signatures: {', '.join(card['signatures'])}.")
     size, quantized = card["variable_bytes"], card["quantization"]
     if not quantized:

@@ -67,10 +67,16 @@ def compare(
         raise InputError(f"Give 1 or more seeds, not {seeds}.")
     shared = resolve(settings_of(read_events, split, fit), given)
     shared |= resolve({n: s for n, s in known_settings().items() if n in given}, given)
-    prepared = prepare(events, items, users, shared, verbose)
+    # Text is read if any model wants it, and each of the others then leaves it out.
+    texts = {e.name: settings_for(e.model, given | e.settings)["text"] for e in entries}
+    if any(texts.values()):
+        texts = {name: bool(wanted) for name, wanted in texts.items()}
+    reading = shared | {"text": any(texts.values()) or shared["text"]}
+    prepared = prepare(events, items, users, reading, verbose)
 
     def values(entry: Entry, seed: int) -> dict[str, Any]:
-        return settings_for(entry.model, shared | entry.settings | {"seed": seed})
+        own = entry.settings | {"seed": seed, "text": texts[entry.name]}
+        return settings_for(entry.model, shared | own)
 
     try:
         built = [(entry.model, values(entry, shared["seed"])) for entry in entries]

@@ -1,5 +1,6 @@
 """Cuts batches from a timeline."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_interest.data.hard_negatives import HardNegatives
 from keras_interest.data.negatives import NegativeSampler
 from keras_interest.data.timeline import Timeline
 from keras_interest.features import PADDING
 from keras_interest.schema import Schema
-
-_NARROWEST = 4
 
 # Inputs, labels and, where there are any, sample weights.
 Batch = tuple[Any, ...]
@@ -38,6 +38,7 @@ class Batches(keras.utils.PyDataset):
         group_by_length: Whether a batch's histories are of like length, which saves padding.
         item_weights: The loss's weight for an event of each item. With these, each batch has
             sample weights `(B, 1)` as its third part.
+        hard_negatives: Draws more negatives for each event, which follow the others.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Batches(keras.utils.PyDataset):
         seed: int | None = None,
         group_by_length: bool = True,
         item_weights: np.ndarray | None = None,
+        hard_negatives: HardNegatives | None = None,
     ) -> None:
         # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
         # otherwise holds up the end of a pass for as long as the pass itself took.
@@ -64,13 +66,12 @@ class Batches(keras.utils.PyDataset):
         self.negatives = negatives
         self.batch_size = batch_size
         self.item_weights = item_weights
+        self.hard_negatives = hard_negatives
         self._rows = rows
         self._random = None if seed is None else np.random.default_rng(seed)
         self._negatives_seed = 0
 
-        starts, ends = timeline.history_spans(rows)
-        doublings = np.ceil(np.log2(np.maximum(ends - starts, _NARROWEST)))
-        self._widths = np.minimum(2**doublings, schema.max_history).astype(np.int32)
+        self._widths = timeline.widths(schema, rows)
         if not group_by_length:
             self._widths[:] = self._widths.max(initial=1)
         self._arrange()
@@ -101,9 +102,15 @@ class Batches(keras.utils.PyDataset):
         labels = self.timeline.labels[rows][:, None].astype(np.float32)
         if self.negatives:
             negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
+            negatives = np.hstack([negatives, self._hard(rows)])
             candidates = np.hstack([candidates, negatives])
             labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
         return candidates, labels
+
+    def _hard(self, rows: np.ndarray) -> np.ndarray:
+        if self.hard_negatives is None:
+            return np.zeros((len(rows), 0), np.int32)
+        return self.hard_negatives.draw(rows, self._negatives_seed)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
@@ -133,11 +140,40 @@ class SharedBatches(Batches):
 
     The candidates are one row `(1, B + N)`: each event's own item, then the negatives. In the
     labels `(B, B + N)`, other events' items are padding, since as negatives they would
-    count against popular items.
+    count against popular items. Any hard negatives follow, each for its own event alone.
     """
 
     def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
         allowed = self.sampler.allowed_among(rows, negatives)
-        labels = np.hstack([2 * np.eye(len(rows), dtype=np.float32), allowed]) - 1
-        return np.hstack([self.timeline.items[rows], negatives])[None], labels
+        own, hard = self.timeline.items[rows], self._hard(rows)
+        itself = np.eye(len(rows), dtype=np.float32)
+        its_hard = np.repeat(itself, hard.shape[1], axis=1) * (hard.ravel() != PADDING)
+        labels = np.hstack([2 * itself, allowed, its_hard]) - 1
+        return np.hstack([own, negatives, hard.ravel()])[None], labels
+
+
+class InBatchBatches(SharedBatches):
+    """`SharedBatches` in which the other events' items are negatives too.
+
+    Those come by popularity, so the labels are those of `CorrectedSoftmax`: `(B, C, 2)`, with the
+    number of times that each candidate is expected among the events and the drawn negatives.
+    """
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        candidates, labels = super()._slates(rows)
+        items, places = np.unique(candidates[0, : len(rows)], return_inverse=True)
+        labels[:, : len(rows)][self.sampler.allowed_among(rows, items)[:, places]] = 0
+        in_events, in_draws = self._shares
+        expected = len(rows) * in_events[candidates] + in_draws[candidates]
+        return candidates, np.stack(np.broadcast_arrays(labels, expected), -1, dtype=np.float32)
+
+    @functools.cached_property
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's share of the events, and its chance to be among a batch's drawn negatives."""
+        size, sampler = self.schema.items.size, self.sampler
+        in_events = np.bincount(self.timeline.items[self._rows], minlength=size) / len(self._rows)
+        weights = np.ones(len(sampler.pool)) if sampler.weights is None else sampler.weights
+        in_draws = np.zeros(size)
+        in_draws[sampler.pool] = np.minimum(self.negatives * weights / weights.sum(), 1)
+        return in_events, in_draws

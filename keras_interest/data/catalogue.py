@@ -9,8 +9,11 @@ from keras_interest.data.columns import Kind
 from keras_interest.data.roles import find_column
 from keras_interest.data.side_tables import read_side_table
 from keras_interest.data.tables import Dialect, Source, Table, connect
+from keras_interest.data.texts import REVIEWS
+from keras_interest.data.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN, Categorical, MultiValued, Vocabulary, all_missing
+from keras_interest.options import File
 from keras_interest.schema import Schema
 
 
@@ -20,10 +23,12 @@ def updated_catalogue(
     id_column: str = "item_id",
     encoding: str = "utf-8",
     quoted: bool = True,
+    item_vectors: File | None = None,
 ) -> tuple[Schema, list[str]]:
     """The schema with the table's values and its new items; and sentences on what changed.
 
-    Known items keep their indices, and those that the table lacks keep their values.
+    Known items keep their indices, and those that the table lacks keep their values. So do the
+    features that no item table gave: reviews, targets and, without a file of them, item vectors.
     """
     if not schema.item_features:
         raise InputError(
@@ -33,31 +38,45 @@ def updated_catalogue(
     warnings: list[str] = []
     with connect() as database:
         table = Table(database, items, Dialect(quoted=quoted, encoding=encoding), warnings)
-        names = {feature: find_column(table, feature.name) for feature in schema.item_features}
-        kinds = {name: cast(Kind, feature.kind) for feature, name in names.items()}
+        names = {
+            feature.name: find_column(table, feature.name)
+            for feature in schema.item_features
+            if feature.name in table.columns or feature.name not in (REVIEWS, ITEM_VECTORS)
+        }
+        kinds = {names[f.name]: cast(Kind, f.kind) for f in schema.item_features if f.name in names}
         found = read_side_table(table, "item", id_column, np.array([]), list(kinds), kinds)
+        known = set(schema.items.values)
+        columns = {column.name: column for column in found.columns}
+        sources = {name: (table.name, found, columns[column]) for name, column in names.items()}
+        if item_vectors:
+            if ITEM_VECTORS not in schema.item_table:
+                raise InputError("The model wasn't trained with item_vectors. Leave them out.")
+            ids = known | set(found.ids)
+            vectors = read_vectors(database, item_vectors, ITEM_VECTORS, id_column, ids, warnings)
+            sources[ITEM_VECTORS] = str(item_vectors), vectors, vectors.columns[0]
 
-    known = set(schema.items.values)
     new = sorted(set(found.ids) - known)
     catalogue = Vocabulary([*schema.items.values, *new])
-    rows = found.rows_of(catalogue.values)
-    listed = rows >= 0
     notes = [
         f"{table.name} has {len(new):,} new items and {len(found.ids) - len(new):,} of the "
         f"model's {len(known):,}. Any others stay as they were."
     ]
-    values, columns = {}, {column.name: column for column in found.columns}
-    for feature in schema.item_features:
-        column = columns[names[feature]]
-        if column.values.shape[1:] != feature.shape and column.kind == "vector":
-            raise table.error(
-                f"The vectors in column {feature.name!r} have {column.values.shape[1]} numbers, "
-                f"and the model was trained on {feature.shape[0]}."
-            )
-        given = column.take(rows[listed]).encode(feature)
+    if new and ITEM_VECTORS in schema.item_table.keys() - sources.keys():
+        warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
+    values = {}
+    for feature in (*schema.item_features, *schema.item_targets):
         values[feature.name] = all_missing(feature, len(catalogue))
         values[feature.name][: len(known)] = schema.item_table[feature.name]
-        values[feature.name][listed] = given
+        if feature.name not in sources:
+            continue
+        file, source, column = sources[feature.name]
+        if column.values.shape[1:] != feature.shape and column.kind == "vector":
+            raise InputError(
+                f"{file}: The vectors in column {feature.name!r} have {column.values.shape[1]} "
+                f"numbers, and the model was trained on {feature.shape[0]}."
+            )
+        rows = source.rows_of(catalogue.values)
+        given = values[feature.name][rows >= 0] = column.take(rows[rows >= 0]).encode(feature)
         if isinstance(feature, Categorical | MultiValued) and (given == UNKNOWN).any():
             count = (given == UNKNOWN).reshape(len(given), -1).any(axis=1).sum()
             warnings.append(

@@ -7,12 +7,16 @@ import numpy as np
 from keras_interest.data.columns import Column, Kind
 from keras_interest.data.tables import Table
 
+FREE_TEXT = "ignored (free text)"
+
 _CODE_WORDS = {
     *("id", "ids", "code", "category", "cat", "cate", "class", "brand", "type", "genre", "tag"),
     *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
 }
 _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
 _MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
+# Chinese and Japanese are written without spaces.
+_SEVERAL_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}]{4}"
 _FEW_VALUES = 32
 _SHORT_LIST = 8
 
@@ -36,14 +40,14 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
         NOT bool_or(isfinite(TRY_CAST({cell} AS DOUBLE)) AND TRY_CAST({cell} AS DOUBLE) % 1 <> 0),
         bool_or(regexp_matches({cell}, '^0\\d')), count_if(contains({cell}, '|')),
         bool_and(regexp_full_match({cell}, '{decimals}')) AND bool_or(contains({cell}, '.')),
-        avg(contains(split_part({cell}, '|', 1), ' ')::INTEGER),
+        avg(regexp_matches(split_part({cell}, '|', 1), '{_SEVERAL_WORDS}')::INTEGER),
         avg(length(split_part({cell}, '|', 1)))"""
     )
     if not filled:
         return "ignored (empty)"
     if vectors:
         # Short lists of unequal length, such as shoe sizes, are sets of values.
-        narrowest, widest = _vector_widths(table, column)
+        narrowest, widest = vector_widths(table, column)
         if narrowest == widest or narrowest >= _SHORT_LIST:
             return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
@@ -52,11 +56,11 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
     else:
         varied = distinct > filled / 2
         if length > 60 or (varied and words & _TEXT_WORDS):
-            return "ignored (free text)"
+            return FREE_TEXT
         if lists >= 0.05 * filled:
             return "multi-valued"
         if varied and spaced > 0.5 and distinct > _FEW_VALUES and not words & _CODE_WORDS:
-            return "ignored (free text)"
+            return FREE_TEXT
     if one_row_each and distinct > max(0.9 * filled, _FEW_VALUES):
         return "ignored (different in almost every row)"
     return "categorical"
@@ -65,7 +69,7 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
 def read_column(table: Table, column: str, kind: Kind) -> Column:
     """The column's values, followed by one row that is missing, for row index −1."""
     cell = _cell(table, column)
-    if kind in ("categorical", "multi-valued"):
+    if kind in ("categorical", "multi-valued", "text"):
         values, codes = table.coded(cell)
         return Column(column, kind, np.append(values, ""), np.append(codes, len(values)))
 
@@ -91,14 +95,15 @@ def _vector_parts(table: Table, column: str) -> str:
     return rf"regexp_split_to_array({_cell(table, column)}, '[|\s]+')"
 
 
-def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
+def vector_widths(table: Table, column: str) -> tuple[int, ...]:
+    """How many numbers the column's narrowest and widest vectors have."""
     parts = _vector_parts(table, column)
     return table.one(f"min(len({parts})), max(len({parts}))")
 
 
 def _read_vectors(table: Table, column: str) -> np.ndarray:
     parts = _vector_parts(table, column)
-    narrowest, width = _vector_widths(table, column)
+    narrowest, width = vector_widths(table, column)
     if narrowest != width:
         raise table.error(
             f"The vectors in column {column!r} have from {narrowest} to {width} numbers. Make "

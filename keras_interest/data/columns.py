@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_interest.features import Categorical, Feature, MultiValued, Numeric, Vector, Vocabulary
 
-Kind = Literal["categorical", "multi-valued", "numeric", "vector"]
+Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
 
 MAX_VALUES = 64
 
@@ -26,7 +26,10 @@ class Column:
         return dataclasses.replace(self, codes=self.codes[rows])
 
     def fit(self, rows: np.ndarray | slice = slice(None)) -> Feature:
-        """The feature, with a vocabulary or a scale that comes from these rows alone."""
+        """The feature, with a vocabulary or a scale that comes from these rows alone.
+
+        Columns of text share a vocabulary, so `TextSettings.fit` fits those.
+        """
         if self.kind in ("categorical", "multi-valued"):
             return self._fit_vocabulary(self.values[np.unique(self.codes[rows])])
         values = self.values[self.codes[rows]]

@@ -2,12 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.log import EventLog
+from keras_interest.data.log import EventLog, SideTable
+from keras_interest.data.texts import REVIEWS, TextSettings, gather_reviews
+from keras_interest.data.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.features import Feature, Numeric, Vocabulary
 from keras_interest.schema import RESERVED_NAMES, Schema, event_input
@@ -18,30 +21,62 @@ _RARE_REPEATS = 0.01
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """A schema, the users (the log's, then others from the user table) and feature values."""
+    """A log's schema and feature values.
+
+    Attributes:
+        schema: Fitted to the training part.
+        user_ids: The log's users, then the user table's others.
+        features: Encoded values by input name.
+        reviewed: The rows whose reviews are in the schema's tables.
+    """
 
     schema: Schema
     user_ids: list[str]
     features: dict[str, np.ndarray]
+    reviewed: np.ndarray
 
 
 def encode(
-    log: EventLog, training: np.ndarray, max_history: int, exclude_seen: bool | None
+    log: EventLog,
+    training: np.ndarray,
+    max_history: int,
+    exclude_seen: bool | None,
+    text: TextSettings,
 ) -> Encoded:
-    """Vocabularies, counts and scales come from the `training` rows and the item table only."""
+    """Vocabularies, counts and scales come from the `training` rows and the side tables only."""
     items, counts = _catalogue(log, training)
-    item_columns = []
-    if log.item_table:
-        rows = log.item_table.rows_of(items.values)
-        item_columns = [column.take(rows) for column in log.item_table.columns]
-    item_features = [column.fit() for column in item_columns]
+    item_columns = _joined(log.item_table, items.values)
+    targets: list[Column] = []
+    for name, table in log.item_vectors.items():
+        (item_columns if name == ITEM_VECTORS else targets).extend(_joined(table, items.values))
 
-    user_ids, user_columns = list(log.user_ids), []
+    user_ids = list(log.user_ids)
     if log.user_table:
         user_ids += sorted(set(log.user_table.ids) - set(user_ids))
-        rows = log.user_table.rows_of(user_ids)
-        user_columns = [column.take(rows) for column in log.user_table.columns]
+    user_columns = _joined(log.user_table, user_ids)
     trained_users, user_counts = np.unique(log.users[training], return_counts=True)
+
+    anonymous, reviewed = "user" not in log.roles.values(), [np.zeros(0, int)]
+    if log.reviews is not None:
+        sides = [(item_columns, log.items, log.item_ids, items.values)]
+        sides += [] if anonymous else [(user_columns, log.users, log.user_ids, tuple(user_ids))]
+        for columns, owners, owner_ids, ids in sides:
+            texts, rows = gather_reviews(log, owners, training, text.review_tokens)
+            by_id = {owner_ids[owner]: joined for owner, joined in texts.items()}
+            cells = np.array([by_id.get(id_, "") for id_ in ids], object)
+            columns.append(Column(REVIEWS, "text", cells, np.arange(len(ids))))
+            reviewed.append(rows)
+    _check_columns(item_columns, targets)
+
+    # Text is joined by id inside the model, so then users without events need an index too.
+    users, user_texts = trained_users, [c for c in user_columns if c.kind == "text"]
+    if user_texts:
+        users = np.r_[users, np.setdiff1d(np.arange(len(user_ids)), users)]
+    item_texts = [c for c in item_columns if c.kind == "text"]
+    fitted = text.fit(item_texts + [column.take(users) for column in user_texts])
+    of_users = fitted[len(item_texts) :]
+    of_items = [*(_fitted(c) for c in item_columns if c.kind != "text"), *fitted[: len(item_texts)]]
+    of_targets = list(map(_fitted, targets))
 
     values: dict[str, np.ndarray] = {}
     event_features: list[Feature] = []
@@ -51,23 +86,52 @@ def encode(
         values[event_input("liked")] = log.labels.astype(np.float32)
     event_features += _fit(log.event_columns, training, values, event_input)
 
-    anonymous = "user" not in log.roles.values()
     schema = Schema(
         items=items,
-        item_features=item_features,
-        item_table={f.name: c.encode(f) for c, f in zip(item_columns, item_features, strict=True)},
+        item_features=[feature for feature, _ in of_items],
+        item_table={feature.name: cells for feature, cells in of_items + of_targets},
         item_counts=counts,
-        users=None if anonymous else Vocabulary(log.user_ids[trained_users]),
-        user_counts=None if anonymous else user_counts,
-        user_features=_fit(user_columns, trained_users, values),
+        users=None if anonymous else Vocabulary(user_ids[user] for user in users),
+        user_counts=None if anonymous else np.pad(user_counts, (0, len(users) - len(user_counts))),
+        user_features=_fit([c for c in user_columns if c.kind != "text"], trained_users, values),
         context_features=_fit(log.context_columns, training, values),
         event_features=event_features,
         max_history=max_history,
         has_times=log.has_times,
         has_labels=log.kind == "impressions",
         exclude_seen=_repeats_are_rare(log, training) if exclude_seen is None else exclude_seen,
+        item_targets=[feature for feature, _ in of_targets],
+        user_texts=[feature for feature, _ in of_users],
+        user_table={feature.name: cells for feature, cells in of_users},
     )
-    return Encoded(schema, user_ids, values)
+    return Encoded(schema, user_ids, values, np.concatenate(reviewed))
+
+
+def _joined(table: SideTable | None, ids: Sequence[str]) -> list[Column]:
+    """The table's columns, with a row for each of these ids."""
+    if table is None:
+        return []
+    rows = table.rows_of(ids)
+    return [column.take(rows) for column in table.columns]
+
+
+def _fitted(column: Column) -> tuple[Any, np.ndarray]:
+    feature = column.fit()
+    return feature, column.encode(feature)
+
+
+def _check_columns(item_columns: list[Column], targets: list[Column]) -> None:
+    names = [column.name for column in item_columns + targets]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(
+                f"The item table's column {name!r} has a name that is taken. Rename it."
+            )
+    if targets and not any(column.kind == "text" for column in item_columns):
+        raise InputError(
+            f"The setting {targets[0].name} trains the items' text encoder, and no text was read. "
+            "Give an item table that has some, or use the vectors as item_vectors."
+        )
 
 
 def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndarray]:

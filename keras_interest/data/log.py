@@ -57,6 +57,8 @@ class EventLog:
         roles: The role of each column, or that it is ignored.
         dropped: The number of rows left out, by reason.
         warnings: Guesses and doubts, as sentences.
+        reviews: Each event's review, if a column was named.
+        item_vectors: A table for each file of vectors, by the name of the setting that gave it.
     """
 
     source: str
@@ -76,6 +78,8 @@ class EventLog:
     roles: dict[str, str]
     dropped: dict[str, int]
     warnings: list[str]
+    reviews: Column | None = None
+    item_vectors: dict[str, SideTable] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -85,6 +89,10 @@ class EventLog:
 
     def summary(self) -> dict[str, Any]:
         """What was read, as plain values."""
+        vectors = {
+            name: f"{len(table.ids):,} vectors of {table.columns[0].values.shape[1]} numbers"
+            for name, table in self.item_vectors.items()
+        }
         return {
             "source": self.source,
             "kind": self.kind,
@@ -94,7 +102,7 @@ class EventLog:
             "first_time": _iso(self.times.min()) if self.has_times else None,
             "last_time": _iso(self.times.max()) if self.has_times else None,
             "columns": self.roles,
-            "item_columns": self.item_table.roles if self.item_table else {},
+            "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
             "user_columns": self.user_table.roles if self.user_table else {},
             "dropped": self.dropped,
             "warnings": self.warnings,

@@ -31,21 +31,21 @@ class NegativeSampler:
 
     def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """`(B, count)` items, padded where fewer are allowed."""
-        bits = _random_bits(seed, rows, count + count // 2 + 8)
+        bits = random_bits(seed, rows, count + count // 2 + 8)
         if self.weights is None:
             places = bits % np.uint64(len(self.pool))
         else:
             places = np.searchsorted(self._edges, _fractions(bits))
-        negatives = self._first_allowed(rows, self.pool[places], count)
+        negatives = self.first_allowed(rows, self.pool[places], count)
 
         # Those who have seen much of the pool go through all of it, in a random order.
         short = negatives[:, -1] == PADDING
         if short.any():
-            keys = _random_bits(seed, rows[short], len(self.pool))
+            keys = random_bits(seed, rows[short], len(self.pool))
             if self.weights is not None:
                 keys = -np.log(_fractions(keys)) / self.weights  # Heavy items tend to come first.
             places = np.argsort(keys, axis=1)
-            negatives[short] = self._first_allowed(rows[short], self.pool[places], count)
+            negatives[short] = self.first_allowed(rows[short], self.pool[places], count)
         return negatives
 
     def draw_for_all(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -71,7 +71,8 @@ class NegativeSampler:
         totals = np.cumsum(np.asarray(self.weights, np.float64))
         return totals[:-1] / totals[-1]
 
-    def _first_allowed(self, rows: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+    def first_allowed(self, rows: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+        """Of each row's `draws`, the first `count` distinct ones that are allowed, padded."""
         order = np.argsort(draws, axis=1, kind="stable")
         fresh = np.diff(np.take_along_axis(draws, order, axis=1), axis=1, prepend=-1) != 0
         usable = np.empty_like(fresh)
@@ -85,7 +86,7 @@ class NegativeSampler:
         return negatives
 
 
-def _random_bits(seed: int, rows: np.ndarray, count: int) -> np.ndarray:
+def random_bits(seed: int, rows: np.ndarray, count: int) -> np.ndarray:
     """`(B, count)` random 64-bit numbers, a SplitMix64 stream for each row."""
     step = np.uint64(0x9E3779B97F4A7C15)
     starts = _mix(_mix(np.array([seed], np.uint64) + step) + rows.astype(np.uint64) * step)

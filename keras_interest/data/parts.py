@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_interest.data.log import EventLog
+from keras_interest.errors import InputError
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PART_NAMES = ("training", "validation", "test")
@@ -35,6 +36,24 @@ def leave_last_out(log: EventLog) -> np.ndarray:
     liked_later = liked[last_rows][log.users] - liked
     enough = np.bincount(log.users, log.labels)[log.users] >= 3
     return np.where(enough, np.maximum(TEST - liked_later, TRAIN), TRAIN).astype(np.int8)
+
+
+def new_item_parts(log: EventLog, share: float) -> np.ndarray:
+    """A part for each of the log's items: this share, always the same, is validation or test."""
+    parts = np.full(len(log.item_ids), TRAIN, np.int8)
+    if not share:
+        return parts
+    if log.item_table is None:
+        raise InputError("The setting new_items needs an item table, to know such items by.")
+    listed = np.flatnonzero(log.item_table.rows_of(log.item_ids) >= 0)
+    chosen = np.random.default_rng(0).permutation(listed)[: round(share * len(listed))]
+    if len(chosen) < 4:
+        raise InputError(
+            f"The setting new_items={share} holds out {len(chosen)} items, and ranking them needs "
+            "four or more. Raise it."
+        )
+    parts[chosen[::2]], parts[chosen[1::2]] = TEST, VALIDATION
+    return parts
 
 
 def by_time(

@@ -13,7 +13,8 @@ from keras_interest.data.log import EventLog, LogKind
 from keras_interest.data.roles import find_column, find_roles
 from keras_interest.data.side_tables import read_side_table
 from keras_interest.data.tables import Dialect, Source, Table, connect
-from keras_interest.options import PositiveInt
+from keras_interest.data.vectors import ITEM_VECTORS, read_vectors
+from keras_interest.options import File, PositiveInt
 
 _UNUSED_WHEN = {
     "session": "beside a user column. To learn within sessions, leave user_column empty",
@@ -41,6 +42,11 @@ def read_events(
     item_features: Sequence[str] | None = None,
     user_features: Sequence[str] | None = None,
     feature_kinds: Mapping[str, Kind] | None = None,
+    text: bool | None = None,
+    review_column: str | None = None,
+    item_vectors: File | None = None,
+    teacher_vectors: File | None = None,
+    image_vectors: File | None = None,
     min_user_events: PositiveInt = 1,
     min_item_events: PositiveInt = 1,
     time_format: str | None = None,
@@ -71,6 +77,13 @@ def read_events(
         item_features: The item table's columns to use. By default, all but free text.
         user_features: The user table's columns to use. By default, all but free text.
         feature_kinds: The kind of a feature column, where the guess is wrong.
+        text: Whether the tables' free text is a feature. By default, only where one of the last
+            three arguments names it, or for `teacher_vectors` or `image_vectors`.
+        review_column: Text in the log, to gather by item and by user. Never found by its name.
+        item_vectors: A file with a vector for each item, to use as a feature: an `.npz` with `ids`
+            and `vectors`, or a table of ids and their numbers.
+        teacher_vectors: Such a file from a language model, for the text encoder to imitate.
+        image_vectors: Such a file of the items' pictures, for their text to be aligned with.
         min_user_events: Users with fewer events are dropped.
         min_item_events: Items with fewer events are dropped. Both filters repeat until both hold.
         time_format: A `strptime` format, for times that are neither Unix nor ISO 8601.
@@ -92,6 +105,9 @@ def read_events(
         "rating": rating_column,
     }
     kinds = feature_kinds or {}
+    targets = {"teacher_vectors": teacher_vectors, "image_vectors": image_vectors}
+    if text is None and any(targets.values()):
+        text = True
     warnings: list[str] = []
     with connect() as database:
         table = Table(database, events, Dialect(header, separator, quoted, encoding), warnings)
@@ -102,13 +118,14 @@ def read_events(
             "event": _feature_columns(table, event_features, roles, allowed="rating"),
             "context": _feature_columns(table, context_features, roles),
         }
+        reviews = _feature_columns(table, [review_column] if review_column else [], roles)
         sides = {
             role: Table(database, source, Dialect(None, separator, quoted, encoding), warnings)
             for role, source in (("item", items), ("user", users))
             if source is not None
         }
         _check_settings(table, sides, roles, kinds, item=item_features, user=user_features)
-        table.load([*roles.values(), *features["event"], *features["context"]])
+        table.load([*roles.values(), *features["event"], *features["context"], *reviews])
 
         user_ids, user_codes = table.ids(roles.get("user") or roles["session"])
         item_ids, item_codes = table.ids(roles["item"])
@@ -139,9 +156,18 @@ def read_events(
         ids = {"user": user_ids[kept_users], "item": item_ids[kept_items]}
         wanted = {"user": user_features, "item": item_features}
         side_tables = {
-            role: read_side_table(side, role, roles[role], ids[role], wanted[role], kinds)
+            role: read_side_table(side, role, roles[role], ids[role], wanted[role], kinds, text)
             for role, side in sides.items()
         }
+        known = {*item_ids, *(side_tables["item"].ids if "item" in sides else ())}
+        vectors = {
+            name: read_vectors(database, file, name, roles["item"], known, warnings)
+            for name, file in ({ITEM_VECTORS: item_vectors} | targets).items()
+            if file
+        }
+        for name, found in vectors.items():
+            if lacking := int((found.rows_of(ids["item"]) < 0).sum()):
+                table.warn(f"{lacking:,} of its items have no vector in the file of {name}.")
         columns = {
             group: [_read_feature(table, name, kinds).take(rows) for name in names]
             for group, names in features.items()
@@ -163,9 +189,11 @@ def read_events(
             context_columns=columns["context"],
             item_table=side_tables.get("item"),
             user_table=side_tables.get("user"),
-            roles=_describe(table, roles, columns),
+            roles=_describe(table, roles, columns) | dict.fromkeys(reviews, "review text"),
             dropped=dropped,
             warnings=warnings,
+            reviews=read_column(table, reviews[0], "text").take(rows) if reviews else None,
+            item_vectors=vectors,
         )
 
 
@@ -263,10 +291,15 @@ def _impressions(table: Table, column: str) -> np.ndarray:
 
 def _read_feature(table: Table, column: str, kinds: Mapping[str, Kind]) -> Column:
     kind = kinds.get(column) or infer_kind(table, column, one_row_each=False)
+    if kind == "text":
+        raise table.error(
+            f"The column {column!r} can't be a text feature, since a request can't carry text. "
+            "Give it as the setting review_column."
+        )
     if kind.startswith("ignored"):
         raise table.error(
             f"The column {column!r} can't be a feature: it is {kind}. Leave it out, or give its "
-            "kind with the setting feature_kinds."
+            "kind with the setting feature_kinds. Reviews go in the setting review_column."
         )
     return read_column(table, column, cast(Kind, kind))
 

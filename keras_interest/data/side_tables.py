@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from keras_interest.data.column_kinds import infer_kind, read_column
+from keras_interest.data.column_kinds import FREE_TEXT, infer_kind, read_column
 from keras_interest.data.columns import Kind
 from keras_interest.data.log import SideTable
 from keras_interest.data.roles import find_column, plain, usual_columns
@@ -21,6 +21,7 @@ def read_side_table(
     log_ids: np.ndarray,
     features: Sequence[str] | None,
     kinds: Mapping[str, Kind],
+    text: bool | None = None,
 ) -> SideTable:
     """Read the table's ids and features, and check its ids against the log's.
 
@@ -31,10 +32,11 @@ def read_side_table(
         log_ids: The distinct ids in that column.
         features: The columns to use, or None for all that suit.
         kinds: The user's choice of kind, by column.
+        text: Whether free text is a feature. By default, only where it is asked for by name.
     """
-    key = _id_column(table, role, log_column)
+    key = id_column(table, role, log_column)
     named = [find_column(table, name) for name in features or ()]
-    chosen = _without_index(table) if features is None else named
+    chosen = without_index(table) if features is None else named
     table.load(table.columns)
 
     values, codes = table.ids(key)
@@ -48,6 +50,9 @@ def read_side_table(
     roles, columns = dict.fromkeys(table.columns, "ignored") | {key: role}, []
     for column in (c for c in table.columns if c in chosen and c != key):
         kind = roles[column] = kinds.get(column) or infer_kind(table, column, one_row_each=True)
+        if kind in (FREE_TEXT, "text"):
+            wanted = (kind == "text" or column in named) if text is None else text
+            kind = roles[column] = "text" if wanted else FREE_TEXT
         if not kind.startswith("ignored"):
             roles[column] = f"{kind} feature"
             columns.append(read_column(table, column, cast(Kind, kind)).take(np.append(rows, -1)))
@@ -70,12 +75,13 @@ def read_side_table(
     return result
 
 
-def _id_column(table: Table, role: str, log_column: str) -> str:
+def id_column(table: Table, role: str, log_column: str) -> str:
+    """The table's column of ids."""
     alike = [c for c in table.columns if table.has_header and plain(c) == plain(log_column)]
     bare = [c for c in table.columns if plain(c) == "id"]
     if found := [*alike, *usual_columns(table.columns, role), *bare]:
         return found[0]
-    first = _without_index(table)[0]
+    first = without_index(table)[0]
     table.warn(
         f"No column is named {log_column!r}, so the first one, {first!r}, was taken as the "
         f"{role}. If that is wrong, give the table a header with that name."
@@ -83,7 +89,7 @@ def _id_column(table: Table, role: str, log_column: str) -> str:
     return first
 
 
-def _without_index(table: Table) -> list[str]:
+def without_index(table: Table) -> list[str]:
     """The columns, less the unnamed row numbers that pandas writes first."""
     indexed = table.has_header and plain(table.columns[0]) in ("column0", "unnamed0")
     return table.columns[indexed:] or table.columns

@@ -8,15 +8,26 @@ from typing import Any, ClassVar
 import numpy as np
 
 from keras_interest.data import parts as split_parts
-from keras_interest.data.batches import Batches, SharedBatches
+from keras_interest.data.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.encoding import encode
+from keras_interest.data.hard_negatives import HardNegatives
 from keras_interest.data.log import EventLog
 from keras_interest.data.negatives import NegativeSampler
 from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
+from keras_interest.data.texts import TextSettings
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
-from keras_interest.options import Fraction, PositiveInt, Power, Seed, Share
+from keras_interest.options import (
+    File,
+    Fraction,
+    NonNegativeInt,
+    PositiveInt,
+    Power,
+    Seed,
+    Share,
+    SmallShare,
+)
 from keras_interest.schema import Schema
 from keras_interest.spaces import searches
 
@@ -39,6 +50,9 @@ class Split:
     seed: int = 0
     negative_power: float = 0.0
     inverse_frequency: float = 0.0
+    hard_negatives: int = 0
+    category_feature: str | None = None
+    new_items: float = 0.0
 
     # The settings of `split` that change the batches, but not the events or their parts.
     VARIABLE: ClassVar = (
@@ -49,6 +63,8 @@ class Split:
         "seed",
         "negative_power",
         "inverse_frequency",
+        "hard_negatives",
+        "category_feature",
     )
 
     def varied(self, settings: Mapping[str, Any]) -> "Split":
@@ -64,11 +80,15 @@ class Split:
         negatives = 0 if self.schema.has_labels else self.negatives or TRAINING_NEGATIVES
         return self._training_batches(Batches, negatives)
 
-    def train_sharing(self, negatives: int) -> Batches:
-        """As `train`, but a batch's rows share this many negatives. See `SharedBatches`."""
+    def train_sharing(self, negatives: int, in_batch: bool = False) -> Batches:
+        """As `train`, but a batch's rows share this many negatives, for a `DotHead`.
+
+        With `in_batch`, the other rows' items are negatives too, and the labels are those of
+        `keras_interest.losses.CorrectedSoftmax`.
+        """
         if self.schema.has_labels:
             raise InputError("A log of impressions brings its own negatives. Use `train`.")
-        return self._training_batches(SharedBatches, negatives)
+        return self._training_batches(InBatchBatches if in_batch else SharedBatches, negatives)
 
     def _training_batches(self, kind: type[Batches], negatives: int) -> Batches:
         rows, sampler, item_weights = self.rows(TRAIN), self.sampler(TRAIN), None
@@ -81,6 +101,16 @@ class Split:
         if self.inverse_frequency:
             item_weights = (counts**-self.inverse_frequency).astype(np.float32)
             item_weights /= item_weights[self.timeline.items[rows]].mean()
+        hard = None
+        if self.hard_negatives:
+            if self.schema.has_labels:
+                raise InputError(
+                    "A log of impressions brings its own negatives. Leave hard_negatives out."
+                )
+            category = self.schema.category(self.category_feature, "The setting hard_negatives")
+            hard = HardNegatives(
+                sampler, self.schema.item_table[category.name], self.hard_negatives
+            )
         return kind(
             self.timeline,
             self.schema,
@@ -91,6 +121,7 @@ class Split:
             self.seed,
             self.group_by_length,
             item_weights,
+            hard,
         )
 
     @functools.cached_property
@@ -140,10 +171,18 @@ def split(
     negatives: PositiveInt | None = None,
     negative_power: Power = 0.0,
     inverse_frequency: Share = 0.0,
+    hard_negatives: NonNegativeInt = 0,
+    category_feature: str | None = None,
     batch_size: PositiveInt = 256,
     exclude_seen: bool | None = None,
     validation_fraction: Fraction = 0.1,
     test_fraction: Fraction = 0.1,
+    new_items: SmallShare = 0.0,
+    vocabulary_size: PositiveInt = 8000,
+    bert_vocabulary: File | None = None,
+    protected_terms: File | list[str] | None = None,
+    description_tokens: PositiveInt = 256,
+    review_tokens: PositiveInt = 128,
     group_by_length: bool = True,
     refit: bool = False,
     seed: Seed = 0,
@@ -162,11 +201,20 @@ def split(
             this power: 0 is uniform, above 0 favours popular items, and below 0 the tail.
         inverse_frequency: A training event's loss is divided by its item's count to this power.
             The weights are scaled to a mean of 1.
+        hard_negatives: More negatives for each training event, from its item's own category.
+        category_feature: The item feature that counts as the category; see `Schema.category`.
         batch_size: Training samples in a batch.
         exclude_seen: Whether a user's earlier items are kept out of negatives, evaluation against
             all items, and recommendations. By default, on where under 1% of events are repeats.
         validation_fraction: Share of sessions or impressions for validation.
         test_fraction: Share of sessions or impressions for test.
+        new_items: Share of the items to keep out of training and of every history, half for
+            validation and half for test. `evaluate` then ranks their events among them.
+        vocabulary_size: Subwords to learn from the text. Every character is kept, even past it.
+        bert_vocabulary: A BERT model's folder or hub name, whose subwords to use instead.
+        protected_terms: Terms to keep as one token each: a list, or a file with one on each line.
+        description_tokens: Each text of the item and user tables is cut to this many.
+        review_tokens: An item's or a user's gathered reviews are cut to this many.
         group_by_length: Whether a training batch holds histories of like length, which is faster.
         refit: Whether the validation part joins the training part, for a last fit.
         seed: Of training's order and negatives. Those of evaluation never change.
@@ -186,11 +234,23 @@ def split(
         is_sample = (parts == TRAIN) | (cutoffs > offsets[log.users])
     else:
         parts = split_parts.leave_last_out(log)
-    _check_parts(log, parts, is_sample)
+    held = split_parts.new_item_parts(log, new_items)[log.items]
+    _check_parts(log, parts, is_sample & (held == TRAIN))
     if refit:
-        parts[parts == VALIDATION] = TRAIN
+        parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN
+    is_new = held != TRAIN
+    parts, is_sample = np.where(is_new, held, parts), is_sample & ~is_new
 
-    encoded = encode(log, np.flatnonzero(parts == TRAIN), max_history, exclude_seen)
+    text = TextSettings(
+        vocabulary_size, bert_vocabulary, protected_terms, description_tokens, review_tokens
+    )
+    encoded = encode(log, np.flatnonzero(parts == TRAIN), max_history, exclude_seen, text)
+    is_sample[encoded.reviewed] = False
+    if not is_sample[parts == TRAIN].any():
+        raise InputError(
+            f"{log.source}: Every training event's review became a feature, so none is left to "
+            "learn from. Give a longer log, or leave the setting review_column out."
+        )
     schema, user_ids = encoded.schema, encoded.user_ids
     timeline = Timeline(
         offsets=np.pad(offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
@@ -201,7 +261,7 @@ def split(
         is_sample=is_sample,
         groups=groups,
         cutoffs=cutoffs,
-        remembered=np.flatnonzero(log.labels) if schema.has_labels else np.arange(len(log)),
+        remembered=np.flatnonzero((log.labels | (not schema.has_labels)) & ~is_new),
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=encoded.features,
@@ -215,6 +275,9 @@ def split(
         seed,
         negative_power,
         inverse_frequency,
+        hard_negatives,
+        category_feature,
+        new_items,
     )
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from keras_interest.features import PADDING, all_missing
 from keras_interest.schema import Schema, event_input
 
+_NARROWEST = 4
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Timeline:
@@ -51,6 +53,12 @@ class Timeline:
         """Where each row's whole history starts and ends in `remembered`."""
         starts = np.searchsorted(self.remembered, self.offsets[self.users_of(rows)])
         return starts, np.searchsorted(self.remembered, self.cutoffs[rows])
+
+    def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
+        """Each row's length of history, rounded up to one of a few so that JAX compiles seldom."""
+        starts, ends = self.history_spans(rows)
+        doublings = np.ceil(np.log2(np.maximum(ends - starts, _NARROWEST)))
+        return np.minimum(2**doublings, schema.max_history).astype(np.int32)
 
     def inputs(self, schema: Schema, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
         """A model's inputs for these rows, but for the candidates. Padding is on the right."""

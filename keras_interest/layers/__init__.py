@@ -8,6 +8,7 @@ from keras_interest.layers.augru_cell import AUGRUCell
 from keras_interest.layers.auxiliary_loss import AuxiliaryLoss
 from keras_interest.layers.bias_encoding import BiasEncoding
 from keras_interest.layers.bilinear_cross import BilinearCross
+from keras_interest.layers.cosine_head import CosineHead
 from keras_interest.layers.dice import Dice
 from keras_interest.layers.dot_head import DotHead
 from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
@@ -16,18 +17,24 @@ from keras_interest.layers.id_embedding import IdEmbedding
 from keras_interest.layers.interest_extractor import InterestExtractor
 from keras_interest.layers.latest_events import LatestEvents
 from keras_interest.layers.logic_network import LogicNetwork
+from keras_interest.layers.low_rank_transformer_block import LowRankTransformerBlock
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 from keras_interest.layers.mlp_head import MLPHead
 from keras_interest.layers.numeric_embedding import NumericEmbedding
 from keras_interest.layers.random_negatives import RandomNegatives
 from keras_interest.layers.recency_embedding import RecencyEmbedding
+from keras_interest.layers.sentence_encoder import SentenceEncoder
 from keras_interest.layers.sequence_convolution import SequenceConvolution
 from keras_interest.layers.session_encoder import SessionEncoder
 from keras_interest.layers.session_splitter import SessionSplitter
+from keras_interest.layers.similarity_bias import SimilarityBias
+from keras_interest.layers.structured_pooling import StructuredPooling
 from keras_interest.layers.take_events import TakeEvents
 from keras_interest.layers.time_decay import TimeDecay
 from keras_interest.layers.transformer_block import TransformerBlock
+from keras_interest.layers.vector_alignment import VectorAlignment
+from keras_interest.layers.window_transformer_block import WindowTransformerBlock
 
 __all__ = [
     "AUGRU",
@@ -38,6 +45,7 @@ __all__ = [
     "AuxiliaryLoss",
     "BiasEncoding",
     "BilinearCross",
+    "CosineHead",
     "Dice",
     "DotHead",
     "GLUInterestExtractor",
@@ -46,16 +54,22 @@ __all__ = [
     "InterestExtractor",
     "LatestEvents",
     "LogicNetwork",
+    "LowRankTransformerBlock",
     "MLPHead",
     "MaskedPooling",
     "MiniBatchAwareL2",
     "NumericEmbedding",
     "RandomNegatives",
     "RecencyEmbedding",
+    "SentenceEncoder",
     "SequenceConvolution",
     "SessionEncoder",
     "SessionSplitter",
+    "SimilarityBias",
+    "StructuredPooling",
     "TakeEvents",
     "TimeDecay",
     "TransformerBlock",
+    "VectorAlignment",
+    "WindowTransformerBlock",
 ]

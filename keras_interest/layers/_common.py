@@ -82,3 +82,10 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     # `ops.softmax` warns of an axis of size 1, but a history of one event is ordinary.
     weights = ops.exp(ops.log_softmax(logits))
     return ops.cast(or_zero(mask, weights), scores.dtype)
+
+
+def unit_length(x: Tensor) -> Tensor:
+    """The vectors of `x` at length 1. Zeros stay zeros, with a finite gradient."""
+    wide = ops.cast(x, "float32")
+    squares = ops.sum(ops.square(wide), axis=-1, keepdims=True)
+    return ops.cast(wide * or_zero(squares > 0, ops.rsqrt(ops.maximum(squares, 1e-12))), x.dtype)

@@ -28,8 +28,17 @@ class DotHead(keras.layers.Layer):
     def call(self, request: Tensor, candidates: Tensor) -> Tensor:
         """Map `request` `(B, D)` and `candidates` `(B or 1, C, D)` to logits `(B, C)`."""
         rows, (slates, count, _) = ops.shape(request)[0], ops.shape(candidates)
-        by_slate = ops.reshape(request + self.bias, (slates, rows // slates, request.shape[-1]))
+        request, candidates = self.request_side(request), self.item_side(candidates)
+        by_slate = ops.reshape(request, (slates, rows // slates, request.shape[-1]))
         return ops.reshape(ops.matmul(by_slate, ops.swapaxes(candidates, 1, 2)), (rows, count))
+
+    def request_side(self, request: Tensor) -> Tensor:
+        """The request's factor of the logit."""
+        return request + self.bias
+
+    def item_side(self, candidates: Tensor) -> Tensor:
+        """The candidates' factor."""
+        return candidates
 
     def compute_mask(self, request: Tensor, previous_mask: Tensor | None) -> None:
         return None

@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import Any, Literal
 
 import keras
 from keras import ops
@@ -7,13 +7,17 @@ from keras import ops
 from keras_interest.layers._common import (
     Shape,
     Tensor,
+    check_choice,
     check_positive,
     check_rank,
     masked_softmax,
+    or_zero,
     resolve_mask,
     serializable,
     zero_padding,
 )
+
+Weighting = Literal["softmax", "relu"]
 
 
 @serializable
@@ -34,6 +38,10 @@ class TransformerBlock(keras.layers.Layer):
         dropout: Dropout rate before each residual sum.
         activation: Of the feed-forward layer.
         normalize_first: Whether each `LayerNorm` goes before its branch, and not after the sum.
+        weighting: With `"relu"`, a head is `relu(QKᵀ/√d)V / n` over its `n` visible positions,
+            which can give one of them no weight at all.
+        reduced_init: Whether the queries' and keys' initial variance is divided by `√d`, so that
+            attention starts flatter.
 
     Example:
 
@@ -54,21 +62,26 @@ class TransformerBlock(keras.layers.Layer):
         dropout: float = 0.0,
         activation: str = "leaky_relu",
         normalize_first: bool = False,
+        weighting: Weighting = "softmax",
+        reduced_init: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_positive(heads=heads, hidden_dim=1 if hidden_dim is None else hidden_dim)
+        check_choice("weighting", weighting, Weighting)
         self.heads = heads
         self.hidden_dim = hidden_dim
         self.dropout = dropout
         self.activation = activation
         self.normalize_first = normalize_first
+        self.weighting = weighting
+        self.reduced_init = reduced_init
         self.drop = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, sequence_shape: Shape) -> None:
         check_rank("sequence", sequence_shape, "(B, T, D)")
         width = sequence_shape[-1]
-        self.head_dim = max(1, width // self.heads)
+        self.head_dim, key_width = self._widths(width)
         inner, hidden = self.heads * self.head_dim, self.hidden_dim or 4 * width
 
         def built(layer: keras.layers.Layer, input_width: int) -> keras.layers.Layer:
@@ -81,15 +94,24 @@ class TransformerBlock(keras.layers.Layer):
         def norm() -> keras.layers.Layer:
             return built(keras.layers.LayerNormalization(dtype=self.dtype_policy), width)
 
-        self.query = dense(width, inner)
+        def start() -> keras.initializers.Initializer:
+            scale = self.head_dim**-0.5 if self.reduced_init else 1.0  # At 1 this is Glorot's.
+            return keras.initializers.VarianceScaling(scale, "fan_avg", "uniform")
+
+        self.query = dense(width, inner, kernel_initializer=start())
         # The softmax cancels a bias on the keys, which would then never train.
-        self.key = dense(width, inner, use_bias=False)
-        self.value = dense(width, inner)
+        self.key = dense(width, key_width, use_bias=False, kernel_initializer=start())
+        self.value = dense(width, key_width)
         self.merge = dense(inner, width)
         self.first_norm = norm()
         self.expand = dense(width, hidden, activation=self.activation)
         self.contract = dense(hidden, width)
         self.second_norm = norm()
+
+    def _widths(self, width: int) -> tuple[int, int]:
+        """The channels of one head, and those of all keys or all values."""
+        head_dim = max(1, width // self.heads)
+        return head_dim, self.heads * head_dim
 
     def call(
         self,
@@ -110,7 +132,7 @@ class TransformerBlock(keras.layers.Layer):
             mask: `(B, T)`, false at padding.
             sequence_mask: The same. Keras uses this name where a call has several tensors.
             attention_bias: Added to the scores of the sequence's events: `(B, T)`, or
-                `(B, T, T)` or `(B, C, T)` for each query.
+                `(B, T, T)` or `(B, C, T)` for each query. With ReLU, its exponential multiplies.
             return_attention_scores: Whether to return the mean of the heads' weights too.
             training: Whether dropout is on.
             use_causal_mask: Whether an event sees only itself and the events before it.
@@ -119,36 +141,19 @@ class TransformerBlock(keras.layers.Layer):
             `(B, T, D)`, with zeros at padding, or `(B, C, D)`. On request also the weights on the
             sequence, `(B, T, T)` or `(B, C, T)`; a candidate keeps the rest of 1 for itself.
         """
+        self._check_call(candidates, attention_bias, return_attention_scores)
         real = resolve_mask(sequence, sequence_mask if mask is None else mask)
         sequence = zero_padding(sequence, real)
         x = given = sequence if candidates is None else candidates
         if self.normalize_first:
             sequence = self.first_norm(sequence)
             x = sequence if candidates is None else self.first_norm(candidates)
-        queries = self._by_head(self.query(x)) / math.sqrt(self.head_dim)
-        keys, values = self._by_head(self.key(sequence)), self._by_head(self.value(sequence))
-
-        scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
-        if attention_bias is not None:
-            bias = ops.cast(attention_bias, scores.dtype)
-            scores = scores + (bias[:, None, None] if len(bias.shape) == 2 else bias[:, None])
+        bias = None if attention_bias is None else ops.cast(attention_bias, sequence.dtype)
         if candidates is None:
-            visible = real[:, None, None]
-            if use_causal_mask:
-                places = ops.arange(ops.shape(real)[1])
-                visible = ops.logical_and(visible, places[:, None] >= places)
-            weights = masked_softmax(scores, visible)
-            attended = ops.matmul(weights, values)
+            attended, weights = self._attend(x, real, bias, use_causal_mask)
         else:
-            own_score = ops.sum(queries * self._by_head(self.key(x)), axis=-1, keepdims=True)
-            visible = ops.pad(real, [(0, 0), (1, 0)], constant_values=True)[:, None, None]
-            weights = masked_softmax(ops.concatenate([own_score, scores], axis=-1), visible)
-            own_weight, weights = weights[..., :1], weights[..., 1:]
-            attended = ops.matmul(weights, values) + own_weight * self._by_head(self.value(x))
-
-        joined = (*ops.shape(x)[:2], self.heads * self.head_dim)
-        attended = self.merge(ops.reshape(ops.swapaxes(attended, 1, 2), joined))
-        x = given + self.drop(attended, training=training)
+            attended, weights = self._attend_after(sequence, x, real, bias)
+        x = given + self.drop(self.merge(attended), training=training)
         if self.normalize_first:
             x = x + self._feed_forward(self.second_norm(x), training)
         else:
@@ -158,12 +163,64 @@ class TransformerBlock(keras.layers.Layer):
             x = zero_padding(x, real)
         return (x, ops.mean(weights, axis=1)) if return_attention_scores else x
 
+    def _check_call(self, candidates: Tensor | None, bias: Tensor | None, scores: bool) -> None:
+        """A subclass refuses here what it can't do."""
+
+    def _attend(
+        self, x: Tensor, real: Tensor, bias: Tensor | None, causal: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The heads' results side by side, and their weights, for the sequence's own positions."""
+        queries, keys, values = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
+        visible = real[:, None, None]
+        if causal:
+            places = ops.arange(ops.shape(real)[1])
+            visible = ops.logical_and(visible, places[:, None] >= places)
+        weights = self._weights(queries, keys, visible, _for_all_heads(bias))
+        return self._joined(ops.matmul(weights, values)), weights
+
+    def _attend_after(
+        self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The same for candidates `x`. Each one's own key comes first among its scores."""
+        queries, key, value = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
+        keys, values = (self._by_head(p(sequence)) for p in (self.key, self.value))
+        visible = ops.pad(real, [(0, 0), (1, 0)], constant_values=True)[:, None, None]
+        if bias is not None:
+            bias = ops.pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
+        weights = self._weights(queries, keys, visible, bias, own_keys=key)
+        own_weight, weights = weights[..., :1], weights[..., 1:]
+        return self._joined(ops.matmul(weights, values) + own_weight * value), weights
+
+    def _weights(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        visible: Tensor,
+        bias: Tensor | None,
+        own_keys: Tensor | None = None,
+    ) -> Tensor:
+        queries = queries / math.sqrt(self.head_dim)
+        scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
+        if own_keys is not None:
+            scores = ops.concatenate([ops.sum(queries * own_keys, -1, keepdims=True), scores], -1)
+        if self.weighting == "softmax":
+            return masked_softmax(scores if bias is None else scores + bias, visible)
+        count = ops.maximum(ops.sum(ops.cast(visible, "int32"), axis=-1, keepdims=True), 1)
+        weights = or_zero(visible, ops.relu(scores)) / ops.cast(count, scores.dtype)
+        return weights if bias is None else weights * ops.exp(or_zero(visible, bias))
+
     def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         return self.drop(self.contract(self.expand(x)), training=training)
 
     def _by_head(self, x: Tensor) -> Tensor:
-        """Map `(B, N, heads·d)` to `(B, heads, N, d)`."""
-        return ops.swapaxes(ops.reshape(x, (*ops.shape(x)[:2], self.heads, self.head_dim)), 1, 2)
+        """Map `(B, N, h·d)` to `(B, h, N, d)`."""
+        shape = (*ops.shape(x)[:2], x.shape[2] // self.head_dim, self.head_dim)
+        return ops.swapaxes(ops.reshape(x, shape), 1, 2)
+
+    def _joined(self, x: Tensor) -> Tensor:
+        """The inverse, for all heads."""
+        rows, _, length, _ = ops.shape(x)
+        return ops.reshape(ops.swapaxes(x, 1, 2), (rows, length, self.heads * self.head_dim))
 
     def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
         return None
@@ -179,6 +236,7 @@ class TransformerBlock(keras.layers.Layer):
         training: bool | None = None,
         use_causal_mask: bool = False,
     ) -> Tensor:
+        self._check_call(candidates, attention_bias, return_attention_scores)
         shape = (sequence if candidates is None else candidates).shape
         x = keras.KerasTensor(shape, self.compute_dtype)
         weights = keras.KerasTensor((*shape[:2], sequence.shape[1]), self.compute_dtype)
@@ -192,4 +250,12 @@ class TransformerBlock(keras.layers.Layer):
             "dropout": self.dropout,
             "activation": self.activation,
             "normalize_first": self.normalize_first,
+            "weighting": self.weighting,
+            "reduced_init": self.reduced_init,
         }
+
+
+def _for_all_heads(bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return None
+    return bias[:, None, None] if len(bias.shape) == 2 else bias[:, None]

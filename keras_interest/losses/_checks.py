@@ -9,3 +9,13 @@ def require_rivals(loss: object, logits: Tensor) -> None:
             "For labelled impressions, use `keras_interest.losses.LogLoss`. "
             f"Received: y_pred.shape={tuple(logits.shape)}"
         )
+
+
+def paired(loss: object, y_true: Tensor, second: str) -> tuple[Tensor, Tensor]:
+    """The labels `(B, C)`, and the values that come beside them."""
+    if len(y_true.shape) != 3 or y_true.shape[-1] not in (2, None):
+        raise ValueError(
+            f"For `{type(loss).__name__}`, `y_true` must have shape (B, C, 2): each label beside "
+            f"{second}. Received: y_true.shape={tuple(y_true.shape)}"
+        )
+    return y_true[..., 0], y_true[..., 1]

@@ -8,11 +8,12 @@ from keras_interest.models.afm import AFM
 from keras_interest.models.attention import KeepAttention, attention_of
 from keras_interest.models.bst import BST
 from keras_interest.models.caser import Caser
+from keras_interest.models.catalogue import schema_of
 from keras_interest.models.dcgn import DCGN
 from keras_interest.models.dien import DIEN
 from keras_interest.models.din import DIN
 from keras_interest.models.dsin import DSIN
-from keras_interest.models.encoders import ItemEncoder, schema_of
+from keras_interest.models.encoders import ItemEncoder
 from keras_interest.models.ensemble import Ensemble
 from keras_interest.models.gru4rec import GRU4Rec
 from keras_interest.models.history import History
@@ -21,8 +22,11 @@ from keras_interest.models.nlr import NLR
 from keras_interest.models.pooling import Pooling
 from keras_interest.models.ranker import Ranker
 from keras_interest.models.sasrec import SASRec
-from keras_interest.models.sim import SIM, search_feature_of
+from keras_interest.models.sim import SIM
 from keras_interest.models.stamp import STAMP
+from keras_interest.models.text_encoding import text_encoder
+from keras_interest.models.towers import item_tower, user_tower
+from keras_interest.models.two_tower import TwoTower
 from keras_interest.models.wiring import DOT_SPACE, HEAD_SPACE, Wiring
 
 # Training, export, the command line and the shared tests all go by this table.
@@ -34,6 +38,7 @@ MODELS: dict[str, Callable[..., keras.Model]] = {
     "bst": BST,
     "dcgn": DCGN,
     "sim": SIM,
+    "two-tower": TwoTower,
     "gru4rec": GRU4Rec,
     "narm": NARM,
     "stamp": STAMP,
@@ -66,8 +71,11 @@ __all__ = [
     "Pooling",
     "Ranker",
     "SASRec",
+    "TwoTower",
     "Wiring",
     "attention_of",
+    "item_tower",
     "schema_of",
-    "search_feature_of",
+    "text_encoder",
+    "user_tower",
 ]

@@ -24,6 +24,7 @@ def DIN(
     attention_softmax: bool = True,
     attention_units: Widths = (80, 40),
     attention_activation: Activation = "dice",
+    category_bias: bool = False,
     **shared: Any,
 ) -> keras.Model:
     """Deep Interest Network: each candidate weighs the history in its own way.
@@ -35,6 +36,7 @@ def DIN(
             they are, as in the paper.
         attention_units: Hidden widths of the attention's MLP.
         attention_activation: That MLP's activation.
+        category_bias: Whether a candidate attends more to events of a like category.
         **shared: The options of `Wiring`.
 
     Returns:
@@ -47,5 +49,6 @@ def DIN(
     unit = layers.ActivationUnit(
         attention_score, attention_softmax, attention_units, attention_activation
     )
-    interest, weights = x.attend(unit, x.history.vectors, x.history.mask, x.history.bias)
+    bias = x.bias_by_category(x.candidate_ids) if category_bias else x.history.bias
+    interest, weights = x.attend(unit, x.history.vectors, x.history.mask, bias)
     return x.model(interest, attention=weights, relative=attention_softmax, name="din")

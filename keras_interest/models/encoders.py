@@ -15,12 +15,14 @@ from keras_interest.features import (
     Feature,
     MultiValued,
     Numeric,
+    Text,
+    Vector,
     all_missing,
 )
 from keras_interest.layers import IdEmbedding, MiniBatchAwareL2, NumericEmbedding
 from keras_interest.layers._common import Shape, Tensor, serializable
 from keras_interest.layers.mini_batch_aware_l2 import Counting
-from keras_interest.models.ranker import layers_of, with_layers
+from keras_interest.models.text_encoding import TextEncoder, text_encoder
 from keras_interest.schema import Schema
 
 serializable(Schema)
@@ -55,6 +57,7 @@ def feature_encoder(
         )
     if isinstance(feature, Numeric):
         return NumericEmbedding(width, feature.mean, feature.scale, **kwargs)
+    assert isinstance(feature, Vector)
     return NumericEmbedding(width, scale=feature.scale, vector=True, **kwargs)
 
 
@@ -63,7 +66,8 @@ class ItemEncoder(keras.layers.Layer):
     """Maps item indices to vectors: the id's embedding plus one for each feature of the item.
 
     The layer holds the item table and the schema, so both are saved with the model. Call the
-    same encoder on the history and on the candidates.
+    same encoder on the history and on the candidates. In each call, the text of an item that
+    occurs several times is encoded once.
 
     Args:
         schema: The catalogue and its features.
@@ -74,6 +78,10 @@ class ItemEncoder(keras.layers.Layer):
         max_norm: A result that is longer is scaled down to this length; 0 sets no bound.
         l2: Strength of a `MiniBatchAwareL2` on the ids' and the features' tables, for each call.
         l2_counting: Whether it counts an id `"once"` in a call, or `"each"` time.
+        text: For the schema's `Text` features. By default a small one.
+        prototype_events: With `k` above 0, the id embedding of an item with `n` training events
+            is `(n·own + k·prototype) / (n + k)`. Each category has a learned prototype.
+        category_feature: The feature whose values those categories are; see `Schema.category`.
 
     Example:
 
@@ -92,6 +100,9 @@ class ItemEncoder(keras.layers.Layer):
         max_norm: float = 0.0,
         l2: float = 0.0,
         l2_counting: Counting = "once",
+        text: TextEncoder | None = None,
+        prototype_events: float = 0.0,
+        category_feature: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -102,6 +113,9 @@ class ItemEncoder(keras.layers.Layer):
         self.max_norm = max_norm
         self.l2 = l2
         self.l2_counting = l2_counting
+        self.text = text or text_encoder(schema.item_features, embedding_dim)
+        self.prototype_events = prototype_events
+        self.category_feature = category_feature
         # Nothing would train the row of an item without events, so it gets none.
         counts = schema.item_counts
         trained = len(schema.items) if counts is None else len(np.trim_zeros(counts, "b"))
@@ -112,8 +126,22 @@ class ItemEncoder(keras.layers.Layer):
         )
         self.encoders = [
             feature_encoder(f, embedding_dim, unknown_rate, self._penalty(f), dtype=dtype)
-            for f in schema.item_features
+            for f in self._features(text=False)
         ]
+        self.prototypes = None
+        if prototype_events:
+            if counts is None:
+                raise InputError("The setting prototype_events needs the schema's `item_counts`.")
+            self.prototypes = feature_encoder(
+                self._category, embedding_dim, unknown_rate, dtype=dtype
+            )
+
+    def _features(self, text: bool) -> list[Feature]:
+        return [f for f in self._schema.item_features if isinstance(f, Text) == text]
+
+    @property
+    def _category(self) -> Feature:
+        return self._schema.category(self.category_feature, "The setting prototype_events")
 
     def _penalty(self, feature: Feature) -> MiniBatchAwareL2 | None:
         """A value of a feature occurs in training as often as the items that have it."""
@@ -128,9 +156,16 @@ class ItemEncoder(keras.layers.Layer):
 
     def build(self, items_shape: Shape) -> None:
         self.ids.build((None,))
-        self.columns = [self._add_column(feature) for feature in self._schema.item_features]
-        for feature, encoder in zip(self._schema.item_features, self.encoders, strict=True):
+        self.columns = [self._add_column(self._values(f)) for f in _tabled(self._schema)]
+        for feature, encoder in zip(self._features(text=False), self.encoders, strict=True):
             encoder.build((None, *feature.shape))
+        if self.text is not None and not self.text.built:
+            groups = self._features(text=True), self._schema.item_targets
+            self.text.build(*([(None, *f.shape) for f in group] for group in groups))
+        if self.prototypes is not None:
+            self.prototypes.build((None, *self._category.shape))
+            counts = np.pad(np.asarray(self._schema.item_counts, "float32"), (FIRST_ID, 0))
+            self.counts = self._add_column(counts, "counts")
 
     def _values(self, feature: Feature) -> np.ndarray:
         """The feature's encoded values for each index, padding and unknown included."""
@@ -144,11 +179,13 @@ class ItemEncoder(keras.layers.Layer):
         values[FIRST_ID:] = given
         return values
 
-    def _add_column(self, feature: Feature) -> keras.Variable:
-        values, dtype = self._values(feature), feature.dtype
+    def _add_column(self, values: np.ndarray, name: str | None = None) -> keras.Variable:
+        dtype = values.dtype.name
         if dtype == "int32" and keras.config.backend() == "tensorflow":
             dtype = "int64"  # TensorFlow keeps int32 variables off the GPU, out of XLA's reach.
-        column = self.add_weight(values.shape, "zeros", dtype, trainable=False, autocast=False)
+        column = self.add_weight(
+            values.shape, "zeros", dtype, trainable=False, autocast=False, name=name
+        )
         column.assign(values.astype(dtype))
         return column
 
@@ -158,27 +195,42 @@ class ItemEncoder(keras.layers.Layer):
         """Map `items` `(...)` to `(..., embedding_dim)`. Padding gives zeros.
 
         Args:
-            items: Indices. A list of two, `(B, T)` and `(B, C)`, is encoded in one lookup.
+            items: Indices. A list, such as of `(B, T)` and `(B, C)`, is encoded in one lookup.
             feature: With the name of an item feature, its encoded values are returned instead.
             training: Whether ids are replaced at random, and the penalty is added.
         """
         if isinstance(items, list):
-            length = ops.shape(items[0])[1]
-            both = self.call(ops.concatenate(items, axis=1), feature, training)
-            return [both[:, :length], both[:, length:]]
+            flat = [ops.cast(ops.reshape(part, (-1,)), "int32") for part in items]
+            joined, parts = self.call(ops.concatenate(flat), feature, training), []
+            for part, size in zip(items, (ops.shape(ids)[0] for ids in flat), strict=True):
+                parts.append(ops.reshape(joined[:size], (*ops.shape(part), *joined.shape[1:])))
+                joined = joined[size:]
+            return parts
         items = ops.cast(items, "int32")
         listed = ops.logical_and(items >= 0, items < self._schema.items.size)
         items = ops.where(listed, items, UNKNOWN)
         if feature is None:
             return self._vectors(items, training)
-        index = self._index(feature)
-        values = ops.take(self.columns[index], items, axis=0)
-        return ops.cast(values, self._schema.item_features[index].dtype)
+        found = self._schema.item_features[self._index(feature)]
+        return ops.cast(self._take(found, items), found.dtype)
+
+    def _take(self, feature: Feature, items: Tensor) -> Tensor:
+        names = [f.name for f in _tabled(self._schema)]
+        return ops.take(self.columns[names.index(feature.name)], items, axis=0)
 
     def _vectors(self, items: Tensor, training: bool | None) -> Tensor:
         vectors = self.ids(items, training=training)
-        for column, encoder in zip(self.columns, self.encoders, strict=True):
-            vectors = vectors + encoder(ops.take(column, items, axis=0))
+        if self.prototypes is not None:
+            counts = ops.expand_dims(ops.take(self.counts, items, axis=0), -1)
+            own = ops.cast(counts / (counts + self.prototype_events), vectors.dtype)
+            vectors = own * vectors + (1 - own) * self.prototypes(self._take(self._category, items))
+        for feature, encoder in zip(self._features(text=False), self.encoders, strict=True):
+            vectors = vectors + encoder(self._take(feature, items))
+        if self.text is not None:
+            distinct, places = _distinct(items, self._schema.items.size)
+            groups = self._features(text=True), self._schema.item_targets
+            given = ([self._take(f, distinct) for f in group] for group in groups)
+            vectors = vectors + ops.take(self.text(*given, training=training), places, axis=0)
         vectors = self.scale * vectors
         if not self.max_norm:
             return vectors
@@ -200,9 +252,20 @@ class ItemEncoder(keras.layers.Layer):
             return self._schema
         table = {
             feature.name: ops.convert_to_numpy(column)[FIRST_ID:].astype(feature.dtype)
-            for feature, column in zip(self._schema.item_features, self.columns, strict=True)
+            for feature, column in zip(_tabled(self._schema), self.columns, strict=True)
         }
         return dataclasses.replace(self._schema, item_table=table)
+
+    @property
+    def knows_users(self) -> bool:
+        """Whether the schema has user ids."""
+        return self._schema.users is not None
+
+    @property
+    def learned(self) -> list[keras.Variable]:
+        """The weights that the catalogue doesn't give, whether or not the layer is frozen."""
+        parts: tuple[Any, ...] = (self.ids, *self.encoders, self.prototypes, self.text)
+        return [w for part in parts if part for w in getattr(part, "table", part).weights]
 
     def compute_output_spec(
         self, items: Tensor, feature: str | None = None, training: bool | None = None
@@ -226,6 +289,9 @@ class ItemEncoder(keras.layers.Layer):
             "max_norm": self.max_norm,
             "l2": self.l2,
             "l2_counting": self.l2_counting,
+            "text": keras.saving.serialize_keras_object(self.text),
+            "prototype_events": self.prototype_events,
+            "category_feature": self.category_feature,
         }
 
     @classmethod
@@ -234,42 +300,35 @@ class ItemEncoder(keras.layers.Layer):
         if isinstance(schema, dict):
             schema = keras.saving.deserialize_keras_object(schema)
             # Placeholders, until the saved weights are loaded.
-            table = {f.name: all_missing(f, len(schema.items)) for f in schema.item_features}
+            table = {f.name: all_missing(f, len(schema.items)) for f in _tabled(schema)}
             schema = dataclasses.replace(schema, item_table=table)
-        return cls(**{**config, "schema": schema})
+        text = keras.saving.deserialize_keras_object(config["text"])
+        return cls(**{**config, "schema": schema, "text": text})
 
 
-def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
-    """The trained model with the items of `schema`: its own first, then any without events."""
-    catalogue = {name: getattr(schema, name) for name in ("items", "item_table", "item_counts")}
+@serializable
+class UserEncoder(ItemEncoder):
+    """An `ItemEncoder` whose catalogue is the users, and whose features are their texts."""
 
-    def replace(layer: keras.Operation) -> keras.Operation:
-        if not isinstance(layer, ItemEncoder):
-            return layer
-        config = layer.get_config()
-        config["schema"] = dataclasses.replace(config["schema"], **catalogue)
-        encoder = ItemEncoder(**config)
-        encoder.build((None,))
-        # Unlike `trainable_weights`, this doesn't depend on whether the encoder is frozen.
-        for new, old in zip(_learned(encoder), _learned(layer), strict=True):
-            new.assign(old)
-        return encoder
-
-    return with_layers(model, replace)
+    @classmethod
+    def of(cls, schema: Schema, embedding_dim: int, text: TextEncoder | None) -> "UserEncoder":
+        """The encoder of the schema's `user_texts`."""
+        assert schema.users is not None
+        # Without counts of their own, all users share one id embedding.
+        users = Schema(
+            schema.users, schema.user_texts, schema.user_table, np.zeros(len(schema.users), int)
+        )
+        return cls(users, embedding_dim, 0.0, 1.0, text=text, name="user-texts")
 
 
-def _learned(encoder: ItemEncoder) -> list[keras.Variable]:
-    parts: tuple[Any, ...] = (encoder.ids, *encoder.encoders)
-    return [weight for part in parts for weight in getattr(part, "table", part).weights]
+def _tabled(schema: Schema) -> list[Feature]:
+    return [*schema.item_features, *schema.item_targets]
 
 
-def schema_of(model: keras.Model) -> Schema:
-    """The schema that a model was built from."""
-    encoders = [layer for layer in layers_of(model) if isinstance(layer, ItemEncoder)]
-    if encoders:
-        # Of an ensemble's members, only those that embed user ids keep them.
-        return min(encoders, key=lambda encoder: encoder._schema.users is None).schema
-    raise ValueError(
-        f"The model {model.name!r} holds no schema. Build it with `keras_interest.models.Wiring`, "
-        "or encode its items with `keras_interest.models.ItemEncoder`."
-    )
+def _distinct(items: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The distinct values `(N,)`, and each item's place among them."""
+    flat = ops.reshape(items, (-1,))
+    # JAX fixes every shape in advance, so there the list is padded to the longest it could be.
+    size = min(flat.shape[0], most) if keras.config.backend() == "jax" else None
+    values, places = ops.unique(flat, return_inverse=True, size=size)
+    return values, ops.reshape(places, ops.shape(items))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.models.attention import KeepAttention, kept_attention
-from keras_interest.models.encoders import schema_of
+from keras_interest.models.catalogue import schema_of
 from keras_interest.models.ranker import Ranker
 from keras_interest.schema import Schema
 

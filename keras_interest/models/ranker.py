@@ -104,9 +104,16 @@ def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
         yield from layers_of(layer) if isinstance(layer, keras.Model) else [layer]
 
 
+def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:
+    """The `DotHead` that the model ends in, if it does, and its request and candidates."""
+    source, node, _ = model.outputs[0]._keras_history
+    if isinstance(source, KeepAttention):
+        source, node, _ = source.input[0]._keras_history
+    return (
+        (source, source._inbound_nodes[node].input_tensors) if isinstance(source, DotHead) else None
+    )
+
+
 def can_share_negatives(model: keras.Model) -> bool:
     """Whether the model ends in a `DotHead`, and so takes one row of candidates for a batch."""
-    source = model.outputs[0]._keras_history.operation
-    if isinstance(source, KeepAttention):
-        source = source.input[0]._keras_history.operation
-    return isinstance(source, DotHead)
+    return dot_head_of(model) is not None

@@ -2,7 +2,7 @@ from typing import Any
 
 import keras
 
-from keras_interest import layers
+from keras_interest.models.self_attention import attend_to_past
 from keras_interest.models.wiring import DOT_SPACE, Wiring
 from keras_interest.options import PositiveInt, Rate
 from keras_interest.schema import Schema
@@ -17,6 +17,7 @@ def SASRec(
     heads: PositiveInt = 2,
     block_dim: PositiveInt | None = None,
     block_dropout: Rate = 0.3,
+    category_bias: bool = False,
     **shared: Any,
 ) -> keras.Model:
     """SASRec: causal self-attention over the history; its last state times the item.
@@ -27,6 +28,7 @@ def SASRec(
         heads: Attention heads of each.
         block_dim: Width of their feed-forward layer. By default their input's, as in the paper.
         block_dropout: Their dropout rate.
+        category_bias: Whether events attend more to those of a like category.
         **shared: The options of `Wiring`, whose `position` gives the learned positions.
 
     Returns:
@@ -36,18 +38,5 @@ def SASRec(
         Kang and McAuley, 2018: https://arxiv.org/abs/1808.09781
     """
     x = Wiring(schema, **shared)
-    history = x.history
-    states = history.vectors
-    for _ in range(blocks):
-        block = layers.TransformerBlock(
-            heads, block_dim or x.embedding_dim, block_dropout, "relu", normalize_first=True
-        )
-        states, weights = block(
-            states,
-            mask=history.mask,
-            attention_bias=history.bias,
-            use_causal_mask=True,
-            return_attention_scores=True,
-        )
-    interest = keras.layers.LayerNormalization()(history.last(states))
-    return x.dot_model(interest, attention=history.last(weights), name="sasrec")
+    state, weights = attend_to_past(x, blocks, heads, block_dim, block_dropout, category_bias)
+    return x.dot_model(keras.layers.LayerNormalization()(state), attention=weights, name="sasrec")

@@ -1,12 +1,9 @@
-import re
 from typing import Any, Literal
 
 import keras
 from keras import ops
 
 from keras_interest import layers
-from keras_interest.errors import InputError
-from keras_interest.features import Categorical, MultiValued
 from keras_interest.layers._common import check_choice
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
@@ -19,8 +16,6 @@ from keras_interest.spaces import searches
 
 Branch = Literal["din", "dien"]
 
-_CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
-
 
 @searches(
     search_events=[10, 20, 50],
@@ -31,7 +26,6 @@ _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|depart
 def SIM(
     schema: Schema,
     *,
-    search_feature: str | None = None,
     search_events: PositiveInt = 20,
     recent_events: PositiveInt = 20,
     recent_branch: Branch = "din",
@@ -45,8 +39,6 @@ def SIM(
 
     Args:
         schema: The features. Its `max_history` is how far back the search reaches.
-        search_feature: The categorical or multi-valued item feature that an event must share
-            with the candidate. By default the first that is named like a category, or the first.
         search_events: How many of the latest matching events each candidate attends to.
         recent_events: How many of the latest events the second branch sees.
         recent_branch: Whether that branch is `"din"` or `"dien"`.
@@ -54,7 +46,8 @@ def SIM(
         attention_units: Hidden widths of their MLP, where the score has one.
         attention_activation: That MLP's activation.
         auxiliary_weight: Weight of the `"dien"` branch's `AuxiliaryLoss`.
-        **shared: The options of `Wiring`.
+        **shared: The options of `Wiring`. An event must share its `category_feature` with the
+            candidate.
 
     Returns:
         A functional model from the schema's inputs to logits `(B, C)`.
@@ -63,8 +56,8 @@ def SIM(
         Pi et al., 2020: https://arxiv.org/abs/2006.05639
     """
     check_choice("recent_branch", recent_branch, Branch)
-    feature = search_feature_of(schema, search_feature)
     x = Wiring(schema, **shared)
+    feature = schema.category(x.category_feature, "SIM")
     options = attention_score, True, attention_units, attention_activation
 
     keys = [x.item_encoder(ids, feature=feature.name) for ids in (x.history.ids, x.candidate_ids)]
@@ -84,21 +77,3 @@ def SIM(
     first = SpreadAttention()(first, ops.expand_dims(matches, 3), x.history.ids)
     second = SpreadAttention()(second, ops.expand_dims(latest, (1, 3)), x.history.ids)
     return x.model(lasting, current, attention=(first + second) / 2, name="sim")
-
-
-def search_feature_of(schema: Schema, name: str | None = None) -> Categorical | MultiValued:
-    """The item feature that `SIM` searches by, given its argument `search_feature`."""
-    usable = {f.name: f for f in schema.item_features if isinstance(f, Categorical | MultiValued)}
-    if not usable:
-        raise InputError(
-            "SIM searches the history by an item's category, and the items have no categorical "
-            "or multi-valued feature. Give an item table that has one, or choose another model."
-        )
-    if name is None:
-        name = min(usable, key=lambda name: not _CATEGORY_LIKE.search(name.lower()))
-    if name not in usable:
-        raise InputError(
-            f"The setting search_feature can't be {name!r}. The items' categorical and "
-            f"multi-valued features are: {', '.join(usable)}."
-        )
-    return usable[name]

@@ -4,22 +4,24 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Collection, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_interest import layers
 from keras_interest.errors import InputError
-from keras_interest.features import PADDING, Categorical, Feature
+from keras_interest.features import PADDING, Categorical, Feature, Vocabulary
 from keras_interest.layers._common import Tensor, check_choice
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.masked_pooling import Mode
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.attention import KeepAttention
-from keras_interest.models.encoders import ItemEncoder, feature_encoder, regularizer
+from keras_interest.models.encoders import ItemEncoder, UserEncoder, feature_encoder, regularizer
 from keras_interest.models.history import History
 from keras_interest.models.ranker import Ranker
+from keras_interest.models.text_encoding import text_encoder
 from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Widths
 from keras_interest.schema import Schema, event_input
 from keras_interest.spaces import Range, Space, searches
@@ -55,9 +57,14 @@ class Wiring:
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
         time_decay: Whether a learned `TimeDecay` makes old events count less.
         user_id: Whether to embed the user's id.
+        text: With False, the schema's text is left out.
+        prototype_events: Above 0, an id's embedding is blended with its category's prototype, by
+            half at this many training events; see `ItemEncoder`.
+        category_feature: The item feature that counts as the category; see `Schema.category`.
         head_units: Hidden widths of the head.
         head_activation: The head's activation.
         head_dropout: Dropout rate inside the head.
+        **text_options: Those of `text_encoder`.
 
     Attributes:
         inputs: The `keras.Input`s, by name.
@@ -66,7 +73,7 @@ class Wiring:
         candidate_ids: `(B, C)`.
         candidates: `(B, C, D)`.
         candidate_mask: `(B, C)`.
-        user: `(B, D)` from the profile and the id, or None.
+        user: `(B, D)` from the profile, the id and the user's text, or None.
         context: `(B, D)`, or None.
         fields: The terms of those two sums, each `(B, D)`.
 
@@ -78,6 +85,8 @@ class Wiring:
     >>> x.model(interest).output_shape
     (None, None)
     """
+
+    passes_on = (text_encoder,)
 
     def __init__(
         self,
@@ -95,17 +104,24 @@ class Wiring:
         position: Position = "recency",
         time_decay: bool = False,
         user_id: bool = False,
+        text: bool | None = None,
+        prototype_events: NonNegativeFloat = 0.0,
+        category_feature: str | None = None,
         head_units: Widths = (200, 80),
         head_activation: Activation = "dice",
         head_dropout: Rate = 0.0,
+        **text_options: Any,
     ) -> None:
         check_choice("position", position, Position)
         if user_id and schema.users is None:
             raise InputError("The setting user_id needs user ids, and this data has none.")
-        # The schema is saved with the model, which shouldn't carry user ids that it never reads.
-        self.schema = (
-            schema if user_id else dataclasses.replace(schema, users=None, user_counts=None)
-        )
+        # The schema is saved with the model, which shouldn't carry what it never reads.
+        if text is False:
+            schema = schema.without_text()
+        if not (user_id or schema.user_texts):
+            schema = dataclasses.replace(schema, users=None, user_counts=None)
+        self.schema = schema
+        self.category_feature = category_feature
         self.embedding_dim = embedding_dim
         self.inputs: dict[str, Tensor] = {}
         self._unknown_rate = unknown_rate
@@ -120,6 +136,9 @@ class Wiring:
             embedding_scale,
             embedding_max_norm,
             *l2,
+            text_encoder(schema.item_features, embedding_dim, **text_options),
+            prototype_events,
+            category_feature,
             name="items",
         )
 
@@ -127,10 +146,9 @@ class Wiring:
         self.candidate_ids = self._input("candidates", (None,), "int32")
         mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in self.inputs.values())
         both = [history_ids, self.candidate_ids]
-        # In one call, the regulariser counts an id that is in both only once.
-        items, candidates = (
-            self.item_encoder(both) if embedding_l2 else map(self.item_encoder, both)
-        )
+        # In one call, an item that is in both is regularised once, and its text encoded once.
+        together = embedding_l2 or self.item_encoder.text is not None
+        items, candidates = self.item_encoder(both) if together else map(self.item_encoder, both)
 
         events = [self._encode(f, event_input(f.name), None) for f in schema.event_features]
         history = _total([items, *events])
@@ -144,10 +162,13 @@ class Wiring:
         self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
 
         user = []
-        if self.schema.users is not None:
-            penalty = regularizer(self.schema.user_counts, *l2)
+        if user_id:
+            penalty = regularizer(schema.user_counts, *l2)
+            user.append(self._encode(_trained_users(schema), "user", penalty=penalty))
+        if schema.user_texts:
+            reader = text_encoder(schema.user_texts, embedding_dim, **text_options)
             user.append(
-                self._encode(Categorical("user", self.schema.users), "user", penalty=penalty)
+                UserEncoder.of(schema, embedding_dim, reader)(self._input("user", (), "int32"))
             )
         user += [self._encode(f, f.name) for f in schema.user_features]
         context = [self._encode(f, f.name) for f in schema.context_features]
@@ -161,9 +182,18 @@ class Wiring:
                 "Name one with the setting time_column, or choose a model and settings that "
                 "don't use times."
             )
-        if "history_age" not in self.inputs:
-            self._input("history_age", (None,), "float32")
-        return self.inputs["history_age"]
+        return self._input("history_age", (None,), "float32")
+
+    def bias_by_category(self, query_ids: Tensor) -> Tensor:
+        """`(B, Q, T)`: a `SimilarityBias` from these items to the events, and any time decay."""
+        feature = self.schema.category(self.category_feature, "The setting category_bias")
+        embed = feature_encoder(feature, self.embedding_dim, 0.0)
+        queries, events = (
+            embed(self.item_encoder(ids, feature=feature.name))
+            for ids in (query_ids, self.history.ids)
+        )
+        bias = layers.SimilarityBias()(queries, events)
+        return bias if self.history.bias is None else bias + self.history.bias[:, None]
 
     def latest(self, count: int) -> Tensor:
         """`(B, count)`: the places of the latest events, for `History.at`."""
@@ -227,14 +257,21 @@ class Wiring:
         attention: Tensor | None = None,
         relative: bool = True,
         name: str | None = None,
+        temperature: float | None = None,
     ) -> keras.Model:
         """Finish a model whose interest `v` `(B, D)` doesn't depend on the candidate.
 
             logit = (v + user + context + b)ᵀq
 
+        With a `temperature`, the logit is those vectors' cosine, divided by it.
         The other arguments are those of `ranker`.
         """
-        logits = layers.DotHead(dtype="float32")(_total([interest, *self.fields]), self.candidates)
+        head = (
+            layers.DotHead(dtype="float32")
+            if temperature is None
+            else layers.CosineHead(temperature, dtype="float32")
+        )
+        logits = head(_total([interest, *self.fields]), self.candidates)
         return self.ranker(logits, attention, relative, name)
 
     def ranker(
@@ -266,7 +303,8 @@ class Wiring:
         return model
 
     def _input(self, name: str, shape: tuple[int | None, ...], dtype: str) -> Tensor:
-        self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
+        if name not in self.inputs:
+            self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
         return self.inputs[name]
 
     def _encode(
@@ -278,6 +316,14 @@ class Wiring:
     ) -> Tensor:
         values = self._input(name, (*axes, *feature.shape), feature.dtype)
         return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
+
+
+def _trained_users(schema: Schema) -> Categorical:
+    """The users who get an id embedding. Any after them have only text."""
+    assert schema.users is not None
+    counts = schema.user_counts
+    trained = None if counts is None else len(np.trim_zeros(counts, "b"))
+    return Categorical("user", Vocabulary(schema.users.values[:trained]))
 
 
 def _total(vectors: Iterable[Tensor]) -> Tensor:

@@ -7,8 +7,6 @@ from importlib.metadata import version as version_of
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from keras_interest.errors import InputError
 from keras_interest.features import Categorical, MultiValued
 from keras_interest.models import schema_of
@@ -16,8 +14,9 @@ from keras_interest.models.attention import kept_attention
 from keras_interest.schema import Schema
 from keras_interest.serving.fields import SCORE, Fields
 from keras_interest.serving.padding import pad
+from keras_interest.serving.plan import Plan
 from keras_interest.serving.repository import version_folder
-from keras_interest.serving.signature import LIMITS, signatures_of
+from keras_interest.serving.signature import LIMITS
 
 _FILE = "card.json"
 
@@ -30,10 +29,10 @@ def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
-def write_card(version: Path, model: keras.Model, batching: bool, facts: dict[str, Any]) -> None:
+def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
     """Describe the model's export, and add the `facts` that the model doesn't hold."""
+    model, signatures = plan.model, plan.signatures
     schema, kept = schema_of(model), kept_attention(model)
-    signatures = signatures_of(model, batching)
     card = {
         "model": model.name,
         "exported": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -43,7 +42,9 @@ def write_card(version: Path, model: keras.Model, batching: bool, facts: dict[st
         "exclude_seen": schema.exclude_seen,
         "scores": "probabilities" if schema.has_labels else "logits",
         "attention": kept and ("relative" if kept.relative else "absolute"),
-        "batching": batching,
+        "batching": plan.batching,
+        "tower": plan.tower,
+        "retriever": plan.retriever and {"model": plan.retriever.name, "shortlist": plan.shortlist},
         "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
         "limits": LIMITS,
         "signatures": {
@@ -63,6 +64,8 @@ def write_card(version: Path, model: keras.Model, batching: bool, facts: dict[st
 def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
     """The inputs of a small request, with ids that the model knows."""
     now, ids = int(datetime.now(UTC).timestamp()), schema.items.values
+    if "history" not in fields:
+        return {"items": ids[:2]}
     request: dict[str, Any] = {
         "history": ids[:2],
         "candidates": ids[2:5] or ids,
@@ -78,4 +81,5 @@ def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
             value = [value] * feature.shape[0]
         if name in fields:
             request[name] = [value] * 2 if name in schema.event_inputs else value
+    request = {name: value for name, value in request.items() if name in fields}
     return {name: values.tolist() for name, values in pad([request], fields).items()}

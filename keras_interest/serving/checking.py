@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,26 +12,25 @@ import numpy as np
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
 from keras_interest.models.ranker import layers_of, uncompiled
-from keras_interest.serving.freezing import Quantize
-from keras_interest.serving.probe import keras_scores, probe_request
+from keras_interest.serving.plan import Plan
 
 
-def write_and_check(
-    model: keras.Model, scratch: Path, quantize: Quantize | None, batching: bool
-) -> Path:
+def write_and_check(plan: Plan, scratch: Path) -> Path:
     """Write a SavedModel into the empty folder `scratch`, and return its path."""
-    expected = keras_scores(model, schema_of(model), probe_request(model))
+    model, quantize = plan.model, plan.quantize
+    expected = plan.expected(model)
     if not np.isfinite(expected).all():
         raise ExportError("The model's scores aren't all finite, so nothing was published.")
     version = scratch / "version"
     if _can_convert_here():
         from keras_interest.serving.convert import convert
 
-        scores = convert(model, version, quantize, batching)
+        scores = convert(plan, version)
     else:
-        scores = _convert_elsewhere(model, version, quantize=quantize, batching=batching)
+        scores = _convert_elsewhere(plan, version)
 
-    if schema_of(model).has_labels:  # Small probabilities would all be close to each other.
+    if schema_of(model).has_labels and not plan.tower:
+        # Small probabilities would all be close to each other.
         scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores, expected))
     # Quantised tables, half precision and accelerators' products keep two or three digits.
     half = any("16" in layer.compute_dtype for layer in layers_of(model))
@@ -56,25 +54,27 @@ def _has_accelerator() -> bool:
     return any(not device.lower().startswith("cpu") for device in keras.distribution.list_devices())
 
 
-def _convert_elsewhere(model: keras.Model, version: Path, **options: Any) -> np.ndarray:
+def _convert_elsewhere(plan: Plan, version: Path) -> np.ndarray:
     """Convert in a TensorFlow process that sees no GPU."""
-    modules = {type(layer).__module__ for layer in layers_of(model)}
+    modules = {type(layer).__module__ for model in plan.models for layer in layers_of(model)}
     if "__main__" in modules:
         raise InputError(
             "The model has a layer that is defined in the running script, and export loads the "
             "model in another process. Move the layer to a module, and register it with "
             "`keras.saving.register_keras_serializable`."
         )
-    model_file, scores_file = version.with_name("model.keras"), version.with_name("scores.npy")
-    uncompiled(model).save(model_file)
-    arguments = [*map(str, (model_file, version, scores_file)), json.dumps(options)]
+    scores_file = version.with_name("scores.npy")
+    files = [str(version.with_name(f"model{n}.keras")) for n in range(len(plan.models))]
+    for model, file in zip(plan.models, files, strict=True):
+        uncompiled(model).save(file)
+    arguments = [str(version), str(scores_file), json.dumps([files, plan.options, sorted(modules)])]
     environment = {
         "KERAS_BACKEND": "tensorflow",
         "CUDA_VISIBLE_DEVICES": "-1",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     result = subprocess.run(
-        [sys.executable, "-m", "keras_interest.serving.convert", *arguments, *sorted(modules)],
+        [sys.executable, "-m", "keras_interest.serving.convert", *arguments],
         env=os.environ | environment,
         capture_output=True,
         text=True,

@@ -9,39 +9,34 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_interest.models import schema_of
 from keras_interest.serving.fields import RECOMMEND
-from keras_interest.serving.freezing import Quantize, frozen
 from keras_interest.serving.graph.writing import write_saved_model
-from keras_interest.serving.probe import keras_scores, probe_request
-from keras_interest.serving.signature import signatures_of
+from keras_interest.serving.plan import Plan
 from keras_interest.serving.transports.in_process import InProcess
 from keras_interest.serving.warm_up import warm_up_requests, write_warm_up
 
 
-def convert(
-    model: keras.Model, folder: Path, quantize: Quantize | None, batching: bool
-) -> np.ndarray:
+def convert(plan: Plan, folder: Path) -> np.ndarray:
     """Write the SavedModel, load it again, and replay its warm-up requests.
 
     Returns:
-        The probe request's scores `(N, B, C)`, from each signature that takes candidates.
+        The probe request's scores `(N, B, C)`, from each signature that takes candidates; or a
+        tower's vectors `(1, B, D)`.
     """
-    schema, served = schema_of(model), frozen(model, quantize)
-    signatures, probe = signatures_of(model, batching), probe_request(model)
-    write_saved_model(served, schema, signatures, folder)
-    requests = warm_up_requests(probe, signatures)
-    write_warm_up(folder, requests, keras_scores(served, schema, probe))
+    write_saved_model(plan, folder)
+    requests = warm_up_requests(plan.probe, plan.signatures)
+    write_warm_up(folder, requests, {plan.output: plan.expected(plan.served)})
     with closing(InProcess(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
-    return np.stack([reply["scores"] for name, reply in replies.items() if name != RECOMMEND])
+    return np.stack([reply[plan.output] for name, reply in replies.items() if name != RECOMMEND])
 
 
-def main(model_file: str, folder: str, scores_file: str, options: str, *modules: str) -> None:
+def main(folder: str, scores_file: str, job: str) -> None:
+    model_files, options, modules = json.loads(job)
     for module in modules:
         importlib.import_module(module)  # Registers the user's own layers.
-    model = keras.saving.load_model(model_file, compile=False)
-    np.save(scores_file, convert(model, Path(folder), **json.loads(options)))
+    models = (keras.saving.load_model(file, compile=False) for file in model_files)
+    np.save(scores_file, convert(Plan(*models, **options), Path(folder)))
 
 
 if __name__ == "__main__":

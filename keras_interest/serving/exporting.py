@@ -9,17 +9,21 @@ import keras
 
 from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.tables import Source
+from keras_interest.data.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.encoders import with_catalogue
+from keras_interest.models.catalogue import with_catalogue
+from keras_interest.models.freezing import Quantize, bytes_saved, frozen
+from keras_interest.models.towers import Tower
+from keras_interest.options import File
 from keras_interest.serving.card import read_card, write_card
 from keras_interest.serving.checking import write_and_check
-from keras_interest.serving.freezing import Quantize, bytes_saved, frozen
+from keras_interest.serving.plan import Plan
 from keras_interest.serving.repository import check_destination, is_repository, publish
-from keras_interest.serving.signature import depends_on_the_slate
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
+from keras_interest.training.shortlist import SHORTLIST
 
 _COMPARED_SAMPLES = 10_000
 
@@ -31,6 +35,10 @@ def export(
     batching: bool = False,
     items: Source | None = None,
     verbose: bool = False,
+    item_vectors: File | None = None,
+    retriever: Run | keras.Model | None = None,
+    shortlist: int = SHORTLIST,
+    tower: Tower | None = None,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
@@ -47,21 +55,35 @@ def export(
         items: A newer item table. Its new items are scored from their features, and the others
             get its values. Items that it lacks stay as they were.
         verbose: Whether to show progress and notes.
+        item_vectors: With `items`, a newer file of vectors, for a model that has that feature.
+        retriever: A run or a model that has towers. `recommend` then ranks only the items whose
+            vectors are closest to the user's, and takes that model's inputs too.
+        shortlist: How many those are, or `k` if that is more.
+        tower: `"user"` or `"item"`, to export only that tower: its `serving_default` returns
+            `vectors`.
 
     Raises:
         ExportError: When the check fails. No version is published.
     """
     if quantize is not None and quantize not in get_args(Quantize):
         raise InputError(f"quantize must be int8 or float16, not {quantize!r}.")
+    if tower is not None and tower not in get_args(Tower):
+        raise InputError(f"tower must be user or item, not {tower!r}.")
+    if item_vectors and items is None:
+        raise InputError("Give the newer item table too, which says what the new items are.")
     given, folder = Path(folder), Path(os.path.abspath(folder))  # noqa: PTH100 (keeps symlinks)
     check_destination(folder)
     server_files = is_repository(folder)  # Now, before an export beside this one adds its folder.
-    run, model = (source, source.model) if isinstance(source, Run) else (None, source)
-    if batching and depends_on_the_slate(model):
-        raise InputError(
-            "With cross_partners=candidates a score depends on the other candidates, and a server "
-            "that batches adds some as padding. Export without batching."
-        )
+    run = source if isinstance(source, Run) else None
+    sources = [source] if retriever is None else [source, retriever]
+    models = [each.model if isinstance(each, Run) else each for each in sources]
+    options: dict[str, Any] = {
+        "quantize": quantize,
+        "batching": batching,
+        "shortlist": shortlist,
+        "tower": tower,
+    }
+    plan = Plan(*models, **options)
     if not batching and _is_batched(folder):
         say(
             f"Warning: The latest version in {given} is for a server that batches, and this one "
@@ -69,16 +91,24 @@ def export(
             verbose=True,
         )
     if items is not None:
-        model = _restocked(model, items, run, verbose)
+        # The vectors go to each model that has them; if none does, the first one says so.
+        takes = [ITEM_VECTORS in schema_of(model).item_table for model in models]
+        models = [
+            _restocked(each, items, item_vectors if taken or not any(takes) else None, verbose)
+            for each, taken in zip(sources, takes, strict=True)
+        ]
+        plan = Plan(*models, **options)
+    if plan.retriever:
+        _check_catalogues(plan.model, plan.retriever, verbose)
 
     with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
-        version = write_and_check(model, Path(scratch), quantize, batching)
+        version = write_and_check(plan, Path(scratch))
         facts = {
-            "quantization": quantize and _quantization(model, quantize, run, verbose),
+            "quantization": quantize and _quantization(plan.model, quantize, run, verbose),
             "metrics": run and _headline_metrics(run),
             "data": run and run.info["log"],
         }
-        write_card(version, model, batching, facts)
+        write_card(version, plan, facts)
         if not server_files:
             say(
                 f"Note: {folder.parent} holds other things than models, so it gets no "
@@ -95,7 +125,24 @@ def _is_batched(folder: Path) -> bool:
         return False
 
 
-def _restocked(model: keras.Model, items: Source, run: Run | None, verbose: bool) -> keras.Model:
+def _check_catalogues(ranker: keras.Model, retriever: keras.Model, verbose: bool) -> None:
+    items = schema_of(ranker).items.values
+    unknown = sorted(set(items) - set(schema_of(retriever).items.values))
+    if not unknown:
+        return
+    cause = (
+        f"The retriever doesn't know {len(unknown):,} of the ranker's {len(items):,} items, such "
+        f"as {unknown[0]!r}"
+    )
+    if len(unknown) > len(items) / 2:
+        raise InputError(f"{cause}. Train both on the same log and item table.")
+    say(f"Warning: {cause}. It retrieves them as it would any unknown item.", verbose)
+
+
+def _restocked(
+    source: Run | keras.Model, items: Source, item_vectors: File | None, verbose: bool
+) -> keras.Model:
+    run, model = (source, source.model) if isinstance(source, Run) else (None, source)
     schema, reading = schema_of(model), {}
     if run is not None:
         roles = run.info["log"]["item_columns"]
@@ -104,7 +151,7 @@ def _restocked(model: keras.Model, items: Source, run: Run | None, verbose: bool
             "encoding": run.settings["encoding"],
             "quoted": run.settings["quoted"],
         }
-    updated, notes = updated_catalogue(schema, items, **reading)
+    updated, notes = updated_catalogue(schema, items, item_vectors=item_vectors, **reading)
     for note in notes:
         say(note, verbose)
     return with_catalogue(model, updated)

@@ -22,6 +22,8 @@ _OPTIONAL = {"user", "time", "history_time"}
 
 def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
     """A row for each request."""
+    if "history" not in fields:
+        raise InputError("An item tower takes no user's request. Give its `items` to `predict`.")
     rows = [_row(request, fields) for request in requests]
     tensors = {}
     for name, field in fields.items():
@@ -54,6 +56,9 @@ def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
     parts = []
     for number, request in enumerate(requests):
         row = {name: values[number] for name, values in reply.items()}
+        if "vectors" in row:
+            parts.append(row)
+            continue
         count = (
             np.count_nonzero(row["items"] != "") if "items" in row else len(request["candidates"])
         )

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_interest.features import SEPARATOR, Categorical, Feature, MultiValued, Numeric
+from keras_interest.features import SEPARATOR, Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.models import schema_of
 from keras_interest.requests import encode_request
 from keras_interest.schema import Schema
@@ -13,14 +13,14 @@ _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000
 
 
-def probe_request(model: keras.Model) -> dict[str, np.ndarray]:
+def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np.ndarray]:
     """A raw request, the same each time.
 
     Its histories are too long, full of gaps, of one event, and empty; some ids are unknown.
     """
     fields = request_fields(model)
     schema, random = schema_of(model), np.random.default_rng(0)
-    grid = (_ROWS, schema.max_history + 3)
+    grid = (_ROWS, events or schema.max_history + 3)
     request = {
         "history": _draw(schema.items.values, grid, random),
         "candidates": _draw(schema.items.values, (_ROWS, _CANDIDATES), random),
@@ -60,5 +60,6 @@ def _values(feature: Feature, shape: tuple[int, ...], random: np.random.Generato
     if isinstance(feature, MultiValued):
         first, second = (_draw(feature.vocabulary.values, shape, random) for _ in range(2))
         return first + SEPARATOR + second
+    assert not isinstance(feature, Text)
     mean = feature.mean if isinstance(feature, Numeric) else 0
     return random.normal(mean, feature.scale, shape + feature.shape).astype(np.float32)

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import keras
 
+from keras_interest.errors import InputError
 from keras_interest.features import Categorical, MultiValued
 from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
 from keras_interest.models.attention import kept_attention
 from keras_interest.models.ranker import layers_of
+from keras_interest.models.towers import Tower, require_towers
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields
 
 LIMITS = {
@@ -38,13 +40,42 @@ def signatures_of(model: keras.Model, batching: bool) -> dict[str, Signature]:
     if kept_attention(model):
         attention = Field("float32", (*_GRID, None))
         signatures[EXPLAIN] = Signature(request, scores | {"attention": attention})
-    asked = {name: field for name, field in request.items() if name != "candidates"}
+    asked = _without_candidates(request)
     return signatures | {
         RECOMMEND: Signature(
             asked | {"k": Field("int32", _ROW)}, {"items": Field("string", _GRID)} | scores
         ),
         EXAMPLES: Signature({"examples": Field("string", _ROW)} | length, scores),
     }
+
+
+def with_retriever(
+    signatures: dict[str, Signature], retriever: keras.Model
+) -> dict[str, Signature]:
+    """A ranker's signatures, where `recommend` takes the retriever's inputs too."""
+    inputs, outputs = signatures[RECOMMEND]
+    added = _without_candidates(request_fields(retriever))
+    for name in added.keys() & inputs.keys():
+        if added[name] != inputs[name]:
+            raise InputError(
+                f"The ranker and the retriever take {name!r} as different kinds of value. Train "
+                "them with the same feature_kinds."
+            )
+    return signatures | {RECOMMEND: Signature(inputs | added, outputs)}
+
+
+def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[str, Signature]:
+    """The one signature of a tower that is exported alone."""
+    inputs = _without_candidates(signatures_of(model, batching)[SCORE].inputs)
+    _, (request, _) = require_towers(model)
+    vectors = {"vectors": Field("float32", (None, request.shape[-1]))}
+    return {
+        SCORE: Signature(inputs if tower == "user" else {"items": Field("string", _ROW)}, vectors)
+    }
+
+
+def _without_candidates(fields: Fields) -> Fields:
+    return {name: field for name, field in fields.items() if name != "candidates"}
 
 
 def depends_on_the_slate(model: keras.Model) -> bool:

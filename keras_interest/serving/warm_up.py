@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from keras_interest.serving.fields import RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
 from keras_interest.serving.transports import Arrays
@@ -18,20 +18,22 @@ _FILE = "assets.extra/tf_serving_warmup_requests"
 def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict[str, Arrays]:
     """The probe request, in the form that each signature takes."""
     rows, events = probe["history"].shape
-    fields = {name: field for name, field in signatures[SCORE].inputs.items() if name in probe}
     values = {
         **probe,
         "history_length": np.full(rows, events, np.int64),
         "k": np.full(rows, 10, np.int32),
-        "examples": serialize_examples(probe, fields),
     }
+    if EXAMPLES in signatures:
+        fields = {name: field for name, field in signatures[SCORE].inputs.items() if name in probe}
+        values["examples"] = serialize_examples(probe, fields)
     requests = {name: {key: values[key] for key in s.inputs} for name, s in signatures.items()}
-    # Each row of this one scores the whole catalogue.
-    return requests | {RECOMMEND: {key: rows[:1] for key, rows in requests[RECOMMEND].items()}}
+    if RECOMMEND in requests:  # Each row of this one scores the whole catalogue.
+        requests[RECOMMEND] = {key: rows[:1] for key, rows in requests[RECOMMEND].items()}
+    return requests
 
 
-def write_warm_up(version: Path, requests: Mapping[str, Arrays], scores: np.ndarray) -> None:
-    """Write the requests. The server ignores responses; here they hold Keras's `scores`."""
+def write_warm_up(version: Path, requests: Mapping[str, Arrays], expected: Arrays) -> None:
+    """Write the requests. The server ignores responses; here they hold what Keras gives."""
     (version / _FILE).parent.mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(version / _FILE)) as writer:
         for signature, request in requests.items():
@@ -40,6 +42,6 @@ def write_warm_up(version: Path, requests: Mapping[str, Arrays], scores: np.ndar
             log.request.model_spec.signature_name = signature
             for name, values in request.items():
                 log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
-            if signature != RECOMMEND:
-                log.response.outputs["scores"].CopyFrom(tf.make_tensor_proto(scores))
+            for name, values in expected.items() if signature != RECOMMEND else ():
+                log.response.outputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())

@@ -11,8 +11,11 @@ from keras_interest.data.parts import PART_NAMES
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN
+from keras_interest.models.freezing import with_cached_text
 from keras_interest.training import protocols
-from keras_interest.training.ranking import rank, ranking_report
+from keras_interest.training.ranking import new_items_report, rank, ranking_report
+from keras_interest.training.run import Run
+from keras_interest.training.shortlist import SHORTLIST, Shortlist
 
 Part = Literal["validation", "test"]
 
@@ -24,6 +27,8 @@ def evaluate(
     samples: int | None = None,
     all_items: bool = False,
     verbose: bool = False,
+    retriever: Run | None = None,
+    shortlist: int = SHORTLIST,
 ) -> dict[str, Any]:
     """Measure a model on the validation or the test part.
 
@@ -35,13 +40,21 @@ def evaluate(
             the default is as many as 20 million scores allow, or 500 million by a `DotHead`.
         all_items: Whether to rank against all items too.
         verbose: Whether to show progress.
+        retriever: A run with towers, on the same events. The same events are then ranked against
+            all items twice: by the model alone, and by the model on that run's shortlist.
+        shortlist: How many items that has.
 
     Returns:
         Plain values: each metric under its name (None where it is undefined), `protocols` with a
         sentence for each, `popularity` with the same metrics for that ranking, `samples`, and
         `slices` for `head` and `tail` items and `short` and `long` histories. With `all_items`,
-        that key holds one more such dictionary.
+        that key holds one more such dictionary, as `retrieved` does with a retriever. Where the
+        split has `new_items`, that key holds their ranking metrics, beside those of `chance`.
     """
+    model, first_stage = (
+        with_cached_text(model),
+        retriever and Shortlist(retriever, data, shortlist),
+    )
     number, scored = _score_part(model, data, part, samples, verbose)
     usual = protocols.usual_protocol(model, data, number, scored, verbose)
     if data.schema.has_labels:
@@ -75,9 +88,15 @@ def evaluate(
             **ranking["protocols"],
         },
     }
-    if all_items:
+    if data.new_items:
+        among_new, count = protocols.new_items_protocol(model, data, number, samples, verbose)
+        report["new_items"] = new_items_report(among_new, count)
+    if all_items or first_stage:
         against_all = protocols.all_items_protocol(model, data, number, samples, verbose)
         report["all_items"] = ranking_report(against_all, data, number)
+    if first_stage:
+        in_two = protocols.all_items_protocol(model, data, number, samples, verbose, first_stage)
+        report["retrieved"] = ranking_report(in_two, data, number)
     return report
 
 
@@ -89,6 +108,7 @@ def event_results(
     Events are in the log's order, so the results of two runs on one log pair up for
     `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
     """
+    model = with_cached_text(model)
     number, scored = _score_part(model, data, part, None, verbose)
     both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)
     rows = both[0].column("row")

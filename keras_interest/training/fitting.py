@@ -9,12 +9,16 @@ import keras
 from keras_interest import losses, optimizers
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.models.ranker import can_share_negatives
-from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from keras_interest.layers import CosineHead
+from keras_interest.models.ranker import dot_head_of
+from keras_interest.options import File, NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Share
 from keras_interest.spaces import Range, searches
+from keras_interest.training.distilling import TaughtBatches
 from keras_interest.training.epochs import Epochs, SwapInAverage
 from keras_interest.training.objectives import Objective, direction_of, objective_for
+from keras_interest.training.pairing import Partner
 from keras_interest.training.progress import say
+from keras_interest.training.run import Run
 
 Loss = Literal["softmax", "pairwise", "log"]
 
@@ -37,6 +41,10 @@ def fit(
     min_gain: NonNegativeFloat = 0.001,
     loss: Loss | None = None,
     shared_negatives: PositiveInt = 1024,
+    in_batch_negatives: bool | None = None,
+    teacher: File | None = None,
+    teacher_weight: Share = 0.5,
+    teacher_temperature: PositiveFloat = 1.0,
     label_smoothing: Rate = 0.0,
     learning_rate: PositiveFloat = 2e-3,
     weight_decay: NonNegativeFloat = 0.6,
@@ -63,6 +71,13 @@ def fit(
         shared_negatives: How many negatives a batch shares, where the model ends in a `DotHead`,
             the loss is the softmax, and the split names no number of `negatives` for each event.
             As many as there are items give a softmax over all of them.
+        in_batch_negatives: Whether a batch that shares negatives also counts its other events'
+            items among them, with a correction for their popularity. By default, for a model that
+            ends in a `CosineHead`.
+        teacher: The folder of a run on the same events, whose scores the model learns too. Each
+            event then has negatives of its own.
+        teacher_weight: The teacher's share of the loss.
+        teacher_temperature: That of `losses.Distillation`.
         label_smoothing: The share of each label that the loss spreads evenly.
         learning_rate: Adam's.
         weight_decay: AdamW's, on the embedding tables. Where an epoch has over 600 steps, it is
@@ -78,11 +93,26 @@ def fit(
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
     """
     loss = _loss_for(data, loss)
-    batches = data.train
-    if loss == "softmax" and data.negatives is None and can_share_negatives(model):
-        batches = data.train_sharing(shared_negatives)
+    function, head = _LOSSES[loss](label_smoothing), dot_head_of(model)
+    if head and loss == "softmax" and data.negatives is None and not teacher:
+        if in_batch_negatives is None:
+            in_batch_negatives = isinstance(head[0], CosineHead)
+        batches = data.train_sharing(shared_negatives, in_batch_negatives)
         count = min(shared_negatives, len(batches.sampler.pool))
-        say(f"Each batch shares {count:,} negatives.", verbose)
+        besides = ", beside its own events' items" if in_batch_negatives else ""
+        say(f"Each batch shares {count:,} negatives{besides}.", verbose)
+        if in_batch_negatives:
+            function = losses.CorrectedSoftmax(label_smoothing)
+    elif in_batch_negatives:
+        raise InputError(
+            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine, "
+            "the softmax loss, and neither a teacher nor a number of negatives."
+        )
+    elif teacher:
+        batches = TaughtBatches(data.train, Partner(Run(teacher), data))
+        function = losses.Distillation(function, teacher_weight, teacher_temperature)
+    else:
+        batches = data.train
     optimizer = (optimizers.AveragedAdam if average_weights else keras.optimizers.Adam)(
         learning_rate,
         weight_decay=weight_decay * min(1, _STEPS_AT_FULL_DECAY / len(batches)) or None,
@@ -91,7 +121,7 @@ def fit(
     optimizer.exclude_from_weight_decay(
         [weight for weight in model.trainable_weights if weight.name != "embeddings"]
     )
-    model.compile(optimizer, _LOSSES[loss](label_smoothing))
+    model.compile(optimizer, function)
 
     objective, validated = objective_for(data.schema, objective), data.validation is not None
     watch = functools.partial(

@@ -12,7 +12,7 @@ from keras_interest.data.reading import read_events
 from keras_interest.data.splitting import Split, split
 from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
-from keras_interest.models import MODELS, Wiring, search_feature_of
+from keras_interest.models import MODELS, Wiring
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
@@ -22,6 +22,8 @@ from keras_interest.training.run import Run, check_destination, write_run
 
 # A trained model, and what `fit` returned.
 Fitted = tuple[keras.Model, dict[str, Any]]
+
+_BY_CATEGORY = ("category_bias", "hard_negatives", "prototype_events")
 
 
 def builder_of(model: str) -> Callable[..., keras.Model]:
@@ -86,10 +88,10 @@ def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
 
 def fit_new(data: Split, model: str, values: Mapping[str, Any], verbose: bool) -> Fitted:
     """Build a model and fit it."""
-    if "search_feature" in values:
-        feature = search_feature_of(data.schema, values["search_feature"])
-        say(f"The model searches by the item feature {feature.name}.", verbose)
     network = build(data, model, values)
+    if model == "sim" or any(map(values.get, _BY_CATEGORY)):
+        feature = data.schema.category(values["category_feature"], "The setting hard_negatives")
+        say(f"An item's category is its feature {feature.name}.", verbose)
     return network, fit(network, data.varied(values), verbose, **pick(values, fit))
 
 

@@ -32,7 +32,8 @@ class Prepared:
         """Changes with any event, feature or part, but not with a file's name or format."""
         schema = self.data.schema
         digest = hashlib.sha256(schema.get_config()["json"].encode())
-        for values in (*self.data.timeline.arrays().values(), *schema.item_table.values()):
+        tables = (self.data.timeline.arrays(), schema.item_table, schema.user_table)
+        for values in (values for table in tables for values in table.values()):
             digest.update(values.tobytes())
         return digest.hexdigest()
 
@@ -47,8 +48,7 @@ def prepare(
     """Read and split the files as these settings say."""
     log = read_events(events, items, users, **pick(values, read_events))
     say(log.describe(), verbose)
-    splitting = pick(values, split)
-    data = split(log, **splitting | {"refit": False})
+    data = split(log, **pick({**values, "refit": False}, split))
     say(data.describe(), verbose)
-    refit = split(log, **splitting) if values["refit"] else None
+    refit = split(log, **pick(values, split)) if values["refit"] else None
     return Prepared(data, refit, log.summary(), log.titles())

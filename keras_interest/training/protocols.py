@@ -1,5 +1,6 @@
-"""The ways to give each event rivals: sampled items, its impression's, or all items."""
+"""The ways to give each event rivals: sampled items, its impression's, all, or the new ones."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -8,12 +9,14 @@ import keras
 import numpy as np
 
 from keras_interest.data.batches import Batches
+from keras_interest.data.negatives import NegativeSampler
 from keras_interest.data.parts import TRAIN
 from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
 from keras_interest.features import FIRST_ID, PADDING
 from keras_interest.models.ranker import can_share_negatives
 from keras_interest.training.progress import PredictProgress, progress_bar
 from keras_interest.training.scoring import score_items
+from keras_interest.training.shortlist import Shortlist
 
 # By default, evaluation against all items scores at most this many user-item pairs.
 _ALL_ITEMS_PAIRS = 20_000_000
@@ -97,40 +100,74 @@ def all_items_samples(data: Split, part: int, by_product: bool) -> int:
 
 
 def all_items_protocol(
-    model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
+    model: keras.Model,
+    data: Split,
+    part: int,
+    samples: int | None,
+    verbose: bool,
+    shortlist: Shortlist | None = None,
 ) -> Protocol:
-    """Events among all items. An item that is never recommended becomes padding, scored NaN."""
-    timeline, sampler = data.timeline, data.sampler(part)
-    pool = sampler.pool
-    every_row = data.rows(part)[timeline.labels[data.rows(part)]]
+    """Events among all items. With a shortlist, the model ranks those, and the others come last."""
+    sampler = data.sampler(part)
+    every_row = data.rows(part)[data.timeline.labels[data.rows(part)]]
     by_product = can_share_negatives(model)
     rows = sample(data, every_row, samples or all_items_samples(data, part, by_product))
-    size = np.clip(_DOT_BATCH_PAIRS // len(pool) * by_product, _ALL_ITEMS_ROWS, 256)
-    batches = Batches(timeline, data.schema, rows, sampler, 0, int(size))
-
-    def chunks() -> Iterator[Scored]:
-        with progress_bar("Ranking all items", len(batches), verbose) as show:
-            for index, (inputs, *_) in enumerate(batches):
-                rows, targets = batches.rows_in(index), inputs["candidates"]
-                scores = score_items(model, inputs, pool)
-                own = np.take_along_axis(scores, np.searchsorted(pool, targets), axis=1)
-                missed = targets < FIRST_ID
-                if sampler.exclude_seen:
-                    missed |= timeline.has_seen(rows, targets)
-                rivals = np.broadcast_to(pool, scores.shape)
-                yield Scored(
-                    np.broadcast_to(rows[:, None], (len(rows), 1 + len(pool))),
-                    np.hstack([np.where(missed, PADDING, targets), rivals]),
-                    np.hstack(
-                        [np.ones_like(own), np.where(sampler.allowed_among(rows, pool), 0, -1)]
-                    ),
-                    np.hstack([np.where(missed, np.nan, own), scores]),
-                )
-                show(index + 1)
-
     which = "each event" if len(rows) == len(every_row) else f"{len(rows):,} sampled events"
     unseen = " but those seen" if sampler.exclude_seen else ""
-    return Protocol(chunks(), f"{which} against all {len(pool):,} items{unseen}")
+    description = f"{which} against all {len(sampler.pool):,} items{unseen}"
+    if shortlist is not None:
+        description += f", of which the model ranks the retriever's first {shortlist.size:,}"
+    return Protocol(_against_pool(model, data, rows, sampler, verbose, shortlist), description)
+
+
+def new_items_protocol(
+    model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
+) -> tuple[Protocol, int]:
+    """The part's events of items that training never saw, among those items; and their number."""
+    timeline, counts = data.timeline, np.asarray(data.schema.item_counts)
+    is_new = np.pad(counts == 0, (FIRST_ID, 0))[timeline.items]
+    rows = np.flatnonzero(is_new & timeline.labels & (timeline.parts == part))
+    sampler = dataclasses.replace(data.sampler(part), pool=np.unique(timeline.items[rows]))
+    starts, ends = timeline.history_spans(rows)
+    rows = sample(data, rows[ends > starts], samples)
+    description = f"events with a history, among the {len(sampler.pool):,} items new to the model"
+    chunks = _against_pool(model, data, rows, sampler, verbose) if len(rows) else ()
+    return Protocol(chunks, description), len(sampler.pool)
+
+
+def _against_pool(
+    model: keras.Model,
+    data: Split,
+    rows: np.ndarray,
+    sampler: NegativeSampler,
+    verbose: bool,
+    shortlist: Shortlist | None = None,
+) -> Iterator[Scored]:
+    """An event's item that is never recommended becomes padding, scored NaN."""
+    timeline, pool = data.timeline, sampler.pool
+    size = np.clip(_DOT_BATCH_PAIRS // len(pool) * can_share_negatives(model), _ALL_ITEMS_ROWS, 256)
+    batches = Batches(timeline, data.schema, rows, sampler, 0, int(size))
+    with progress_bar(f"Ranking {len(pool):,} items", len(batches), verbose) as show:
+        for index, (inputs, *_) in enumerate(batches):
+            rows, targets = batches.rows_in(index), inputs["candidates"]
+            allowed = sampler.allowed_among(rows, pool)
+            if shortlist is None:
+                scores = score_items(model, inputs, pool)
+            else:
+                scores = shortlist.scores(model, inputs, rows, pool, allowed | (pool == targets))
+            own = np.take_along_axis(scores, np.searchsorted(pool, targets), axis=1)
+            missed = targets < FIRST_ID
+            if sampler.exclude_seen:
+                missed |= timeline.has_seen(rows, targets)
+            yield Scored(
+                np.broadcast_to(rows[:, None], (len(rows), 1 + len(pool))),
+                np.hstack(
+                    [np.where(missed, PADDING, targets), np.broadcast_to(pool, scores.shape)]
+                ),
+                np.hstack([np.ones_like(own), np.where(allowed, 0, -1)]),
+                np.hstack([np.where(missed, np.nan, own), scores]),
+            )
+            show(index + 1)
 
 
 def _by_impression(scored: Scored, group: np.ndarray, sizes: np.ndarray) -> Iterator[Scored]:

@@ -52,9 +52,14 @@ class Ranked:
         ranks = 1 + ((labels == 0) & ~(scores < own)).sum(axis=1)
         return {name: metric.by_rank(ranks) for name, metric in self._metrics.items()}
 
+    def by_chance(self, items: int) -> dict[str, float]:
+        """Each metric's mean over every rank among that many items."""
+        by_rank = {name: m.by_rank(np.arange(1, items + 1)) for name, m in self._metrics.items()}
+        return {name: float(keras.ops.convert_to_numpy(v).mean()) for name, v in by_rank.items()}
+
     def column(self, name: str) -> np.ndarray:
         """Each slate's value of a metric; or for `"row"`, its first positive's in the timeline."""
-        return np.concatenate(self._columns[name])
+        return np.concatenate(self._columns[name] or [np.zeros(0, int)])
 
     def means(
         self, names: Iterable[str] | None = None, chosen: np.ndarray | slice = slice(None)
@@ -95,6 +100,20 @@ def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]
             }
             for name, (definition, chosen) in _slices(data, ours.column("row"), popularity).items()
         },
+    }
+
+
+def new_items_report(protocol: Protocol, items: int) -> dict[str, Any]:
+    """The model's ranking metrics among that many items, beside a random order's."""
+    ours = Ranked()
+    for slates in protocol.chunks:
+        ours.add(slates)
+    return {
+        "samples": len(ours.column("row")),
+        "items": items,
+        **ours.means(),
+        "chance": ours.by_chance(max(items, 1)),
+        "protocols": dict.fromkeys(ours.means(), protocol.description),
     }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
+from keras_interest.models.freezing import with_cached_text
 from keras_interest.training.asking import ask, served_scores
 from keras_interest.training.run import Run
 from keras_interest.training.scoring import score_items
@@ -48,7 +49,7 @@ def recommend(
         raise InputError(f"k must be 1 or more, not {k}.")
     schema, question = run.data.schema, ask(run, history, times, user, time, features, verbose)
     items = np.arange(FIRST_ID, schema.items.size)
-    logits = score_items(run.model, question.inputs, items)[0]
+    logits = score_items(with_cached_text(run.model), question.inputs, items)[0]
     order = np.argsort(-logits, kind="stable")
     if schema.exclude_seen:
         order = order[~np.isin(items[order], question.seen)]

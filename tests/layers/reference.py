@@ -88,7 +88,7 @@ def lstm(weights, sequence):
         yield h
 
 
-def transformer(block, x, bias=0.0):
+def transformer(block, x, bias=0.0, visible=True):
     """The block's outputs for one unpadded sequence `(T, D)`, and the heads' mean weights."""
 
     def dense(layer, x):
@@ -104,13 +104,21 @@ def transformer(block, x, bias=0.0):
         return dense(block.contract, np.maximum(hidden, slope * hidden))
 
     seen = norm(block.first_norm, x) if block.normalize_first else x
-    projections = (block.query, block.key, block.value)
-    heads, weights = [], []
-    for q, k, v in zip(
-        *(np.split(dense(p, seen), block.heads, 1) for p in projections), strict=True
-    ):
-        scores = np.exp(q @ k.T / np.sqrt(q.shape[1]) + bias)
-        weights.append(scores / scores.sum(1, keepdims=True))
+    queries = np.split(dense(block.query, seen), block.heads, 1)
+    # A low-rank block's heads share their keys and values.
+    keys, values = (
+        [y] * block.heads if hasattr(block, "rank") else np.split(y, block.heads, 1)
+        for y in (dense(block.key, seen), dense(block.value, seen))
+    )
+    heads, weights, visible = [], [], np.broadcast_to(visible, (len(x), len(x)))
+    for q, k, v in zip(queries, keys, values, strict=True):
+        scores = q @ k.T / np.sqrt(q.shape[1])
+        if block.weighting == "relu":
+            shares = np.maximum(scores, 0) * np.exp(bias) / visible.sum(1, keepdims=True)
+            weights.append(shares * visible)
+        else:
+            scores = np.exp(scores + bias) * visible
+            weights.append(scores / scores.sum(1, keepdims=True))
         heads.append(weights[-1] @ v)
     x = x + dense(block.merge, np.hstack(heads))
     if block.normalize_first:

@@ -15,6 +15,21 @@ CASES = {
     "ActivationUnit": (lambda: layers.ActivationUnit("mlp", True, (5,), "prelu"), [SEQUENCE] * 2),
     "AgeEmbedding": (lambda: layers.AgeEmbedding(3, 20), [IDS * 1e5]),
     "AttentionalFM": (lambda: layers.AttentionalFM(3), [SEQUENCE[:, :2], SEQUENCE]),
+    "CosineHead": (lambda: layers.CosineHead(0.5), [SEQUENCE[:, 0], SEQUENCE]),
+    "LowRankTransformerBlock": (lambda: layers.LowRankTransformerBlock(2, rank=3), [SEQUENCE] * 2),
+    "WindowTransformerBlock": (
+        lambda: layers.WindowTransformerBlock(2, window=2, weighting="relu", reduced_init=True),
+        [SEQUENCE],
+    ),
+    "SentenceEncoder": (
+        lambda: layers.SentenceEncoder(
+            5, 3, 4, [layers.TransformerBlock(2)], layers.StructuredPooling(2)
+        ),
+        [IDS],
+    ),
+    "SimilarityBias": (lambda: layers.SimilarityBias(0.5), [SEQUENCE] * 2),
+    "StructuredPooling": (lambda: layers.StructuredPooling(2, 5, 0.5), [SEQUENCE]),
+    "VectorAlignment": (lambda: layers.VectorAlignment(0.5), [SEQUENCE] * 2),
     "DotHead": (layers.DotHead, [SEQUENCE[:, 0], SEQUENCE]),
     "LogicNetwork": (lambda: layers.LogicNetwork(0.5, 0.1), [SEQUENCE] * 2),
     "SequenceConvolution": (lambda: layers.SequenceConvolution(3, 2), [SEQUENCE[:, :2]]),

@@ -89,8 +89,8 @@ def test_sim_sees_the_recent_events_and_the_latest_that_match(branch):
 def test_sims_choice_of_feature(names, given, expected):
     features = [ki.Numeric("class_size"), *(ki.Categorical(n, KIND.vocabulary) for n in names)]
     schema = ki.Schema(SCHEMA.items, features, {f.name: np.ones(6) for f in features})
-    assert ki.models.search_feature_of(schema, given).name == expected
-    assert ki.models.SIM(schema, **SMALL, search_feature=given).name == "sim"
+    assert schema.category(given).name == expected
+    assert ki.models.SIM(schema, **SMALL, category_feature=given).name == "sim"
 
 
 @pytest.mark.once

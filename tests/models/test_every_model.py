@@ -148,7 +148,9 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
 
 
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
-    assert can_share_negatives(model) == (name in {"gru4rec", "narm", "stamp", "sasrec", "caser"})
+    assert can_share_negatives(model) == (
+        name in {"two-tower", "gru4rec", "narm", "stamp", "sasrec", "caser"}
+    )
     if can_share_negatives(model):
         inputs = batch(model)
         one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))

@@ -1,9 +1,7 @@
 """What holds for every model's export. Between them, the cases cover each kind of graph."""
 
 import functools
-import os
 import shutil
-import subprocess
 import sys
 
 import keras
@@ -11,15 +9,17 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.serving.freezing import frozen
+from keras_interest.models.freezing import frozen
 from tests.helpers import (
     ROOT,
+    SERVER_PYTHON,
     SMALL,
     assert_close,
     model_inputs,
     randomise,
     raw_request,
     rich_schema,
+    run,
     to_numpy,
 )
 
@@ -29,8 +29,6 @@ SCHEMA = rich_schema(exclude_seen=True)
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
 WITHOUT_ATTENTION = {"pooling", "gru4rec", "caser", "afm", "nlr"}
-# One that has the server's version of TensorFlow, if there is one.
-SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
 
 
@@ -129,17 +127,7 @@ def half_precision(tmp_path_factory):
     return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
 
 
-def run(*command):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
-
-
-@needs_linux
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-def test_the_servers_loader_replays_the_warm_up(versions, half_precision, tmp_path):
-    replay = tmp_path / "replay"
-    built = run("sh", ROOT / "tools" / "build_replay.sh", replay, SERVER_PYTHON)
-    assert built.returncode == 0, built.stderr[-3000:]
-
+def test_the_servers_loader_replays_the_warm_up(versions, half_precision, replay, tmp_path):
     # A version with another model's warm-up requests can't match their scores.
     mixed = shutil.copytree(versions[1], tmp_path / "mixed")
     shutil.copytree(versions[3] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)

@@ -6,7 +6,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.models.encoders import with_catalogue
-from keras_interest.serving.freezing import _Table, frozen
+from keras_interest.models.freezing import StoredTable, frozen
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
 BRAND, PRICE = ki.Categorical("brand", ki.Vocabulary("xy")), ki.Numeric("price", 2.0)
@@ -18,7 +18,7 @@ SCHEMA = ki.Schema(
 
 
 def test_int8_rounds_each_row_by_its_own_scale():
-    table = _Table(np.array([[0, 0], [1.27, -0.504], [-254, 3.1]]), "int8")
+    table = StoredTable(np.array([[0, 0], [1.27, -0.504], [-254, 3.1]]), "int8")
     assert_close(table(np.array([2, 0, 1])), np.array([[-254, 4], [0, 0], [1.27, -0.5]]))
 
 

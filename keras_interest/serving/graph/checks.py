@@ -35,6 +35,7 @@ def _sizes(request: Tensors, signature: str) -> Iterator[Rule]:
         k, most = request["k"], LIMITS["k"]
         for extreme in tf.reduce_min(k), tf.reduce_max(k):
             yield (extreme >= 1) & (extreme <= most), f"k must be 1 to {most:,}. It is", [extreme]
+    if "candidates" not in request:
         return
     count, most = tf.shape(request["candidates"])[1], LIMITS["candidates"]
     yield count <= most, f"A row takes at most {most:,} candidates. It has", [count]

@@ -8,33 +8,38 @@ import keras
 import tensorflow as tf
 
 from keras_interest.features import PADDING
-from keras_interest.models import attention_of
-from keras_interest.schema import Schema
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
+from keras_interest.models import attention_of, schema_of
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
-from keras_interest.serving.signature import Signature, depends_on_the_slate
+from keras_interest.serving.graph.towers import Retriever, Towers
+from keras_interest.serving.graph.tracing import traced
+from keras_interest.serving.plan import Plan
+from keras_interest.serving.signature import depends_on_the_slate
 
 
-def write_saved_model(
-    model: keras.Model, schema: Schema, signatures: dict[str, Signature], folder: Path
-) -> None:
+def write_saved_model(plan: Plan, folder: Path) -> None:
     """Write a SavedModel of plain ops."""
-    graph = _Graph(model, schema, signatures[SCORE].inputs)
-    endpoints = {
-        SCORE: graph.score,
-        EXPLAIN: graph.explain,
-        RECOMMEND: graph.recommend,
-        EXAMPLES: graph.score_examples,
-    }
+    if plan.tower:
+        towers = Towers(plan.model, plan.signatures[SCORE].inputs, plan.quantize)
+        encoders, endpoints = [towers.encode], {SCORE: getattr(towers, plan.tower)}
+    else:
+        graph = _Graph(plan)
+        encoders = [part.encode for part in (graph, graph.retriever) if part]
+        endpoints = {
+            SCORE: graph.score,
+            EXPLAIN: graph.explain,
+            RECOMMEND: graph.recommend,
+            EXAMPLES: graph.score_examples,
+        }
     # `tf.saved_model.save` would write variables that the server's loader can't find. The model
     # isn't tracked, so that only the variables which a signature reads are saved.
     archive = keras.export.ExportArchive()
-    for table in graph.encode.tables.values():
+    for table in (table for encoder in encoders for table in encoder.tables.values()):
         archive.track(table)
-    for name, (inputs, _) in signatures.items():
+    for name, (inputs, _) in plan.signatures.items():
         specs = {key: tf.TensorSpec(shape, dtype, key) for key, (dtype, shape) in inputs.items()}
         archive.add_endpoint(name, endpoints[name], input_signature=[specs])
     archive.write_out(str(folder), verbose=False)
@@ -43,12 +48,16 @@ def write_saved_model(
 class _Graph:
     """A method for each signature."""
 
-    def __init__(self, model: keras.Model, schema: Schema, fields: Fields) -> None:
-        self.model = model
-        self.schema = schema
-        self.fields = fields
-        self.encode = Encoder(schema, fields)
-        self._logits = _traced(model)
+    def __init__(self, plan: Plan) -> None:
+        self.model = plan.served
+        self.schema = schema_of(plan.model)
+        self.fields, self._asked = (plan.signatures[name].inputs for name in (SCORE, RECOMMEND))
+        self.encode = Encoder(self.schema, self.fields)
+        self.retriever = plan.retriever and Retriever(
+            plan.retriever, self._asked, plan.quantize, self.schema.items
+        )
+        self._shortlist = plan.shortlist
+        self._logits = traced(self.model)
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
@@ -63,18 +72,26 @@ class _Graph:
     def explain(self, request: Tensors) -> Tensors:
         both = keras.Model(self.model.input, [self.model.output, attention_of(self.model).output])
         inputs = self.encode(checked(request, self.fields, EXPLAIN))
-        logits, weights = self._run(_traced(both), inputs, [2, 3])
+        logits, weights = self._run(traced(both), inputs, [2, 3])
         attention = realign(weights, inputs["history"], self.schema.max_history)
         return {"scores": self._scores(logits), "attention": attention}
 
     def recommend(self, request: Tensors) -> Tensors:
-        request = checked(request, self.fields, RECOMMEND)
+        request = checked(request, self._asked, RECOMMEND)
         inputs, schema = self.encode(request), self.schema
         seen = inputs["history"] if schema.exclude_seen else None
         k = tf.reduce_max(request["k"])
-        logits, items = best_items(
-            self._logits, cut_history(inputs, schema), schema.items.size, seen, k
-        )
+        if self.retriever is None:
+            logits, items = best_items(
+                self._logits, cut_history(inputs, schema), schema.items.size, seen, k
+            )
+        else:
+            items = self.retriever.shortlist(
+                request, seen, tf.maximum(request["k"], self._shortlist)
+            )
+            (logits,) = self._run(self._logits, inputs | {"candidates": items}, [2])
+            logits, places = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)
+            items = tf.gather(items, places, batch_dims=1)
         kept = (tf.range(k) < request["k"][:, None]) & (logits > NO_SCORE)
         return {
             "items": self.encode.item_ids(tf.where(kept, items, PADDING)),
@@ -97,14 +114,3 @@ class _Graph:
 
     def _scores(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(logits) if self.schema.has_labels else logits
-
-
-def _traced(model: keras.Model) -> Callable[[Tensors], list[tf.Tensor]]:
-    """The model's outputs in float32, as a function that is traced once for all its callers."""
-    specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
-
-    @functools.partial(tf.function, input_signature=[specs], autograph=False)
-    def outputs(inputs: Tensors) -> list[tf.Tensor]:
-        return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
-
-    return lambda inputs: outputs({n: tf.cast(inputs[n], s.dtype) for n, s in specs.items()})

@@ -1,20 +1,23 @@
 """The model as it is served: each item's vector computed once, and tables perhaps quantised."""
 
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_interest.features import PADDING, UNKNOWN
+from keras_interest.features import PADDING, UNKNOWN, Text
 from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Shape, Tensor
-from keras_interest.models import ItemEncoder
+from keras_interest.models.encoders import ItemEncoder
 from keras_interest.models.ranker import layers_of, with_layers
 
 Quantize = Literal["int8", "float16"]
 
-_ENCODED_AT_ONCE = 16_384
+_ENCODED_AT_ONCE, _READ_AT_ONCE = 16_384, 256
+
+_cached: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
 
 def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
@@ -26,20 +29,36 @@ def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
         if quantize and type(layer) is IdEmbedding:
             ids = IdEmbedding.from_config(layer.get_config() | {"regularizer": None})
             rows = ops.convert_to_numpy(layer.table.embeddings)
-            ids.table = _Table(rows, quantize, dtype=layer.dtype_policy)
+            ids.table = StoredTable(rows, quantize, dtype=layer.dtype_policy)
             return ids
         return layer
 
     return with_layers(model, replace)
 
 
+def with_cached_text(model: keras.Model) -> keras.Model:
+    """For many predictions: a model that reads text, `frozen` at its present weights.
+
+    Each call for one model returns the same one, brought up to date, so that it compiles once.
+    """
+    encoders = [layer for layer in layers_of(model) if isinstance(layer, ItemEncoder)]
+    if all(encoder.text is None for encoder in encoders):
+        return model
+    if model not in _cached:
+        return _cached.setdefault(model, frozen(model))
+    caches = (layer for layer in layers_of(_cached[model]) if isinstance(layer, _CachedItems))
+    for cache, encoder in zip(caches, encoders, strict=True):
+        cache.table.rows.assign(_all_vectors(encoder, cache.size))
+    return _cached[model]
+
+
 def bytes_saved(model: keras.Model) -> int:
     """How much less a frozen model's tables take than they would in float32."""
     tables = (getattr(layer, "table", None) for layer in layers_of(model))
-    return sum(table.bytes_saved for table in tables if isinstance(table, _Table))
+    return sum(table.bytes_saved for table in tables if isinstance(table, StoredTable))
 
 
-class _Table(keras.layers.Layer):
+class StoredTable(keras.layers.Layer):
     """Looks up rows. They stay in their stored type, and only those that are read become floats.
 
     In int8, each row has a scale that maps its largest magnitude to 127.
@@ -77,10 +96,10 @@ class _CachedItems(keras.layers.Layer):
         self.size = schema.items.size
         self.compute_output_spec = encoder.compute_output_spec
         indices = np.arange(self.size, dtype=np.int32)
-        chunks = np.split(indices, range(_ENCODED_AT_ONCE, self.size, _ENCODED_AT_ONCE))
-        vectors = [ops.convert_to_numpy(ops.cast(encoder(chunk), "float32")) for chunk in chunks]
-        self.table = _Table(np.concatenate(vectors), quantize, dtype=encoder.dtype_policy)
-        self.dtypes = {feature.name: feature.dtype for feature in schema.item_features}
+        self.table = StoredTable(
+            _all_vectors(encoder, self.size), quantize, dtype=encoder.dtype_policy
+        )
+        self.dtypes = {f.name: f.dtype for f in schema.item_features if not isinstance(f, Text)}
         self.columns = {
             name: _constant(self, _narrowed(encoder(indices, feature=name)), "column")
             for name in self.dtypes
@@ -97,6 +116,12 @@ class _CachedItems(keras.layers.Layer):
         if feature is None:
             return self.table(items)
         return ops.cast(_gather(self.columns[feature], items), self.dtypes[feature])
+
+
+def _all_vectors(encoder: ItemEncoder, size: int) -> np.ndarray:
+    step = _ENCODED_AT_ONCE if encoder.text is None else _READ_AT_ONCE
+    chunks = np.split(np.arange(size, dtype=np.int32), range(step, size, step))
+    return np.concatenate([ops.convert_to_numpy(ops.cast(encoder(c), "float32")) for c in chunks])
 
 
 def _gather(table: keras.Variable, ids: Tensor) -> Tensor:

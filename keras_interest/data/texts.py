@@ -1,0 +1,90 @@
+"""Gathers a log's reviews by item and by user, and fits one vocabulary to all text."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_interest.data.columns import Column
+from keras_interest.data.log import EventLog
+from keras_interest.errors import InputError
+from keras_interest.features import Text
+from keras_interest.options import File
+
+REVIEWS = "gathered_reviews"
+
+_CHARACTERS_PER_TOKEN = 5
+_ROUNDING = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class TextSettings:
+    """Those of `split`, which explains them."""
+
+    vocabulary_size: int
+    bert_vocabulary: File | None
+    protected_terms: File | Sequence[str] | None
+    description_tokens: int
+    review_tokens: int
+
+    def fit(self, columns: Sequence[Column]) -> list[tuple[Text, np.ndarray]]:
+        """For each column of text, its feature, no wider than it needs to be, and its tokens."""
+        if not columns:
+            return []
+        texts = (text for column in columns for text in column.values[np.unique(column.codes)])
+        vocabulary = str(self.bert_vocabulary or "") or self.vocabulary_size
+        shared = Text.learn("", texts, self.description_tokens, vocabulary, self._terms())
+        fitted = []
+        for column in columns:
+            cut = self.review_tokens if column.name == REVIEWS else self.description_tokens
+            feature = dataclasses.replace(shared, name=column.name, max_tokens=cut)
+            tokens = column.encode(feature)
+            longest = int(np.count_nonzero(tokens, axis=1).max())
+            width = min(cut, (longest // _ROUNDING + 1) * _ROUNDING)
+            fitted.append(
+                (dataclasses.replace(feature, max_tokens=width), tokens[:, :width].copy())
+            )
+        return fitted
+
+    def _terms(self) -> Sequence[str]:
+        terms = self.protected_terms or ()
+        if isinstance(terms, Sequence) and not isinstance(terms, str):
+            return terms
+        try:
+            return Path(terms).expanduser().read_text("utf-8-sig").splitlines()
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"{terms}: The protected terms can't be read ({error}). Give a UTF-8 file with a "
+                "term on each line."
+            ) from error
+
+
+def gather_reviews(
+    log: EventLog, owners: np.ndarray, training: np.ndarray, tokens: int
+) -> tuple[dict[int, str], np.ndarray]:
+    """Each owner's earliest reviews in training, joined; and the rows that they came from.
+
+    Those rows can't be targets any more, or a review would inform its own event's score. So an
+    owner gives only as many as about fill `tokens`, and at most half of its events.
+
+    Args:
+        log: One with reviews.
+        owners: Each event's item, or each one's user.
+        training: The rows of the training part.
+        tokens: Where the joined text will be cut.
+    """
+    assert log.reviews is not None
+    texts, codes = log.reviews.values, log.reviews.codes
+    lengths = np.fromiter(map(len, texts), np.int64)[codes]
+    rows = training[lengths[training] > 0]
+    rows = rows[np.lexsort((log.times[rows], owners[rows]))]
+    firsts = np.searchsorted(owners[rows], owners[rows])
+    before = np.cumsum(lengths[rows]) - lengths[rows]
+    has_room = before - before[firsts] < tokens * _CHARACTERS_PER_TOKEN
+    spared = np.arange(len(rows)) - firsts < np.bincount(owners[training])[owners[rows]] // 2
+    rows = rows[has_room & spared]
+    gathered: dict[int, list[str]] = {}
+    for owner, text in zip(owners[rows].tolist(), texts[codes[rows]], strict=True):
+        gathered.setdefault(owner, []).append(text)
+    return {owner: " ".join(parts) for owner, parts in gathered.items()}, rows

@@ -1,0 +1,32 @@
+from keras import ops
+
+from keras_interest.layers._common import Tensor, serializable
+from keras_interest.losses._checks import paired
+from keras_interest.losses.sampled_softmax import SampledSoftmax
+
+
+@serializable
+class CorrectedSoftmax(SampledSoftmax):
+    """A `SampledSoftmax` that doesn't count against an item how often it is drawn.
+
+        L = SampledSoftmax(s_c − log Q_c)
+
+    `Q_c` is the number of times that the candidate is expected in a slate. In-batch negatives need
+    this, since they are drawn by popularity. `y_true` is `(B, C, 2)`: each label beside `Q_c`.
+
+    Args:
+        label_smoothing: That of `SampledSoftmax`.
+
+    Example:
+
+    >>> y_true = np.array([[[1.0, 1.0], [0.0, 3.0]]])
+    >>> round(float(CorrectedSoftmax()(y_true, np.zeros((1, 2)))), 3)  # log(1 + 1/3)
+    0.288
+
+    References:
+        Yi et al., 2019: https://doi.org/10.1145/3298689.3346996
+    """
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        labels, expected = paired(self, y_true, "how often its candidate is expected")
+        return super().call(labels, y_pred - ops.log(ops.where(labels >= 0, expected, 1)))

@@ -1,0 +1,57 @@
+from typing import Any
+
+import keras
+
+from keras_interest.models.self_attention import attend_to_past
+from keras_interest.models.wiring import DOT_SPACE, Wiring
+from keras_interest.options import PositiveFloat, PositiveInt, Rate
+from keras_interest.schema import Schema
+from keras_interest.spaces import Range, searches
+
+
+@searches(
+    temperature=Range(0.04, 0.25, log=True),
+    blocks=[1, 2],
+    block_dropout=Range(0.0, 0.5),
+    **DOT_SPACE,
+)
+def TwoTower(
+    schema: Schema,
+    *,
+    text: bool | None = True,
+    embedding_dropout: Rate = 0.15,
+    temperature: PositiveFloat = 0.1,
+    blocks: PositiveInt = 1,
+    heads: PositiveInt = 2,
+    block_dim: PositiveInt | None = None,
+    block_dropout: Rate = 0.1,
+    category_bias: bool = False,
+    **shared: Any,
+) -> keras.Model:
+    """Two towers for retrieval: the cosine of a user's vector and an item's.
+
+    The item tower is the shared encoder, over an item's id, features and text. The user tower is
+    self-attention over the history's items, plus the profile and the context. `user_tower` and
+    `item_tower` give each alone.
+
+    Args:
+        schema: The features. `read_events` includes free text only with `text=True`.
+        text: Whether to read the schema's text.
+        embedding_dropout: That of `Wiring`, with a lower default.
+        temperature: Divides the cosine.
+        blocks: The user tower's Transformer blocks. The full size has two.
+        heads: Attention heads of each.
+        block_dim: Width of their feed-forward layer. By default their input's.
+        block_dropout: Their dropout rate.
+        category_bias: Whether events attend more to those of a like category.
+        **shared: The options of `Wiring`, among them the size of the text encoder.
+
+    Returns:
+        A functional model from the schema's inputs to logits `(B, C)`.
+
+    References:
+        Yi et al., 2019: https://doi.org/10.1145/3298689.3346996
+    """
+    x = Wiring(schema, text=text, embedding_dropout=embedding_dropout, **shared)
+    state, weights = attend_to_past(x, blocks, heads, block_dim, block_dropout, category_bias)
+    return x.dot_model(state, attention=weights, name="two-tower", temperature=temperature)

@@ -1,0 +1,20 @@
+"""Traces a Keras model once for all the signatures that call it."""
+
+import functools
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from keras_interest.serving.graph.encoding import Tensors
+
+
+def traced(model: keras.Model) -> Callable[[Tensors], list[tf.Tensor]]:
+    """The model's outputs in float32, from those of the tensors that it takes."""
+    specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
+
+    @functools.partial(tf.function, input_signature=[specs], autograph=False)
+    def outputs(inputs: Tensors) -> list[tf.Tensor]:
+        return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
+
+    return lambda inputs: outputs({n: tf.cast(inputs[n], s.dtype) for n, s in specs.items()})

@@ -1,0 +1,95 @@
+"""What an export is to hold."""
+
+import dataclasses
+import functools
+
+import keras
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.models import item_tower, schema_of, user_tower
+from keras_interest.models.freezing import Quantize, frozen
+from keras_interest.models.towers import Tower, require_towers
+from keras_interest.requests import encode_request
+from keras_interest.serving.probe import keras_scores, probe_request
+from keras_interest.serving.signature import (
+    Signature,
+    depends_on_the_slate,
+    signatures_of,
+    tower_signature,
+    with_retriever,
+)
+from keras_interest.training.shortlist import SHORTLIST, check_shortlist
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The models and the options, which `export` explains."""
+
+    model: keras.Model
+    retriever: keras.Model | None = None
+    quantize: Quantize | None = None
+    batching: bool = False
+    shortlist: int = SHORTLIST
+    tower: Tower | None = None
+
+    def __post_init__(self) -> None:
+        if self.batching and depends_on_the_slate(self.model):
+            raise InputError(
+                "With cross_partners=candidates a score depends on the other candidates, and a "
+                "server that batches adds some as padding. Export without batching."
+            )
+        if self.tower and self.retriever:
+            raise InputError("Export either one tower, or a ranker with a retriever.")
+        check_shortlist(self.shortlist)
+        if self.tower or self.retriever:
+            require_towers(self.retriever or self.model)
+
+    @property
+    def models(self) -> list[keras.Model]:
+        """The model, and any retriever."""
+        return [self.model, self.retriever] if self.retriever else [self.model]
+
+    @property
+    def options(self) -> dict[str, object]:
+        """The other fields, as plain values."""
+        names = ("quantize", "batching", "shortlist", "tower")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def output(self) -> str:
+        """The name of what `serving_default` returns."""
+        return "vectors" if self.tower else "scores"
+
+    @functools.cached_property
+    def signatures(self) -> dict[str, Signature]:
+        """Each of the export's, by name."""
+        if self.tower:
+            return tower_signature(self.model, self.tower, self.batching)
+        signatures = signatures_of(self.model, self.batching)
+        return with_retriever(signatures, self.retriever) if self.retriever else signatures
+
+    @functools.cached_property
+    def served(self) -> keras.Model:
+        """The model as the graph runs it."""
+        return frozen(self.model, self.quantize)
+
+    @functools.cached_property
+    def probe(self) -> dict[str, np.ndarray]:
+        """A raw request that has the inputs of every signature."""
+        probe = probe_request(self.model)
+        if self.retriever:
+            return probe_request(self.retriever, probe["history"].shape[1]) | probe
+        return probe | {"items": probe["candidates"][0]} if self.tower == "item" else probe
+
+    def expected(self, model: keras.Model) -> np.ndarray:
+        """What `serving_default` should return for the probe, by the model or its served form."""
+        schema = schema_of(self.model)
+        if self.tower is None:
+            return keras_scores(model, schema, self.probe)
+        if self.tower == "item":
+            return keras.ops.convert_to_numpy(
+                item_tower(model)(schema.items.encode(self.probe["items"]))
+            )
+        tower, inputs = user_tower(model), encode_request(schema, self.probe)
+        return keras.ops.convert_to_numpy(tower({name: inputs[name] for name in tower.input}))

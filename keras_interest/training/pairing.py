@@ -1,0 +1,51 @@
+"""Has another run's model score the events of a split: as a teacher, or as a retriever."""
+
+import numpy as np
+
+from keras_interest.data.parts import TRAIN
+from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
+from keras_interest.features import UNKNOWN
+from keras_interest.models.freezing import with_cached_text
+from keras_interest.training.run import Run
+
+_EVENTS = ("labels", "cutoffs", "seconds")
+
+
+class Partner:
+    """A run on the same events as `data`. Its features and its history's length may differ.
+
+    Attributes:
+        model: The run's.
+        indices: For each item index of `data`, the run's own.
+
+    Raises:
+        InputError: When the events differ, or the run trained on some that `data` holds out.
+    """
+
+    def __init__(self, run: Run, data: Split) -> None:
+        self._data = run.data
+        known = run.data.schema.items.encode(data.schema.items.values)
+        self.indices = np.r_[np.arange(UNKNOWN + 1, dtype=np.int32), known]
+
+        ours, theirs = data.timeline, run.data.timeline
+        same = all(np.array_equal(getattr(ours, n), getattr(theirs, n)) for n in _EVENTS)
+        if same:
+            both = (ours.items > UNKNOWN) & (theirs.items > UNKNOWN)
+            same = np.array_equal(self.indices[ours.items[both]], theirs.items[both])
+        if not same:
+            raise InputError(
+                f"{run.folder}: This run was trained on other events. Train both on the same log, "
+                "with the same settings for reading it."
+            )
+        if ((theirs.parts == TRAIN) & (ours.parts != TRAIN)).any():
+            raise InputError(
+                f"{run.folder}: This run has learned from events that are held out here. Train "
+                "both with the same settings for splitting, and that one without --refit."
+            )
+        self.model = with_cached_text(run.model)
+
+    def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The run's own inputs for these rows of the timeline, but for the candidates."""
+        schema, timeline = self._data.schema, self._data.timeline
+        return timeline.inputs(schema, rows, timeline.widths(schema, rows).max())
