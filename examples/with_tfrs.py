@@ -21,7 +21,7 @@ def dataset(batches: ki.data.Batches) -> tf.data.Dataset:
     return tf.data.Dataset.from_generator(batches.__iter__, output_signature=specs)
 
 
-towers = ki.models.TwoTower(data.schema, blocks=1)
+towers = ki.models.TwoTower(data.schema)
 users, items = TFRSLayer(ki.models.user_tower(towers)), TFRSLayer(ki.models.item_tower(towers))
 ids = tf.constant(data.schema.items.values)
 indices = tf.constant(data.schema.items.encode(data.schema.items.values))

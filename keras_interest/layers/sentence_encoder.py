@@ -11,15 +11,15 @@ from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.structured_pooling import StructuredPooling
 from keras_interest.layers.transformer_block import TransformerBlock
 
-# The size of a new embedding's values, so that positions don't drown the tokens.
-_POSITION_SCALE = 0.02
+# Brings a new embedding's values to about 1. Left small, they drown in the blocks' biases.
+TOKEN_SCALE = 32.0
 
 
 @serializable
 class SentenceEncoder(keras.layers.Layer):
     """Sums a text's tokens up in one vector.
 
-        H = Blocks(E[tokens] + P),        y = pool(H)·W
+        H = Blocks(32·E[tokens] + P),        y = pool(H)·W
 
     `P` holds sinusoids of the number of real tokens before each, so any length will do and padding
     can't move it. Token 0 is padding, and a text without tokens gives zeros.
@@ -80,7 +80,7 @@ class SentenceEncoder(keras.layers.Layer):
             training: Whether dropout and the pooling's penalty are on.
         """
         real = ops.not_equal(tokens, PADDING)
-        states = self.tokens(tokens)
+        states = TOKEN_SCALE * self.tokens(tokens)
         if self.blocks:
             states = states + self._positions(real)
         for block in self.blocks:
@@ -103,7 +103,7 @@ class SentenceEncoder(keras.layers.Layer):
         phases = (channels % 2 * np.pi / 2).astype("float32")
         waves = ops.sin(ops.arange(ops.shape(real)[1], dtype="float32")[:, None] * rates + phases)
         places = ops.maximum(ops.cumsum(ops.cast(real, "int32"), axis=1) - 1, 0)
-        return ops.take(ops.cast(_POSITION_SCALE * waves, self.compute_dtype), places, axis=0)
+        return ops.take(ops.cast(waves, self.compute_dtype), places, axis=0)
 
     def compute_output_spec(
         self, tokens: Tensor, return_token_weights: bool = False, training: bool | None = None

@@ -8,6 +8,7 @@ import keras
 from keras_interest import layers
 from keras_interest.features import Text
 from keras_interest.layers._common import Shape, Tensor, check_choice, serializable
+from keras_interest.layers.sentence_encoder import TOKEN_SCALE
 from keras_interest.layers.transformer_block import Weighting
 from keras_interest.options import NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -22,8 +23,6 @@ _BLOCKS = {
     "window": layers.WindowTransformerBlock,
     "low-rank": layers.LowRankTransformerBlock,
 }
-# A block's output is normalised. This brings it to the size of a new embedding.
-_AFTER_BLOCKS = 0.05
 
 
 @serializable
@@ -65,7 +64,7 @@ class TextEncoder(keras.layers.Layer):
         total = sum(self.sentences(text[:, : self.max_tokens], training=training) for text in texts)
         for alignment, target in zip(self.alignments, targets, strict=True):
             total = alignment(total, target, training=training)
-        return total * _AFTER_BLOCKS if self.sentences.blocks else total
+        return total / TOKEN_SCALE  # The size of the id's embedding, to which it is added.
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -122,7 +121,11 @@ def text_encoder(
         return None
     width, count, heads, tokens = _SIZES[text_size]
     width, count = text_dim or width, count if text_blocks is None else text_blocks
-    options: dict[str, Any] = {"weighting": text_weighting, "reduced_init": text_reduced_init}
+    options: dict[str, Any] = {
+        "normalize_first": True,
+        "weighting": text_weighting,
+        "reduced_init": text_reduced_init,
+    }
     blocks = [
         _BLOCKS[text_attention](text_heads or heads, 2 * width, **options) for _ in range(count)
     ]

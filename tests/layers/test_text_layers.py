@@ -38,11 +38,12 @@ def test_sentence_encoder(hops, mask, rng):
     tokens = rng.integers(1, 9, mask.shape) * mask
     encoder.build(tokens.shape)
     randomise(encoder, rng)
+    encoder.tokens.table.embeddings.assign(rng.normal(0, 0.03, (9, 4)))
     vectors, shares = np.zeros((4, 3)), np.zeros((4, 5))
     for b in range(3):
         t = np.arange(mask[b].sum())
         waves = np.stack([np.sin(t), np.cos(t), np.sin(t / 100), np.cos(t / 100)], axis=1)
-        states = to_numpy(encoder.tokens.table.embeddings)[tokens[b, mask[b]]] + 0.02 * waves
+        states = 32 * to_numpy(encoder.tokens.table.embeddings)[tokens[b, mask[b]]] + waves
         states, _ = reference.transformer(encoder.blocks[0], states)
         rows = attention_rows(pooling, states) if hops else np.full((1, len(t)), 1 / len(t))
         vectors[b] = (rows @ states).ravel() @ to_numpy(encoder.project.kernel)

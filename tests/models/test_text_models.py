@@ -31,7 +31,7 @@ def batch(model, lengths=(6, 3, 1, 0)):
 
 
 def two_tower(schema=SCHEMA, **options):
-    model = ki.models.TwoTower(schema, **SMALL, **SMALL_TEXT, blocks=1, **options)
+    model = ki.models.TwoTower(schema, **SMALL, **SMALL_TEXT, **options)
     randomise(model, np.random.default_rng(0), 0.3)
     return model
 

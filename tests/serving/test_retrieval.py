@@ -27,7 +27,7 @@ CATALOGUE = np.array(SCHEMA.items.values, object)
 
 @pytest.fixture(scope="module")
 def towers():
-    model = ki.models.TwoTower(SCHEMA, **SMALL, **SMALL_TEXT, blocks=1, category_bias=True)
+    model = ki.models.TwoTower(SCHEMA, **SMALL, **SMALL_TEXT, category_bias=True)
     randomise(model, np.random.default_rng(0), 0.3)
     return model
 

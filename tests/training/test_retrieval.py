@@ -10,15 +10,15 @@ from keras_interest.cli.commands import app
 from keras_interest.data.parts import TEST
 from keras_interest.training.distilling import TaughtBatches
 from keras_interest.training.pairing import Partner
-from tests.helpers import SMALL_TEXT, assert_close, to_numpy
+from tests.helpers import assert_close, to_numpy
 
-QUICK = {"embedding_dim": 16, "max_history": 4, "learning_rate": 0.02, "new_items": 0.4}
+QUICK = {"embedding_dim": 16, "max_history": 4, "learning_rate": 0.01, "new_items": 0.4}
 
 
 @pytest.fixture(scope="module")
 def towers(shop, tmp_path_factory):
     """Titles are all that it knows of an item."""
-    settings = QUICK | SMALL_TEXT | {"epochs": 6, "blocks": 1, "item_features": ["title"]}
+    settings = QUICK | {"epochs": 4, "batch_size": 64, "text_blocks": 0, "item_features": ["title"]}
     out = tmp_path_factory.mktemp("runs") / "towers"
     return ki.training.train(shop[0], "two-tower", out, shop[1], settings=settings)
 
@@ -95,7 +95,7 @@ def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
 @pytest.mark.usefixtures("in_process")
 def test_in_a_comparison_only_the_towers_read_text(tmp_path):
     events, items = ki.data.write_shop(tmp_path, 20, 120)
-    settings = {"epochs": 1, "embedding_dim": 8, "text_blocks": 0, "blocks": 1, "max_history": 4}
+    settings = {"epochs": 1, "embedding_dim": 8, "text_blocks": 0, "max_history": 4}
     ki.comparing.compare(events, ["two-tower"], tmp_path / "out", items, None, settings, seeds=1)
     for name, reads in {"two-tower": True, "pooling": False}.items():
         run = ki.training.Run(tmp_path / "out" / "runs" / name / "seed-0")
