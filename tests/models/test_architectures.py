@@ -102,7 +102,7 @@ def test_sims_choice_of_feature(names, given, expected):
         ("din", ki.Schema(SCHEMA.items), {"time_decay": True}, "time_decay=true needs the time"),
         ("din", SCHEMA, {"embedding_l2": 0.1}, "`item_counts`"),
         ("sim", ki.Schema(SCHEMA.items), {}, "Give an item table"),
-        ("sim", SCHEMA, {"search_feature": "brand"}, "can't be 'brand'.*are: kind"),
+        ("sim", SCHEMA, {"category_feature": "brand"}, "can't be 'brand'.*are: kind"),
     ],
 )
 def test_data_that_doesnt_suit_the_model(name, schema, options, message):
