@@ -5,7 +5,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.catalogue import updated_catalogue
-from keras_interest.models.encoders import with_catalogue
+from keras_interest.models.catalogue import with_catalogue
 from keras_interest.models.freezing import StoredTable, frozen
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
