@@ -115,9 +115,7 @@ def test_runs_from_two_backends_make_an_ensemble(cli, shop, tmp_path):
     train = ["train", shop[0], "--items", shop[1], *QUICK]
     script(*train, "--model", "pooling", "--out", first, "--backend", "jax")
     assert ki.training.Run(first).info["backend"] == "jax"
-    assert (
-        "searches by the item feature category" in cli(*train, "--model", "sim", "--out", second)[2]
-    )
+    assert "category is its feature category" in cli(*train, "--model", "sim", "--out", second)[2]
 
     status, out, _ = cli("ensemble", first, second, "--out", both)
     assert status == 0
