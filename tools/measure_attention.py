@@ -37,6 +37,7 @@ def build(options, block="TransformerBlock", remat=False, pooled=False, **block_
         def __init__(self, block):
             super().__init__()
             self.block = block
+            self.supports_masking = True
 
         def build(self, shape):
             self.block.build(shape)
