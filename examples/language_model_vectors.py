@@ -49,9 +49,14 @@ def main(arguments: list[str] | None = None) -> dict[str, dict]:
     }
     results = {}
     for name, use in uses.items():
-        settings = use | {"new_items": 0.1, "epochs": given.epochs}
         run = ki.training.train(
-            given.events, "two-tower", given.out / name, given.items, None, settings, overwrite=True
+            given.events,
+            "two-tower",
+            given.out / name,
+            given.items,
+            settings=use | {"new_items": 0.1, "epochs": given.epochs},
+            overwrite=True,
+            verbose=True,
         )
         new = results[name] = run.metrics["test"]["new_items"]
         print(f"As a {name}: HR@10 {new['hr@10']:.3f}; by chance {new['chance']['hr@10']:.3f}")
