@@ -30,13 +30,28 @@ class KeepAttention(keras.layers.Layer):
         logits, attention = self.input
         if attention.ndim == 3:
             return attention
-        return attention[:, None] * ops.expand_dims(ops.ones_like(logits, attention.dtype), -1)
+        # An automatic name could be one that a loaded model brought from another process.
+        return _ForEachCandidate(name="attention-by-candidate")(attention, logits)
 
     def compute_output_spec(self, logits: Tensor, attention: Tensor) -> Tensor:
         return keras.KerasTensor(logits.shape, logits.dtype)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "relative": self.relative}
+
+
+@serializable
+class _ForEachCandidate(keras.layers.Layer):
+    """Repeats attention `(B, T)` for the logits `(B, C)`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+
+    def call(self, attention: Tensor, logits: Tensor) -> Tensor:
+        return attention[:, None] * ops.expand_dims(ops.ones_like(logits, attention.dtype), -1)
+
+    def compute_output_spec(self, attention: Tensor, logits: Tensor) -> Tensor:
+        return keras.KerasTensor((*logits.shape, attention.shape[1]), attention.dtype)
 
 
 @serializable

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
+from keras_interest.models.attention import kept_attention
 from keras_interest.models.ranker import can_share_negatives
 from tests.helpers import (
     SMALL,
@@ -246,6 +247,20 @@ def test_saves_with_its_schema(model, tmp_path):
     assert schema.get_config() == SCHEMA.get_config()
     for key, values in SCHEMA.item_table.items():
         np.testing.assert_array_equal(schema.item_table[key], values)
+
+
+@pytest.mark.once
+def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
+    keras.utils.clear_session(free_memory=False)  # Keras numbers its names from 0 in each process.
+    model = build(name)
+    views = {"ensemble": lambda model: ki.models.Ensemble([model, model])}
+    if kept_attention(model):
+        views["attention"] = ki.models.attention_of
+    if can_share_negatives(model):
+        views |= {"user": ki.models.user_tower, "item": ki.models.item_tower}
+    for view in views.values():
+        keras.utils.clear_session(free_memory=False)
+        assert set(map(id, view(model).weights)) <= set(map(id, model.weights))
 
 
 def test_a_clone_keeps_the_item_table(model):
