@@ -78,8 +78,10 @@ def train(
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
     prepare_backend(backend)
     run = ki.training.train(events, model, out, items, users, settings, overwrite, verbose=True)
-    output.show_evaluation(run.metrics["test"], model)
-    output.show(f"\nWrote {out}, with the weights of epoch {run.metrics['history']['best_epoch']}.")
+    if run is not None:
+        epoch = run.metrics["history"]["best_epoch"]
+        output.show_evaluation(run.metrics["test"], model)
+        output.show(f"\nWrote {out}, with the weights of epoch {epoch}.")
 
 
 @app.command()

@@ -57,9 +57,8 @@ class Batches(keras.utils.PyDataset):
         # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
         # otherwise holds up the end of a pass for as long as the pass itself took.
         # The other backends may take a batch to build the model. Keras then replays what its
-        # workers had queued in place of the pass's last batches, which only shuffled ones can bear.
-        on_tensorflow = keras.config.backend() == "tensorflow"
-        super().__init__(workers=2 if on_tensorflow or seed is not None else 1)
+        # workers had queued in place of the pass's last batches, so there it gets none.
+        super().__init__(workers=2 if keras.config.backend() == "tensorflow" else 1)
         self.timeline = timeline
         self.schema = schema
         self.sampler = sampler
@@ -89,12 +88,19 @@ class Batches(keras.utils.PyDataset):
         return len(self._batches)
 
     def __getitem__(self, index: int) -> Batch:
+        return self.cut(index)
+
+    def cut(self, index: int, places: np.ndarray | slice = slice(None)) -> Batch:
+        """These rows of one batch, as they are in the whole of it."""
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
-        inputs = self.timeline.inputs(self.schema, rows, width)
-        candidates, labels = self._slates(rows)
+        inputs = self.timeline.inputs(self.schema, rows[places], width)
+        candidates, labels = self._slates_at(rows, places)
         weights = self.item_weights
-        extra = () if weights is None else (weights[self.timeline.items[rows]][:, None],)
+        extra = () if weights is None else (weights[self.timeline.items[rows[places]]][:, None],)
         return inputs | {"candidates": candidates}, labels, *extra
+
+    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
+        return self._slates(rows[places])
 
     def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' candidates and labels."""
@@ -142,6 +148,10 @@ class SharedBatches(Batches):
     labels `(B, B + N)`, other events' items are padding, since as negatives they would
     count against popular items. Any hard negatives follow, each for its own event alone.
     """
+
+    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
+        candidates, labels = self._slates(rows)
+        return candidates, labels[places]
 
     def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)

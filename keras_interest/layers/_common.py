@@ -62,6 +62,11 @@ def at_least_one_step(x: Tensor) -> Tensor:
     return ops.concatenate([x, step[:, ops.shape(x)[1] :]], axis=1)
 
 
+def on_tensorflow(x: Tensor) -> bool:
+    """Whether `x` is a TensorFlow tensor, and so may take a fast path of `_tensorflow_cpu`."""
+    return keras.config.backend() == "tensorflow" and ops.is_tensor(x)
+
+
 def or_zero(condition: Tensor, x: Tensor) -> Tensor:
     """`x` where the condition holds, and 0 elsewhere."""
     # With a Python `0.0`, Keras would break `torch.compile`'s graph here.
@@ -72,16 +77,24 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
     if mask is None:
         return x
+    if on_tensorflow(x):
+        from keras_interest.layers import _tensorflow_cpu
+
+        return _tensorflow_cpu.zero_padding(x, ops.cast(mask, "bool"))
     return or_zero(ops.expand_dims(ops.cast(mask, "bool"), -1), x)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """Softmax over the last axis. Masked places, and so whole empty rows, get exactly 0."""
+    """Softmax over the last axis. Masked places, and so whole empty rows, get exactly 0.
+
+    The scores must be finite there too. Adding to them is quicker than selecting among them.
+    """
     # In float32, since float16 has no finite value low enough to stand for minus infinity.
-    logits = ops.where(mask, ops.cast(scores, "float32"), -1e30)
+    real = ops.cast(mask, "float32")
+    logits = ops.cast(scores, "float32") + (real - 1) * 1e30
     # `ops.softmax` warns of an axis of size 1, but a history of one event is ordinary.
-    weights = ops.exp(ops.log_softmax(logits))
-    return ops.cast(or_zero(mask, weights), scores.dtype)
+    weights = ops.exp(ops.log_softmax(logits)) if logits.shape[-1] == 1 else ops.softmax(logits)
+    return ops.cast(weights * ops.minimum(ops.sum(real, -1, keepdims=True), 1), scores.dtype)
 
 
 def unit_length(x: Tensor) -> Tensor:

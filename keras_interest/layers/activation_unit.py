@@ -153,11 +153,12 @@ class ActivationUnit(keras.layers.Layer):
     def _scores(self, e: Tensor, q: Tensor, mask: Tensor, training: bool | None) -> Tensor:
         """Score events against candidates `(B, C, D)`, giving `(B, C, T)`."""
         shared = len(e.shape) == 3
-        e = e[:, None] if shared else e
+        # An index of None would cost a copy of the gradient on TensorFlow.
+        e, by_event = ops.expand_dims(e, 1) if shared else e, ops.expand_dims(q, 2)
         if self.score == "mlp":
             # [e, q, e−q, e⊙q]·W = e(W_e + W_d) + q(W_q − W_d) + (e⊙q)W_p
             w_e, w_q, w_d, w_p = ops.split(self.kernel, 4)
-            product = ops.matmul(e * q[:, :, None], w_p)
+            product = ops.matmul(e * by_event, w_p)
             hidden = self._pair_sum(e, w_e + w_d, q, w_q - w_d) + product
             return self.tail(hidden, mask=mask, training=training)
         if self.score == "additive":
@@ -170,11 +171,11 @@ class ActivationUnit(keras.layers.Layer):
             e = e / math.sqrt(e.shape[-1])
         if shared:
             return ops.matmul(q, ops.swapaxes(ops.squeeze(e, 1), 1, 2))
-        return ops.sum(e * q[:, :, None], axis=-1)
+        return ops.sum(e * by_event, axis=-1)
 
     def _pair_sum(self, e: Tensor, w_e: Tensor, q: Tensor, w_q: Tensor) -> Tensor:
         """`eW_e + qW_q + b` for every pair, projecting each event and each candidate once."""
-        return ops.matmul(e, w_e) + self.bias + ops.matmul(q, w_q)[:, :, None]
+        return ops.matmul(e, w_e) + ops.expand_dims(ops.matmul(q, w_q) + self.bias, 2)
 
     def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
         return None

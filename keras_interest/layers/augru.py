@@ -13,6 +13,7 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
+from keras_interest.layers._recurrence import fused_states, recurrence_of, uses_triton
 from keras_interest.layers.augru_cell import AUGRUCell, Variant
 
 
@@ -70,14 +71,27 @@ class AUGRU(keras.layers.Layer):
         attention = attention[:, :, None] if single else ops.swapaxes(attention, 1, 2)
         real = resolve_mask(sequence, sequence_mask)
         projected = self.loop.cell.project(zero_padding(sequence, real))
-
-        # `RNN` takes one sequence, so a step's three parts travel side by side.
         parts = [projected, real[:, :, None], zero_padding(attention, real)]
-        steps = ops.concatenate([ops.cast(part, self.compute_dtype) for part in parts], axis=-1)
+        parts = [at_least_one_step(ops.cast(part, self.compute_dtype)) for part in parts]
+        state = (self._fused if uses_triton(self.units) else self._looped)(*parts)
+        return state[:, 0] if single else state
+
+    def _looped(self, projected: Tensor, real: Tensor, attention: Tensor) -> Tensor:
         rows, _, candidates = ops.shape(attention)
         start = ops.zeros((rows, candidates, self.units), self.compute_dtype)
-        state = self.loop(at_least_one_step(steps), initial_state=start)
-        return state[:, 0] if single else state
+        # `RNN` takes one sequence, so a step's three parts travel side by side.
+        steps = ops.concatenate([projected, real, attention], axis=-1)
+        return self.loop(steps, initial_state=start)
+
+    def _fused(self, projected: Tensor, real: Tensor, attention: Tensor) -> Tensor:
+        cell, gains = self.loop.cell, ops.swapaxes(attention, 1, 2)
+        if self.variant != "aigru":
+            return fused_states(recurrence_of(cell, projected, gains))[:, :, -1]
+        # Attention scales the inputs here, so each candidate is a row of its own.
+        rows, candidates, length = ops.shape(gains)
+        inputs = ops.reshape(gains[..., None] * projected[:, None], (-1, length, 3 * self.units))
+        form = recurrence_of(cell, inputs, ops.repeat(ops.swapaxes(real, 1, 2), candidates, 0))
+        return ops.reshape(fused_states(form)[:, 0, -1], (rows, candidates, self.units))
 
     def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
         return None
@@ -94,9 +108,11 @@ class _CandidatesCell(AUGRUCell):
 
     def call(self, inputs: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         width = self.gates * self.units
+        # Unlike slices, a split has a gradient that TensorFlow needn't pad with zeros.
+        projected, real, attention = ops.split(inputs, [width, width + 1], axis=1)
         state = states[0]
-        stepped = self.step(inputs[:, None, :width], inputs[:, width + 1 :, None], state)
+        stepped = self.step(ops.expand_dims(projected, 1), ops.expand_dims(attention, 2), state)
         if self.variant == "aigru":
             # In the other variants, padding's zero attention already keeps the state.
-            stepped = ops.where(inputs[:, width, None, None] > 0, stepped, state)
+            stepped = ops.where(real[:, None] > 0, stepped, state)
         return stepped, [stepped]

@@ -3,7 +3,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, resolve_mask, serializable, zero_padding
+from keras_interest.layers._common import (
+    Shape,
+    Tensor,
+    on_tensorflow,
+    resolve_mask,
+    serializable,
+    zero_padding,
+)
 
 
 @serializable
@@ -54,26 +61,30 @@ class Dice(keras.layers.Layer):
         # Half precision holds neither the variance nor epsilon.
         x = ops.cast(x, self.variable_dtype)
         if training and self.trainable:
-            x = zero_padding(x, mask)
-            centred, variance = self._centre_on_batch(x, mask)
+            y = self._by_batch(zero_padding(x, mask), resolve_mask(x, mask))
         else:
-            centred, variance = ops.subtract(x, self.moving_mean), self.moving_variance
-        p = ops.sigmoid(centred * ops.rsqrt(variance + self.epsilon))
-        return ops.cast(x * (self.alpha + (1 - self.alpha) * p), self.compute_dtype)
+            y = self._gated(x, self.moving_mean, self.moving_variance)
+        return ops.cast(y, self.compute_dtype)
 
-    def _centre_on_batch(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return `x − E[x]` and `Var[x]`, and move the averages towards the batch's moments."""
-        real = ops.reshape(ops.cast(resolve_mask(x, mask), x.dtype), (1, -1))
+    def _gated(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        p = ops.sigmoid(ops.subtract(x, mean) * ops.rsqrt(variance + self.epsilon))
+        return x * (self.alpha + (1 - self.alpha) * p)
+
+    def _by_batch(self, x: Tensor, real: Tensor) -> Tensor:
+        """Gate by the batch's moments, and move the averages towards them."""
+        rows = ops.reshape(x, (-1, x.shape[-1]))
+        real = ops.reshape(ops.cast(real, x.dtype), (1, -1))
         count = ops.sum(real)
         shares = real / ops.maximum(count, 1)
+        if on_tensorflow(x):
+            from keras_interest.layers._tensorflow_cpu import dice
 
-        def average(values: Tensor) -> Tensor:
+            y, mean, variance = dice(rows, self.alpha, shares, self.epsilon)
+        else:
             # A product masks and sums in one pass over what is the model's largest tensor.
-            return ops.matmul(shares, ops.reshape(values, (-1, x.shape[-1])))[0]
-
-        mean = average(x)
-        centred = x + ops.negative(mean)  # A subtraction would negate the whole gradient.
-        variance = average(ops.square(centred))
+            mean = ops.matmul(shares, rows)[0]
+            variance = ops.matmul(shares, ops.square(rows - mean))[0]
+            y = self._gated(rows, mean, variance)
 
         # A batch that is all padding has no statistics, and leaves the averages alone.
         counted = ops.cast(count > 0, self.variable_dtype)
@@ -81,7 +92,7 @@ class Dice(keras.layers.Layer):
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving + rate * (ops.stop_gradient(value) - moving))
         self.batches_seen.assign(self.batches_seen + counted)
-        return centred, variance
+        return ops.reshape(y, ops.shape(x))
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return x_shape

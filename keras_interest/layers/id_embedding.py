@@ -11,6 +11,7 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
+from keras_interest.layers._table import Table
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 
@@ -61,7 +62,7 @@ class IdEmbedding(keras.layers.Layer):
         self.seed = seed
         self.regularizer = regularizer
         self.seed_generator = keras.random.SeedGenerator(seed)
-        self.table = keras.layers.Embedding(input_dim, output_dim, dtype=self.dtype_policy)
+        self.table = Table(input_dim, output_dim, self.variable_dtype)
         self.mean = MaskedPooling("mean", dtype=self.dtype_policy) if pool else None
 
     def build(self, ids_shape: Shape) -> None:
@@ -78,7 +79,7 @@ class IdEmbedding(keras.layers.Layer):
             draw = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator)
             known = ops.logical_and(known, draw >= self.unknown_rate)
         ids = ops.where(known, ids, UNKNOWN)
-        rows = self.table(ids)
+        rows = ops.cast(self.table(ids), self.compute_dtype)
         if self.regularizer is not None:
             rows = self.regularizer(rows, ids, training=training)
         return zero_padding(rows, real) if self.mean is None else self.mean(rows, mask=real)

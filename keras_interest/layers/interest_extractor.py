@@ -13,6 +13,7 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
+from keras_interest.layers._recurrence import fused_states, recurrence_of, uses_triton
 
 Cell = Literal["gru", "lstm"]
 
@@ -66,11 +67,17 @@ class InterestExtractor(keras.layers.Layer):
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to `(B, T, units)`."""
         length, real = ops.shape(history)[1], at_least_one_step(resolve_mask(history, mask))
         history = at_least_one_step(zero_padding(history, mask))
-        states = self.directions[0](history, mask=real)
+        states = self._run(self.directions[0], history, real)
         if self.bidirectional:
-            backwards = self.directions[1](ops.flip(history, 1), mask=ops.flip(real, 1))
+            backwards = self._run(self.directions[1], ops.flip(history, 1), ops.flip(real, 1))
             states = states + ops.flip(backwards, 1)
         return states[:, :length]
+
+    def _run(self, layer: keras.layers.RNN, history: Tensor, real: Tensor) -> Tensor:
+        if self.cell_name == "gru" and uses_triton(self.units):
+            projected = ops.matmul(history, layer.cell.kernel)
+            return fused_states(recurrence_of(layer.cell, projected, real[:, None]))[:, 0]
+        return layer(history, mask=real)
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:
         return (*history_shape[:-1], self.units)

@@ -203,11 +203,12 @@ class TransformerBlock(keras.layers.Layer):
         scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
         if own_keys is not None:
             scores = ops.concatenate([ops.sum(queries * own_keys, -1, keepdims=True), scores], -1)
+        bias = None if bias is None else or_zero(visible, bias)
         if self.weighting == "softmax":
             return masked_softmax(scores if bias is None else scores + bias, visible)
         count = ops.maximum(ops.sum(ops.cast(visible, "int32"), axis=-1, keepdims=True), 1)
         weights = or_zero(visible, ops.relu(scores)) / ops.cast(count, scores.dtype)
-        return weights if bias is None else weights * ops.exp(or_zero(visible, bias))
+        return weights if bias is None else weights * ops.exp(bias)
 
     def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         return self.drop(self.contract(self.expand(x)), training=training)

@@ -21,6 +21,7 @@ from keras_interest.features import (
 )
 from keras_interest.layers import IdEmbedding, MiniBatchAwareL2, NumericEmbedding
 from keras_interest.layers._common import Shape, Tensor, serializable
+from keras_interest.layers._table import distinct
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.text_encoding import TextEncoder, text_encoder
 from keras_interest.schema import Schema
@@ -227,9 +228,9 @@ class ItemEncoder(keras.layers.Layer):
         for feature, encoder in zip(self._features(text=False), self.encoders, strict=True):
             vectors = vectors + encoder(self._take(feature, items))
         if self.text is not None:
-            distinct, places = _distinct(items, self._schema.items.size)
+            each, places = distinct(items, self._schema.items.size)
             groups = self._features(text=True), self._schema.item_targets
-            given = ([self._take(f, distinct) for f in group] for group in groups)
+            given = ([self._take(f, each) for f in group] for group in groups)
             vectors = vectors + ops.take(self.text(*given, training=training), places, axis=0)
         vectors = self.scale * vectors
         if not self.max_norm:
@@ -323,12 +324,3 @@ class UserEncoder(ItemEncoder):
 
 def _tabled(schema: Schema) -> list[Feature]:
     return [*schema.item_features, *schema.item_targets]
-
-
-def _distinct(items: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The distinct values `(N,)`, and each item's place among them."""
-    flat = ops.reshape(items, (-1,))
-    # JAX fixes every shape in advance, so there the list is padded to the longest it could be.
-    size = min(flat.shape[0], most) if keras.config.backend() == "jax" else None
-    values, places = ops.unique(flat, return_inverse=True, size=size)
-    return values, ops.reshape(places, ops.shape(items))

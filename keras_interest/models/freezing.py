@@ -10,6 +10,7 @@ from keras import ops
 from keras_interest.features import PADDING, UNKNOWN, Text
 from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Shape, Tensor
+from keras_interest.layers._table import read_rows
 from keras_interest.models.encoders import ItemEncoder
 from keras_interest.models.ranker import layers_of, with_layers
 
@@ -78,9 +79,9 @@ class StoredTable(keras.layers.Layer):
         self.built = True
 
     def call(self, ids: Tensor) -> Tensor:
-        rows = ops.cast(_gather(self.rows, ids), "float32")
+        rows = ops.cast(read_rows(self.rows, ids), "float32")
         if self.scales is not None:
-            rows = rows * _gather(self.scales, ids)
+            rows = rows * read_rows(self.scales, ids)
         return ops.cast(rows, self.compute_dtype)
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
@@ -115,20 +116,13 @@ class _CachedItems(keras.layers.Layer):
         items = ops.where(ops.logical_and(items >= PADDING, items < self.size), items, UNKNOWN)
         if feature is None:
             return self.table(items)
-        return ops.cast(_gather(self.columns[feature], items), self.dtypes[feature])
+        return ops.cast(read_rows(self.columns[feature], items), self.dtypes[feature])
 
 
 def _all_vectors(encoder: ItemEncoder, size: int) -> np.ndarray:
     step = _ENCODED_AT_ONCE if encoder.text is None else _READ_AT_ONCE
     chunks = np.split(np.arange(size, dtype=np.int32), range(step, size, step))
     return np.concatenate([ops.convert_to_numpy(ops.cast(encoder(c), "float32")) for c in chunks])
-
-
-def _gather(table: keras.Variable, ids: Tensor) -> Tensor:
-    if keras.config.backend() != "tensorflow":
-        return ops.take(table, ids, axis=0)
-    # A GPU can gather int8 and int16 from a variable, but not from the tensor that `take` reads.
-    return table.value.sparse_read(ids)
 
 
 def _narrowed(column: Tensor) -> np.ndarray:

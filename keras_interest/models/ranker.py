@@ -1,5 +1,6 @@
 """The model class that every builder returns."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,12 +9,20 @@ from keras import ops
 
 from keras_interest.layers import DotHead
 from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._table import Table
 from keras_interest.models.attention import KeepAttention
+from keras_interest.models.sparse_step import is_replicated, sparse_step
+from keras_interest.optimizers.row_sparse import RowSparse, adam_in
+
+SPARSE_ROWS = 50_000
 
 
 @serializable
 class Ranker(keras.Model):
-    """A functional model that can train adversarially. Build it as you would a `keras.Model`.
+    """A functional model that trains large tables by row. Build it as you would a `keras.Model`.
+
+    Compiled with Adam, AdamW or `AveragedAdam`, a step costs nothing for the rows of a large
+    `IdEmbedding` that its batch doesn't look up. `optimizer` is then a wrapper of the given one.
 
     With `ε` above 0, each step also pays the compiled loss at the worst nearby embeddings:
 
@@ -24,14 +33,22 @@ class Ranker(keras.Model):
 
     Args:
         *args: The inputs and the outputs.
-        adversarial_epsilon: `ε`, usually 0.1 to 0.3. A step then takes three passes, not one.
+        adversarial_epsilon: `ε`, usually 0.1 to 0.3. A step then takes three passes, not one,
+            and updates whole tables.
+        sparse_rows: A table of this many rows or more is large. With 0, none is.
         **kwargs: Those of `keras.Model`.
 
     References:
         He et al., 2018: https://arxiv.org/abs/1808.03908
     """
 
-    def __init__(self, *args: Any, adversarial_epsilon: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        adversarial_epsilon: float = 0.0,
+        sparse_rows: int = SPARSE_ROWS,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, **kwargs)
         if not adversarial_epsilon >= 0:
             raise ValueError(
@@ -39,6 +56,42 @@ class Ranker(keras.Model):
                 f"Received: adversarial_epsilon={adversarial_epsilon}"
             )
         self.adversarial_epsilon = adversarial_epsilon
+        self.sparse_rows = sparse_rows
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        tables = self._large_tables()
+        if not tables or self.optimizer is None or self.adversarial_epsilon or is_replicated():
+            return
+        if adam_in(self.optimizer) is None or self.optimizer.built:
+            warnings.warn(
+                f"Each step will update all {max(t.rows for t in tables):,} rows of a table. To "
+                "update only a batch's rows, compile with a new Adam or AdamW, without `amsgrad`, "
+                "`clipnorm`, `clipvalue`, `ema_overwrite_frequency` or gradient accumulation.",
+                stacklevel=2,
+            )
+            return
+        self.optimizer = RowSparse(self.optimizer, [table.embeddings for table in tables])
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Keras's own refuses a model that has its own `compile`."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def _large_tables(self) -> list[Table]:
+        return [
+            layer
+            for layer in self._flatten_layers()
+            if isinstance(layer, Table)
+            and 0 < self.sparse_rows <= layer.rows
+            and any(weight is layer.embeddings for weight in layer.trainable_weights)
+        ]
+
+    def train_step(self, *args: Any) -> Any:
+        if isinstance(self.optimizer, RowSparse):
+            return sparse_step(self, self._large_tables(), *args)
+        return super().train_step(*args)
 
     def compute_loss(
         self,
@@ -73,13 +126,18 @@ class Ranker(keras.Model):
         return self.adversarial_epsilon * ops.norm(table, axis=-1, keepdims=True) * direction
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "adversarial_epsilon": self.adversarial_epsilon}
+        return super().get_config() | training_options(self)
+
+
+def training_options(model: keras.Model) -> dict[str, Any]:
+    """The model's own arguments of `Ranker`, if it is one."""
+    names = ("adversarial_epsilon", "sparse_rows") if isinstance(model, Ranker) else ()
+    return {name: getattr(model, name) for name in names}
 
 
 def uncompiled(model: keras.Model) -> Ranker:
     """A view of the same layers without the optimizer, whose state would triple a saved file."""
-    epsilon = getattr(model, "adversarial_epsilon", 0.0)
-    return Ranker(model.input, model.output, name=model.name, adversarial_epsilon=epsilon)
+    return Ranker(model.input, model.output, name=model.name, **training_options(model))
 
 
 def with_layers(

@@ -20,9 +20,16 @@ from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.attention import KeepAttention
 from keras_interest.models.encoders import ItemEncoder, UserEncoder, feature_encoder, regularizer
 from keras_interest.models.history import History
-from keras_interest.models.ranker import Ranker
+from keras_interest.models.ranker import SPARSE_ROWS, Ranker
 from keras_interest.models.text_encoding import text_encoder
-from keras_interest.options import NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Widths
+from keras_interest.options import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Rate,
+    Widths,
+)
 from keras_interest.schema import Schema, event_input
 from keras_interest.spaces import Range, Space, searches
 
@@ -50,6 +57,7 @@ class Wiring:
             and user ids; 0 leaves it out.
         embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
         adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
+        sparse_rows: A table of this many rows or more trains by row; see `Ranker`.
         initial_stddev: Above 0, every table and kernel starts from a normal distribution this
             wide, in place of its layer's own initialiser.
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
@@ -99,6 +107,7 @@ class Wiring:
         embedding_l2: NonNegativeFloat = 0.0,
         embedding_l2_counting: Counting = "once",
         adversarial_epsilon: NonNegativeFloat = 0.0,
+        sparse_rows: NonNegativeInt = SPARSE_ROWS,
         initial_stddev: NonNegativeFloat = 0.0,
         unknown_rate: Rate = 0.02,
         position: Position = "recency",
@@ -125,7 +134,10 @@ class Wiring:
         self.embedding_dim = embedding_dim
         self.inputs: dict[str, Tensor] = {}
         self._unknown_rate = unknown_rate
-        self._adversarial_epsilon = adversarial_epsilon
+        self._training: dict[str, Any] = {
+            "adversarial_epsilon": adversarial_epsilon,
+            "sparse_rows": sparse_rows,
+        }
         self._initial_stddev = initial_stddev
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
         l2 = embedding_l2, embedding_l2_counting
@@ -294,9 +306,7 @@ class Wiring:
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
         _free_names(logits, self.inputs)
-        model = Ranker(
-            self.inputs, logits, name=name, adversarial_epsilon=self._adversarial_epsilon
-        )
+        model = Ranker(self.inputs, logits, name=name, **self._training)
         for weight in model.trainable_weights if self._initial_stddev else ():
             if weight.ndim > 1 and weight.name != "bias":
                 weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))

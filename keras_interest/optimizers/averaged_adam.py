@@ -37,6 +37,13 @@ class AveragedAdam(keras.optimizers.Adam):
     def ema_momentum(self, _: float) -> None:
         """Keras's constructor sets a constant, which isn't used."""
 
+    def share_kept(self, start: Tensor, end: Tensor) -> Tensor:
+        """The product of `m_t` from `t = start` up to `end`, in which most factors cancel."""
+        kept = start / ops.maximum(end, 1)
+        for offset in (1, 2, 3):
+            kept = kept * (start + offset) / (end + offset)
+        return kept
+
     def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
         """Give each variable a copy of its average.
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_interest.data.batches import Batch, Batches
+from keras_interest.training.hardware import spread_over
 from keras_interest.training.pairing import Partner
 
 
@@ -25,11 +26,19 @@ class TaughtBatches(keras.utils.PyDataset):
         return len(self._batches)
 
     def __getitem__(self, index: int) -> Batch:
+        return self.cut(index)
+
+    def rows_in(self, index: int) -> np.ndarray:
+        """As in `Batches`."""
+        return self._batches.rows_in(index)
+
+    def cut(self, index: int, places: np.ndarray | slice = slice(None)) -> Batch:
+        """As in `Batches`."""
         teacher = self._teacher
         # The lock also keeps the epoch, and so the rows, from changing between these lines.
-        with self._lock:
-            inputs, labels, *weights = self._batches[index]
-            given = teacher.inputs(self._batches.rows_in(index))
+        with self._lock, spread_over(None):
+            inputs, labels, *weights = self._batches.cut(index, places)
+            given = teacher.inputs(self.rows_in(index)[places])
             given["candidates"] = teacher.indices[inputs["candidates"]]
             logits = teacher.model.predict_on_batch({n: given[n] for n in teacher.model.input})
         return inputs, np.stack([labels, logits], axis=-1, dtype=np.float32), *weights

@@ -1,4 +1,4 @@
-"""The callbacks that end each epoch: they swap in the average, and validate and record it."""
+"""The callback that validates and records each epoch."""
 
 import math
 import time
@@ -10,24 +10,9 @@ import keras
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.training.evaluation import evaluate
+from keras_interest.training.hardware import OneDevice
 from keras_interest.training.objectives import OBJECTIVES
 from keras_interest.training.progress import progress_bar, say
-
-
-class SwapInAverage(keras.callbacks.SwapEMAWeights):
-    """Puts the optimizer's moving average in the model between epochs.
-
-    After the last epoch Keras leaves the two sharing their buffers, before they are validated.
-    `AveragedAdam.finalize_variable_values` parts them.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(swap_on_epoch=True)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        super().on_epoch_end(epoch, logs)
-        if epoch == self.params["epochs"] - 1:
-            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 
 
 class Epochs(keras.callbacks.Callback):
@@ -51,6 +36,9 @@ class Epochs(keras.callbacks.Callback):
 
     def __exit__(self, *_: object) -> None:
         self._bars.close()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._validated = OneDevice(self.model)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._started = time.perf_counter()
@@ -78,7 +66,8 @@ class Epochs(keras.callbacks.Callback):
         self.epochs.append(result | {"seconds": round(seconds, 1)})
 
     def _validate(self, objective: str) -> dict[str, float]:
-        report = evaluate(self.model, self.data, "validation", self.samples, False, self.verbose)
+        with self._validated.model() as model:
+            report = evaluate(model, self.data, "validation", self.samples, False, self.verbose)
         if report[objective] is None:
             raise InputError(
                 f"The objective {objective} is undefined on the validation sample. "

@@ -1,12 +1,12 @@
 """Trains a model on a split, and keeps the epoch that validates best."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import keras
 
 from keras_interest import losses, optimizers
+from keras_interest.data.device_batches import DeviceBatches
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.layers import CosineHead
@@ -14,11 +14,13 @@ from keras_interest.models.ranker import dot_head_of
 from keras_interest.options import File, NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Share
 from keras_interest.spaces import Range, searches
 from keras_interest.training.distilling import TaughtBatches
-from keras_interest.training.epochs import Epochs, SwapInAverage
+from keras_interest.training.epochs import Epochs
+from keras_interest.training.hardware import spread_over
 from keras_interest.training.objectives import Objective, direction_of, objective_for
 from keras_interest.training.pairing import Partner
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
+from keras_interest.training.weights import KeepBest, SettleRows, SwapInAverage
 
 Loss = Literal["softmax", "pairwise", "log"]
 
@@ -109,10 +111,13 @@ def fit(
             "the softmax loss, and neither a teacher nor a number of negatives."
         )
     elif teacher:
-        batches = TaughtBatches(data.train, Partner(Run(teacher), data))
+        with spread_over(None):
+            batches = TaughtBatches(data.train, Partner(Run(teacher), data))
         function = losses.Distillation(function, teacher_weight, teacher_temperature)
     else:
         batches = data.train
+    if keras.distribution.distribution() is not None:
+        batches = DeviceBatches(batches)
     optimizer = (optimizers.AveragedAdam if average_weights else keras.optimizers.Adam)(
         learning_rate,
         weight_decay=weight_decay * min(1, _STEPS_AT_FULL_DECAY / len(batches)) or None,
@@ -124,14 +129,13 @@ def fit(
     model.compile(optimizer, function)
 
     objective, validated = objective_for(data.schema, objective), data.validation is not None
-    watch = functools.partial(
-        keras.callbacks.EarlyStopping, f"val_{objective}", mode=direction_of(objective)
-    )
-    stopping = watch(min_delta=min_gain, patience=patience)
-    best = watch(patience=epochs, restore_best_weights=True)
+    watched, direction = f"val_{objective}", direction_of(objective)
+    stopping = keras.callbacks.EarlyStopping(watched, min_gain, patience, mode=direction)
+    best = KeepBest(watched, direction)
     with Epochs(data, objective if validated else None, validation_samples, verbose) as record:
         # In this order, each epoch's average is what is validated, and what is kept.
-        ours: list[keras.callbacks.Callback] = [SwapInAverage()] if average_weights else []
+        ours: list[keras.callbacks.Callback] = [SettleRows()]
+        ours += [SwapInAverage()] if average_weights else []
         ours += [record, stopping, best] if validated else [record]
         model.fit(
             batches,
@@ -141,7 +145,7 @@ def fit(
             shuffle=False,
             callbacks=[*ours, *callbacks],
         )
-    best_epoch = best.best_epoch + 1 if validated else epochs
+    best_epoch = best.epoch + 1 if validated else epochs
     return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
 
 

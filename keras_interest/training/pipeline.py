@@ -16,6 +16,7 @@ from keras_interest.models import MODELS, Wiring
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
+from keras_interest.training.hardware import copy_weights, hardware, join_processes
 from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run, check_destination, write_run
@@ -35,7 +36,9 @@ def builder_of(model: str) -> Callable[..., keras.Model]:
 
 def known_settings(*models: str) -> dict[str, Setting]:
     """The settings of reading, splitting, fitting, and these models; by default all models."""
-    return settings_of(read_events, split, Wiring, *map(builder_of, models or MODELS), fit)
+    return settings_of(
+        read_events, split, Wiring, *map(builder_of, models or MODELS), fit, hardware
+    )
 
 
 def settings_for(model: str, given: Mapping[str, Any], verbose: bool = False) -> dict[str, Any]:
@@ -56,7 +59,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     verbose: bool = False,
-) -> Run:
+) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
 
     Args:
@@ -65,19 +68,32 @@ def train(
         out: The run folder to write.
         items: The item table.
         users: The user table.
-        settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder and `fit`.
-            With `refit`, a second model trains on the validation part too, for as many epochs
-            as the first one needed.
+        settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder, `fit` and
+            `hardware`. With `refit`, a second model trains on the validation part too, for as
+            many epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
+
+    Returns:
+        The run. Where several processes train together, all but the first return None.
     """
     values, out = settings_for(model, settings or {}, verbose), Path(out)
+    if not join_processes(values["distribute"]):
+        _train_along(prepare(events, items, users, values, False), model, values)
+        return None
     check_destination(out, overwrite)
     prepared = prepare(events, items, users, values, verbose)
     with staging_area(out.resolve().parent):
         pass  # Learn now, not after training, whether the run can be written.
     fitted = fit_new(prepared.data, model, values, verbose)
     return finish_run(prepared, model, values, fitted, out, overwrite, verbose)
+
+
+def _train_along(prepared: Prepared, model: str, values: dict[str, Any]) -> None:
+    """Take the steps that the first process takes, and leave the results to it."""
+    _, history = fit_new(prepared.data, model, values, False)
+    if prepared.refit is not None:
+        fit_new(prepared.refit, model, values | {"epochs": history["best_epoch"]}, False)
 
 
 def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
@@ -87,12 +103,18 @@ def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
 
 
 def fit_new(data: Split, model: str, values: Mapping[str, Any], verbose: bool) -> Fitted:
-    """Build a model and fit it."""
-    network = build(data, model, values)
+    """Build a model and fit it. Whatever `hardware` it trains with, the result needs none."""
     if model == "sim" or any(map(values.get, _BY_CATEGORY)):
         feature = data.schema.category(values["category_feature"], "The setting hard_negatives")
         say(f"An item's category is its feature {feature.name}.", verbose)
-    return network, fit(network, data.varied(values), verbose, **pick(values, fit))
+    with hardware(**pick(values, hardware)):
+        network = build(data, model, values)
+        if distribution := keras.distribution.distribution():
+            say(f"Training on {distribution.num_model_replicas} devices.", verbose)
+        history = fit(network, data.varied(values), verbose, **pick(values, fit))
+    if values["precision"] or values["distribute"] != "none":
+        network = copy_weights(network, build(data, model, values))
+    return network, history
 
 
 def finish_run(

@@ -1,0 +1,113 @@
+"""Trains in mixed precision or on several devices, and brings the result back to one."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import keras
+import numpy as np
+from keras import distribution as devices
+
+from keras_interest.errors import InputError
+from keras_interest.layers._table import TABLE_PATH
+
+Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+Distribute = Literal["none", "data", "tables"]
+
+
+@contextmanager
+def hardware(
+    *, precision: Precision | None = None, distribute: Distribute = "none"
+) -> Iterator[None]:
+    """A context in which to build a model and fit it.
+
+    Args:
+        precision: Keras's dtype policy. By default the global one, which is usually `"float32"`.
+        distribute: On JAX, `"data"` gives each device a share of every batch. `"tables"` gives it
+            a share of the rows of every id table too.
+    """
+    policy = keras.config.dtype_policy()
+    with spread_over(devices.distribution() if distribute == "none" else _layout(distribute)):
+        keras.config.set_dtype_policy(precision or policy)
+        try:
+            yield
+        finally:
+            keras.config.set_dtype_policy(policy)
+
+
+def join_processes(distribute: Distribute) -> bool:
+    """Meet any other processes that Keras's variables name. Says whether this is the first one."""
+    if distribute == "none":
+        return True
+    if keras.config.backend() != "jax":
+        raise InputError("The setting distribute needs JAX. Add --backend jax.")
+    import jax
+
+    if "KERAS_DISTRIBUTION_JOB_ADDRESSES" in os.environ and not jax.distributed.is_initialized():
+        devices.initialize()
+    return jax.process_index() == 0
+
+
+class _ByRow(devices.ModelParallel):
+    """Divides a batch's rows among devices. Each gets all of the candidates that those share."""
+
+    def get_data_layout(self, data_shape: Any) -> devices.TensorLayout:
+        if data_shape[0] == 1:
+            return devices.TensorLayout([None] * len(data_shape), self.device_mesh)
+        return super().get_data_layout(data_shape)
+
+
+def _layout(distribute: Distribute) -> devices.ModelParallel:
+    join_processes(distribute)
+    found = devices.list_devices()
+    layouts = devices.LayoutMap(devices.DeviceMesh((len(found),), ["batch"], found))
+    if distribute == "tables":
+        layouts[TABLE_PATH] = ("batch", None)
+    return _ByRow(layout_map=layouts, auto_shard_dataset=False)
+
+
+@contextmanager
+def spread_over(distribution: Any) -> Iterator[None]:
+    """A context with this `keras.distribution`, or with None on one device."""
+    earlier = devices.distribution()
+    devices.set_distribution(distribution)
+    try:
+        yield
+    finally:
+        devices.set_distribution(earlier)
+
+
+def on_host(variable: keras.Variable) -> np.ndarray:
+    """The whole value. Where other processes hold a part, each of them must ask too."""
+    if getattr(variable.value, "is_fully_addressable", True):
+        return keras.ops.convert_to_numpy(variable)
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(variable.value, tiled=True)
+
+
+def copy_weights(source: keras.Model, target: keras.Model) -> keras.Model:
+    """Give `target` the weights of a model like it, less a sharded table's spare rows."""
+    for old, new in zip(source.weights, target.weights, strict=True):
+        new.assign(on_host(old)[tuple(map(slice, new.shape))])
+    return target
+
+
+class OneDevice:
+    """Shows a model that may be distributed as one that isn't, for as long as a context lasts."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+
+    @functools.cached_property
+    def _copy(self) -> keras.Model:
+        return type(self._model).from_config(self._model.get_config())
+
+    @contextmanager
+    def model(self) -> Iterator[keras.Model]:
+        """The model itself, or a copy with its present weights."""
+        distributed = devices.distribution() is not None
+        with spread_over(None):
+            yield copy_weights(self._model, self._copy) if distributed else self._model
