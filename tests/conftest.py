@@ -6,6 +6,7 @@ from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+os.environ["KERAS_INTEREST_CACHE"] = ""
 # The tests compile many tiny programs, and run each once.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -18,6 +19,11 @@ if os.environ.get("KERAS_BACKEND") == "jax":
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
         with mock.patch.dict(os.environ, XLA_FLAGS=f"{os.environ['XLA_FLAGS']} {flags}"):
             jax.jit(abs)(0)
+if os.environ.get("KERAS_BACKEND") == "torch":
+    import torch
+
+    # Triton reads this when it is imported, as it is by `torch.compile`.
+    os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
 
 import keras
 import numpy as np

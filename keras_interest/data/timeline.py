@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 from pathlib import Path
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Timeline:
         user_indices: Each user's index in the schema's users.
         user_ids: Each user's id.
         features: Encoded values by input name: a row for each user, or else for each event.
+        folder: Where the arrays are mapped from, if they are.
     """
 
     offsets: np.ndarray
@@ -44,6 +46,11 @@ class Timeline:
     user_indices: np.ndarray
     user_ids: list[str]
     features: dict[str, np.ndarray]
+    folder: Path | None = None
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # A process that is handed this maps the same files, and gets no copy of them.
+        return (Timeline.load, (self.folder,)) if self.folder else super().__reduce_ex__(protocol)
 
     def users_of(self, rows: np.ndarray) -> np.ndarray:
         """The user of each row."""
@@ -152,7 +159,8 @@ class Timeline:
 
         names = json.loads((folder / "names.json").read_text(encoding="utf-8"))
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
-        return cls(**{n: array(n) for n in _ARRAYS}, user_ids=names["user_ids"], features=features)
+        arrays = {name: array(name) for name in _ARRAYS}
+        return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
 
 
 _ARRAYS = [field.name for field in dataclasses.fields(Timeline) if field.type is np.ndarray]

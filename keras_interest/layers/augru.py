@@ -108,8 +108,15 @@ class _CandidatesCell(AUGRUCell):
 
     def call(self, inputs: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         width = self.gates * self.units
-        # Unlike slices, a split has a gradient that TensorFlow needn't pad with zeros.
-        projected, real, attention = ops.split(inputs, [width, width + 1], axis=1)
+        if inputs.shape[1] is None:
+            projected, real, attention = (
+                inputs[:, :width],
+                inputs[:, width, None],
+                inputs[:, width + 1 :],
+            )
+        else:
+            # Unlike slices, a split has a gradient that TensorFlow needn't pad with zeros.
+            projected, real, attention = ops.split(inputs, [width, width + 1], axis=1)
         state = states[0]
         stepped = self.step(ops.expand_dims(projected, 1), ops.expand_dims(attention, 2), state)
         if self.variant == "aigru":

@@ -2,14 +2,25 @@
 
 import dataclasses
 import hashlib
+import json
+import shutil
+import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from keras_interest._staging import staging_area, write_json
+from keras_interest.data import store
 from keras_interest.data.reading import read_events
 from keras_interest.data.splitting import Split, split
 from keras_interest.data.tables import Source
 from keras_interest.settings import pick
 from keras_interest.training.progress import say
+
+# The settings that may name a file.
+_FILES = ("item_vectors", "teacher_vectors", "image_vectors", "protected_terms", "bert_vocabulary")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,12 +32,14 @@ class Prepared:
         refit: With the setting `refit`, the split whose training part includes validation.
         summary: How the log was read.
         titles: Each item's title, where there are any.
+        description: The summary, as lines of text.
     """
 
     data: Split
     refit: Split | None
     summary: dict[str, Any]
     titles: dict[str, str]
+    description: str
 
     def fingerprint(self) -> str:
         """Changes with any event, feature or part, but not with a file's name or format."""
@@ -34,7 +47,7 @@ class Prepared:
         digest = hashlib.sha256(schema.get_config()["json"].encode())
         tables = (self.data.timeline.arrays(), schema.item_table, schema.user_table)
         for values in (values for table in tables for values in table.values()):
-            digest.update(values.tobytes())
+            digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()
 
 
@@ -45,10 +58,53 @@ def prepare(
     values: Mapping[str, Any],
     verbose: bool,
 ) -> Prepared:
-    """Read and split the files as these settings say."""
+    """Read and split the files as these settings say. For a large log, that is done only once."""
+    fixed = {n: v for n, v in pick(values, read_events, split).items() if n not in Split.VARIABLE}
+    named = [values[name] for name in _FILES if isinstance(values[name], str)]
+    place = store.place_for([events, items, users, *named], fixed)
+    if place and place.is_dir():
+        try:
+            prepared = _load(place, values)
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            shutil.rmtree(place, ignore_errors=True)
+        else:
+            reused = f"Using the log as it was prepared in {place}."
+            say(f"{prepared.description}\n{prepared.data.describe()}\n{reused}", verbose)
+            return prepared
+
     log = read_events(events, items, users, **pick(values, read_events))
     say(log.describe(), verbose)
     data = split(log, **pick({**values, "refit": False}, split))
     say(data.describe(), verbose)
     refit = split(log, **pick(values, split)) if values["refit"] else None
-    return Prepared(data, refit, log.summary(), log.titles())
+    prepared = Prepared(data, refit, log.summary(), log.titles(), log.describe())
+    if place is None:
+        return prepared
+    try:
+        _save(prepared, place)
+        prepared = _load(place, values)
+        say(f"Kept the prepared log in {place}, for later commands.", verbose)
+    except OSError as error:
+        say(f"Note: the prepared log can't be kept in {place} ({error}).", verbose)
+    return prepared
+
+
+def _save(prepared: Prepared, place: Path) -> None:
+    with staging_area(place.parent) as staging:
+        new = staging / "new"
+        notes = {name: getattr(prepared, name) for name in ("summary", "titles", "description")}
+        write_json(new / "notes.json", notes)
+        for name, data in {"data": prepared.data, "refit": prepared.refit}.items():
+            if data is not None:
+                store.save_events(data.schema, data.timeline, new / name)
+        if not place.exists():  # Another command may have been quicker.
+            new.rename(place)
+
+
+def _load(place: Path, values: Mapping[str, Any]) -> Prepared:
+    def part(name: str) -> Split:
+        return Split(*store.load_events(place / name), new_items=values["new_items"]).varied(values)
+
+    store.mark_used(place)
+    notes = json.loads((place / "notes.json").read_bytes())
+    return Prepared(part("data"), part("refit") if values["refit"] else None, **notes)

@@ -16,7 +16,7 @@ CATEGORIES, HISTORY, SESSIONS, BATCH, SLATE = 800, 50, 5, 256, 500
 WIDTH, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 # Below this, ids stand for padding or the unknown item.
 FIRST_ID = 2
-ROUNDS, STEPS, REQUESTS = 5, 16, 10
+ROUNDS, STEPS, REQUESTS = 5, 10, 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +77,8 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> list[fl
     """The same for a bare PyTorch loop with fused Adam, or for `loss_of` alone when scoring."""
     import torch
 
+    if job.compiled:
+        model.compile()
     if job.work == "score":
         model.eval()
         with torch.inference_mode():

@@ -52,6 +52,8 @@ def build(job: Job) -> tuple[tf.keras.Model, dict[str, np.ndarray]]:
 
 def measure(job: Job) -> list[float]:
     if job.model == "dien":
+        if job.compiled:
+            raise ValueError("DIEN can't be compiled.")
         tf.compat.v1.disable_eager_execution()
     model, inputs = build(job)
     if job.work == "train":

@@ -39,13 +39,20 @@ def by_candidates(
     """The function's results `(B, C, ...)`, for as many candidates at a time as fit."""
     candidates = inputs["candidates"]
 
-    def swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        return [tf.transpose(x, [1, 0, *range(2, x.shape.rank)]) for x in tensors]
-
     def step(part: slice) -> list[tf.Tensor]:
-        return swapped(function(inputs | {"candidates": candidates[:, part]}))
+        return _swapped(function(inputs | {"candidates": candidates[:, part]}))
 
-    return swapped(_joined(step, tf.shape(candidates)[1], _candidates_in_a_step(inputs), specs))
+    return _swapped(_joined(step, tf.shape(candidates)[1], _candidates_in_a_step(inputs), specs))
+
+
+def side_by_side(
+    function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, parts: tf.Tensor
+) -> tf.Tensor:
+    """The function's result `(B, C, ·)` for `x` `(B, C, ·)`, from parts that may run at once."""
+    total, specs = tf.shape(x)[1], [tf.TensorSpec([None] * 3)]
+    size = (total + parts - 1) // parts
+    joined = _joined(lambda part: _swapped([function(x[:, part])]), total, size, specs, at_once=4)
+    return _swapped(joined)[0]
 
 
 def best_items(
@@ -87,6 +94,7 @@ def _joined(
     total: tf.Tensor,
     size: tf.Tensor,
     specs: list[tf.TensorSpec],
+    at_once: int = 1,
 ) -> list[tf.Tensor]:
     """The function's results for one slice of `size` after another, joined on the first axis."""
     steps = (total + size - 1) // size
@@ -98,8 +106,12 @@ def _joined(
     parts = [
         tf.TensorArray(s.dtype, steps, element_shape=s.shape, infer_shape=False) for s in specs
     ]
-    _, parts = tf.while_loop(lambda n, _: n < steps, step, (0, parts), parallel_iterations=1)
+    _, parts = tf.while_loop(lambda n, _: n < steps, step, (0, parts), parallel_iterations=at_once)
     return [part.concat() for part in parts]
+
+
+def _swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    return [tf.transpose(x, [1, 0, *range(2, x.shape.rank)]) for x in tensors]
 
 
 def _candidates_in_a_step(inputs: Tensors) -> tf.Tensor:

@@ -11,6 +11,7 @@ from keras_interest.serving.fields import SCORE, Fields
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
+from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.tracing import traced
 
 
@@ -21,7 +22,7 @@ class Towers:
         self.schema = schema_of(model)
         self.fields = fields
         self.encode = Encoder(self.schema, fields)
-        served = frozen(model, quantize)
+        served = streamlined(frozen(model, quantize))
         self._user_tower, self._item_tower = traced(user_tower(served)), item_tower(served)
 
     def user(self, request: Tensors) -> Tensors:

@@ -14,6 +14,7 @@ from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
+from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import traced
 from keras_interest.serving.plan import Plan
@@ -49,7 +50,7 @@ class _Graph:
     """A method for each signature."""
 
     def __init__(self, plan: Plan) -> None:
-        self.model = plan.served
+        self.model = streamlined(plan.served)
         self.schema = schema_of(plan.model)
         self.fields, self._asked = (plan.signatures[name].inputs for name in (SCORE, RECOMMEND))
         self.encode = Encoder(self.schema, self.fields)

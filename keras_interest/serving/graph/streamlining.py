@@ -1,0 +1,34 @@
+"""Puts a quicker form in the place of each layer that has one."""
+
+import keras
+
+from keras_interest.layers import AUGRU, ActivationUnit, InterestExtractor, MLPHead
+from keras_interest.models.ranker import with_layers
+from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
+from keras_interest.serving.graph.lean_loops import LeanAUGRU, LeanExtractor
+
+_FORMS = {
+    ActivationUnit: StackedUnit,
+    MLPHead: MLPHead,
+    AUGRU: LeanAUGRU,
+    InterestExtractor: LeanExtractor,
+}
+
+
+def streamlined(model: keras.Model) -> keras.Model:
+    """A model for inference on TensorFlow, with the same scores but for rounding."""
+    return with_layers(model, _quicker)
+
+
+def _quicker(layer: keras.Operation) -> keras.Operation:
+    # Half precision would lose digits to the folded constants.
+    if type(layer) not in _FORMS or layer.dtype_policy.name != "float32":
+        return layer
+    if isinstance(layer, ActivationUnit) and layer.score != "mlp":
+        return layer
+    copy = _FORMS[type(layer)].from_config(layer.get_config())
+    copy.build_from_config(layer.get_build_config())
+    copy.set_weights(layer.get_weights())
+    if isinstance(copy, ActivationUnit | MLPHead):
+        fold_dice(copy)
+    return copy

@@ -1,0 +1,34 @@
+"""The measuring scripts run, at the smallest sizes. What they measure isn't judged here."""
+
+import keras
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+WITHOUT = """
+import runpy, sys
+for module in ("tensorflow", "duckdb", "keras_tuner", "matplotlib", "rich", "typer"):
+    sys.modules[module] = None
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def rows_of(output):
+    return [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
+
+
+@pytest.mark.skipif(keras.config.backend() == "tensorflow", reason="for JAX and PyTorch")
+def test_the_gpu_check_needs_neither_tensorflow_nor_duckdb():
+    flags = "--allow-cpu --models din --precisions float32 --items 50 --batch 8 --steps 4"
+    script, backend = ROOT / "tools" / "check_gpu.py", keras.config.backend()
+    _, row = rows_of(run_python("-c", WITHOUT, script, "--backend", backend, *flags.split()))
+    assert (row[:2], row[3]) == (["din", "float32"], "True")
+
+
+@pytest.mark.once
+def test_the_benchmark_runs_without_peers():
+    output = run_python(ROOT / "tools" / "benchmark.py", "--models", "bst", "--parts", "scoring")
+    name, milliseconds, *_ = rows_of(output)[-1]
+    assert name == "BST"
+    assert float(milliseconds.split()[0]) > 0

@@ -1,0 +1,96 @@
+"""Measures the way from a generated log to batches: time, peak memory, and samples a second.
+
+Usage: python tools/measure_pipeline.py [--events 2000000 20000000]
+
+Each log has a user for every 40 events, an item for every 100, skewed popularity, and rows in no
+order. Each measurement has a process of its own, which has imported Keras before the clock starts.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from contenders.harness import peak_megabytes
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+
+BATCHES, STEPS, RANKED = 1000, 20, 16
+
+
+def generate(path: str, events: int) -> None:
+    import duckdb
+
+    rows = f"""SELECT 'u' || hash(n, 1) % {events // 40} AS user_id,
+        'i' || floor({events // 100} * (hash(n, 2) / 2 ** 64) ** 2)::INTEGER AS item_id,
+        1700000000 + hash(n, 3) % 31536000 AS timestamp FROM range({events}) t(n)"""
+    duckdb.sql("SET enable_progress_bar = false")
+    duckdb.sql(rows).write_csv(path)
+
+
+def prepared(path: str):
+    from keras_interest.training.pipeline import settings_for
+    from keras_interest.training.preparing import prepare
+
+    started = time.perf_counter()
+    data = prepare(path, None, None, settings_for("din", {"exclude_seen": True}), False).data
+    return data, time.perf_counter() - started
+
+
+def preparing(path: str) -> list[str]:
+    return [f"{prepared(path)[1]:.1f}", f"{peak_megabytes() / 1000:.1f}"]
+
+
+def feeding(path: str) -> list[str]:
+    """The batches alone, and DIN's training steps on them. Each sample has 15 negatives."""
+    import keras_interest as ki
+
+    data, _ = prepared(path)
+    batches, model = data.train, ki.models.DIN(data.schema)
+    model.compile("adam", ki.losses.SampledSoftmax())
+
+    def rate(use, count: int) -> float:
+        started = time.perf_counter()
+        for batch in itertools.islice(batches, count):
+            use(*batch)
+        return min(count, len(batches)) * batches.batch_size / (time.perf_counter() - started)
+
+    rate(model.train_on_batch, STEPS)  # It compiles.
+    cut, consumed = rate(lambda *_: None, BATCHES), rate(model.train_on_batch, STEPS)
+    return [f"{cut:,.0f}", f"{consumed:,.0f}", f"{cut / consumed:.0f}"]
+
+
+def ranking(path: str) -> list[str]:
+    import keras_interest as ki
+
+    data, _ = prepared(path)
+    ki.training.evaluate(ki.models.Pooling(data.schema), data, "test", RANKED, all_items=True)
+    return [f"{peak_megabytes() / 1000:.1f}"]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--events", type=int, nargs="+", default=[2_000_000, 20_000_000])
+    options = parser.parse_args(arguments)
+
+    print(
+        "| Events | Preparing, s | GB | Again, s | GB | Samples a second | DIN takes | Times "
+        "| Ranking all items, GB |\n" + "|---" * 9 + "|"
+    )
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["KERAS_INTEREST_CACHE"], path = folder, f"{folder}/log.csv"
+        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+            for events in options.events:
+                pool.submit(generate, path, events).result()
+                steps = (preparing, preparing, feeding, ranking)
+                cells = [cell for step in steps for cell in pool.submit(step, path).result()]
+                print("|", " | ".join([f"{events:,}", *cells]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
