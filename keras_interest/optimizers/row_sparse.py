@@ -77,7 +77,10 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         adam = self._adam
-        self.dense.build([v for v in variables if not self.is_table(v)])
+        dense = [v for v in variables if not self.is_table(v)]
+        # An optimizer without weights would neither count steps nor adapt its loss scale.
+        self._stand_in = None if dense else self.add_variable((1,), name="stand_in")
+        self.dense.build(dense or [self._stand_in])
         self._states = {id(v): self._add_state(v) for v in variables if self.is_table(v)}
         super().build(variables)
         if adam.use_ema:
@@ -116,6 +119,9 @@ class RowSparse(keras.optimizers.Optimizer):
                 others.append((whole, variable))
             elif whole is not None:
                 tables.append((ops.arange(variable.shape[0]), whole, variable))
+
+        if self._stand_in is not None:
+            others.append((ops.zeros((1,)), self._stand_in))
 
         scale, clip = self.scale_loss(1.0), 1.0
         given = [*(values for _, values, _ in tables), *(g for g, _ in others if g is not None)]

@@ -41,6 +41,9 @@ print(json.dumps(seen | {"wrote": run is not None}))
 
 def distributed(shop, name, out, settings, processes):
     """Trains on four devices in all, and returns what each process saw."""
+    # JAX's collectives listen on whatever address the machine's name stands for.
+    if processes > 1 and not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("this machine's name doesn't stand for a loopback address")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = os.environ | {"JAX_NUM_CPU_DEVICES": str(4 // processes), "JAX_PLATFORMS": "cpu"}
