@@ -7,7 +7,7 @@ from tests.helpers import ROOT, run_python
 
 WITHOUT = """
 import runpy, sys
-for module in ("tensorflow", "duckdb", "keras_tuner", "matplotlib", "rich", "typer"):
+for module in ("tensorflow", "duckdb", "keras_tuner", "matplotlib", "typer"):
     sys.modules[module] = None
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")

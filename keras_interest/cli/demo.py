@@ -20,6 +20,7 @@ def run_demo(folder: Path | None) -> None:
 
     events, items = ki.data.write_shop(folder / "shop")
     run = ki.training.train(events, "dien", folder / "run", items, settings=_SETTINGS, verbose=True)
+    assert run is not None  # This is the only process.
     output.show_evaluation(run.metrics["test"], "dien")
 
     output.note("\nExporting.")

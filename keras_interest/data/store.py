@@ -56,7 +56,8 @@ def save_events(schema: Schema, timeline: Timeline, folder: Path) -> None:
 
 def load_events(folder: Path) -> tuple[Schema, Timeline]:
     """What `save_events` wrote."""
-    config, tables = json.loads((folder / "schema.json").read_bytes()), {}
+    config = json.loads((folder / "schema.json").read_bytes())
+    tables: dict[str, Any] = {}
     for table in _TABLES:
         with np.load(folder / f"{table}.npz", allow_pickle=False) as arrays:
             tables[table] = dict(zip(config[table], arrays.values(), strict=True))

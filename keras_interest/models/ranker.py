@@ -42,6 +42,8 @@ class Ranker(keras.Model):
         He et al., 2018: https://arxiv.org/abs/1808.03908
     """
 
+    optimizer: Any
+
     def __init__(
         self,
         *args: Any,

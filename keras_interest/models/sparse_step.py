@@ -27,8 +27,8 @@ def is_replicated() -> bool:
 
 def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) -> Any:
     """`model.train_step(*arguments)`, for a model whose optimizer is a `RowSparse`."""
-    step = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}
-    return step[keras.config.backend()](model, tables, *arguments)
+    steps: dict[str, Any] = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}
+    return steps[keras.config.backend()](model, tables, *arguments)
 
 
 def _on_tensorflow(model: keras.Model, tables: Sequence[Table], data: Any) -> dict[str, Tensor]:

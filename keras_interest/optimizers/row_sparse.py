@@ -58,8 +58,9 @@ class RowSparse(keras.optimizers.Optimizer):
 
         v ← β₂·v + (1 − β₂)·g²        w ← (1 − lr·λ)·w − lr·√(1 − β₂ᵗ)·g / (√v + ε)
 
-    So a row moves as far as under Adam, and needs no momentum. The moving average of the weights
-    catches up likewise. Loss scaling and the global norm's clipping cover all weights together.
+    So a row moves as far as under Adam, and needs no momentum. `g` is taken at the row as it was
+    last written. The moving average of the weights catches up likewise. Loss scaling and the
+    global norm's clipping cover all weights together.
 
     Args:
         optimizer: One that `adam_in` accepts. It updates all other weights, and holds the settings.
@@ -68,7 +69,8 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def __init__(self, optimizer: keras.optimizers.Optimizer, tables: Collection[Any]) -> None:
         super().__init__(learning_rate=0.0, name="row_sparse")
-        self.dense, self._adam = optimizer, adam_in(optimizer)
+        self.dense = optimizer
+        self._adam: Any = adam_in(optimizer)
         self._table_ids = frozenset(map(id, tables))
 
     def is_table(self, variable: keras.Variable) -> bool:
@@ -89,7 +91,7 @@ class RowSparse(keras.optimizers.Optimizer):
             averages = [
                 self._states[id(v)].average if self.is_table(v) else next(others) for v in variables
             ]
-            vars(self).update(use_ema=True, _model_variables_moving_average=averages)
+            self.__dict__.update(use_ema=True, _model_variables_moving_average=averages)
 
     def _add_state(self, table: keras.Variable) -> _State:
         like_table = functools.partial(self.add_variable_from_reference, table)
@@ -197,7 +199,8 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def finalize_variable_values(self, var_list: Sequence[keras.Variable]) -> None:
         self.settle()
-        self.dense.finalize_variable_values([v for v in var_list if not self.is_table(v)])
+        dense = [v for v in var_list if not self.is_table(v)]
+        self.dense.finalize_variable_values(dense or [self._stand_in])
         for state in self._states.values() if self.use_ema else ():
             state.weights.assign(ops.copy(state.average))
 

@@ -58,7 +58,8 @@ class KeepBest(keras.callbacks.Callback):
         super().__init__()
         self.epoch = 0
         self._metric, self._sign = metric, 1 if direction == "max" else -1
-        self._best, self._weights = -math.inf, None
+        self._best = -math.inf
+        self._weights: list[Any] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if (score := self._sign * logs[self._metric]) > self._best:

@@ -30,13 +30,14 @@ def table_after_fit(model):
 
 def by_the_equations(table, decay=0.0, clip=np.inf):
     """The weights after each step, with every row taking every step."""
-    w, velocity = table.astype(np.float64), 0
+    w, written, velocity = table.astype(np.float64), table.astype(np.float64), 0
     for t, ids in enumerate(STEPS, 1):
         g = np.zeros_like(w)
-        np.add.at(g, ids, (2 * (w[ids].sum(1) - 1) * (ids > 0) / 3)[:, None])
+        np.add.at(g, ids, (2 * (written[ids].sum(1) - 1) * (ids > 0) / 3)[:, None])
         g *= min(1, clip / np.linalg.norm(g))
         velocity = 0.999 * velocity + 0.001 * g**2
         w = w * (1 - RATE * decay) - RATE * np.sqrt(1 - 0.999**t) * g / (np.sqrt(velocity) + 1e-7)
+        written[ids] = w[ids]
         yield w
 
 

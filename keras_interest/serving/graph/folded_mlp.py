@@ -1,5 +1,7 @@
 """The scoring MLPs as an export runs them: with Dice's constants folded into their weights."""
 
+from typing import cast
+
 import numpy as np
 import tensorflow as tf
 
@@ -20,7 +22,11 @@ def fold_dice(layer: ActivationUnit | MLPHead) -> None:
         kernel, bias = tail.into_first(layer.kernel.numpy(), layer.bias.numpy())
         layer.kernel.assign(kernel)
         layer.bias.assign(bias)
-        layer.tail = tail
+        layer.tail = cast(MLPTail, tail)
+
+
+def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
+    return [array.astype(np.float32) for array in arrays]
 
 
 class _FoldedDice:
@@ -33,16 +39,16 @@ class _FoldedDice:
 
     def __init__(self, dice: Dice) -> None:
         alpha, self._mean, variance = (
-            np.float64(w.numpy()) for w in (dice.alpha, dice.moving_mean, dice.moving_variance)
+            w.numpy().astype(float) for w in (dice.alpha, dice.moving_mean, dice.moving_variance)
         )
         self._scale = 0.5 / np.sqrt(variance + dice.epsilon)
         slope = np.where(np.abs(1 - alpha) < 1e-9, 1e-9, 1 - alpha)
         self.factor = slope / (2 * self._scale)
-        self._shift, self._lift = np.float32([self._mean * self._scale, (1 + alpha) / slope])
+        self._shift, self._lift = _floats(self._mean * self._scale, (1 + alpha) / slope)
 
-    def into(self, kernel: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def into(self, kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
         """The weights of the layer before."""
-        return np.float32(kernel * self._scale), np.float32((bias - self._mean) * self._scale)
+        return _floats(kernel * self._scale, (bias - self._mean) * self._scale)
 
     def __call__(self, u: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.tanh(u), self._lift) * tf.nn.bias_add(u, self._shift)
@@ -58,7 +64,7 @@ class _FoldedTail:
         for dice, dense, following in zip(dices, tail.denses, [*dices[1:], None], strict=True):
             kernel = dice.factor[:, None] * dense.kernel.numpy()
             bias = dense.bias.numpy() if dense.use_bias else np.zeros(dense.units)
-            weights = following.into(kernel, bias) if following else map(np.float32, (kernel, bias))
+            weights = following.into(kernel, bias) if following else _floats(kernel, bias)
             self._layers.append((dice, *weights))
 
     def __call__(self, x: tf.Tensor, mask: object = None, training: object = None) -> tf.Tensor:

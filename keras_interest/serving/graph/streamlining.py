@@ -7,7 +7,7 @@ from keras_interest.models.ranker import with_layers
 from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
 from keras_interest.serving.graph.lean_loops import LeanAUGRU, LeanExtractor
 
-_FORMS = {
+_FORMS: dict[type, type[keras.Layer]] = {
     ActivationUnit: StackedUnit,
     MLPHead: MLPHead,
     AUGRU: LeanAUGRU,
