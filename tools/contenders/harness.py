@@ -16,7 +16,7 @@ CATEGORIES, HISTORY, SESSIONS, BATCH, SLATE = 800, 50, 5, 256, 500
 WIDTH, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 # Below this, ids stand for padding or the unknown item.
 FIRST_ID = 2
-ROUNDS, STEPS, REQUESTS = 5, 10, 10
+ROUNDS, STEPS, REQUESTS = 5, 10, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> list[fl
     import torch
 
     if job.compiled:
-        model.compile()
+        torch.nn.Module.compile(model)  # deepctr-torch has a `compile` of its own.
     if job.work == "score":
         model.eval()
         with torch.inference_mode():

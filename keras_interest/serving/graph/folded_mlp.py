@@ -1,6 +1,6 @@
 """The scoring MLPs as an export runs them: with Dice's constants folded into their weights."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -60,7 +60,7 @@ class _FoldedTail:
     def __init__(self, tail: MLPTail) -> None:
         dices = list(map(_FoldedDice, tail.activations))
         self.into_first = dices[0].into
-        self._layers = []
+        self._layers: list[tuple[Any, ...]] = []
         for dice, dense, following in zip(dices, tail.denses, [*dices[1:], None], strict=True):
             kernel = dice.factor[:, None] * dense.kernel.numpy()
             bias = dense.bias.numpy() if dense.use_bias else np.zeros(dense.units)
@@ -100,7 +100,11 @@ class StackedUnit(ActivationUnit):
 
         def scores_of(part: tf.Tensor) -> tf.Tensor:
             shape = [rows, tf.shape(part)[1], events, self.units[0]]
-            return self.tail(tf.reshape(tf.matmul(part, stacked), shape), training=False)
+            # oneDNN's batched product is the slower one, even for one row.
+            hidden = tf.cond(
+                rows == 1, lambda: (part[0] @ stacked[0])[None], lambda: part @ stacked
+            )
+            return self.tail(tf.reshape(hidden, shape), training=False)
 
         most = tf.minimum(candidates // _FEWEST_STACKED, _MOST_PARTS)
         parts = tf.minimum(1 + rows * candidates * events // _PAIRS_IN_A_PART, most)

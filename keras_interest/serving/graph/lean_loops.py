@@ -44,12 +44,16 @@ def _loop(over: Callable[..., tf.Tensor], form: Recurrence) -> tf.Tensor:
     inputs = tf.split(tf.transpose(form.inputs, [1, 0, 2])[:, :, None], 3, axis=-1)
     gains = tf.transpose(form.gains, [2, 0, 1])[..., None]
     w_u, w_r, w_c = tf.split(form.kernel, 3, axis=-1)
+    rows, candidates, _ = tf.unstack(tf.shape(form.gains))
+    start = tf.zeros([rows, candidates, form.kernel.shape[0]])
+    shape = tf.shape(start)
 
     def step(h: tf.Tensor, given: tuple[tf.Tensor, ...]) -> tf.Tensor:
         x_u, x_r, x_c, gain = given
-        update, reset = tf.sigmoid(h @ w_u + x_u), tf.sigmoid(h @ w_r + x_r)
-        proposal = tf.tanh(reset * tf.nn.bias_add(h @ w_c, form.bias) + x_c)
+        flat = tf.reshape(h, [-1, h.shape[-1]])  # oneDNN's batched product takes twice as long.
+        update = tf.sigmoid(tf.reshape(flat @ w_u, shape) + x_u)
+        reset = tf.sigmoid(tf.reshape(flat @ w_r, shape) + x_r)
+        proposal = tf.tanh(reset * tf.reshape(tf.nn.bias_add(flat @ w_c, form.bias), shape) + x_c)
         return tf.ensure_shape(h + (proposal - h) * update * gain, h.shape)
 
-    rows, candidates, _ = tf.unstack(tf.shape(form.gains))
-    return over(step, (*inputs, gains), tf.zeros([rows, candidates, form.kernel.shape[0]]))
+    return over(step, (*inputs, gains), start)
