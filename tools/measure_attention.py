@@ -8,10 +8,11 @@ once the model was built, so it includes compiling the step.
 
 import argparse
 import multiprocessing
-import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+
+from contenders.harness import peak_megabytes
 
 KINDS = {
     "full": {},
@@ -60,13 +61,12 @@ def measure(kind: str, tokens: int, options: argparse.Namespace) -> tuple[float,
     model.compile("sgd", "mse")
     texts = random.integers(2, VOCABULARY, (options.batch, tokens))
     targets = random.normal(size=(options.batch, 64)).astype("float32")
-    before, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
+    before, seconds = peak_megabytes(), []
     for _ in range(1 + options.steps):
         started = time.perf_counter()
         model.train_on_batch(texts, targets)
         seconds.append(time.perf_counter() - started)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return 1000 * statistics.median(seconds[1:]), grown / 1000
+    return 1000 * statistics.median(seconds[1:]), peak_megabytes() - before
 
 
 def main() -> None:

@@ -171,4 +171,5 @@ def _fit(
 def _repeats_are_rare(log: EventLog, training: np.ndarray) -> bool:
     rows = training[log.labels[training]] if log.kind == "impressions" else training
     pairs = (log.users[rows].astype(np.int64) << 32) + log.items[rows]
-    return len(pairs) - len(np.unique(pairs)) < _RARE_REPEATS * len(pairs)
+    pairs.sort()
+    return np.count_nonzero(pairs[1:] == pairs[:-1]) < _RARE_REPEATS * len(pairs)

@@ -130,7 +130,7 @@ def read_events(
         user_ids, user_codes = table.ids(roles.get("user") or roles["session"])
         item_ids, item_codes = table.ids(roles["item"])
         times = np.arange(len(item_codes), dtype=np.float64)
-        labels = np.ones(len(item_codes))
+        labels: np.ndarray = np.ones(len(item_codes), np.float16)
         if "time" in roles:
             times = values.read_times(table, roles["time"], time_format)
         if "label" in roles:
@@ -151,8 +151,8 @@ def read_events(
         rows = rows[np.lexsort((times[rows], user_codes[rows]))]  # Stable: ties keep file order.
         _check_classes(table, roles, labels[rows], like_threshold)
 
-        kept_users, user_codes = np.unique(user_codes[rows], return_inverse=True)
-        kept_items, item_codes = np.unique(item_codes[rows], return_inverse=True)
+        kept_users, user_codes = _renumbered(user_codes[rows])
+        kept_items, item_codes = _renumbered(item_codes[rows])
         ids = {"user": user_ids[kept_users], "item": item_ids[kept_items]}
         wanted = {"user": user_features, "item": item_features}
         side_tables = {
@@ -177,8 +177,8 @@ def read_events(
             kind=kind,
             user_ids=ids["user"],
             item_ids=ids["item"],
-            users=user_codes.astype(np.int32),
-            items=item_codes.astype(np.int32),
+            users=user_codes,
+            items=item_codes,
             times=times[rows],
             has_times="time" in roles,
             labels=labels[rows] > 0,
@@ -256,7 +256,7 @@ def _usable_rows(
     while len(rows) != before:
         before = len(rows)
         for role, (codes, minimum) in minimums.items():
-            enough = np.bincount(codes[rows])[codes[rows]] >= minimum
+            enough = (np.bincount(codes[rows]) >= minimum)[codes[rows]]
             dropped[f"{role} with under {minimum} events"] += int((~enough).sum())
             rows = rows[enough]
 
@@ -268,6 +268,12 @@ def _usable_rows(
             "min_user_events and min_item_events."
         )
     return rows, reasons
+
+
+def _renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, in a fifth of the memory."""
+    present = np.bincount(codes) > 0
+    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
 
 
 def _check_classes(

@@ -175,7 +175,7 @@ class Table:
 
     def array(self, expression: str, **parameters: Any) -> np.ndarray:
         """The expression's value for every row, in file order."""
-        query = f"SELECT {expression} AS value FROM {self.sql} ORDER BY rowid"
+        query = f"SELECT {expression} AS value FROM {self.sql}"  # DuckDB keeps a scan's order.
         return np.asarray(self.database.execute(query, parameters).fetchnumpy()["value"])
 
     def coded(self, expression: str) -> tuple[np.ndarray, np.ndarray]:
@@ -190,10 +190,13 @@ class Table:
             f"FROM (SELECT DISTINCT {text} AS value FROM {self.sql})"
         )
         values = self.database.execute("SELECT value FROM codes ORDER BY code").fetchnumpy()
-        codes = self.database.execute(
-            f"SELECT code FROM {self.sql} t JOIN codes ON {text} = value ORDER BY t.rowid"
+        # A join loses the order, and sorting its result would take far more memory than this.
+        joined = self.database.execute(
+            f"SELECT t.rowid AS place, code FROM {self.sql} t JOIN codes ON {text} = value"
         ).fetchnumpy()
-        return np.asarray(values["value"], dtype=object), np.asarray(codes["code"])
+        codes = np.empty(len(joined["code"]), np.int32)
+        codes[joined["place"]] = joined["code"]
+        return np.asarray(values["value"], dtype=object), codes
 
     def ids(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """`coded`, for ids. A database's NULL is missing, and pandas's `17.0` is `17`."""

@@ -1,10 +1,10 @@
 """Fitting, evaluation, and the run folder."""
 
+from keras_interest.training.devices import hardware
 from keras_interest.training.ensembling import ensemble
 from keras_interest.training.evaluation import evaluate, event_results
 from keras_interest.training.explaining import Explanation, explain
 from keras_interest.training.fitting import fit
-from keras_interest.training.hardware import hardware
 from keras_interest.training.pipeline import known_settings, train
 from keras_interest.training.recommending import Recommendation, recommend
 from keras_interest.training.run import Run

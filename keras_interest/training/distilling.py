@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_interest.data.batches import Batch, Batches
-from keras_interest.training.hardware import spread_over
+from keras_interest.training.devices import spread_over
 from keras_interest.training.pairing import Partner
 
 

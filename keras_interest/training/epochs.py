@@ -9,8 +9,8 @@ import keras
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.training.devices import OneDevice
 from keras_interest.training.evaluation import evaluate
-from keras_interest.training.hardware import OneDevice
 from keras_interest.training.objectives import OBJECTIVES
 from keras_interest.training.progress import progress_bar, say
 

@@ -13,9 +13,9 @@ from keras_interest.layers import CosineHead
 from keras_interest.models.ranker import dot_head_of
 from keras_interest.options import File, NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Share
 from keras_interest.spaces import Range, searches
+from keras_interest.training.devices import spread_over
 from keras_interest.training.distilling import TaughtBatches
 from keras_interest.training.epochs import Epochs
-from keras_interest.training.hardware import spread_over
 from keras_interest.training.objectives import Objective, direction_of, objective_for
 from keras_interest.training.pairing import Partner
 from keras_interest.training.progress import say

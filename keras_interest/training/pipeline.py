@@ -14,9 +14,9 @@ from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Wiring
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of
+from keras_interest.training.devices import copy_weights, hardware, join_processes
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
-from keras_interest.training.hardware import copy_weights, hardware, join_processes
 from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run, check_destination, write_run

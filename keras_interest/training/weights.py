@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_interest.optimizers.row_sparse import RowSparse
-from keras_interest.training.hardware import on_host
+from keras_interest.training.devices import on_host
 
 
 class SettleRows(keras.callbacks.Callback):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import keras
 import numpy as np
-from keras import distribution as devices
+from keras import distribution
 
 from keras_interest.errors import InputError
 from keras_interest.layers._table import TABLE_PATH
@@ -29,7 +29,7 @@ def hardware(
             a share of the rows of every id table too.
     """
     policy = keras.config.dtype_policy()
-    with spread_over(devices.distribution() if distribute == "none" else _layout(distribute)):
+    with spread_over(distribution.distribution() if distribute == "none" else _layout(distribute)):
         keras.config.set_dtype_policy(precision or policy)
         try:
             yield
@@ -46,37 +46,37 @@ def join_processes(distribute: Distribute) -> bool:
     import jax
 
     if "KERAS_DISTRIBUTION_JOB_ADDRESSES" in os.environ and not jax.distributed.is_initialized():
-        devices.initialize()
+        distribution.initialize()
     return jax.process_index() == 0
 
 
-class _ByRow(devices.ModelParallel):
+class _ByRow(distribution.ModelParallel):
     """Divides a batch's rows among devices. Each gets all of the candidates that those share."""
 
-    def get_data_layout(self, data_shape: Any) -> devices.TensorLayout:
+    def get_data_layout(self, data_shape: Any) -> distribution.TensorLayout:
         if data_shape[0] == 1:
-            return devices.TensorLayout([None] * len(data_shape), self.device_mesh)
+            return distribution.TensorLayout([None] * len(data_shape), self.device_mesh)
         return super().get_data_layout(data_shape)
 
 
-def _layout(distribute: Distribute) -> devices.ModelParallel:
+def _layout(distribute: Distribute) -> distribution.ModelParallel:
     join_processes(distribute)
-    found = devices.list_devices()
-    layouts = devices.LayoutMap(devices.DeviceMesh((len(found),), ["batch"], found))
+    found = distribution.list_devices()
+    layouts = distribution.LayoutMap(distribution.DeviceMesh((len(found),), ["batch"], found))
     if distribute == "tables":
         layouts[TABLE_PATH] = ("batch", None)
     return _ByRow(layout_map=layouts, auto_shard_dataset=False)
 
 
 @contextmanager
-def spread_over(distribution: Any) -> Iterator[None]:
+def spread_over(layout: Any) -> Iterator[None]:
     """A context with this `keras.distribution`, or with None on one device."""
-    earlier = devices.distribution()
-    devices.set_distribution(distribution)
+    earlier = distribution.distribution()
+    distribution.set_distribution(layout)
     try:
         yield
     finally:
-        devices.set_distribution(earlier)
+        distribution.set_distribution(earlier)
 
 
 def on_host(variable: keras.Variable) -> np.ndarray:
@@ -108,6 +108,6 @@ class OneDevice:
     @contextmanager
     def model(self) -> Iterator[keras.Model]:
         """The model itself, or a copy with its present weights."""
-        distributed = devices.distribution() is not None
+        distributed = distribution.distribution() is not None
         with spread_over(None):
             yield copy_weights(self._model, self._copy) if distributed else self._model
