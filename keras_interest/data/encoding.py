@@ -172,4 +172,4 @@ def _repeats_are_rare(log: EventLog, training: np.ndarray) -> bool:
     rows = training[log.labels[training]] if log.kind == "impressions" else training
     pairs = (log.users[rows].astype(np.int64) << 32) + log.items[rows]
     pairs.sort()
-    return np.count_nonzero(pairs[1:] == pairs[:-1]) < _RARE_REPEATS * len(pairs)
+    return int(np.count_nonzero(pairs[1:] == pairs[:-1])) < _RARE_REPEATS * len(pairs)
