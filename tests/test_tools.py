@@ -1,5 +1,7 @@
 """The measuring scripts run, at the smallest sizes. What they measure isn't judged here."""
 
+import sys
+
 import keras
 import pytest
 
@@ -11,6 +13,15 @@ for module in ("tensorflow", "duckdb", "keras_tuner", "matplotlib", "typer"):
     sys.modules[module] = None
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+CONTENDER = """
+import itertools, sys, harness
+name, turns = sys.argv[1:]
+assert name.isalpha(), "no letter"
+for number in itertools.count():
+    with open(turns, "a") as file:
+        file.write(name)
+    harness.end_round(number)
 """
 
 
@@ -32,3 +43,17 @@ def test_the_benchmark_runs_without_peers():
     name, milliseconds, *_ = rows_of(output)[-1]
     assert name == "BST"
     assert float(milliseconds.split()[0]) > 0
+
+
+@pytest.mark.once
+def test_contenders_take_turns_and_one_that_fails_sits_out(write, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from contenders.racing import Contender, race
+
+    script, turns = write(CONTENDER, "contender.py"), tmp_path / "turns"
+    path = {"PYTHONPATH": str(ROOT / "tools" / "contenders")}
+    three = [Contender(name, sys.executable, script, [name, turns], path) for name in "a?b"]
+    first, failed, last = race(three, rounds=2, timeout=60)
+    assert turns.read_text() == "ababab"
+    assert (first["seconds"], failed, last["seconds"]) == ([1, 2], None, [1, 2])
+    assert capsys.readouterr().err == "?: AssertionError: no letter\n"

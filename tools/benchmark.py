@@ -2,8 +2,8 @@
 
 Usage: python tools/benchmark.py --peers PYTHON PYTHON... [--beauty FOLDER] [--log results.jsonl]
 
-Each PYTHON has one or more of the peers installed; docs/performance.md says how. Every measurement
-has a process of its own, and each peer is tried with each of its settings. Keep the machine quiet.
+Each PYTHON has one or more of the peers installed; docs/performance.md says how. Each peer is
+tried with each of its settings, and the fastest then take turns with ours. Keep the machine quiet.
 """
 
 import argparse
@@ -14,13 +14,14 @@ import statistics
 import subprocess
 import sys
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from contenders.harness import BATCH, Job
+from contenders.racing import Contender, only_result, race
 
-CONTENDERS = Path(__file__).parent / "contenders"
 MODELS = ("din", "dien", "dsin", "bst")
 BACKENDS = ("tensorflow", "jax", "torch")
 LARGE = 2_000_000
@@ -30,20 +31,14 @@ PEERS = {
     "deepctr-torch": ("deepctr_torch", "run_deepctr_torch.py", ("din", "dien")),
     "torch-rechub": ("torch_rechub", "run_rechub.py", ("din", "dien", "bst")),
 }
-# Every contender keeps the memory that it frees, which would otherwise cost it much of a step.
-ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_CPU_ALLOCATOR_USE_BFC": "true",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-}
+TRIAL_ROUNDS, FINAL_ROUNDS, FINALISTS = 5, 15, 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
     """One contender's seconds in each round, and its process's peak memory."""
 
-    name: str
+    contender: Contender
     seconds: list[float]
     megabytes: float
 
@@ -52,8 +47,13 @@ class Timing:
         return statistics.median(self.seconds)
 
     def cells(self) -> list[str]:
-        spread = (max(self.seconds) - min(self.seconds)) / 2 / self.median
+        low, _, high = statistics.quantiles(self.seconds)
+        spread = (high - low) / 2 / self.median
         return [f"{1000 * self.median:.1f} ± {spread:.0%}", f"{self.megabytes:,.0f}"]
+
+    def over(self, other: "Timing") -> str:
+        """How many times as long it takes as another of its race: the median round's ratio."""
+        return f"{np.median(np.divide(self.seconds, other.seconds)):.2f}"
 
 
 class Bench:
@@ -65,34 +65,40 @@ class Bench:
         self.known = dict(map(json.loads, lines))
         self.peers = [(name, p) for p in pythons for name in PEERS if _has(p, PEERS[name][0])]
 
-    def run(self, python: str, script: str, job: Job, **variables: str) -> dict | None:
-        """What the script prints, or None if it fails."""
-        command = [python, str(CONTENDERS / script), json.dumps(dataclasses.asdict(job))]
-        key = " ".join([python, script, command[2], *map("=".join, variables.items())])
+    def logged(self, measure: Callable[..., Any], *arguments: Any) -> Any:
+        key = repr(arguments)
         if key not in self.known:
-            self.known[key] = _last_line(command, ENVIRONMENT | variables, self.timeout)
-            print(key, self.known[key], file=sys.stderr, flush=True)
+            self.known[key] = measure(*arguments, self.timeout)
             if self.log:
                 with self.log.open("a") as log:
                     print(json.dumps([key, self.known[key]]), file=log)
         return self.known[key]
 
-    def ours(self, job: Job, backend: str = "tensorflow") -> Timing | None:
-        result = self.run(sys.executable, "run_ours.py", job, KERAS_BACKEND=backend)
-        return result and Timing(backend, **result)
+    def race(self, contenders: list[Contender], rounds: int) -> list[Timing | None]:
+        print("Timing", *(c.name for c in contenders), sep=" | ", file=sys.stderr, flush=True)
+        results = self.logged(race, contenders, rounds)
+        return [r and Timing(c, **r) for c, r in zip(contenders, results, strict=True)]
 
-    def operations(self, job: Job) -> float | None:
-        """Those of our matrix products, as PyTorch counts them."""
-        result = self.run(sys.executable, "count_ours.py", job, KERAS_BACKEND="torch")
-        return result and result["operations"]
+    def finalists(self, job: Job) -> list[Contender]:
+        """The peers' fastest settings, less any that is too far behind for noise to explain."""
+        tried = (self.race([peer], TRIAL_ROUNDS)[0] for peer in self._of_peers(job))
+        best = sorted(filter(None, tried), key=lambda timing: timing.median)[:FINALISTS]
+        return [timing.contender for timing in best if timing.median < 1.5 * best[0].median]
 
-    def of_peers(self, job: Job) -> Iterator[Timing]:
+    def _of_peers(self, job: Job) -> Iterator[Contender]:
         for name, python in self.peers:
             _, script, models = PEERS[name]
             for label, compiled, variables in _settings(name) if job.model in models else ():
-                tried = dataclasses.replace(job, compiled=compiled)
-                if result := self.run(python, script, tried, **variables):
-                    yield Timing(name + label, **result)
+                given = _arguments(dataclasses.replace(job, compiled=compiled))
+                yield Contender(name + label, python, script, given, variables)
+
+
+def ours(job: Job, backend: str = "tensorflow", script: str = "run_ours.py") -> Contender:
+    return Contender(backend, sys.executable, script, _arguments(job), {"KERAS_BACKEND": backend})
+
+
+def _arguments(job: Job) -> list[str]:
+    return [json.dumps(dataclasses.asdict(job))]
 
 
 def _settings(peer: str) -> list[tuple[str, bool, dict[str, str]]]:
@@ -105,20 +111,6 @@ def _settings(peer: str) -> list[tuple[str, bool, dict[str, str]]]:
 def _has(python: str, module: str) -> bool:
     code = f"import importlib.util as u; exit(u.find_spec({module!r}) is None)"
     return subprocess.run([python, "-c", code]).returncode == 0
-
-
-def _last_line(command: list[str], variables: dict[str, str], timeout: float) -> dict | None:
-    try:
-        done = subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, timeout=timeout
-        )
-    except subprocess.TimeoutExpired:
-        print(f"No result in {timeout:.0f} s", file=sys.stderr)
-        return None
-    if done.returncode:
-        print(*done.stderr.strip().splitlines()[-1:], file=sys.stderr)
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def multiply_speed(size: int = 2048) -> float:
@@ -141,61 +133,74 @@ def beside_peers(bench: Bench, title: str, jobs: dict[str, Job], speed: float) -
     headers = ("Ours, ms", "MB", "Share of multiply speed", "Fastest peer", "Its ms", "MB", "Times")
     table(title, "Model", *headers)
     for name, job in jobs.items():
-        peer = min(bench.of_peers(job), key=lambda timing: timing.median, default=None)
-        ours, operations = bench.ours(job) or sys.exit(f"{job} failed."), bench.operations(job)
-        share = f"{operations / ours.median / speed:.0%}" if operations else ""
-        theirs = (
-            [peer.name, *peer.cells(), f"{peer.median / ours.median:.1f}"] if peer else [""] * 4
-        )
-        row(name, *ours.cells(), share, *theirs)
+        own, *others = bench.race([ours(job), *bench.finalists(job)], FINAL_ROUNDS)
+        if own is None:
+            sys.exit(f"{job} failed.")
+        peer = min(filter(None, others), key=lambda timing: timing.median, default=None)
+        operations = bench.logged(only_result, ours(job, "torch", "count_ours.py"))
+        share = f"{operations / own.median / speed:.0%}" if operations else ""
+        theirs = [peer.contender.name, *peer.cells(), peer.over(own)] if peer else [""] * 4
+        row(name, *own.cells(), share, *theirs)
 
 
-def by_backend(bench: Bench, jobs: dict[str, Job]) -> None:
-    table("Training, in pairs a second", "Model", *BACKENDS)
+def by_backend(bench: Bench, jobs: dict[str, Job], several: int) -> None:
+    counts = (1, several)
+    headers = [f"{backend}, {count} a row" for count in counts for backend in BACKENDS]
+    table("Training, in pairs of a history and a candidate a second", "Model", *headers)
     for name, job in jobs.items():
-        timings = (bench.ours(job, backend) for backend in BACKENDS)
-        row(name, *(f"{BATCH * job.candidates / t.median:,.0f}" if t else "" for t in timings))
+        cells = []
+        for count in counts:
+            wide = dataclasses.replace(job, candidates=count)
+            timings = bench.race([ours(wide, backend) for backend in BACKENDS], TRIAL_ROUNDS)
+            cells += [f"{BATCH * count / t.median:,.0f}" if t else "" for t in timings]
+        row(name, *cells)
+
+
+def by_size(bench: Bench, small: Job, large: Job) -> None:
+    headers = [cell for job in (small, large) for cell in (f"{job.items:,} items, ms", "MB")]
+    table("A training step of DIN, by the size of its table", "Backend", *headers, "Times")
+    for backend in BACKENDS:
+        few, many = bench.race([ours(small, backend), ours(large, backend)], FINAL_ROUNDS)
+        if few and many:
+            row(backend, *few.cells(), *many.cells(), many.over(few))
 
 
 def to_quality(folder: Path, models: list[str], ndcg: float) -> None:
     table(f"Training on Beauty, until validation NDCG@10 is {ndcg}", "Model", "Epochs", "Seconds")
     for model in (model for model in models if model != "dsin"):  # Beauty has no times.
-        command = [sys.executable, str(CONTENDERS / "reach_ours.py"), str(folder), model, str(ndcg)]
-        result = _last_line(command, ENVIRONMENT, 3600)
-        cells = [result["epochs"], f"{result['seconds']:.0f}"] if result else ["Not reached", ""]
-        row(model.upper(), *cells)
+        given = [str(folder), model, str(ndcg)]
+        result = only_result(Contender(model, sys.executable, "reach_ours.py", given, {}), 3600)
+        row(model.upper(), *([result[0], f"{result[1]:.0f}"] if result else ["Not reached", ""]))
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parts = ["scoring", "training", "backends"]
+    parts = ["scoring", "training", "tables", "backends"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--peers", nargs="+", default=[], metavar="PYTHON")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--candidates", type=int, default=5, help="In a row that has several.")
     parser.add_argument("--beauty", type=Path, help="A folder with events.csv and items.csv.")
-    parser.add_argument("--ndcg", type=float, default=0.35, help="What to reach on Beauty.")
+    parser.add_argument("--ndcg", type=float, default=0.4, help="What to reach on Beauty.")
     parser.add_argument("--log", type=Path, help="Keeps every measurement, and resumes from them.")
-    parser.add_argument("--timeout", type=float, default=180, help="Seconds for a measurement.")
+    parser.add_argument(
+        "--timeout", type=float, default=180, help="Seconds for a round, or a start."
+    )
     options = parser.parse_args(arguments)
 
     bench, speed = Bench(options.peers, options.log, options.timeout), multiply_speed()
     print(f"Matrix products run at {speed / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
     scoring, training = ({m.upper(): Job(w, m) for m in options.models} for w in ("score", "train"))
-    several = {
-        f"{name}, {options.candidates} candidates": dataclasses.replace(
-            job, candidates=options.candidates
-        )
-        for name, job in training.items()
-    }
-    if "din" in options.models:
-        training[f"DIN, {LARGE:,} items"] = Job("train", "din", LARGE)
+    large = {f"DIN, {LARGE:,} items": Job("train", "din", LARGE)} if "DIN" in training else {}
     if "scoring" in options.parts:
         beside_peers(bench, "One user and 500 candidates", scoring, speed)
     if "training" in options.parts:
-        beside_peers(bench, f"A training step of {BATCH} rows, one candidate each", training, speed)
+        title = f"A training step of {BATCH} rows, one candidate each"
+        beside_peers(bench, title, training | large, speed)
+    if "tables" in options.parts and large:
+        by_size(bench, training["DIN"], *large.values())
     if "backends" in options.parts:
-        by_backend(bench, training | several)
+        by_backend(bench, training, options.candidates)
     if options.beauty:
         to_quality(options.beauty, options.models, options.ndcg)
 

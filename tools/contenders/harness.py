@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import numpy as np
@@ -16,7 +16,9 @@ CATEGORIES, HISTORY, SESSIONS, BATCH, SLATE = 800, 50, 5, 256, 500
 WIDTH, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 # Below this, ids stand for padding or the unknown item.
 FIRST_ID = 2
-ROUNDS, STEPS, REQUESTS = 5, 10, 20
+STEPS, REQUESTS = 10, 20
+# Starts each line that the benchmark is to read, among whatever the libraries print.
+REPORT = "Result: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,26 +56,34 @@ def offline() -> Any:
     return mock.patch("threading.Thread.start")
 
 
-def time_calls(call: Callable[[int], Any], count: int) -> list[float]:
-    """Seconds a call, in each round but the first, which warms up."""
-    rounds = []
-    for _ in range(1 + ROUNDS):
+def end_round(seconds: float) -> None:
+    """Report a round, and wait for the next turn. The process ends when none is to come."""
+    print(f"\n{REPORT}" + json.dumps([seconds, peak_megabytes()]), flush=True)
+    if not sys.stdin.readline():
+        sys.exit()
+
+
+def time_calls(call: Callable[[int], Any], count: int) -> NoReturn:
+    """Report the seconds a call, in rounds of `count` calls."""
+    while True:
         started = time.perf_counter()
         for number in range(count):
             call(number)
-        rounds.append((time.perf_counter() - started) / count)
-    return rounds[1:]
+        end_round((time.perf_counter() - started) / count)
 
 
-def time_fit(keras: Any, model: Any, inputs: Any, labels: np.ndarray) -> list[float]:
-    """The same for the steps of a Keras model's `fit`."""
-    ends = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(inputs, labels, BATCH, 1 + ROUNDS, verbose=0, callbacks=[clock], shuffle=False)
-    return list(np.diff(ends) / STEPS)
+def time_fit(keras: Any, model: Any, inputs: Any, labels: np.ndarray) -> NoReturn:
+    """The same for the steps of a Keras model's `fit`. An epoch is a round."""
+    starts = []
+    clock = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: starts.append(time.perf_counter()),
+        on_epoch_end=lambda *_: end_round((time.perf_counter() - starts[-1]) / STEPS),
+    )
+    while True:
+        model.fit(inputs, labels, BATCH, 1000, verbose=0, callbacks=[clock], shuffle=False)
 
 
-def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> list[float]:
+def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> NoReturn:
     """The same for a bare PyTorch loop with fused Adam, or for `loss_of` alone when scoring."""
     import torch
 
@@ -82,7 +92,7 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> list[fl
     if job.work == "score":
         model.eval()
         with torch.inference_mode():
-            return time_calls(lambda _: loss_of(slice(None)), REQUESTS)
+            time_calls(lambda _: loss_of(slice(None)), REQUESTS)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def step(number: int) -> None:
@@ -90,7 +100,7 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> list[fl
         loss_of(slice(number * BATCH, (number + 1) * BATCH)).backward()
         optimizer.step()
 
-    return time_calls(step, STEPS)
+    time_calls(step, STEPS)
 
 
 def peak_megabytes() -> float:
@@ -99,7 +109,6 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def serve(measure: Callable[[Job], list[float]]) -> None:
-    """Measure the job that the command line holds, and print the result as the last line."""
-    seconds = measure(Job(**json.loads(sys.argv[1])))
-    print("\n" + json.dumps({"seconds": seconds, "megabytes": peak_megabytes()}))
+def given_job() -> Job:
+    """The one that the command line holds."""
+    return Job(**json.loads(sys.argv[1]))

@@ -8,6 +8,7 @@ import sys
 import time
 
 import keras
+from harness import REPORT
 
 import keras_interest as ki
 
@@ -16,7 +17,7 @@ folder, name, goal = sys.argv[1], sys.argv[2], float(sys.argv[3])
 
 def stop_at_the_goal(epoch: int, logs: dict) -> None:
     if logs["val_ndcg@10"] >= goal:
-        print(json.dumps({"epochs": epoch + 1, "seconds": time.perf_counter() - started}))
+        print(REPORT + json.dumps([epoch + 1, time.perf_counter() - started]))
         sys.exit()
 
 

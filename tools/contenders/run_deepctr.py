@@ -50,7 +50,7 @@ def build(job: Job) -> tuple[tf.keras.Model, dict[str, np.ndarray]]:
     return model, inputs
 
 
-def measure(job: Job) -> list[float]:
+def measure(job: Job) -> None:
     if job.model == "dien":
         if job.compiled:
             raise ValueError("DIEN can't be compiled.")
@@ -59,12 +59,12 @@ def measure(job: Job) -> list[float]:
     if job.work == "train":
         compiled = {"jit_compile": True} if job.compiled else {}
         model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy", **compiled)
-        return harness.time_fit(tf.keras, model, inputs, job.arrays()["labels"])
+        harness.time_fit(tf.keras, model, inputs, job.arrays()["labels"])
     if job.model == "dien":
-        return harness.time_calls(lambda _: model.predict_on_batch(inputs), harness.REQUESTS)
+        harness.time_calls(lambda _: model.predict_on_batch(inputs), harness.REQUESTS)
     score = tf.function(lambda x: model(x, training=False), jit_compile=job.compiled)
     tensors = {name: tf.constant(values) for name, values in inputs.items()}
-    return harness.time_calls(lambda _: score(tensors).numpy(), harness.REQUESTS)
+    harness.time_calls(lambda _: score(tensors).numpy(), harness.REQUESTS)
 
 
-harness.serve(measure)
+measure(harness.given_job())

@@ -16,7 +16,7 @@ with harness.offline():
 FIELDS = ["item", "category"]
 
 
-def measure(job: Job) -> list[float]:
+def measure(job: Job) -> None:
     given, sizes = job.arrays(), {"item": job.items, "category": harness.CATEGORIES}
     auxiliary = job.model == "dien" and job.work == "train"
     parts = {"": given["candidates"], "hist_": given["history"]}
@@ -44,7 +44,7 @@ def measure(job: Job) -> list[float]:
             torch.nn.functional.binary_cross_entropy(model(x[rows]), labels[rows]) + model.aux_loss
         )
 
-    return harness.time_torch(job, model, loss_of)
+    harness.time_torch(job, model, loss_of)
 
 
-harness.serve(measure)
+measure(harness.given_job())

@@ -9,14 +9,14 @@ from harness import FIRST_ID, Job
 from ours import AGES, build, inputs_of
 
 
-def train(job: Job) -> list[float]:
+def train(job: Job) -> None:
     import keras
 
     import keras_interest as ki
 
     model = build(job)
     model.compile("adam", ki.losses.LogLoss(), jit_compile=job.compiled or "auto")
-    return harness.time_fit(keras, model, *inputs_of(model, job))
+    harness.time_fit(keras, model, *inputs_of(model, job))
 
 
 def export(job: Job, folder: str) -> None:
@@ -25,7 +25,7 @@ def export(job: Job, folder: str) -> None:
     ki.serving.export(build(job), folder)
 
 
-def score(job: Job) -> list[float]:
+def score(job: Job) -> None:
     """As in a server, this process holds the export and nothing of ours."""
     import tensorflow as tf
 
@@ -41,8 +41,9 @@ def score(job: Job) -> list[float]:
         "time": np.array([now]),
     }
     tensors = {name: tf.constant(request[name]) for name in signature.structured_input_signature[1]}
-    return harness.time_calls(lambda _: signature(**tensors)["scores"].numpy(), harness.REQUESTS)
+    harness.time_calls(lambda _: signature(**tensors)["scores"].numpy(), harness.REQUESTS)
 
 
 if __name__ == "__main__":
-    harness.serve(lambda job: {"train": train, "score": score}[job.work](job))
+    given = harness.given_job()
+    {"train": train, "score": score}[given.work](given)

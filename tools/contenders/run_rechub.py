@@ -11,7 +11,7 @@ from torch_rechub.basic.features import SequenceFeature, SparseFeature
 from torch_rechub.models import ranking
 
 
-def measure(job: Job) -> list[float]:
+def measure(job: Job) -> None:
     given, half = job.arrays(), WIDTH // 2
     sizes = {"item": FIRST_ID + job.items, "category": FIRST_ID + harness.CATEGORIES}
     targets = [SparseFeature(field, size, half) for field, size in sizes.items()]
@@ -47,7 +47,7 @@ def measure(job: Job) -> list[float]:
         clicks, auxiliary = result if job.model == "dien" else (result, 0.0)
         return torch.nn.functional.binary_cross_entropy(clicks, labels[rows]) + auxiliary
 
-    return harness.time_torch(job, model, loss_of)
+    harness.time_torch(job, model, loss_of)
 
 
-harness.serve(measure)
+measure(harness.given_job())
