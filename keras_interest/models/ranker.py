@@ -11,7 +11,7 @@ from keras_interest.layers import DotHead
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.layers._table import Table
 from keras_interest.models.attention import KeepAttention
-from keras_interest.models.sparse_step import is_replicated, sparse_step
+from keras_interest.models.sparse_step import is_replicated, sparse_step, with_gradients_traced
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
 
 SPARSE_ROWS = 50_000
@@ -43,6 +43,7 @@ class Ranker(keras.Model):
     """
 
     optimizer: Any
+    train_function: Any
 
     def __init__(
         self,
@@ -94,6 +95,14 @@ class Ranker(keras.Model):
         if isinstance(self.optimizer, RowSparse):
             return sparse_step(self, self._large_tables(), *args)
         return super().train_step(*args)
+
+    def make_train_function(self, force: bool = False) -> None:
+        earlier = self.train_function
+        super().make_train_function(force)
+        stock = type(self).train_step is Ranker.train_step
+        stock = stock and not isinstance(self.optimizer, RowSparse)
+        if stock and self.jit_compile and self.train_function is not earlier:
+            self.train_function = with_gradients_traced(self.train_function)
 
     def compute_loss(
         self,

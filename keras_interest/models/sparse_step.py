@@ -25,6 +25,17 @@ def is_replicated() -> bool:
     return backend == "torch" and importlib.import_module("torch.distributed").is_initialized()
 
 
+def with_gradients_traced(train_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `torch.compile` make one graph of Keras's own step, and not break at the gradients.
+
+    Keras does so itself only for a class that doesn't define `train_step`.
+    """
+    if keras.config.backend() != "torch" or is_replicated():
+        return train_function
+    config = importlib.import_module("torch._dynamo").config
+    return config.patch(trace_autograd_ops=True)(train_function)
+
+
 def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) -> Any:
     """`model.train_step(*arguments)`, for a model whose optimizer is a `RowSparse`."""
     steps: dict[str, Any] = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}

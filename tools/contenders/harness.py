@@ -73,14 +73,22 @@ def time_calls(call: Callable[[int], Any], count: int) -> NoReturn:
 
 
 def time_fit(keras: Any, model: Any, inputs: Any, labels: np.ndarray) -> NoReturn:
-    """The same for the steps of a Keras model's `fit`. An epoch is a round."""
-    starts = []
-    clock = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: starts.append(time.perf_counter()),
-        on_epoch_end=lambda *_: end_round((time.perf_counter() - starts[-1]) / STEPS),
-    )
+    """The same for the steps of a Keras model's `fit`. An epoch is a round.
+
+    Its first step isn't timed. That one starts the input, which a real epoch does far more rarely.
+    """
+    ends = []
+
+    class Clock(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            float(logs["loss"])  # Waits for the step, on a backend that runs ahead.
+            ends.append(time.perf_counter())
+
+        def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+            end_round((ends[-1] - ends[-STEPS]) / (STEPS - 1))
+
     while True:
-        model.fit(inputs, labels, BATCH, 1000, verbose=0, callbacks=[clock], shuffle=False)
+        model.fit(inputs, labels, BATCH, 1000, verbose=0, callbacks=[Clock()], shuffle=False)
 
 
 def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> NoReturn:
