@@ -2,6 +2,7 @@
 
 import multiprocessing
 import tempfile
+from collections.abc import Callable
 
 import harness
 import numpy as np
@@ -25,8 +26,8 @@ def export(job: Job, folder: str) -> None:
     ki.serving.export(build(job), folder)
 
 
-def score(job: Job) -> None:
-    """As in a server, this process holds the export and nothing of ours."""
+def request_to(job: Job) -> Callable[..., np.ndarray]:
+    """A function that scores. As in a server, this process holds the export and nothing of ours."""
     import tensorflow as tf
 
     with tempfile.TemporaryDirectory() as folder:
@@ -41,7 +42,12 @@ def score(job: Job) -> None:
         "time": np.array([now]),
     }
     tensors = {name: tf.constant(request[name]) for name in signature.structured_input_signature[1]}
-    harness.time_calls(lambda _: signature(**tensors)["scores"].numpy(), harness.REQUESTS)
+    # The signature doesn't keep its own variables alive.
+    return lambda *_, kept=loaded: signature(**tensors)["scores"].numpy()
+
+
+def score(job: Job) -> None:
+    harness.time_calls(request_to(job), harness.REQUESTS)
 
 
 if __name__ == "__main__":
