@@ -58,7 +58,8 @@ def check(name: str, precision: str, options: argparse.Namespace) -> tuple[float
 
     import keras_interest as ki
 
-    with keras.device("cpu:0"), mock.patch.dict(os.environ, KERAS_INTEREST_TRITON="0"):
+    # With "cpu:0", PyTorch would copy each weight into a tensor that isn't a parameter.
+    with keras.device("cpu"), mock.patch.dict(os.environ, KERAS_INTEREST_TRITON="0"):
         plain = build(name, options.items)
         inputs, labels = batch(plain, options.items, 32, CANDIDATES, gaps=True)
         expected, weights = plain.predict_on_batch(inputs), plain.get_weights()
