@@ -29,6 +29,13 @@ def check_positive(**arguments: float) -> None:
             raise ValueError(f"`{argument}` must be positive. Received: {argument}={value}")
 
 
+def check_rate(**arguments: float) -> None:
+    """Raise unless each argument is at least 0 and below 1."""
+    for argument, value in arguments.items():
+        if not 0 <= value < 1:
+            raise ValueError(f"`{argument}` must be in [0, 1). Received: {argument}={value}")
+
+
 def check_rank(argument: str, shape: Shape, *layouts: str) -> None:
     """Raise unless `shape` has as many axes as one of the layouts, such as `"(B, T, D)"`."""
     if len(shape) not in [layout.count(",") + 1 for layout in layouts]:

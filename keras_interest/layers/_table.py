@@ -1,4 +1,4 @@
-"""The table behind `IdEmbedding`, and the ways to touch some of its rows and no others."""
+"""The table behind `IdEmbedding`, and the ways to read some of its rows and no others."""
 
 from collections.abc import Callable
 from typing import Any
@@ -64,19 +64,6 @@ def read_rows(table: Tensor, ids: Tensor) -> Tensor:
     # can gather int8 and int16 from a variable, but not from the tensor that `take` reads.
     held = table.value if isinstance(table, keras.Variable) else table
     return held.sparse_read(ids) if hasattr(held, "sparse_read") else ops.take(held, ids, axis=0)
-
-
-def write_rows(table: keras.Variable, ids: Tensor, rows: Tensor) -> None:
-    """`table[ids] = rows`, in place. Where `ids` `(N,)` repeat, their rows must be equal."""
-    backend = keras.config.backend()
-    if backend == "tensorflow":
-        import tensorflow as tf
-
-        table.value.scatter_update(tf.IndexedSlices(rows, ids))
-    elif backend == "torch":
-        table.value.data[ids] = rows
-    else:
-        table.assign(ops.scatter_update(table, ids[:, None], rows))
 
 
 def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from keras_interest.layers._common import (
     check_choice,
     check_rank,
     masked_softmax,
+    or_zero,
     resolve_mask,
     serializable,
     zero_padding,
@@ -134,13 +135,12 @@ class ActivationUnit(keras.layers.Layer):
         real_pairs = ops.logical_and(real_events, real_candidates[:, :, None])
         scores = self._scores(history, candidate, real_pairs, training)
         if attention_bias is not None:
-            bias = _by_candidate(ops.cast(attention_bias, scores.dtype))
-            bias = ops.where(real_events, bias, ops.zeros((), bias.dtype))
+            bias = or_zero(real_events, _by_candidate(ops.cast(attention_bias, scores.dtype)))
             scores = scores + bias if self.softmax else scores * ops.exp(bias)
         if self.softmax:
             weights = masked_softmax(scores, real_events)
         else:
-            weights = ops.where(real_events, scores, ops.zeros((), scores.dtype))
+            weights = or_zero(real_events, scores)
         if len(history.shape) == 3:
             interest = ops.matmul(weights, history)
         else:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_choice, serializable
+from keras_interest.layers._common import Shape, Tensor, check_choice, check_positive, serializable
 
 Variant = Literal["augru", "agru", "aigru"]
 
@@ -43,8 +43,7 @@ class AUGRUCell(keras.layers.Layer):
     def __init__(self, units: int, variant: Variant = "augru", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_choice("variant", variant, Variant)
-        if units < 1:
-            raise ValueError(f"`units` must be positive. Received: units={units}")
+        check_positive(units=units)
         self.units = self.state_size = self.output_size = units
         self.variant = variant
         self.gates = 2 if variant == "agru" else 3

@@ -6,6 +6,7 @@ from keras import ops
 from keras_interest.layers._common import (
     Shape,
     Tensor,
+    check_rate,
     on_tensorflow,
     resolve_mask,
     serializable,
@@ -40,8 +41,7 @@ class Dice(keras.layers.Layer):
 
     def __init__(self, momentum: float = 0.99, epsilon: float = 1e-8, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not 0 <= momentum < 1:
-            raise ValueError(f"`momentum` must be in [0, 1). Received: momentum={momentum}")
+        check_rate(momentum=momentum)
         self.momentum = momentum
         self.epsilon = epsilon
         self.supports_masking = True

@@ -54,7 +54,9 @@ class HardSearch(keras.layers.Layer):
                 f"Received: history.shape={history_shape}, input_dim=None"
             )
 
-    def call(self, history: Tensor, candidates: Tensor, history_mask: Tensor = None) -> Tensor:
+    def call(
+        self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None
+    ) -> Tensor:
         """Return places `(B, C, k)`.
 
         Args:
@@ -110,7 +112,7 @@ class HardSearch(keras.layers.Layer):
         return None
 
     def compute_output_spec(
-        self, history: Tensor, candidates: Tensor, history_mask: Tensor = None
+        self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None
     ) -> Tensor:
         return keras.KerasTensor((*candidates.shape[:2], self.k), "int32")
 

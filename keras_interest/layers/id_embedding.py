@@ -8,6 +8,7 @@ from keras_interest.layers._common import (
     UNKNOWN,
     Shape,
     Tensor,
+    check_rate,
     serializable,
     zero_padding,
 )
@@ -51,10 +52,7 @@ class IdEmbedding(keras.layers.Layer):
         super().__init__(autocast=False, **kwargs)
         if input_dim < 2:
             raise ValueError(f"`input_dim` must be at least 2. Received: input_dim={input_dim}")
-        if not 0 <= unknown_rate < 1:
-            raise ValueError(
-                f"`unknown_rate` must be in [0, 1). Received: unknown_rate={unknown_rate}"
-            )
+        check_rate(unknown_rate=unknown_rate)
         self.input_dim = input_dim
         self.output_dim = output_dim
         self.unknown_rate = unknown_rate

@@ -87,9 +87,8 @@ class LogicNetwork(keras.layers.Layer):
         if liked is not None:
             terms = ops.where(ops.cast(liked, "bool")[..., None], history, self.not_([history]))
         # Each event travels with its number among the real ones; padding has 0.
-        numbers = ops.minimum(ops.cumsum(ops.cast(real, "int32"), axis=1), 2) * ops.cast(
-            real, "int32"
-        )
+        flags = ops.cast(real, "int32")
+        numbers = ops.minimum(ops.cumsum(flags, axis=1), 2) * flags
         steps = ops.concatenate([terms, ops.cast(numbers, terms.dtype)[..., None]], axis=-1)
         start = ops.zeros_like(ops.sum(history, axis=1)) + self.true
         clause = self.fold(at_least_one_step(steps), initial_state=start)[:, None]

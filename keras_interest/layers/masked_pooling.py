@@ -8,6 +8,7 @@ from keras_interest.layers._common import (
     Tensor,
     check_choice,
     masked_softmax,
+    or_zero,
     resolve_mask,
     serializable,
     zero_padding,
@@ -58,7 +59,7 @@ class MaskedPooling(keras.layers.Layer):
         mask = x_mask if mask is None else mask
         if attention_bias is not None:
             real = resolve_mask(x, mask)
-            bias = ops.where(real, attention_bias, ops.zeros((), attention_bias.dtype))
+            bias = or_zero(real, attention_bias)
             weights = ops.exp(bias) if self.mode == "sum" else masked_softmax(bias, real)
             return ops.sum(weights[..., None] * zero_padding(x, real), axis=-2)
         total = ops.sum(zero_padding(x, mask), axis=-2)

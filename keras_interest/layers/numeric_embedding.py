@@ -3,7 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, or_zero, serializable
+from keras_interest.layers._common import Shape, Tensor, check_positive, or_zero, serializable
 
 
 @serializable
@@ -38,8 +38,7 @@ class NumericEmbedding(keras.layers.Layer):
     ) -> None:
         # Raw values may not fit in half precision, so they are cast only once scaled.
         super().__init__(autocast=False, **kwargs)
-        if not scale > 0:
-            raise ValueError(f"`scale` must be positive. Received: scale={scale}")
+        check_positive(scale=scale)
         self.output_dim = output_dim
         self.mean = mean
         self.scale = scale

@@ -2,19 +2,18 @@ from typing import Any
 
 import keras
 
+from keras_interest.layers._common import Tensor, check_rate
+
 
 class Smoothed(keras.losses.Loss):
     """A loss that takes `label_smoothing`: the share `ε` of each label that is spread evenly."""
 
     def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not 0 <= label_smoothing < 1:
-            raise ValueError(
-                f"`label_smoothing` must be in [0, 1). Received: label_smoothing={label_smoothing}"
-            )
+        check_rate(label_smoothing=label_smoothing)
         self.label_smoothing = label_smoothing
 
-    def smooth(self, given: Any, even: Any) -> Any:
+    def smooth(self, given: Tensor, even: Tensor) -> Tensor:
         """Mix what the given labels yield with what even ones do."""
         return (1 - self.label_smoothing) * given + self.label_smoothing * even
 

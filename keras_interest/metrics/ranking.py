@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._common import Tensor, check_positive, serializable
 
 _LOWEST = -3e38
 
@@ -20,12 +20,13 @@ class _RankMetric(keras.metrics.Mean):
 
     def __init__(self, k: int, name: str, dtype: str | None) -> None:
         super().__init__(name=name, dtype=dtype)
-        if k < 1:
-            raise ValueError(f"`k` must be positive. Received: k={k}")
+        check_positive(k=k)
         self.k = k
         self._direction = "up"  # Keras's callbacks and KerasTuner read this.
 
-    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+    def update_state(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> None:
         weights = ops.cast(ops.any(ops.greater(y_true, 0), axis=1), "float32")
         if sample_weight is not None:
             weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import Tensor
-from keras_interest.layers._table import read_rows, write_rows
+from keras_interest.layers._table import read_rows
 from keras_interest.optimizers.averaged_adam import AveragedAdam
 
 # These change a step in ways that rows which sat it out can't make up for.
@@ -160,7 +160,7 @@ class RowSparse(keras.optimizers.Optimizer):
             if variable is not None:
                 skips = self.dense is not adam  # Loss scaling overflows now and then, by design.
                 kept = ops.where(ops.all(ops.isfinite(gradient)), new, old) if skips else new
-                write_rows(variable, ids, kept)
+                _write_rows(variable, ids, kept)
 
     def _caught_up(self, table: keras.Variable, rows: _State) -> _State:
         """The rows as they would be, had they taken every step so far."""
@@ -218,3 +218,16 @@ class RowSparse(keras.optimizers.Optimizer):
     @learning_rate.setter
     def learning_rate(self, learning_rate: Any) -> None:
         self.dense.learning_rate = learning_rate
+
+
+def _write_rows(table: keras.Variable, ids: Tensor, rows: Tensor) -> None:
+    """`table[ids] = rows`, in place. Where `ids` `(N,)` repeat, their rows must be equal."""
+    backend = keras.config.backend()
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        table.value.scatter_update(tf.IndexedSlices(rows, ids))
+    elif backend == "torch":
+        table.value.data[ids] = rows
+    else:
+        table.assign(ops.scatter_update(table, ids[:, None], rows))
