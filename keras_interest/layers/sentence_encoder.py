@@ -27,7 +27,7 @@ class SentenceEncoder(keras.layers.Layer):
     Args:
         input_dim: One more than the largest token.
         output_dim: Width of the result.
-        width: Of `H`.
+        token_dim: Width of a token's embedding, and so of `H`.
         blocks: Any of the Transformer blocks. By default one `TransformerBlock`; with none, the
             text is a bag of tokens.
         pooling: A `StructuredPooling`. By default the mean.
@@ -44,7 +44,7 @@ class SentenceEncoder(keras.layers.Layer):
         self,
         input_dim: int,
         output_dim: int = 64,
-        width: int = 64,
+        token_dim: int = 64,
         blocks: Sequence[TransformerBlock] | None = None,
         pooling: StructuredPooling | None = None,
         **kwargs: Any,
@@ -53,20 +53,20 @@ class SentenceEncoder(keras.layers.Layer):
         dtype = self.dtype_policy
         self.input_dim = input_dim
         self.output_dim = output_dim
-        self.width = width
-        self.tokens = IdEmbedding(input_dim, width, unknown_rate=0.0, dtype=dtype)
+        self.token_dim = token_dim
+        self.tokens = IdEmbedding(input_dim, token_dim, unknown_rate=0.0, dtype=dtype)
         self.blocks = list([TransformerBlock(dtype=dtype)] if blocks is None else blocks)
         self.pooling = pooling
         self.mean = MaskedPooling("mean", dtype=dtype)
-        self.project = keras.layers.Dense(output_dim, use_bias=False, dtype=dtype)
+        self.projection = keras.layers.Dense(output_dim, use_bias=False, dtype=dtype)
 
     def build(self, tokens_shape: Shape) -> None:
         check_rank("tokens", tokens_shape, "(B, L)")
         self.tokens.build(tokens_shape)
         for layer in (*self.blocks, self.pooling):
             if layer is not None and not layer.built:
-                layer.build((None, None, self.width))
-        self.project.build((None, self.width * (self.pooling.hops if self.pooling else 1)))
+                layer.build((None, None, self.token_dim))
+        self.projection.build((None, self.token_dim * (self.pooling.hops if self.pooling else 1)))
 
     def call(
         self, tokens: Tensor, return_token_weights: bool = False, training: bool | None = None
@@ -94,12 +94,12 @@ class SentenceEncoder(keras.layers.Layer):
                 states, mask=real, return_attention_scores=True, training=training
             )
             shares = ops.mean(rows, axis=1)
-        vectors = self.project(pooled)
+        vectors = self.projection(pooled)
         return (vectors, shares) if return_token_weights else vectors
 
     def _positions(self, real: Tensor) -> Tensor:
-        channels = np.arange(self.width)
-        rates = (1e-4 ** (channels // 2 * 2 / self.width)).astype("float32")
+        channels = np.arange(self.token_dim)
+        rates = (1e-4 ** (channels // 2 * 2 / self.token_dim)).astype("float32")
         phases = (channels % 2 * np.pi / 2).astype("float32")
         waves = ops.sin(ops.arange(ops.shape(real)[1], dtype="float32")[:, None] * rates + phases)
         places = ops.maximum(ops.cumsum(ops.cast(real, "int32"), axis=1) - 1, 0)
@@ -117,7 +117,7 @@ class SentenceEncoder(keras.layers.Layer):
             **super().get_config(),
             "input_dim": self.input_dim,
             "output_dim": self.output_dim,
-            "width": self.width,
+            "token_dim": self.token_dim,
             "blocks": [keras.saving.serialize_keras_object(block) for block in self.blocks],
             "pooling": keras.saving.serialize_keras_object(self.pooling),
         }

@@ -21,13 +21,13 @@ class StructuredPooling(keras.layers.Layer):
 
         A = softmax(W₂·tanh(W₁·Hᵀ)),        y = flatten(A·H)
 
-    Training adds the loss `penalty·‖AAᵀ − I‖²`, averaged over the sequences that aren't empty.
-    An empty sequence gives zeros.
+    Training adds the loss `penalty_weight·‖AAᵀ − I‖²`, averaged over the sequences that aren't
+    empty. An empty sequence gives zeros.
 
     Args:
         hops: Rows of `A`.
         units: Rows of `W₁`.
-        penalty: The loss's weight.
+        penalty_weight: The loss's weight.
 
     Example:
 
@@ -39,18 +39,18 @@ class StructuredPooling(keras.layers.Layer):
     """
 
     def __init__(
-        self, hops: int = 4, units: int = 64, penalty: float = 0.01, **kwargs: Any
+        self, hops: int = 4, units: int = 64, penalty_weight: float = 0.01, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         check_positive(hops=hops, units=units)
         self.hops = hops
         self.units = units
-        self.penalty = penalty
+        self.penalty_weight = penalty_weight
 
     def build(self, sequence_shape: Shape) -> None:
         check_rank("sequence", sequence_shape, "(B, T, D)")
-        self.first = self.add_weight((sequence_shape[-1], self.units), name="first")
-        self.second = self.add_weight((self.units, self.hops), name="second")
+        self.kernel = self.add_weight((sequence_shape[-1], self.units), name="kernel")
+        self.output_kernel = self.add_weight((self.units, self.hops), name="output_kernel")
 
     def call(
         self,
@@ -62,13 +62,13 @@ class StructuredPooling(keras.layers.Layer):
         """Map `sequence` `(B, T, D)` to `(B, hops·D)`; on request also `A`, `(B, hops, T)`."""
         real = resolve_mask(sequence, mask)
         sequence = zero_padding(sequence, real)
-        scores = ops.matmul(ops.tanh(ops.matmul(sequence, self.first)), self.second)
+        scores = ops.matmul(ops.tanh(ops.matmul(sequence, self.kernel)), self.output_kernel)
         weights = masked_softmax(ops.swapaxes(scores, 1, 2), real[:, None])
-        if training and self.penalty:
+        if training and self.penalty_weight:
             a, filled = ops.cast(weights, "float32"), ops.cast(ops.any(real, axis=1), "float32")
             excess = ops.matmul(a, ops.swapaxes(a, 1, 2)) - ops.eye(self.hops, dtype="float32")
             total = ops.sum(filled * ops.sum(ops.square(excess), axis=(1, 2)))
-            self.add_loss(self.penalty * total / ops.maximum(ops.sum(filled), 1))
+            self.add_loss(self.penalty_weight * total / ops.maximum(ops.sum(filled), 1))
         pooled = ops.reshape(ops.matmul(weights, sequence), (-1, self.hops * sequence.shape[-1]))
         return (pooled, weights) if return_attention_scores else pooled
 
@@ -88,5 +88,9 @@ class StructuredPooling(keras.layers.Layer):
         return (pooled, weights) if return_attention_scores else pooled
 
     def get_config(self) -> dict[str, Any]:
-        options = {"hops": self.hops, "units": self.units, "penalty": self.penalty}
-        return super().get_config() | options
+        return {
+            **super().get_config(),
+            "hops": self.hops,
+            "units": self.units,
+            "penalty_weight": self.penalty_weight,
+        }

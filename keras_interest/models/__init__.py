@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 
 from keras_interest.models.afm import AFM
-from keras_interest.models.attention import KeepAttention, attention_of
+from keras_interest.models.attention import attention_of
 from keras_interest.models.bst import BST
 from keras_interest.models.caser import Caser
 from keras_interest.models.catalogue import schema_of
@@ -13,10 +13,10 @@ from keras_interest.models.dcgn import DCGN
 from keras_interest.models.dien import DIEN
 from keras_interest.models.din import DIN
 from keras_interest.models.dsin import DSIN
-from keras_interest.models.encoders import ItemEncoder
 from keras_interest.models.ensemble import Ensemble
 from keras_interest.models.gru4rec import GRU4Rec
 from keras_interest.models.history import History
+from keras_interest.models.item_encoder import ItemEncoder
 from keras_interest.models.narm import NARM
 from keras_interest.models.nlr import NLR
 from keras_interest.models.pooling import Pooling
@@ -67,7 +67,6 @@ __all__ = [
     "GRU4Rec",
     "History",
     "ItemEncoder",
-    "KeepAttention",
     "Pooling",
     "Ranker",
     "SASRec",

@@ -31,7 +31,7 @@ class KeepAttention(keras.layers.Layer):
         if attention.ndim == 3:
             return attention
         # An automatic name could be one that a loaded model brought from another process.
-        return _ForEachCandidate(name="attention-by-candidate")(attention, logits)
+        return RepeatAttention(name="attention-by-candidate")(attention, logits)
 
     def compute_output_spec(self, logits: Tensor, attention: Tensor) -> Tensor:
         return keras.KerasTensor(logits.shape, logits.dtype)
@@ -41,7 +41,7 @@ class KeepAttention(keras.layers.Layer):
 
 
 @serializable
-class _ForEachCandidate(keras.layers.Layer):
+class RepeatAttention(keras.layers.Layer):
     """Repeats attention `(B, T)` for the logits `(B, C)`."""
 
     def __init__(self, **kwargs: Any) -> None:

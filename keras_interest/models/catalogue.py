@@ -4,7 +4,7 @@ import dataclasses
 
 import keras
 
-from keras_interest.models.encoders import ItemEncoder, UserEncoder
+from keras_interest.models.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.ranker import layers_of, with_layers
 from keras_interest.schema import Schema
 

@@ -11,7 +11,7 @@ from keras_interest.features import PADDING, UNKNOWN, Text
 from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Shape, Tensor
 from keras_interest.layers._table import read_rows
-from keras_interest.models.encoders import ItemEncoder
+from keras_interest.models.item_encoder import ItemEncoder
 from keras_interest.models.ranker import layers_of, with_layers
 
 Quantize = Literal["int8", "float16"]
@@ -43,7 +43,7 @@ def with_cached_text(model: keras.Model) -> keras.Model:
     Each call for one model returns the same one, brought up to date, so that it compiles once.
     """
     encoders = [layer for layer in layers_of(model) if isinstance(layer, ItemEncoder)]
-    if all(encoder.text is None for encoder in encoders):
+    if all(encoder.text_encoder is None for encoder in encoders):
         return model
     if model not in _cached:
         return _cached.setdefault(model, frozen(model))
@@ -120,7 +120,7 @@ class _CachedItems(keras.layers.Layer):
 
 
 def _all_vectors(encoder: ItemEncoder, size: int) -> np.ndarray:
-    step = _ENCODED_AT_ONCE if encoder.text is None else _READ_AT_ONCE
+    step = _ENCODED_AT_ONCE if encoder.text_encoder is None else _READ_AT_ONCE
     chunks = np.split(np.arange(size, dtype=np.int32), range(step, size, step))
     return np.concatenate([ops.convert_to_numpy(ops.cast(encoder(c), "float32")) for c in chunks])
 

@@ -11,7 +11,7 @@ from keras_interest.layers import DotHead
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.layers._table import Table
 from keras_interest.models.attention import KeepAttention
-from keras_interest.models.sparse_step import is_replicated, sparse_step, with_gradients_traced
+from keras_interest.models.sparse_step import is_replicated, sparse_step
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
 
 SPARSE_ROWS = 50_000
@@ -101,7 +101,10 @@ class Ranker(keras.Model):
         super().make_train_function(force)
         stock = type(self).train_step is Ranker.train_step
         stock = stock and not isinstance(self.optimizer, RowSparse)
-        if stock and self.jit_compile and self.train_function is not earlier:
+        compiled = self.jit_compile and self.train_function is not earlier
+        if stock and compiled and keras.config.backend() == "torch" and not is_replicated():
+            from keras_interest.models._torch_compile import with_gradients_traced
+
             self.train_function = with_gradients_traced(self.train_function)
 
     def compute_loss(

@@ -1,7 +1,6 @@
 """The training step that differentiates the rows which a batch looks up, and not their tables."""
 
 import functools
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,19 +20,14 @@ def is_replicated() -> bool:
     """Whether TensorFlow's or PyTorch's own data parallelism is on. They sum whole gradients."""
     backend = keras.config.backend()
     if backend == "tensorflow":
-        return importlib.import_module(backend).distribute.has_strategy()
-    return backend == "torch" and importlib.import_module("torch.distributed").is_initialized()
+        import tensorflow as tf
 
+        return tf.distribute.has_strategy()
+    if backend == "torch":
+        import torch.distributed
 
-def with_gradients_traced(train_function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let `torch.compile` make one graph of Keras's own step, and not break at the gradients.
-
-    Keras does so itself only for a class that doesn't define `train_step`.
-    """
-    if keras.config.backend() != "torch" or is_replicated():
-        return train_function
-    config = importlib.import_module("torch._dynamo").config
-    return config.patch(trace_autograd_ops=True)(train_function)
+        return torch.distributed.is_initialized()
+    return False
 
 
 def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) -> Any:

@@ -28,7 +28,7 @@ def user_tower(model: keras.Model) -> keras.Model:
         if name != "candidates"
     }
     given = inputs | {"candidates": inputs["history"][:, :0]}
-    vectors = _Side(head, "user")(_computed(model, request, given))
+    vectors = HeadSide(head, "user")(_computed(model, request, given))
     return keras.Model(inputs, vectors, name="user-tower")
 
 
@@ -38,7 +38,7 @@ def item_tower(model: keras.Model) -> keras.Model:
     items = keras.Input((), dtype="int32", name="items")
     slates = ops.expand_dims(items, 1)
     vectors = _computed(model, candidates, {"candidates": slates, "history": slates[:, :0]})
-    return keras.Model(items, _Side(head, "item")(vectors[:, 0]), name="item-tower")
+    return keras.Model(items, HeadSide(head, "item")(vectors[:, 0]), name="item-tower")
 
 
 def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:
@@ -64,7 +64,7 @@ def _computed(model: keras.Model, tensor: Tensor, given: dict[str, Tensor]) -> T
 
 
 @serializable
-class _Side(keras.layers.Layer):
+class HeadSide(keras.layers.Layer):
     """What a head does to one of its two inputs, before it multiplies them."""
 
     def __init__(self, head: DotHead, tower: Tower, **kwargs: Any) -> None:
@@ -80,5 +80,5 @@ class _Side(keras.layers.Layer):
         return {**super().get_config(), "head": head, "tower": self.tower}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "_Side":
+    def from_config(cls, config: dict[str, Any]) -> "HeadSide":
         return cls(**config | {"head": keras.saving.deserialize_keras_object(config["head"])})

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_interest import layers
@@ -18,8 +17,9 @@ from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.masked_pooling import Mode
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.attention import KeepAttention
-from keras_interest.models.encoders import ItemEncoder, UserEncoder, feature_encoder, regularizer
+from keras_interest.models.feature_encoding import feature_encoder, regularizer, trained_ids
 from keras_interest.models.history import History
+from keras_interest.models.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.ranker import SPARSE_ROWS, Ranker
 from keras_interest.models.text_encoding import text_encoder
 from keras_interest.options import (
@@ -140,51 +140,59 @@ class Wiring:
         }
         self._initial_stddev = initial_stddev
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
-        l2 = embedding_l2, embedding_l2_counting
         self.item_encoder = ItemEncoder(
-            self.schema,
+            schema,
             embedding_dim,
-            unknown_rate,
-            embedding_scale,
-            embedding_max_norm,
-            *l2,
-            text_encoder(schema.item_features, embedding_dim, **text_options),
-            prototype_events,
-            category_feature,
+            unknown_rate=unknown_rate,
+            scale=embedding_scale,
+            max_norm=embedding_max_norm,
+            l2=embedding_l2,
+            l2_counting=embedding_l2_counting,
+            text_encoder=text_encoder(schema.item_features, embedding_dim, **text_options),
+            prototype_events=prototype_events,
+            category_feature=category_feature,
             name="items",
         )
 
         history_ids = self._input("history", (None,), "int32")
         self.candidate_ids = self._input("candidates", (None,), "int32")
-        mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in self.inputs.values())
         both = [history_ids, self.candidate_ids]
+        mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in both)
         # In one call, an item that is in both is regularised once, and its text encoded once.
-        together = embedding_l2 or self.item_encoder.text is not None
+        together = embedding_l2 or self.item_encoder.text_encoder is not None
         items, candidates = self.item_encoder(both) if together else map(self.item_encoder, both)
 
-        events = [self._encode(f, event_input(f.name), None) for f in schema.event_features]
-        history = _total([items, *events])
-        if position == "recency":
-            history = layers.RecencyEmbedding(schema.max_history)(history, mask=mask)
-        elif position == "time":
-            history = history + layers.AgeEmbedding(embedding_dim)(self.ages("position=time"))
-        history = keras.layers.Dropout(embedding_dropout)(history)
+        events = self._events(items, mask, position)
+        events = keras.layers.Dropout(embedding_dropout)(events)
         bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
-        self.history = History(history_ids, history, items, mask, bias)
+        self.history = History(history_ids, events, items, mask, bias)
         self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
 
-        user = []
-        if user_id:
-            penalty = regularizer(schema.user_counts, *l2)
-            user.append(self._encode(_trained_users(schema), "user", penalty=penalty))
-        if schema.user_texts:
-            reader = text_encoder(schema.user_texts, embedding_dim, **text_options)
-            user.append(
-                UserEncoder.of(schema, embedding_dim, reader)(self._input("user", (), "int32"))
-            )
-        user += [self._encode(f, f.name) for f in schema.user_features]
+        user = self._user_fields(user_id, text_options)
         context = [self._encode(f, f.name) for f in schema.context_features]
         self.user, self.context, self.fields = _total(user), _total(context), user + context
+
+    def _events(self, items: Tensor, mask: Tensor, position: Position) -> Tensor:
+        """`(B, T, D)`: the history's items, plus each event's features and position."""
+        features = [self._encode(f, event_input(f.name), None) for f in self.schema.event_features]
+        events = _total([items, *features])
+        if position == "recency":
+            return layers.RecencyEmbedding(self.schema.max_history)(events, mask=mask)
+        if position == "time":
+            return events + layers.AgeEmbedding(self.embedding_dim)(self.ages("position=time"))
+        return events
+
+    def _user_fields(self, user_id: bool, text_options: dict[str, Any]) -> list[Tensor]:
+        """A vector `(B, D)` for the user's id, one for the texts, and one for each feature."""
+        schema, items, fields = self.schema, self.item_encoder, []
+        if user_id:
+            penalty = regularizer(schema.user_counts, items.l2, items.l2_counting)
+            fields.append(self._encode(_trained_users(schema), "user", penalty=penalty))
+        if schema.user_texts:
+            reader = text_encoder(schema.user_texts, self.embedding_dim, **text_options)
+            encoder = UserEncoder.of(schema, self.embedding_dim, reader)
+            fields.append(encoder(self._input("user", (), "int32")))
+        return fields + [self._encode(f, f.name) for f in schema.user_features]
 
     def ages(self, needed_by: str = "This model") -> Tensor:
         """`(B, T)`: seconds from each event to the request. Using this adds the input."""
@@ -331,8 +339,7 @@ class Wiring:
 def _trained_users(schema: Schema) -> Categorical:
     """The users who get an id embedding. Any after them have only text."""
     assert schema.users is not None
-    counts = schema.user_counts
-    trained = None if counts is None else len(np.trim_zeros(counts, "b"))
+    trained = trained_ids(schema.users, schema.user_counts)
     return Categorical("user", Vocabulary(schema.users.values[:trained]))
 
 

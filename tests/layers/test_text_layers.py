@@ -11,12 +11,13 @@ def unit(x):
 
 
 def attention_rows(pooling, states):
-    scores = np.exp(np.tanh(states @ to_numpy(pooling.first)) @ to_numpy(pooling.second)).T
+    hidden = np.tanh(states @ to_numpy(pooling.kernel))
+    scores = np.exp(hidden @ to_numpy(pooling.output_kernel)).T
     return scores / scores.sum(axis=1, keepdims=True)
 
 
 def test_structured_pooling_and_its_penalty(history, mask, rng):
-    pooling = layers.StructuredPooling(hops=3, units=4, penalty=0.5)
+    pooling = layers.StructuredPooling(hops=3, units=4, penalty_weight=0.5)
     pooling.build(history.shape)
     randomise(pooling, rng)
     expected, penalties = np.zeros((4, 18)), []
@@ -46,7 +47,7 @@ def test_sentence_encoder(hops, mask, rng):
         states = 32 * to_numpy(encoder.tokens.table.embeddings)[tokens[b, mask[b]]] + waves
         states, _ = reference.transformer(encoder.blocks[0], states)
         rows = attention_rows(pooling, states) if hops else np.full((1, len(t)), 1 / len(t))
-        vectors[b] = (rows @ states).ravel() @ to_numpy(encoder.project.kernel)
+        vectors[b] = (rows @ states).ravel() @ to_numpy(encoder.projection.kernel)
         shares[b, mask[b]] = rows.mean(axis=0)
     actual = encoder(tokens, return_token_weights=True)
     assert_close(actual[0], vectors, 1e-4)

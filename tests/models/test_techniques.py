@@ -33,7 +33,7 @@ def test_embedding_l2_covers_items_features_and_users(counting, items, tags, tmp
 
     encoder = model.get_layer("items")
     (users,) = (layer for layer in model.layers if isinstance(layer, ki.layers.IdEmbedding))
-    tables = {encoder.ids: items, encoder.encoders[0]: tags, users: [0, 1 / 4]}
+    tables = {encoder.ids: items, encoder.feature_encoders[0]: tags, users: [0, 1 / 4]}
     squares = [np.square(to_numpy(t.table.embeddings))[2:].sum(1) @ c for t, c in tables.items()]
     assert_close(sum(model.losses), 50 * sum(squares))
 

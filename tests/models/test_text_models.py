@@ -48,7 +48,7 @@ def test_every_model_reads_text_unless_told_not_to(name):
     inputs = batch(model)
     for encoder in ("items", "user-texts"):
         before = to_numpy(model(inputs))
-        randomise(model.get_layer(encoder).text, np.random.default_rng(0))
+        randomise(model.get_layer(encoder).text_encoder, np.random.default_rng(0))
         assert np.abs(to_numpy(model(inputs)) - before).max() > 1e-5, encoder
 
 
@@ -62,13 +62,13 @@ def test_text_can_be_left_out():
 
 def test_each_distinct_items_text_is_encoded_once(model, monkeypatch):
     encoder, rows = model.get_layer("items"), []
-    original = encoder.text.call
+    original = encoder.text_encoder.call
 
     def spy(texts, targets=(), training=None):
         rows.append(int(to_numpy(texts[0]).any(axis=1).sum()))
         return original(texts, targets, training)
 
-    monkeypatch.setattr(encoder.text, "call", spy)
+    monkeypatch.setattr(encoder.text_encoder, "call", spy)
     inputs = batch(model) | {"history": np.tile([3, 4, 3, 5, 0, 0], (4, 1))}
     model(inputs | {"candidates": np.array([[4, 6, 6, 3]])})
     assert rows == [4]
@@ -131,7 +131,7 @@ def test_targets_add_a_loss_and_change_no_score(model):
     losses = []
     for each in (model, other):
         each(inputs, training=True)
-        (alignment,) = each.get_layer("items").text.alignments
+        (alignment,) = each.get_layer("items").text_encoder.alignments
         losses.append(float(sum(alignment.losses)))
     assert sum(losses) == pytest.approx(2)
     assert losses[0] != pytest.approx(1)
@@ -146,7 +146,7 @@ def test_rare_ids_are_blended_with_their_categorys_prototype(rng):
     randomise(encoder, rng)
     ids, prototypes, features = (
         to_numpy(part.table.embeddings)
-        for part in (encoder.ids, encoder.prototypes, *encoder.encoders)
+        for part in (encoder.ids, encoder.prototypes, *encoder.feature_encoders)
     )
     own = np.array([[0.75], [0.5], [0]])
     expected = own * ids[[2, 3, 1]] + (1 - own) * prototypes[[2, 2, 3]] + features[[2, 2, 3]]
@@ -196,5 +196,5 @@ def test_what_is_refused():
 def test_the_full_size():
     encoder = ki.models.text_encoder(SCHEMA.item_features, 64, text_size="full")
     blocks = encoder.sentences.blocks
-    assert (encoder.sentences.width, len(blocks), blocks[0].heads) == (512, 4, 8)
+    assert (encoder.sentences.token_dim, len(blocks), blocks[0].heads) == (512, 4, 8)
     assert encoder.max_tokens is None

@@ -1,4 +1,4 @@
-"""Turns a schema's features into vectors of one width."""
+"""The layer that holds a model's schema and item table, and turns item indices into vectors."""
 
 import dataclasses
 from typing import Any
@@ -14,52 +14,20 @@ from keras_interest.features import (
     Categorical,
     Feature,
     MultiValued,
-    Numeric,
     Text,
-    Vector,
     all_missing,
 )
-from keras_interest.layers import IdEmbedding, MiniBatchAwareL2, NumericEmbedding
+from keras_interest.layers import IdEmbedding, MiniBatchAwareL2
 from keras_interest.layers._common import Shape, Tensor, serializable
 from keras_interest.layers._table import distinct
 from keras_interest.layers.mini_batch_aware_l2 import Counting
-from keras_interest.models.text_encoding import TextEncoder, text_encoder
+from keras_interest.models import text_encoding
+from keras_interest.models.feature_encoding import feature_encoder, regularizer, trained_ids
+from keras_interest.models.text_encoding import TextEncoder
 from keras_interest.schema import Schema
 
+# The schema is part of the layer's config, and its own module doesn't import Keras.
 serializable(Schema)
-
-
-def regularizer(
-    counts: np.ndarray | None, strength: float, counting: Counting
-) -> MiniBatchAwareL2 | None:
-    """A penalty for a vocabulary whose values have these counts; None at strength 0."""
-    if not strength:
-        return None
-    if counts is None:
-        raise InputError(
-            "The setting embedding_l2 needs each id's count in training. Give the schema "
-            "`item_counts`, and `user_counts` where user ids are embedded."
-        )
-    return MiniBatchAwareL2(np.pad(counts, (FIRST_ID, 0)), strength, counting)
-
-
-def feature_encoder(
-    feature: Feature,
-    width: int,
-    unknown_rate: float,
-    penalty: MiniBatchAwareL2 | None = None,
-    **kwargs: Any,
-) -> keras.layers.Layer:
-    """A layer that maps the feature's encoded values to vectors. Missing values give zeros."""
-    if isinstance(feature, Categorical | MultiValued):
-        pool = isinstance(feature, MultiValued)
-        return IdEmbedding(
-            feature.vocabulary.size, width, unknown_rate, pool, regularizer=penalty, **kwargs
-        )
-    if isinstance(feature, Numeric):
-        return NumericEmbedding(width, feature.mean, feature.scale, **kwargs)
-    assert isinstance(feature, Vector)
-    return NumericEmbedding(width, scale=feature.scale, vector=True, **kwargs)
 
 
 @serializable
@@ -79,7 +47,8 @@ class ItemEncoder(keras.layers.Layer):
         max_norm: A result that is longer is scaled down to this length; 0 sets no bound.
         l2: Strength of a `MiniBatchAwareL2` on the ids' and the features' tables, for each call.
         l2_counting: Whether it counts an id `"once"` in a call, or `"each"` time.
-        text: For the schema's `Text` features. By default a small one.
+        text_encoder: What `models.text_encoder` returns, for the schema's `Text` features. By
+            default a small one.
         prototype_events: With `k` above 0, the id embedding of an item with `n` training events
             is `(n·own + k·prototype) / (n + k)`. Each category has a learned prototype.
         category_feature: The feature whose values those categories are; see `Schema.category`.
@@ -96,12 +65,13 @@ class ItemEncoder(keras.layers.Layer):
         self,
         schema: Schema,
         embedding_dim: int = 64,
+        *,
         unknown_rate: float = 0.02,
         scale: float = 4.0,
         max_norm: float = 0.0,
         l2: float = 0.0,
         l2_counting: Counting = "once",
-        text: TextEncoder | None = None,
+        text_encoder: TextEncoder | None = None,
         prototype_events: float = 0.0,
         category_feature: str | None = None,
         **kwargs: Any,
@@ -114,18 +84,16 @@ class ItemEncoder(keras.layers.Layer):
         self.max_norm = max_norm
         self.l2 = l2
         self.l2_counting = l2_counting
-        self.text = text or text_encoder(schema.item_features, embedding_dim)
+        self.text_encoder = text_encoder or text_encoding.text_encoder(
+            schema.item_features, embedding_dim
+        )
         self.prototype_events = prototype_events
         self.category_feature = category_feature
-        # Nothing would train the row of an item without events, so it gets none.
-        counts = schema.item_counts
-        trained = len(schema.items) if counts is None else len(np.trim_zeros(counts, "b"))
-        dtype = self.dtype_policy
+        counts, dtype = schema.item_counts, self.dtype_policy
+        rows = FIRST_ID + trained_ids(schema.items, counts)
         penalty = regularizer(counts, l2, l2_counting)
-        self.ids = IdEmbedding(
-            FIRST_ID + trained, embedding_dim, unknown_rate, regularizer=penalty, dtype=dtype
-        )
-        self.encoders = [
+        self.ids = IdEmbedding(rows, embedding_dim, unknown_rate, regularizer=penalty, dtype=dtype)
+        self.feature_encoders = [
             feature_encoder(f, embedding_dim, unknown_rate, self._penalty(f), dtype=dtype)
             for f in self._features(text=False)
         ]
@@ -158,11 +126,11 @@ class ItemEncoder(keras.layers.Layer):
     def build(self, items_shape: Shape) -> None:
         self.ids.build((None,))
         self.columns = [self._add_column(self._values(f)) for f in _tabled(self._schema)]
-        for feature, encoder in zip(self._features(text=False), self.encoders, strict=True):
+        for feature, encoder in zip(self._features(text=False), self.feature_encoders, strict=True):
             encoder.build((None, *feature.shape))
-        if self.text is not None and not self.text.built:
+        if self.text_encoder is not None and not self.text_encoder.built:
             groups = self._features(text=True), self._schema.item_targets
-            self.text.build(*([(None, *f.shape) for f in group] for group in groups))
+            self.text_encoder.build(*([(None, *f.shape) for f in group] for group in groups))
         if self.prototypes is not None:
             self.prototypes.build((None, *self._category.shape))
             counts = np.pad(np.asarray(self._schema.item_counts, "float32"), (FIRST_ID, 0))
@@ -225,13 +193,15 @@ class ItemEncoder(keras.layers.Layer):
             counts = ops.expand_dims(ops.take(self.counts, items, axis=0), -1)
             own = ops.cast(counts / (counts + self.prototype_events), vectors.dtype)
             vectors = own * vectors + (1 - own) * self.prototypes(self._take(self._category, items))
-        for feature, encoder in zip(self._features(text=False), self.encoders, strict=True):
+        for feature, encoder in zip(self._features(text=False), self.feature_encoders, strict=True):
             vectors = vectors + encoder(self._take(feature, items))
-        if self.text is not None:
+        if self.text_encoder is not None:
             each, places = distinct(items, self._schema.items.size)
             groups = self._features(text=True), self._schema.item_targets
             given = ([self._take(f, each) for f in group] for group in groups)
-            vectors = vectors + ops.take(self.text(*given, training=training), places, axis=0)
+            vectors = vectors + ops.take(
+                self.text_encoder(*given, training=training), places, axis=0
+            )
         vectors = self.scale * vectors
         if not self.max_norm:
             return vectors
@@ -265,7 +235,12 @@ class ItemEncoder(keras.layers.Layer):
     @property
     def learned(self) -> list[keras.Variable]:
         """The weights that the catalogue doesn't give, whether or not the layer is frozen."""
-        parts: tuple[Any, ...] = (self.ids, *self.encoders, self.prototypes, self.text)
+        parts: tuple[Any, ...] = (
+            self.ids,
+            *self.feature_encoders,
+            self.prototypes,
+            self.text_encoder,
+        )
         return [w for part in parts if part for w in getattr(part, "table", part).weights]
 
     def compute_output_spec(
@@ -290,7 +265,7 @@ class ItemEncoder(keras.layers.Layer):
             "max_norm": self.max_norm,
             "l2": self.l2,
             "l2_counting": self.l2_counting,
-            "text": keras.saving.serialize_keras_object(self.text),
+            "text_encoder": keras.saving.serialize_keras_object(self.text_encoder),
             "prototype_events": self.prototype_events,
             "category_feature": self.category_feature,
         }
@@ -303,8 +278,8 @@ class ItemEncoder(keras.layers.Layer):
             # Placeholders, until the saved weights are loaded.
             table = {f.name: all_missing(f, len(schema.items)) for f in _tabled(schema)}
             schema = dataclasses.replace(schema, item_table=table)
-        text = keras.saving.deserialize_keras_object(config["text"])
-        return cls(**{**config, "schema": schema, "text": text})
+        text = keras.saving.deserialize_keras_object(config["text_encoder"])
+        return cls(**{**config, "schema": schema, "text_encoder": text})
 
 
 @serializable
@@ -319,7 +294,9 @@ class UserEncoder(ItemEncoder):
         users = Schema(
             schema.users, schema.user_texts, schema.user_table, np.zeros(len(schema.users), int)
         )
-        return cls(users, embedding_dim, 0.0, 1.0, text=text, name="user-texts")
+        return cls(
+            users, embedding_dim, unknown_rate=0.0, scale=1.0, text_encoder=text, name="user-texts"
+        )
 
 
 def _tabled(schema: Schema) -> list[Feature]:
