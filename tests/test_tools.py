@@ -46,6 +46,13 @@ def test_the_benchmark_runs_without_peers():
 
 
 @pytest.mark.once
+def test_attention_is_measured_through_a_checkpoint():
+    flags = "--kinds window-remat --tokens 8 --width 8 --blocks 1 --steps 1"
+    _, row = rows_of(run_python(ROOT / "tools" / "measure_attention.py", *flags.split()))
+    assert (row[0], len(row)) == ("window-remat", 3)
+
+
+@pytest.mark.once
 def test_contenders_take_turns_and_one_that_fails_sits_out(write, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "tools")
     from contenders.racing import Contender, race

@@ -29,22 +29,9 @@ VOCABULARY = 8000
 
 def build(options, block="TransformerBlock", remat=False, pooled=False, **block_options):
     import keras
+    from checkpointed import Checkpointed
 
     from keras_interest import layers
-
-    class Checkpointed(keras.Layer):
-        """Keeps only the block's input, and runs the block again for its gradient."""
-
-        def __init__(self, block):
-            super().__init__()
-            self.block = block
-            self.supports_masking = True
-
-        def build(self, shape):
-            self.block.build(shape)
-
-        def call(self, x, mask=None):
-            return keras.remat(lambda x: self.block(x, mask=mask))(x)
 
     blocks = [getattr(layers, block)(options.heads, **block_options) for _ in range(options.blocks)]
     blocks = list(map(Checkpointed, blocks)) if remat else blocks

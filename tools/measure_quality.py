@@ -10,12 +10,16 @@ go to OUT, and those already there are reported without being repeated. Needs Li
 import argparse
 import functools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import sysconfig
 import time
+from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
+
+from contenders.harness import peak_megabytes
 
 COMMAND = str(Path(sysconfig.get_path("scripts")) / "keras-interest")
 SETS = {
@@ -36,8 +40,7 @@ def timed(*arguments: object) -> dict[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: keras-interest {' '.join(map(str, arguments))}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return {"minutes": (time.perf_counter() - started) / 60, "gb": usage.ru_maxrss * unit / 1e9}
+    return {"minutes": (time.perf_counter() - started) / 60, "gb": peak_megabytes(usage) / 1000}
 
 
 def measure(data: Path, out: Path, name: str, model: str, flags: list[str]) -> tuple[Path, dict]:
@@ -91,16 +94,7 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--models", nargs="+", default=["pooling", "din", "dien"])
-    parser.add_argument("--against", nargs="+", default=[], help="Baselines for paired intervals.")
-    parser.add_argument("--part", choices=["test", "validation"], default="test")
-    options, flags = parser.parse_known_args()
-
+def print_table(options: argparse.Namespace, flags: list[str], pool: Executor) -> None:
     gains = [f"Gain over {baseline}" for baseline in options.against]
     headers = ["Data", "Model", *METRICS, *SLICES, *gains, "Best epoch", "Minutes", "GB"]
     row(*headers)
@@ -111,17 +105,32 @@ def main() -> None:
             run, result = measured(model)
             report, history, cost = result[options.part], result.get("history"), result["cost"]
             slices = [report["slices"][part] for part in SLICES]
+            baselines = [measured(other)[0] for other in options.against]
             row(
                 name,
                 model,
                 *figures(report, slices),
-                *(difference(run, measured(other)[0], options.part) for other in options.against),
+                *(pool.submit(difference, run, b, options.part).result() for b in baselines),
                 f"{history['best_epoch']} of {len(history['epochs'])}" if history else "",
                 f"{cost['minutes']:.1f}",
                 f"{cost['gb']:.1f}",
             )
         floor = figures(report["popularity"], [part["popularity"] for part in slices])
         row(name, "popularity", *floor, *[""] * (len(gains) + 3))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--models", nargs="+", default=["pooling", "din", "dien"])
+    parser.add_argument("--against", nargs="+", default=[], help="Baselines for paired intervals.")
+    parser.add_argument("--part", choices=["test", "validation"], default="test")
+    options, flags = parser.parse_known_args()
+    # On Linux a command's peak memory starts from this process's, so models are loaded in another.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print_table(options, flags, pool)
 
 
 if __name__ == "__main__":

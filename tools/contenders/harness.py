@@ -111,10 +111,11 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> NoRetur
     time_calls(step, STEPS)
 
 
-def peak_megabytes() -> float:
-    """This process's, so far."""
+def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:
+    """The peak resident memory of an ended child, from its `usage`, or of this process so far."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    return usage.ru_maxrss * unit / 1e6
 
 
 def given_job() -> Job:

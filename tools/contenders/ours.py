@@ -19,6 +19,14 @@ def build(job: Job):
     return ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
 
 
+def build_for_training(job: Job):
+    import keras_interest as ki
+
+    model = build(job)
+    model.compile("adam", ki.losses.LogLoss(), jit_compile=job.compiled or "auto")
+    return model
+
+
 def inputs_of(model, job: Job) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The inputs and labels of all batches, or of the one request."""
     given = job.arrays()

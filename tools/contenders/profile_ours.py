@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tensorflow as tf
 from harness import BATCH, Job
-from ours import build, inputs_of
+from ours import build_for_training, inputs_of
 from run_ours import request_to
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
@@ -26,10 +26,7 @@ KINDS = {
 
 
 def step_of(job: Job) -> Callable[[], object]:
-    import keras_interest as ki
-
-    model = build(job)
-    model.compile("adam", ki.losses.LogLoss())
+    model = build_for_training(job)
     batch = tf.nest.map_structure(lambda x: tf.constant(x[:BATCH]), inputs_of(model, job))
     model.train_on_batch(*batch)
     step = tf.function(model.train_step)

@@ -7,16 +7,13 @@ from collections.abc import Callable
 import harness
 import numpy as np
 from harness import FIRST_ID, Job
-from ours import AGES, build, inputs_of
+from ours import AGES, build, build_for_training, inputs_of
 
 
 def train(job: Job) -> None:
     import keras
 
-    import keras_interest as ki
-
-    model = build(job)
-    model.compile("adam", ki.losses.LogLoss(), jit_compile=job.compiled or "auto")
+    model = build_for_training(job)
     harness.time_fit(keras, model, *inputs_of(model, job))
 
 
