@@ -44,12 +44,12 @@ class ActivationUnit(keras.layers.Layer):
         units: Hidden widths of the MLP. The additive score uses the first.
         activation: The MLP's activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
 
-    Example:
-
-    >>> history, candidates = np.ones((2, 7, 8)), np.ones((2, 5, 8))
-    >>> interest, weights = ActivationUnit()(history, candidates, return_attention_scores=True)
-    >>> tuple(interest.shape), tuple(weights.shape)
-    ((2, 5, 8), (2, 5, 7))
+    Examples:
+        >>> history, candidates = np.ones((2, 7, 8)), np.ones((2, 5, 8))
+        >>> unit = ActivationUnit()
+        >>> interest, weights = unit(history, candidates, return_attention_scores=True)
+        >>> tuple(interest.shape), tuple(weights.shape)
+        ((2, 5, 8), (2, 5, 7))
 
     References:
         Zhou et al., 2018: https://arxiv.org/abs/1706.06978
@@ -122,7 +122,7 @@ class ActivationUnit(keras.layers.Layer):
 
         Returns:
             The interest `(B, D)` or `(B, C, D)`; on request also the weights `(B, T)` or
-            `(B, C, T)`.
+                `(B, C, T)`.
         """
         real_events = _by_candidate(resolve_mask(history, history_mask))
         real_candidates = resolve_mask(candidate, candidate_mask)

@@ -16,11 +16,10 @@ class AgeEmbedding(keras.layers.Layer):
         output_dim: Width of the result.
         buckets: Rows of `P`. Older events share the last one, which by default starts at 8.5 years.
 
-    Example:
-
-    >>> seconds = np.array([[86400.0, 60.0, 0.0]])
-    >>> tuple(AgeEmbedding(8)(seconds).shape)
-    (1, 3, 8)
+    Examples:
+        >>> seconds = np.array([[86400.0, 60.0, 0.0]])
+        >>> tuple(AgeEmbedding(8)(seconds).shape)
+        (1, 3, 8)
     """
 
     def __init__(self, output_dim: int, buckets: int = 30, **kwargs: Any) -> None:

@@ -19,11 +19,10 @@ class AttentionalFM(keras.layers.Layer):
     Args:
         units: Width of the attention's hidden layer.
 
-    Example:
-
-    >>> fields, candidates = np.ones((2, 3, 8)), np.ones((2, 5, 8))
-    >>> tuple(AttentionalFM()(fields, candidates).shape)
-    (2, 5)
+    Examples:
+        >>> fields, candidates = np.ones((2, 3, 8)), np.ones((2, 5, 8))
+        >>> tuple(AttentionalFM()(fields, candidates).shape)
+        (2, 5)
 
     References:
         Xiao et al., 2017: https://arxiv.org/abs/1708.04617

@@ -31,11 +31,10 @@ class AUGRU(keras.layers.Layer):
         units: Width of the state.
         variant: `"augru"`, `"agru"` or `"aigru"`.
 
-    Example:
-
-    >>> sequence, attention = np.ones((2, 7, 8)), np.full((2, 5, 7), 1 / 7)
-    >>> tuple(AUGRU(4)(sequence, attention).shape)
-    (2, 5, 4)
+    Examples:
+        >>> sequence, attention = np.ones((2, 7, 8)), np.full((2, 5, 7), 1 / 7)
+        >>> tuple(AUGRU(4)(sequence, attention).shape)
+        (2, 5, 4)
 
     References:
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672

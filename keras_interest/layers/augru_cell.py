@@ -29,12 +29,11 @@ class AUGRUCell(keras.layers.Layer):
         units: Width of the state.
         variant: How attention enters the update.
 
-    Example:
-
-    >>> sequence, attention = np.ones((2, 7, 8)), np.full((2, 7, 1), 0.5)
-    >>> rnn = keras.layers.RNN(AUGRUCell(4))
-    >>> tuple(rnn(np.concatenate([sequence, attention], axis=-1)).shape)
-    (2, 4)
+    Examples:
+        >>> sequence, attention = np.ones((2, 7, 8)), np.full((2, 7, 1), 0.5)
+        >>> rnn = keras.layers.RNN(AUGRUCell(4))
+        >>> tuple(rnn(np.concatenate([sequence, attention], axis=-1)).shape)
+        (2, 4)
 
     References:
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672

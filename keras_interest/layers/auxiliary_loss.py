@@ -32,13 +32,12 @@ class AuxiliaryLoss(keras.layers.Layer):
         score: `s` above: `"dot"`, as in the paper, or `"mlp"` on `[h, e]`, as in the authors' code.
         units: Hidden widths of the MLP.
 
-    Example:
-
-    >>> states, history, negatives = np.zeros((3, 2, 7, 8))
-    >>> layer = AuxiliaryLoss(weight=1.0)
-    >>> states = layer(states, history, negatives, training=True)
-    >>> round(float(layer.losses[0]), 3)  # 2·log(2): zero states know nothing
-    1.386
+    Examples:
+        >>> states, history, negatives = np.zeros((3, 2, 7, 8))
+        >>> layer = AuxiliaryLoss(weight=1.0)
+        >>> states = layer(states, history, negatives, training=True)
+        >>> round(float(layer.losses[0]), 3)  # 2·log(2): zero states know nothing
+        1.386
 
     References:
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672

@@ -11,10 +11,9 @@ class BiasEncoding(keras.layers.Layer):
 
         y[k, t, c] = x[k, t, c] + w_session[k] + w_position[t] + w_channel[c]
 
-    Example:
-
-    >>> tuple(BiasEncoding()(np.ones((2, 5, 10, 8))).shape)
-    (2, 5, 10, 8)
+    Examples:
+        >>> tuple(BiasEncoding()(np.ones((2, 5, 10, 8))).shape)
+        (2, 5, 10, 8)
 
     References:
         Feng et al., 2019: https://arxiv.org/abs/1905.06482

@@ -29,13 +29,12 @@ class BilinearCross(keras.layers.Layer):
         partners: Whether `k` runs over the `"history"`, or over the row's other `"candidates"`.
             With the second, a candidate's result depends on which others it is scored with.
 
-    Example:
-
-    >>> candidates, history = np.ones((2, 5, 8)), np.ones((2, 7, 8))
-    >>> tuple(BilinearCross()(candidates, history).shape)
-    (2, 5, 8)
-    >>> tuple(BilinearCross("candidates")(candidates).shape)
-    (2, 5, 8)
+    Examples:
+        >>> candidates, history = np.ones((2, 5, 8)), np.ones((2, 7, 8))
+        >>> tuple(BilinearCross()(candidates, history).shape)
+        (2, 5, 8)
+        >>> tuple(BilinearCross("candidates")(candidates).shape)
+        (2, 5, 8)
 
     References:
         Huang et al., 2019: https://arxiv.org/abs/1905.09433

@@ -13,10 +13,9 @@ class CosineHead(DotHead):
     Args:
         temperature: `τ`.
 
-    Example:
-
-    >>> float(CosineHead(0.5)(np.array([[3.0, 0.0]]), np.array([[[7.0, 0.0]]]))[0, 0])
-    2.0
+    Examples:
+        >>> float(CosineHead(0.5)(np.array([[3.0, 0.0]]), np.array([[[7.0, 0.0]]]))[0, 0])
+        2.0
     """
 
     def __init__(self, temperature: float = 0.1, **kwargs: Any) -> None:

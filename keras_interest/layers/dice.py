@@ -29,11 +29,10 @@ class Dice(keras.layers.Layer):
             batches are averaged evenly, so that a short run isn't biased to the initial values.
         epsilon: `ε` above.
 
-    Example:
-
-    >>> x = np.array([[-2.0], [0.0], [2.0]])
-    >>> Dice()(x, training=True).shape[0]
-    3
+    Examples:
+        >>> x = np.array([[-1.0], [1.0]])
+        >>> round(float(Dice()(x, training=True)[1, 0]), 3)  # 1·σ(1)
+        0.731
 
     References:
         Zhou et al., 2018: https://arxiv.org/abs/1706.06978

@@ -13,11 +13,10 @@ class DotHead(keras.layers.Layer):
     The learned `b` ranks the items for a request of which nothing is known. All rows may share one
     row of candidates, `(1, C, D)`; thousands of them then cost a single matrix product.
 
-    Example:
-
-    >>> requests, candidates = np.ones((2, 8)), np.ones((1, 500, 8))
-    >>> tuple(DotHead()(requests, candidates).shape)
-    (2, 500)
+    Examples:
+        >>> requests, candidates = np.ones((2, 8)), np.ones((1, 500, 8))
+        >>> tuple(DotHead()(requests, candidates).shape)
+        (2, 500)
     """
 
     def build(self, request_shape: Shape, candidates_shape: Shape) -> None:

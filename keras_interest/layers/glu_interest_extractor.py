@@ -27,11 +27,10 @@ class GLUInterestExtractor(keras.layers.Layer):
     Args:
         max_positions: Columns of `W₄`. Older events share the last one.
 
-    Example:
-
-    >>> history, user = np.ones((2, 7, 8)), np.ones((2, 8))
-    >>> tuple(GLUInterestExtractor()(history, user).shape)
-    (2, 7, 8)
+    Examples:
+        >>> history, user = np.ones((2, 7, 8)), np.ones((2, 8))
+        >>> tuple(GLUInterestExtractor()(history, user).shape)
+        (2, 7, 8)
 
     References:
         Ma et al., 2019: https://arxiv.org/abs/1906.09217

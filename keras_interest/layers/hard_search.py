@@ -28,11 +28,10 @@ class HardSearch(keras.layers.Layer):
         k: How many events to find.
         input_dim: One more than the largest key. Needed where an item has several keys.
 
-    Example:
-
-    >>> history, candidates = np.array([[2, 3, 2, 2]]), np.array([[2, 3, 4]])
-    >>> keras.ops.convert_to_numpy(HardSearch(2)(history, candidates)).tolist()
-    [[[2, 3], [-1, 1], [-1, -1]]]
+    Examples:
+        >>> history, candidates = np.array([[2, 3, 2, 2]]), np.array([[2, 3, 4]])
+        >>> keras.ops.convert_to_numpy(HardSearch(2)(history, candidates)).tolist()
+        [[[2, 3], [-1, 1], [-1, -1]]]
 
     References:
         Pi et al., 2020: https://arxiv.org/abs/2006.05639

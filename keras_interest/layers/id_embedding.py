@@ -32,11 +32,10 @@ class IdEmbedding(keras.layers.Layer):
         seed: Seed of the replacement.
         regularizer: A `MiniBatchAwareL2` for the rows of each call.
 
-    Example:
-
-    >>> tags = np.array([[2, 5, 0], [3, 0, 0]])
-    >>> tuple(IdEmbedding(10, 8, pool=True)(tags).shape)
-    (2, 8)
+    Examples:
+        >>> tags = np.array([[2, 5, 0], [3, 0, 0]])
+        >>> tuple(IdEmbedding(10, 8, pool=True)(tags).shape)
+        (2, 8)
     """
 
     def __init__(

@@ -32,10 +32,9 @@ class InterestExtractor(keras.layers.Layer):
         cell: `"gru"` or `"lstm"`.
         bidirectional: Whether to add the states of a second layer that runs from the latest event.
 
-    Example:
-
-    >>> tuple(InterestExtractor(4)(np.ones((2, 7, 8))).shape)
-    (2, 7, 4)
+    Examples:
+        >>> tuple(InterestExtractor(4)(np.ones((2, 7, 8))).shape)
+        (2, 7, 4)
 
     References:
         Zhou et al., 2019: https://arxiv.org/abs/1809.03672

@@ -16,11 +16,10 @@ class LatestEvents(keras.layers.Layer):
     Args:
         k: How many.
 
-    Example:
-
-    >>> places = LatestEvents(3)(np.array([[True, False, True, False]]))
-    >>> keras.ops.convert_to_numpy(places).tolist()
-    [[-1, 0, 2]]
+    Examples:
+        >>> places = LatestEvents(3)(np.array([[True, False, True, False]]))
+        >>> keras.ops.convert_to_numpy(places).tolist()
+        [[-1, 0, 2]]
     """
 
     def __init__(self, k: int, **kwargs: Any) -> None:

@@ -38,11 +38,10 @@ class LogicNetwork(keras.layers.Layer):
         logic_weight: Weight of the laws' penalty.
         length_weight: Weight of the length's.
 
-    Example:
-
-    >>> history, candidates = np.ones((2, 7, 8)), np.ones((2, 5, 8))
-    >>> tuple(LogicNetwork()(history, candidates).shape)
-    (2, 5)
+    Examples:
+        >>> history, candidates = np.ones((2, 7, 8)), np.ones((2, 5, 8))
+        >>> tuple(LogicNetwork()(history, candidates).shape)
+        (2, 5)
 
     References:
         Shi et al., 2020: https://arxiv.org/abs/2008.09514

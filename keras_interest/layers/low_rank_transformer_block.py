@@ -18,10 +18,9 @@ class LowRankTransformerBlock(TransformerBlock):
         rank: `r`.
         **kwargs: Those of `TransformerBlock`.
 
-    Example:
-
-    >>> tuple(LowRankTransformerBlock(rank=4)(np.ones((2, 50, 64))).shape)
-    (2, 50, 64)
+    Examples:
+        >>> tuple(LowRankTransformerBlock(rank=4)(np.ones((2, 50, 64))).shape)
+        (2, 50, 64)
     """
 
     def __init__(self, *args: Any, rank: int = 16, **kwargs: Any) -> None:

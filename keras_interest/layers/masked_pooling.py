@@ -28,11 +28,10 @@ class MaskedPooling(keras.layers.Layer):
     Args:
         mode: `"mean"` or `"sum"`.
 
-    Example:
-
-    >>> x, mask = np.array([[[1.0], [3.0], [99.0]]]), np.array([[True, True, False]])
-    >>> float(MaskedPooling("mean")(x, mask=mask)[0, 0])
-    2.0
+    Examples:
+        >>> x, mask = np.array([[[1.0], [3.0], [99.0]]]), np.array([[True, True, False]])
+        >>> float(MaskedPooling("mean")(x, mask=mask)[0, 0])
+        2.0
     """
 
     def __init__(self, mode: Mode = "mean", **kwargs: Any) -> None:

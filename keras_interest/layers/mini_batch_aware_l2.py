@@ -26,13 +26,12 @@ class MiniBatchAwareL2(keras.layers.Layer):
         counting: With `"once"`, `c_j` is 1, as in the paper. With `"each"`, it is the number of
             times that the batch has the id.
 
-    Example:
-
-    >>> ids, rows = np.array([[2, 2, 0]]), np.ones((1, 3, 4))
-    >>> layer = MiniBatchAwareL2(counts=[0, 0, 8], strength=1.0)
-    >>> rows = layer(rows, ids, training=True)
-    >>> float(layer.losses[0])
-    0.25
+    Examples:
+        >>> ids, rows = np.array([[2, 2, 0]]), np.ones((1, 3, 4))
+        >>> layer = MiniBatchAwareL2(counts=[0, 0, 8], strength=1.0)
+        >>> rows = layer(rows, ids, training=True)
+        >>> float(layer.losses[0])
+        0.25
 
     References:
         Zhou et al., 2018: https://arxiv.org/abs/1706.06978

@@ -24,11 +24,10 @@ class MLPHead(keras.layers.Layer):
         activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
 
-    Example:
-
-    >>> user, candidates = np.ones((2, 4)), np.ones((2, 5, 8))
-    >>> tuple(MLPHead()([user, candidates]).shape)
-    (2, 5)
+    Examples:
+        >>> user, candidates = np.ones((2, 4)), np.ones((2, 5, 8))
+        >>> tuple(MLPHead()([user, candidates]).shape)
+        (2, 5)
     """
 
     def __init__(

@@ -21,11 +21,10 @@ class NumericEmbedding(keras.layers.Layer):
         scale: Divides `x − mean`.
         vector: Whether the last axis of `x` holds one vector.
 
-    Example:
-
-    >>> prices = np.array([9.5, 120.0, np.nan])
-    >>> tuple(NumericEmbedding(8, mean=30.0, scale=25.0)(prices).shape)
-    (3, 8)
+    Examples:
+        >>> prices = np.array([9.5, 120.0, np.nan])
+        >>> tuple(NumericEmbedding(8, mean=30.0, scale=25.0)(prices).shape)
+        (3, 8)
     """
 
     def __init__(

@@ -17,10 +17,9 @@ class RandomNegatives(keras.layers.Layer):
         input_dim: One more than the largest id.
         seed: Seed of the draws.
 
-    Example:
-
-    >>> int(RandomNegatives(4)(np.array([2]), training=True)[0])  # ids are 2 and 3
-    3
+    Examples:
+        >>> int(RandomNegatives(4)(np.array([2]), training=True)[0])  # ids are 2 and 3
+        3
     """
 
     def __init__(self, input_dim: int, seed: int | None = None, **kwargs: Any) -> None:

@@ -25,10 +25,9 @@ class RecencyEmbedding(keras.layers.Layer):
     Args:
         max_positions: Rows of `P`. Older events share the last one.
 
-    Example:
-
-    >>> tuple(RecencyEmbedding(50)(np.ones((2, 7, 8))).shape)
-    (2, 7, 8)
+    Examples:
+        >>> tuple(RecencyEmbedding(50)(np.ones((2, 7, 8))).shape)
+        (2, 7, 8)
     """
 
     def __init__(self, max_positions: int = 50, **kwargs: Any) -> None:

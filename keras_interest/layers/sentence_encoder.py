@@ -32,12 +32,11 @@ class SentenceEncoder(keras.layers.Layer):
             text is a bag of tokens.
         pooling: A `StructuredPooling`. By default the mean.
 
-    Example:
-
-    >>> tokens = np.array([[5, 9, 2, 0], [7, 0, 0, 0]])
-    >>> vectors, weights = SentenceEncoder(10, 8)(tokens, return_token_weights=True)
-    >>> tuple(vectors.shape), tuple(weights.shape)
-    ((2, 8), (2, 4))
+    Examples:
+        >>> tokens = np.array([[5, 9, 2, 0], [7, 0, 0, 0]])
+        >>> vectors, weights = SentenceEncoder(10, 8)(tokens, return_token_weights=True)
+        >>> tuple(vectors.shape), tuple(weights.shape)
+        ((2, 8), (2, 4))
     """
 
     def __init__(

@@ -19,10 +19,9 @@ class SequenceConvolution(keras.layers.Layer):
         horizontal_filters: Filters of each height.
         vertical_filters: Weighted sums of the events.
 
-    Example:
-
-    >>> tuple(SequenceConvolution(16, 4)(np.ones((2, 5, 8))).shape)  # 5·16 + 4·8
-    (2, 112)
+    Examples:
+        >>> tuple(SequenceConvolution(16, 4)(np.ones((2, 5, 8))).shape)  # 5·16 + 4·8
+        (2, 112)
 
     References:
         Tang and Wang, 2018: https://arxiv.org/abs/1809.07426

@@ -21,10 +21,9 @@ class SessionEncoder(keras.layers.Layer):
         hidden_dim: Width of the block's feed-forward layer. By default `4·D`.
         dropout: The block's dropout rate.
 
-    Example:
-
-    >>> tuple(SessionEncoder()(np.ones((2, 5, 10, 8))).shape)
-    (2, 5, 8)
+    Examples:
+        >>> tuple(SessionEncoder()(np.ones((2, 5, 10, 8))).shape)
+        (2, 5, 8)
 
     References:
         Feng et al., 2019: https://arxiv.org/abs/1905.06482

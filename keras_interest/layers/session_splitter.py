@@ -28,12 +28,11 @@ class SessionSplitter(keras.layers.Layer):
         max_sessions: `S`, the number of sessions to keep.
         session_length: `L`, the number of events to keep of each.
 
-    Example:
-
-    >>> seconds = np.array([[9000.0, 8900.0, 60.0]])
-    >>> places = SessionSplitter(max_sessions=3, session_length=2)(seconds)
-    >>> keras.ops.convert_to_numpy(places).tolist()
-    [[[-1, -1], [0, 1], [-1, 2]]]
+    Examples:
+        >>> seconds = np.array([[9000.0, 8900.0, 60.0]])
+        >>> places = SessionSplitter(max_sessions=3, session_length=2)(seconds)
+        >>> keras.ops.convert_to_numpy(places).tolist()
+        [[[-1, -1], [0, 1], [-1, 2]]]
 
     References:
         Feng et al., 2019: https://arxiv.org/abs/1905.06482

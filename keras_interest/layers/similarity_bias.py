@@ -17,11 +17,10 @@ class SimilarityBias(keras.layers.Layer):
     Args:
         initial_strength: Where `γ` starts.
 
-    Example:
-
-    >>> queries, events = np.array([[[2.0, 0.0]]]), np.array([[[5.0, 0.0], [0.0, 1.0]]])
-    >>> keras.ops.convert_to_numpy(SimilarityBias()(queries, events)).tolist()
-    [[[1.0, 0.0]]]
+    Examples:
+        >>> queries, events = np.array([[[2.0, 0.0]]]), np.array([[[5.0, 0.0], [0.0, 1.0]]])
+        >>> keras.ops.convert_to_numpy(SimilarityBias()(queries, events)).tolist()
+        [[[1.0, 0.0]]]
     """
 
     def __init__(self, initial_strength: float = 1.0, **kwargs: Any) -> None:

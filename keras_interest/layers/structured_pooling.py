@@ -29,10 +29,9 @@ class StructuredPooling(keras.layers.Layer):
         units: Rows of `W₁`.
         penalty_weight: The loss's weight.
 
-    Example:
-
-    >>> tuple(StructuredPooling(hops=3)(np.ones((2, 7, 8))).shape)
-    (2, 24)
+    Examples:
+        >>> tuple(StructuredPooling(hops=3)(np.ones((2, 7, 8))).shape)
+        (2, 24)
 
     References:
         Lin et al., 2017: https://arxiv.org/abs/1703.03130

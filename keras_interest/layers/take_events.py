@@ -11,12 +11,11 @@ class TakeEvents(keras.layers.Layer):
 
         y[b, …] = x[b, places[b, …]], and zeros where the place is −1
 
-    Example:
-
-    >>> history, places = np.ones((2, 7, 8)), np.array([[-1, 0, 6], [2, 3, 4]])
-    >>> events, mask = TakeEvents()(history, places)
-    >>> tuple(events.shape), tuple(mask.shape)
-    ((2, 3, 8), (2, 3))
+    Examples:
+        >>> history, places = np.ones((2, 7, 8)), np.array([[-1, 0, 6], [2, 3, 4]])
+        >>> events, mask = TakeEvents()(history, places)
+        >>> tuple(events.shape), tuple(mask.shape)
+        ((2, 3, 8), (2, 3))
     """
 
     def call(self, history: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:

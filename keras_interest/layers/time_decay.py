@@ -20,11 +20,10 @@ class TimeDecay(keras.layers.Layer):
     Args:
         initial_rate: Where `β` starts.
 
-    Example:
-
-    >>> seconds = np.array([[3 * 86400.0, 0.0]])
-    >>> round(float(keras.ops.exp(TimeDecay()(seconds))[0, 0]), 3)
-    0.5
+    Examples:
+        >>> seconds = np.array([[3 * 86400.0, 0.0]])
+        >>> round(float(keras.ops.exp(TimeDecay()(seconds))[0, 0]), 3)
+        0.5
     """
 
     def __init__(self, initial_rate: float = 0.5, **kwargs: Any) -> None:

@@ -43,16 +43,15 @@ class TransformerBlock(keras.layers.Layer):
         reduced_init: Whether the queries' and keys' initial variance is divided by `√d`, so that
             attention starts flatter.
 
-    Example:
-
-    >>> history, candidates = np.ones((2, 7, 16)), np.ones((2, 5, 16))
-    >>> block = TransformerBlock()
-    >>> tuple(block(history).shape), tuple(block(history, candidates).shape)
-    ((2, 7, 16), (2, 5, 16))
+    Examples:
+        >>> history, candidates = np.ones((2, 7, 16)), np.ones((2, 5, 16))
+        >>> block = TransformerBlock()
+        >>> tuple(block(history).shape), tuple(block(history, candidates).shape)
+        ((2, 7, 16), (2, 5, 16))
 
     References:
-        Vaswani et al., 2017: https://arxiv.org/abs/1706.03762
-        Chen et al., 2019: https://arxiv.org/abs/1905.06874
+        - Vaswani et al., 2017: https://arxiv.org/abs/1706.03762
+        - Chen et al., 2019: https://arxiv.org/abs/1905.06874
     """
 
     def __init__(
@@ -139,7 +138,7 @@ class TransformerBlock(keras.layers.Layer):
 
         Returns:
             `(B, T, D)`, with zeros at padding, or `(B, C, D)`. On request also the weights on the
-            sequence, `(B, T, T)` or `(B, C, T)`; a candidate keeps the rest of 1 for itself.
+                sequence, `(B, T, T)` or `(B, C, T)`; a candidate keeps the rest of 1 for itself.
         """
         self._check_call(candidates, attention_bias, return_attention_scores)
         real = resolve_mask(sequence, sequence_mask if mask is None else mask)

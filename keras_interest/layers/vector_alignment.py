@@ -17,11 +17,10 @@ class VectorAlignment(keras.layers.Layer):
     Args:
         weight: Of the loss.
 
-    Example:
-
-    >>> layer, texts, pictures = VectorAlignment(), np.ones((2, 8)), np.ones((2, 32))
-    >>> tuple(layer(texts, pictures, training=True).shape), len(layer.losses)
-    ((2, 8), 1)
+    Examples:
+        >>> layer, texts, pictures = VectorAlignment(), np.ones((2, 8)), np.ones((2, 32))
+        >>> tuple(layer(texts, pictures, training=True).shape), len(layer.losses)
+        ((2, 8), 1)
     """
 
     def __init__(self, weight: float = 1.0, **kwargs: Any) -> None:

@@ -19,10 +19,9 @@ class WindowTransformerBlock(TransformerBlock):
         window: How far a position sees. Padding doesn't count as distance.
         **kwargs: Those of `TransformerBlock`.
 
-    Example:
-
-    >>> tuple(WindowTransformerBlock(window=4)(np.ones((2, 50, 16))).shape)
-    (2, 50, 16)
+    Examples:
+        >>> tuple(WindowTransformerBlock(window=4)(np.ones((2, 50, 16))).shape)
+        (2, 50, 16)
 
     References:
         Beltagy et al., 2020: https://arxiv.org/abs/2004.05150

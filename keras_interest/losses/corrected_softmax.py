@@ -17,11 +17,10 @@ class CorrectedSoftmax(SampledSoftmax):
     Args:
         label_smoothing: That of `SampledSoftmax`.
 
-    Example:
-
-    >>> y_true = np.array([[[1.0, 1.0], [0.0, 3.0]]])
-    >>> round(float(CorrectedSoftmax()(y_true, np.zeros((1, 2)))), 3)  # log(1 + 1/3)
-    0.288
+    Examples:
+        >>> y_true = np.array([[[1.0, 1.0], [0.0, 3.0]]])
+        >>> round(float(CorrectedSoftmax()(y_true, np.zeros((1, 2)))), 3)  # log(1 + 1/3)
+        0.288
 
     References:
         Yi et al., 2019: https://doi.org/10.1145/3298689.3346996

@@ -22,12 +22,12 @@ class Distillation(keras.losses.Loss):
         weight: `w`.
         temperature: `T`. A higher one heeds the teacher's low scores more.
 
-    Example:
-
-    >>> from keras_interest.losses import SampledSoftmax
-    >>> y_true = np.array([[[1.0, 3.0], [0.0, 1.0]]])
-    >>> abs(round(float(Distillation(SampledSoftmax(), 1.0)(y_true, np.array([[2.0, 0.0]]))), 3))
-    0.0
+    Examples:
+        >>> from keras_interest.losses import SampledSoftmax
+        >>> y_true = np.array([[[1.0, 3.0], [0.0, 1.0]]])
+        >>> loss = Distillation(SampledSoftmax(), weight=1.0)
+        >>> abs(round(float(loss(y_true, np.array([[2.0, 0.0]]))), 3))
+        0.0
 
     References:
         Hinton et al., 2015: https://arxiv.org/abs/1503.02531

@@ -13,10 +13,9 @@ class LogLoss(Smoothed):
     Args:
         label_smoothing: `ε`, which turns `y` into `(1 − ε)·y + ε/2`.
 
-    Example:
-
-    >>> round(float(LogLoss()(np.array([[1.0, 0.0, -1.0]]), np.array([[0.0, 0.0, 9.0]]))), 3)
-    0.693
+    Examples:
+        >>> round(float(LogLoss()(np.array([[1.0, 0.0, -1.0]]), np.array([[0.0, 0.0, 9.0]]))), 3)
+        0.693
     """
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

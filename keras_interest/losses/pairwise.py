@@ -15,10 +15,9 @@ class Pairwise(Smoothed, keras_rs.losses.PairwiseLogisticLoss):
         label_smoothing: `ε`: each pair counts as reversed with the weight `ε/2`.
         **kwargs: Those of KerasRS's loss, such as `temperature`.
 
-    Example:
-
-    >>> round(float(Pairwise()(np.array([[1.0, 0.0]]), np.array([[2.0, 2.0]]))), 3)
-    0.347
+    Examples:
+        >>> round(float(Pairwise()(np.array([[1.0, 0.0]]), np.array([[2.0, 2.0]]))), 3)
+        0.347
 
     References:
         Rendle et al., 2009: https://arxiv.org/abs/1205.2618

@@ -17,11 +17,10 @@ class SampledSoftmax(Smoothed):
     Args:
         label_smoothing: `ε`, the share of the target that is spread over the real candidates.
 
-    Example:
-
-    >>> labels, logits = np.array([[1.0, 0.0, -1.0]]), np.array([[2.0, 2.0, 9.0]])
-    >>> round(float(SampledSoftmax()(labels, logits)), 3)
-    0.693
+    Examples:
+        >>> labels, logits = np.array([[1.0, 0.0, -1.0]]), np.array([[2.0, 2.0, 9.0]])
+        >>> round(float(SampledSoftmax()(labels, logits)), 3)
+        0.693
     """
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

@@ -11,10 +11,13 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
 
     NaN when there is only one class.
 
-    Example:
+    Args:
+        labels: 1 for a positive, 0 for a negative, and −1 for padding.
+        scores: One for each label.
 
-    >>> auc([1, 0, 0], [0.7, 0.2, 0.7])
-    0.75
+    Examples:
+        >>> auc([1, 0, 0], [0.7, 0.2, 0.7])
+        0.75
     """
     return gauc(labels, scores, np.zeros(np.shape(labels), np.int8))
 
@@ -22,7 +25,12 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
 def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:
     """The mean of each user's AUC, weighted by the user's impressions.
 
-    Users with one class are left out; NaN when that leaves none. The arguments have one shape.
+    Users with one class are left out; NaN when that leaves none.
+
+    Args:
+        labels: 1 for a positive, 0 for a negative, and −1 for padding.
+        scores: One for each label.
+        users: Each label's user.
 
     References:
         Zhou et al., 2018: https://arxiv.org/abs/1706.06978
@@ -51,11 +59,14 @@ def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:
 
 
 def rela_impr(value: float, baseline: float) -> float:
-    """`(AUC − 0.5) / (AUC_baseline − 0.5) − 1`. NaN for a baseline no better than chance.
+    """RelaImpr: how much further an AUC is above chance than a baseline's, as a share of that.
 
-    Example:
+        (value − 0.5) / (baseline − 0.5) − 1
 
-    >>> rela_impr(0.875, 0.75)
-    0.5
+    NaN for a baseline no better than chance.
+
+    Examples:
+        >>> rela_impr(0.875, 0.75)
+        0.5
     """
     return (value - 0.5) / (baseline - 0.5) - 1 if baseline > 0.5 else math.nan

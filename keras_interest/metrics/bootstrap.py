@@ -7,7 +7,13 @@ from numpy.typing import ArrayLike
 
 
 class Difference(NamedTuple):
-    """A difference in a metric, and the ends of its confidence interval."""
+    """A difference in a metric, and the ends of its confidence interval.
+
+    Attributes:
+        mean: The first model's mean, less the second's.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
 
     mean: float
     low: float
@@ -37,10 +43,9 @@ def paired_bootstrap(
         confidence: The interval's level.
         resamples: How many times the users are drawn, with replacement and a fixed seed.
 
-    Example:
-
-    >>> paired_bootstrap([1.0, 0.75], [0.5, 0.25], ["ann", "bo"])
-    Difference(mean=0.5, low=0.5, high=0.5)
+    Examples:
+        >>> paired_bootstrap([1.0, 0.75], [0.5, 0.25], ["ann", "bo"])
+        Difference(mean=0.5, low=0.5, high=0.5)
     """
     shapes = [np.shape(values) for values in (first, second, users)]
     if len(set(shapes)) != 1 or len(shapes[0]) != 1 or not shapes[0][0]:

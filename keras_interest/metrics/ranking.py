@@ -65,7 +65,15 @@ class _RankMetric(keras.metrics.Mean):
 
 @serializable
 class HitRate(_RankMetric):
-    """The share of rows with a positive among the first `k`. Its name is `hr_at_<k>`."""
+    """The share of rows with a positive among the first `k`.
+
+    A tie counts against the model, and rows without a positive are left out.
+
+    Args:
+        k: How many of a row's best-scored candidates count.
+        name: By default `hr_at_<k>`.
+        dtype: Of the result.
+    """
 
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(k, name or f"hr_at_{k}", dtype)
@@ -76,7 +84,15 @@ class HitRate(_RankMetric):
 
 @serializable
 class Precision(_RankMetric):
-    """The positives among the first `k`, over `k`. Its name is `precision_at_<k>`."""
+    """The positives among the first `k`, over `k`.
+
+    A tie counts against the model, and rows without a positive are left out.
+
+    Args:
+        k: How many of a row's best-scored candidates count.
+        name: By default `precision_at_<k>`.
+        dtype: Of the result.
+    """
 
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(k, name or f"precision_at_{k}", dtype)
@@ -89,12 +105,17 @@ class Precision(_RankMetric):
 class NDCG(_RankMetric):
     """`Σ 1 / log₂(1 + rank)` of positives in the first `k`, over its best possible value.
 
-    Its name is `ndcg_at_<k>`.
+    A tie counts against the model, and rows without a positive are left out.
 
-    Example:
+    Args:
+        k: How many of a row's best-scored candidates count.
+        name: By default `ndcg_at_<k>`.
+        dtype: Of the result.
 
-    >>> round(float(NDCG(10)(np.array([[1, 0, 0]]), np.array([[0.5, 0.9, 0.5]]))), 3)  # third
-    0.5
+    Examples:
+        >>> labels, scores = np.array([[1, 0, 0]]), np.array([[0.5, 0.9, 0.5]])
+        >>> round(float(NDCG(10)(labels, scores)), 3)  # The positive is third.
+        0.5
     """
 
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
@@ -107,7 +128,14 @@ class NDCG(_RankMetric):
 
 @serializable
 class MRR(_RankMetric):
-    """The mean of `1 / rank` of each row's best positive."""
+    """The mean of `1 / rank` of each row's best positive.
+
+    A tie counts against the model, and rows without a positive are left out.
+
+    Args:
+        name: Its name in the logs.
+        dtype: Of the result.
+    """
 
     def __init__(self, name: str = "mrr", dtype: str | None = None) -> None:
         super().__init__(1, name, dtype)

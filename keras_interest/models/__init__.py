@@ -29,7 +29,6 @@ from keras_interest.models.towers import item_tower, user_tower
 from keras_interest.models.two_tower import TwoTower
 from keras_interest.models.wiring import DOT_SPACE, HEAD_SPACE, Wiring
 
-# Training, export, the command line and the shared tests all go by this table.
 MODELS: dict[str, Callable[..., keras.Model]] = {
     "pooling": Pooling,
     "din": DIN,
@@ -47,6 +46,7 @@ MODELS: dict[str, Callable[..., keras.Model]] = {
     "afm": AFM,
     "nlr": NLR,
 }
+"""Each builder by its name. Training, export, the command line and the shared tests go by this."""
 
 __all__ = [
     "AFM",

@@ -87,7 +87,11 @@ def kept_attention(model: keras.Model) -> KeepAttention | None:
 
 
 def attention_of(model: keras.Model) -> keras.Model:
-    """A model with the same inputs and weights, that returns attention `(B, C, T)`."""
+    """A model with the same inputs and weights, that returns attention `(B, C, T)`.
+
+    Raises:
+        ValueError: When the model has no attention over the history.
+    """
     layer = kept_attention(model)
     if layer is None:
         raise ValueError(f"The model {model.name!r} has no attention over the history.")

@@ -10,7 +10,11 @@ from keras_interest.schema import Schema
 
 
 def schema_of(model: keras.Model) -> Schema:
-    """The schema that a model was built from."""
+    """The schema that a model was built from.
+
+    Raises:
+        ValueError: When the model has no `ItemEncoder`, which is what holds a schema.
+    """
     encoders = [layer for layer in layers_of(model) if _encodes_items(layer)]
     if not encoders:
         raise ValueError(

@@ -47,8 +47,8 @@ def DCGN(
         A functional model from the schema's inputs to logits `(B, C)`.
 
     References:
-        Wang, Fan and Zhao: sequential recommendation with gated networks for dynamic interest.
-        Ma et al., 2019: https://arxiv.org/abs/1906.09217
+        - Wang, Fan and Zhao: sequential recommendation with gated networks for dynamic interest.
+        - Ma et al., 2019: https://arxiv.org/abs/1906.09217
     """
     x = Wiring(schema, head_activation=head_activation, **shared)
     history, mask, bias = x.history.vectors, x.history.mask, x.history.bias

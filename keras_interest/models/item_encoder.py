@@ -53,12 +53,11 @@ class ItemEncoder(keras.layers.Layer):
             is `(n·own + k·prototype) / (n + k)`. Each category has a learned prototype.
         category_feature: The feature whose values those categories are; see `Schema.category`.
 
-    Example:
-
-    >>> from keras_interest import Vocabulary
-    >>> schema = Schema(items=Vocabulary(["a", "b", "c"]))
-    >>> tuple(ItemEncoder(schema, 8)(schema.items.encode([["a", "c"]])).shape)
-    (1, 2, 8)
+    Examples:
+        >>> from keras_interest import Vocabulary
+        >>> schema = Schema(items=Vocabulary(["a", "b", "c"]))
+        >>> tuple(ItemEncoder(schema, 8)(schema.items.encode([["a", "c"]])).shape)
+        (1, 2, 8)
     """
 
     def __init__(

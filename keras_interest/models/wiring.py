@@ -35,10 +35,11 @@ from keras_interest.spaces import Range, Space, searches
 
 Position = Literal["recency", "time", "none"]
 
-# For the search space of a builder that ends with `Wiring.model`.
 HEAD_SPACE: Space = {"head_units": [(64,), (200, 80), (512, 256)], "head_dropout": Range(0.0, 0.4)}
-# For one that ends with `Wiring.dot_model`, whose batches share their negatives.
+"""For the search space of a builder that ends with `Wiring.model`."""
+
 DOT_SPACE: Space = {"negatives": [None], "shared_negatives": [256, 1024, 4096]}
+"""For that of one that ends with `Wiring.dot_model`, whose batches share their negatives."""
 
 
 @searches(embedding_dim=[32, 64, 128], embedding_dropout=Range(0.0, 0.5))
@@ -85,13 +86,12 @@ class Wiring:
         context: `(B, D)`, or None.
         fields: The terms of those two sums, each `(B, D)`.
 
-    Example:
-
-    >>> from keras_interest import Vocabulary
-    >>> x = Wiring(Schema(items=Vocabulary("abc")))
-    >>> interest = layers.ActivationUnit("dot")(x.history.vectors, x.candidates, x.history.mask)
-    >>> x.model(interest).output_shape
-    (None, None)
+    Examples:
+        >>> from keras_interest import Vocabulary
+        >>> x = Wiring(Schema(items=Vocabulary("abc")))
+        >>> interest = layers.ActivationUnit("dot")(x.history.vectors, x.candidates, x.history.mask)
+        >>> x.model(interest).output_shape
+        (None, None)
     """
 
     passes_on = (text_encoder,)
@@ -283,8 +283,12 @@ class Wiring:
 
             logit = (v + user + context + b)ᵀq
 
-        With a `temperature`, the logit is those vectors' cosine, divided by it.
-        The other arguments are those of `ranker`.
+        Args:
+            interest: `v`.
+            attention: Weights `(B, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
+            name: The model's name.
+            temperature: With one, the logit is the two vectors' cosine, divided by it.
         """
         head = (
             layers.DotHead(dtype="float32")
