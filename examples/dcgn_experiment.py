@@ -22,17 +22,11 @@ LAYOUTS = {
     # u.data: user, item, rating and time, between tabs.
     "movielens": RATED,
     # RecBole's ml-100k.inter: the same, under a header.
-    "recbole": RATED
-    | {
-        "user_column": "user_id:token",
-        "item_column": "item_id:token",
-        "rating_column": "rating:float",
-        "time_column": "timestamp:float",
-    },
+    "recbole": RATED,
     # ratings_Electronics.csv of 2014, or the reviews of any year as JSON Lines.
     "amazon": RATED,
     # Electronics.csv of 2018, which has the item first.
-    "amazon-2018": RATED | {"item_column": "column0", "user_column": "column1"},
+    "amazon-2018": RATED | {"column_names": "item,user,rating,time"},
     # events.csv. It has no ratings, so every event is a positive.
     "retailrocket": {},
 }

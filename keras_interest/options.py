@@ -6,6 +6,10 @@ from typing import Annotated
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import AfterValidator
 
+MAX_HISTORY, MAX_CANDIDATES = 10_000, 20_000
+
+HistoryLength = Annotated[int, Gt(0), Le(MAX_HISTORY)]
+Candidates = Annotated[int, Gt(0), Lt(MAX_CANDIDATES)]
 PositiveInt = Annotated[int, Gt(0)]
 NonNegativeInt = Annotated[int, Ge(0)]
 PositiveFloat = Annotated[float, Gt(0)]

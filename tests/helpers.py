@@ -15,6 +15,7 @@ import numpy as np
 import keras_interest as ki
 
 ROOT = Path(__file__).parent.parent
+COMMAND = Path(sys.executable).with_name("keras-interest")
 SMALL = {"embedding_dim": 8, "head_units": (12, 6)}
 SMALL_TEXT = {"text_dim": 8, "text_tokens": 6}
 # One that has the server's version of TensorFlow, if there is one.
@@ -52,6 +53,13 @@ def run_python(*arguments, backend=None, cwd=None):
 
 def run(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+
+def limited(resource, most):
+    """What to put before a command, so that it runs under one of `resource`'s limits."""
+    code = f"resource.setrlimit(resource.{resource}, ({most}, {most}))"
+    start = "os.execv(sys.argv[1], sys.argv[1:])"
+    return sys.executable, "-c", f"import os, resource, sys; {code}; {start}"
 
 
 def assert_fit_to_serve(replay, *versions):

@@ -12,7 +12,11 @@ from typer import Argument, Option
 from keras_interest.errors import InputError
 
 Events = Annotated[
-    Path, Argument(metavar="EVENTS", help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped.")
+    list[Path],
+    Argument(
+        metavar="EVENTS",
+        help="The log: CSV, TSV, Parquet or JSON Lines, or gzipped. Files, a folder or a glob.",
+    ),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, bst or two-tower.")]

@@ -15,8 +15,8 @@ from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Compar
 from keras_interest.comparing.entries import Entry
 from keras_interest.data.parts import TEST
 from keras_interest.data.reading import read_events
+from keras_interest.data.sources import Source
 from keras_interest.data.splitting import TRAINING_NEGATIVES, split
-from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
 from keras_interest.reports import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of

@@ -6,9 +6,11 @@ from typing import cast
 import numpy as np
 
 from keras_interest.data.columns import Kind
+from keras_interest.data.delimited import Dialect
 from keras_interest.data.roles import find_column
-from keras_interest.data.side_tables import read_side_table
-from keras_interest.data.tables import Dialect, Source, Table, connect
+from keras_interest.data.side_tables import open_side_table, read_side_table
+from keras_interest.data.sources import Source
+from keras_interest.data.tables import connect
 from keras_interest.data.texts import REVIEWS
 from keras_interest.data.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.errors import InputError
@@ -37,7 +39,8 @@ def updated_catalogue(
         )
     warnings: list[str] = []
     with connect() as database:
-        table = Table(database, items, Dialect(quoted=quoted, encoding=encoding), warnings)
+        known, dialect = set(schema.items.values), Dialect(quoted=quoted, encoding=encoding)
+        table = open_side_table(database, items, dialect, known, warnings)
         names = {
             feature.name: find_column(table, feature.name)
             for feature in schema.item_features
@@ -45,7 +48,6 @@ def updated_catalogue(
         }
         kinds = {names[f.name]: cast(Kind, f.kind) for f in schema.item_features if f.name in names}
         found = read_side_table(table, "item", id_column, np.array([]), list(kinds), kinds)
-        known = set(schema.items.values)
         columns = {column.name: column for column in found.columns}
         sources = {name: (table.name, found, columns[column]) for name, column in names.items()}
         if item_vectors:

@@ -4,7 +4,9 @@ import re
 
 import numpy as np
 
-from keras_interest.data.columns import Column, Kind
+from keras_interest.data.columns import MAX_VALUES, Column, Kind
+from keras_interest.data.limits import MAX_FIELD_VALUES
+from keras_interest.data.numbers import with_points
 from keras_interest.data.tables import Table
 
 FREE_TEXT = "ignored (free text)"
@@ -30,7 +32,7 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
         one_row_each: Whether rows are items or users, where unique values tell a model nothing.
     """
     cell = _cell(table, column)
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
+    words, declared = _words(column), table.declared.get(column)
     number = r"([-+.\deE]+|(?i:nan|-?inf))"
     decimals = rf"{number}([|\s]+{number})+"
     filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
@@ -45,13 +47,18 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
     )
     if not filled:
         return "ignored (empty)"
+    if declared == "token_seq":
+        return FREE_TEXT if words & _TEXT_WORDS else "multi-valued"
+    if declared in ("float", "float_seq"):
+        return "numeric" if declared == "float" else "vector"
     if vectors:
         # Short lists of unequal length, such as shoe sizes, are sets of values.
         narrowest, widest = vector_widths(table, column)
         if narrowest == widest or narrowest >= _SHORT_LIST:
             return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
-        if not (zero_led or (whole and (words & _CODE_WORDS or distinct <= _FEW_VALUES))):
+        coded = whole and (words & _CODE_WORDS or distinct <= _FEW_VALUES)
+        if not (zero_led or coded or declared == "token"):
             return "numeric"
     else:
         varied = distinct > filled / 2
@@ -69,6 +76,11 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
 def read_column(table: Table, column: str, kind: Kind) -> Column:
     """The column's values, followed by one row that is missing, for row index −1."""
     cell = _cell(table, column)
+    if kind == "multi-valued" and (most := _most_values(table, column, r"\|")) > MAX_VALUES:
+        table.warn(
+            f"The column {column!r} lists up to {most:,} values in a row. The first {MAX_VALUES} "
+            "are used."
+        )
     if kind in ("categorical", "multi-valued", "text"):
         values, codes = table.coded(cell)
         return Column(column, kind, np.append(values, ""), np.append(codes, len(values)))
@@ -77,7 +89,7 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
         values = table.array(f"coalesce(TRY_CAST({cell} AS FLOAT), 'NaN')")
     else:
         values = _read_vectors(table, column)
-    if not np.isfinite(values).any():
+    if not np.isfinite(values).any() and table.one(f"count({cell})")[0]:
         raise table.error(f"The column {column!r} holds no numbers, so it can't be {kind}.")
     if kind == "numeric":
         unread = f"TRY_CAST({cell} AS FLOAT) IS NULL AND lower({cell}) NOT IN {_MISSING_NUMBERS}"
@@ -91,14 +103,31 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
     return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
 
 
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def _vector_parts(table: Table, column: str) -> str:
     return rf"regexp_split_to_array({_cell(table, column)}, '[|\s]+')"
 
 
 def vector_widths(table: Table, column: str) -> tuple[int, ...]:
     """How many numbers the column's narrowest and widest vectors have."""
+    _most_values(table, column, r"[|\s]+")
     parts = _vector_parts(table, column)
     return table.one(f"min(len({parts})), max(len({parts}))")
+
+
+def _most_values(table: Table, column: str, separator: str) -> int:
+    """In any one cell. Raises past the limit."""
+    cell = _cell(table, column)
+    (most,) = table.one(f"max(len(regexp_split_to_array({cell}, '{separator}')))")
+    if (most or 0) > MAX_FIELD_VALUES:
+        raise table.error(
+            f"A cell in column {column!r} has {most:,} values, and the limit is "
+            f"{MAX_FIELD_VALUES:,}. Shorten it, or leave the column out."
+        )
+    return most or 0
 
 
 def _read_vectors(table: Table, column: str) -> np.ndarray:
@@ -115,8 +144,10 @@ def _read_vectors(table: Table, column: str) -> np.ndarray:
 
 
 def _cell(table: Table, column: str) -> str:
-    """SQL for the column, with lists such as `[a, b]` spelled `a|b`."""
+    """SQL for the column, with lists such as `[a, b]` spelled `a|b`, and decimal points."""
     cell = table.ref(column)
+    if table.declared.get(column) == "token_seq" and not _words(column) & _TEXT_WORDS:
+        return f"replace({cell}, ' ', '|')"
     if not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
-        return cell
+        return with_points(table, column)
     return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

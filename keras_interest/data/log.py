@@ -12,6 +12,20 @@ LogKind = Literal["events", "ratings", "sessions", "impressions"]
 
 
 @dataclasses.dataclass(frozen=True)
+class Dropped:
+    """Rows that were left out: by reason, their number and a description of the first."""
+
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    examples: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def add(self, reason: str, count: int, example: str) -> None:
+        """Count more of them."""
+        if count:
+            self.counts[reason] = self.counts.get(reason, 0) + int(count)
+            self.examples.setdefault(reason, example)
+
+
+@dataclasses.dataclass(frozen=True)
 class SideTable:
     """An item or user table.
 
@@ -48,7 +62,7 @@ class EventLog:
         items: Each event's index in `item_ids`.
         times: Each event's Unix time, or its place in the file if not `has_times`.
         has_times: Whether the log has a time column.
-        labels: Whether each event was clicked or liked. All true in a log that doesn't say.
+        labels: Whether each event was clicked, liked, or of a type to predict. By default true.
         impressions: A number for each event's impression, where a column gives one.
         event_columns: Features of past events.
         context_columns: Features of the request.
@@ -56,6 +70,7 @@ class EventLog:
         user_table: The user table, if one was given.
         roles: The role of each column, or that it is ignored.
         dropped: The number of rows left out, by reason.
+        dropped_examples: A description of the first such row, by reason.
         warnings: Guesses and doubts, as sentences.
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
@@ -77,6 +92,7 @@ class EventLog:
     user_table: SideTable | None
     roles: dict[str, str]
     dropped: dict[str, int]
+    dropped_examples: dict[str, str]
     warnings: list[str]
     reviews: Column | None = None
     item_vectors: dict[str, SideTable] = dataclasses.field(default_factory=dict)
@@ -99,12 +115,13 @@ class EventLog:
             "events": len(self),
             "users": len(self.user_ids),
             "items": len(self.item_ids),
-            "first_time": _iso(self.times.min()) if self.has_times else None,
-            "last_time": _iso(self.times.max()) if self.has_times else None,
+            "first_time": iso(self.times.min()) if self.has_times else None,
+            "last_time": iso(self.times.max()) if self.has_times else None,
             "columns": self.roles,
             "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
             "user_columns": self.user_table.roles if self.user_table else {},
             "dropped": self.dropped,
+            "dropped_examples": self.dropped_examples,
             "warnings": self.warnings,
         }
 
@@ -128,7 +145,9 @@ class EventLog:
             width = max(map(len, summary[key]), default=0)
             lines += [heading] if summary[key] else []
             lines += [f"  {column:{width}}  {role}" for column, role in summary[key].items()]
-        lines += [f"Dropped {count:,} rows: {reason}" for reason, count in self.dropped.items()]
+        for reason, count in self.dropped.items():
+            rows = "1 row" if count == 1 else f"{count:,} rows"
+            lines += [f"Dropped {rows}: {reason}, such as {self.dropped_examples[reason]}"]
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
 
     def titles(self) -> dict[str, str]:
@@ -139,6 +158,7 @@ class EventLog:
         return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
 
 
-def _iso(seconds: float) -> str:
+def iso(seconds: float) -> str:
+    """A Unix time in ISO 8601."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(seconds))
     return moment.isoformat().replace("+00:00", "Z")

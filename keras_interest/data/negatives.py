@@ -8,6 +8,9 @@ import numpy as np
 from keras_interest.data.timeline import Timeline
 from keras_interest.features import PADDING
 
+# For each negative. Without a bound, a user who has seen most items would cost their square.
+_MOST_DRAWS = 128
+
 
 @dataclasses.dataclass(frozen=True)
 class NegativeSampler:
@@ -31,22 +34,28 @@ class NegativeSampler:
 
     def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """`(B, count)` items, padded where fewer are allowed."""
-        bits = random_bits(seed, rows, count + count // 2 + 8)
-        if self.weights is None:
-            places = bits % np.uint64(len(self.pool))
-        else:
-            places = np.searchsorted(self._edges, _fractions(bits))
-        negatives = self.first_allowed(rows, self.pool[places], count)
+        draws = self._draws(rows, count + count // 2 + 8, seed)
+        negatives = self.first_allowed(rows, draws, count)
 
-        # Those who have seen much of the pool go through all of it, in a random order.
-        short = negatives[:, -1] == PADDING
-        if short.any():
+        # Those who have seen much of the pool draw more: all of a small one, in a random order.
+        short, most = negatives[:, -1] == PADDING, _MOST_DRAWS * count
+        if short.any() and len(self.pool) > most:
+            negatives[short] = self.first_allowed(
+                rows[short], self._draws(rows[short], most, seed), count
+            )
+        elif short.any():
             keys = random_bits(seed, rows[short], len(self.pool))
             if self.weights is not None:
                 keys = -np.log(_fractions(keys)) / self.weights  # Heavy items tend to come first.
             places = np.argsort(keys, axis=1)
             negatives[short] = self.first_allowed(rows[short], self.pool[places], count)
         return negatives
+
+    def _draws(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+        bits = random_bits(seed, rows, count)
+        if self.weights is None:
+            return self.pool[bits % np.uint64(len(self.pool))]
+        return self.pool[np.searchsorted(self._edges, _fractions(bits))]
 
     def draw_for_all(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """`(N,)` items for a whole batch, in order: `count`, or all there are."""
@@ -58,11 +67,15 @@ class NegativeSampler:
         """As `allowed`, for the same sorted `items` `(N,)` in every row."""
         allowed = items != self.timeline.items[rows][:, None]
         if self.exclude_seen:
-            # Looking the seen items up among the given ones is far less work than the reverse.
-            places, seen = self.timeline.seen_items(rows)
+            # Each row looks the fewer up among the more: its user's items, or the given ones.
+            users, offsets = self.timeline.users_of(rows), self.timeline.offsets
+            heavy = offsets[users + 1] - offsets[users] > len(items)
+            light = np.flatnonzero(~heavy)
+            allowed[heavy] = self.allowed(rows[heavy], items[None])
+            places, seen = self.timeline.seen_items(rows[light])
             columns = np.minimum(np.searchsorted(items, seen), len(items) - 1)
             found = items[columns] == seen
-            allowed[places[found], columns[found]] = False
+            allowed[light[places[found]], columns[found]] = False
         return allowed
 
     @functools.cached_property

@@ -1,17 +1,36 @@
 """Reads an item or a user table."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
+import duckdb
 import numpy as np
 
 from keras_interest.data.column_kinds import FREE_TEXT, infer_kind, read_column
 from keras_interest.data.columns import Kind
+from keras_interest.data.delimited import Dialect
 from keras_interest.data.log import SideTable
-from keras_interest.data.roles import find_column, plain, usual_columns
+from keras_interest.data.names import listed, plain, usual_columns
+from keras_interest.data.roles import find_column
+from keras_interest.data.sources import Source, is_on_disk
 from keras_interest.data.tables import Table
 
 _TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
+
+
+def open_side_table(
+    database: duckdb.DuckDBPyConnection,
+    source: Source,
+    dialect: Dialect,
+    known: Collection[str],
+    warnings: list[str],
+) -> Table:
+    """The table. A first line that starts with a `known` id is a row, though it be all text."""
+    table = Table(database, source, dialect, warnings)
+    if table.has_header and is_on_disk(source) and table.columns[0] in known:
+        return Table(database, source, dataclasses.replace(dialect, header=False), warnings)
+    return table
 
 
 def read_side_table(
@@ -41,11 +60,7 @@ def read_side_table(
 
     values, codes = table.ids(key)
     rows = np.unique(codes, return_index=True)[1][values != ""]
-    if skipped := len(codes) - len(rows) + table.malformed:
-        table.warn(
-            f"{skipped:,} rows were left out: they are malformed, have no id, or "
-            "repeat an earlier row's id."
-        )
+    _report_left_out(table, values, codes)
 
     roles, columns = dict.fromkeys(table.columns, "ignored") | {key: role}, []
     for column in (c for c in table.columns if c in chosen and c != key):
@@ -58,6 +73,8 @@ def read_side_table(
             columns.append(read_column(table, column, cast(Kind, kind)).take(np.append(rows, -1)))
 
     titled = [c for name in _TITLES for c in table.columns if role == "item" and plain(c) == name]
+    if role == "item" and not table.has_header:
+        titled = [column for column, use in roles.items() if use in (FREE_TEXT, "text feature")]
     titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
     result = SideTable(values[codes[rows]], columns, roles, titles)
 
@@ -75,13 +92,31 @@ def read_side_table(
     return result
 
 
+def _report_left_out(table: Table, ids: np.ndarray, codes: np.ndarray) -> None:
+    counts, dropped = np.bincount(codes), table.dropped
+    unnamed = (ids == "")[codes]
+    dropped.add("missing id", unnamed.sum(), f"row {unnamed.argmax() + 1:,}")
+    repeats = (counts - 1) * (ids != "")
+    dropped.add("repeated id", repeats.sum(), f"{ids[repeats.argmax()]!r:.40}")
+    for reason, count in dropped.counts.items():
+        table.warn(f"{count:,} rows were left out: {reason}, such as {dropped.examples[reason]}.")
+
+
 def id_column(table: Table, role: str, log_column: str) -> str:
     """The table's column of ids."""
     alike = [c for c in table.columns if table.has_header and plain(c) == plain(log_column)]
     bare = [c for c in table.columns if plain(c) == "id"]
-    if found := [*alike, *usual_columns(table.columns, role), *bare]:
+    if found := list(dict.fromkeys([*alike, *usual_columns(table.columns, role), *bare])):
+        if len(found) > 1 and not alike:
+            table.warn(
+                f"The columns {listed(found)} could each be the {role}; {found[0]!r} was taken. To "
+                f"choose, name one {log_column!r}, as in the log."
+            )
         return found[0]
     first = without_index(table)[0]
+    if not table.has_header:
+        table.warn(f"There is no header, so the first column was taken as the {role}.")
+        return first
     table.warn(
         f"No column is named {log_column!r}, so the first one, {first!r}, was taken as the "
         f"{role}. If that is wrong, give the table a header with that name."

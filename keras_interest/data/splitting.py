@@ -19,8 +19,10 @@ from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.features import FIRST_ID
 from keras_interest.options import (
+    Candidates,
     File,
     Fraction,
+    HistoryLength,
     NonNegativeInt,
     PositiveInt,
     Power,
@@ -167,8 +169,8 @@ class Split:
 def split(
     log: EventLog,
     *,
-    max_history: PositiveInt = 50,
-    negatives: PositiveInt | None = None,
+    max_history: HistoryLength = 50,
+    negatives: Candidates | None = None,
     negative_power: Power = 0.0,
     inverse_frequency: Share = 0.0,
     hard_negatives: NonNegativeInt = 0,
@@ -231,7 +233,7 @@ def split(
     elif log.kind == "sessions":
         parts = split_parts.by_time(log.times[offsets[log.users]], log.users, *fractions)
         # A session's first click teaches the item prior, but tests nothing about histories.
-        is_sample = (parts == TRAIN) | (cutoffs > offsets[log.users])
+        is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
     else:
         parts = split_parts.leave_last_out(log)
     held = split_parts.new_item_parts(log, new_items)[log.items]
@@ -283,7 +285,7 @@ def split(
 
 def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> None:
     needs = {
-        "events": "users with three or more events",
+        "events": "users with three or more events to predict",
         "ratings": "users with three or more liked events",
         "sessions": "three or more sessions that start at different times and have several events",
         "impressions": "impressions at three or more different times",

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from keras_interest.data.sources import files_of, is_on_disk
 from keras_interest.data.timeline import Timeline
+from keras_interest.errors import InputError
 from keras_interest.schema import Schema
 
 VARIABLE = "KERAS_INTEREST_CACHE"
@@ -28,10 +30,13 @@ def place_for(sources: Iterable[Any], settings: Mapping[str, Any]) -> Path | Non
     """The folder for what these files give under these settings; None if it isn't to be kept."""
     root = os.environ.get(VARIABLE, platformdirs.user_cache_dir("keras-interest"))
     given = list(sources)
-    if not root or not all(isinstance(s, str | os.PathLike) for s in given if s is not None):
+    if not root or not all(is_on_disk(source) for source in given if source is not None):
         return None
-    files = [Path(source).expanduser() for source in given if source is not None]
-    if not all(map(Path.is_file, files)) or sum(f.stat().st_size for f in files) < LARGE_BYTES:
+    try:
+        files = [file for source in given if source is not None for file in files_of(source)]
+    except InputError:  # A name on a hub; or a wrong path, which reading reports.
+        return None
+    if sum(file.stat().st_size for file in files) < LARGE_BYTES:
         return None
     # Other code may read the same files otherwise.
     package = Path(__file__).parent.parent

@@ -10,9 +10,10 @@ import numpy as np
 
 from keras_interest.data.column_kinds import read_column, vector_widths
 from keras_interest.data.columns import Column
+from keras_interest.data.delimited import Dialect
 from keras_interest.data.log import SideTable
 from keras_interest.data.side_tables import id_column, without_index
-from keras_interest.data.tables import Dialect, Table
+from keras_interest.data.tables import Table
 from keras_interest.errors import InputError
 from keras_interest.options import File
 
@@ -90,7 +91,7 @@ def _from_table(table: Table, log_column: str) -> tuple[np.ndarray, np.ndarray]:
     else:
         vectors = np.column_stack([read_column(table, c, "numeric").values[:-1] for c in columns])
     gaps = np.isnan(vectors)
-    if uneven := table.malformed + (gaps.any(axis=1) & ~gaps.all(axis=1)).sum():
+    if uneven := sum(table.dropped.counts.values()) + (gaps.any(axis=1) & ~gaps.all(axis=1)).sum():
         raise table.error(
             f"{uneven:,} rows don't have the {vectors.shape[1]} numbers that the others have. Make "
             "the vectors equally wide."

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import keras
 
 from keras_interest.data.catalogue import updated_catalogue
-from keras_interest.data.tables import Source
+from keras_interest.data.sources import Source
 from keras_interest.data.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of

@@ -11,11 +11,12 @@ from keras_interest.models import schema_of
 from keras_interest.models.attention import kept_attention
 from keras_interest.models.ranker import layers_of
 from keras_interest.models.towers import Tower, require_towers
+from keras_interest.options import MAX_CANDIDATES
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields
 
 LIMITS = {
     "rows": 1_024,
-    "candidates": 20_000,
+    "candidates": MAX_CANDIDATES,
     "scores": 1_000_000,
     "attention_weights": 50_000_000,
     "recommend_rows": 64,

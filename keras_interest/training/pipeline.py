@@ -9,8 +9,8 @@ import keras
 
 from keras_interest._staging import staging_area
 from keras_interest.data.reading import read_events
+from keras_interest.data.sources import Source
 from keras_interest.data.splitting import Split, split
-from keras_interest.data.tables import Source
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Wiring
 from keras_interest.settings import Setting, pick, refuse_unknown, resolve, settings_of

@@ -14,8 +14,8 @@ import numpy as np
 from keras_interest._staging import staging_area, write_json
 from keras_interest.data import store
 from keras_interest.data.reading import read_events
+from keras_interest.data.sources import Source
 from keras_interest.data.splitting import Split, split
-from keras_interest.data.tables import Source
 from keras_interest.settings import pick
 from keras_interest.training.progress import say
 

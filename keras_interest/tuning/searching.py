@@ -11,7 +11,7 @@ import keras
 import keras_tuner
 
 from keras_interest._staging import write_json
-from keras_interest.data.tables import Source
+from keras_interest.data.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
 from keras_interest.reports import write_search_page

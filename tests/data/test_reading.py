@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import re
 
 import duckdb
 import pandas as pd
@@ -29,6 +30,15 @@ def events(log):
         ("log.tsv", CSV.replace(",", "\t")),
         ("semicolons.csv", CSV.replace(",", ";")),
         ("windows.csv", "\ufeff" + CSV.replace("\n", "\r\n")),
+        ("mixed line ends.csv", CSV.replace("\n", "\r\n", 2)),
+        ("ratings.dat", CSV.partition("\n")[2].replace(",", "::")),
+        ("title.csv", "Shop export, November\n\n" + CSV),
+        ("padded title.csv", "Shop export,,\nMade on,2023-11-15,\n,,\n" + CSV),
+        ("excel.csv", "sep=;\n" + CSV.replace(",", ";")),
+        ("empty rows.csv", CSV.replace("\n", "\n,,\n  \n")),
+        ("no last line end.csv", CSV.strip()),
+        ("index.csv", FRAME.to_csv()),
+        ("array.json", FRAME.to_json(orient="records", indent=2)),
         ("spaces.csv", CSV.replace(",", ", ")),
         ("blank lines.csv", CSV.replace("\n", "\n\n")),
         ("headers.csv", CSV.replace("user_id,item_id,timestamp", "User ID,productId,TS")),
@@ -79,13 +89,107 @@ def test_json_ids_of_mixed_types(write):
         ("2023-11-14 22:13:20", None, 1700000000),
         ("2023-11-15T00:13:20+02:00", None, 1700000000),
         ("2023-11-14", None, 1699920000),
+        ("1700000000,25", None, 1700000000.25),
+        ("2023-11-14T22:13:20Z", None, 1700000000),
+        ("2023-11-15 00:13:20 +0200", None, 1700000000),
+        ("2023-11-14 22:13:20,25", None, 1700000000.25),
+        ("2023/11/14 10:13:20 PM", None, 1700000000),
+        ("14.11.2023 22:13:20", None, 1700000000),
+        ("14.11.2023, 22:13", None, 1699999980),
+        ("11/14/2023 10:13 PM", None, 1699999980),
+        ("11/14/23 22:13", None, 1699999980),
+        ("15/11/2023 00:13:20+02:00", None, 1700000000),
+        ("14-Nov-2023", None, 1699920000),
+        ("November 14, 2023 22:13:20 UTC", None, 1700000000),
         ("14/11/2023 22:13", "%d/%m/%Y %H:%M", 1699999980),
         ("20231114", "%Y%m%d", 1699920000),
     ],
 )
 def test_times(write, text, time_format, seconds):
-    log = read_events(write(f"user,item,time\na,x,{text}\n"), time_format=time_format)
+    log = read_events(write(f"user;item;time\na;x;{text}\n"), time_format=time_format)
     assert log.times.tolist() == [seconds]
+
+
+def test_one_date_settles_the_order_of_all(write):
+    def first_day(*dates, **settings):
+        text = "user,item,time\n" + "".join(f"u{n},x,{date}\n" for n, date in enumerate(dates))
+        return read_events(write(text), **settings).times[0]
+
+    second_of_january, first_of_february = 1704153600, 1706745600
+    assert first_day("01/02/2024", "13/02/2024") == first_of_february
+    assert first_day("01/02/2024", "02/13/2024") == second_of_january
+    assert first_day("01/02/2024", day_first=True) == first_of_february
+    assert first_day("1/2/24", day_first=False) == second_of_january
+    assert first_day("02/02/2024") == first_of_february + 86_400
+
+
+def test_long_ids_stay_apart(write):
+    ids = [str(2**70), str(2**70 + 1)]
+    lines = "".join(f'{{"user": 1, "item": {id_}}}\n' for id_ in ids)
+    for path in (write("user,item\n1,{}\n1,{}\n".format(*ids)), write(lines, "log.jsonl")):
+        assert list(read_events(path).item_ids) == ids
+
+
+@pytest.mark.parametrize("pair", ["1 0", "TRUE False", "Yes no", "1,0 0,0", "t f"])
+def test_labels(write, pair):
+    path = write("user;item;label\na;x;{}\na;y;{}\n".format(*pair.split()))
+    assert read_events(path).labels.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "prices", ["1234.5 0.25", "1234,5 0,25", "1.234,5 0,250", "1,234.5 0.25", "1,2345e3 0,25"]
+)
+def test_decimal_commas(write, prices):
+    items = write("item;price\nx;{}\ny;{}\n".format(*prices.split()), "items.csv")
+    log = read_events(write("user;item\na;x\na;y\n"), items)
+    assert log.item_table.columns[0].values[:2].tolist() == [1234.5, 0.25]
+    assert log.warnings == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Catalogue;\r\n\r\nItem ID;Brand\r\n007; acme\r\n;\r\n7;zenith\r\n新;acme\r\n",
+        "007::acme\n7::zenith\n新::acme\n",
+        "新\tacme\n007\tacme\n7\tzenith\n",
+    ],
+)
+def test_every_form_of_an_item_table_gives_the_same_features(write, content):
+    table = read_events(write(CSV), write(content, "items.csv")).item_table
+    brands = table.columns[0].take(table.rows_of(["007", "7", "新"]))
+    assert brands.values[brands.codes].tolist() == ["acme", "zenith", "acme"]
+
+
+def test_daily_files(tmp_path, write):
+    days = tmp_path / "days"
+    days.mkdir()
+    write("user,item\na,first\n", "days/day-2.csv")
+    write("Item;User;Extra\nsecond;a;1\n", "days/day-10.csv")
+    write(gzip.compress(b"user,item\na,third\n"), "days/day-11.csv.gz")
+    for name, content in {"day-12.csv": "", "day-13.csv": "user,item\n", "_SUCCESS": "1"}.items():
+        write(content, f"days/{name}")
+    for source in (days, days / "day-*", [days / "day-2.csv", days / "day-1*"]):
+        assert [item for _, item, _ in events(read_events(source))] == ["first", "second", "third"]
+
+    write("item,brand\nfirst,acme\n", "days/items.csv")
+    with pytest.raises(InputError, match=r"items\.csv: It has no column 'user'.*--items"):
+        read_events(days)
+
+
+@pytest.mark.parametrize("last", ["u1,i1,17000", "u1,i", 'u1,"i'])
+@pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
+def test_a_cut_off_last_line_is_dropped(write, last, name):
+    content = (MANY + last).encode()
+    log = read_events(write(gzip.compress(content) if name.endswith("gz") else content, name))
+    assert (len(log), log.dropped, log.warnings) == (100, {"cut-off last line": 1}, [])
+
+
+def test_cut_off_json_and_gzip(write):
+    assert read_events(write(JSON_LINES + '{"user_id": "a', "log.jsonl")).dropped == {
+        "malformed line": 1
+    }
+    with pytest.raises(InputError, match="gzip file is damaged or cut off"):
+        read_events(write(gzip.compress(MANY.encode())[:-30], "log.csv.gz"))
 
 
 def test_equal_times_and_logs_without_times_keep_file_order(write):
@@ -99,7 +203,7 @@ def test_json_values_stay_as_written(write):
     assert events(read_events(path, time_format="%m-%d-%Y")) == [("a", uuid, 1706745600)]
 
 
-@pytest.mark.parametrize("separator", ["::", " "])
+@pytest.mark.parametrize("separator", ["~~", " "])
 def test_other_separators(write, separator):
     assert events(read_events(write(CSV.replace(",", separator)), separator=separator)) == EVENTS
 
@@ -143,6 +247,7 @@ def test_summary(write):
         "item_columns": {},
         "user_columns": {},
         "dropped": {},
+        "dropped_examples": {},
         "warnings": [],
     }
 
@@ -179,8 +284,16 @@ def test_kinds_of_log(write, header, settings, kind, labels):
 def test_dropped_rows_are_counted(write):
     log = read_events(write(MANY + ",i1,1700000000\nu1,,1700000000\nu1,i1,soon\nu1,i1,1,2,3\nu1"))
     assert len(log) == 100
-    expected = {"missing user": 1, "missing item": 1, "unreadable time": 1, "malformed line": 2}
-    assert log.dropped == expected
+    examples = {
+        "missing user": "row 101, with user ''",
+        "missing item": "row 102, with user 'u1', item ''",
+        "unreadable time": "time 'soon'",
+        "malformed line": "line 105 of",
+        "cut-off last line": "'u1'",
+    }
+    assert log.dropped == dict.fromkeys(examples, 1)
+    for reason, example in examples.items():
+        assert re.search(f"Dropped 1 row: {reason}, such as .*{example}", log.describe())
 
 
 def test_minimum_counts_repeat_until_both_hold(write):
@@ -200,7 +313,16 @@ def test_minimum_counts_repeat_until_both_hold(write):
         ("who,item\na,b\n", {}, "no user column.*user_column"),
         (CSV, {"time_column": "when"}, "no column 'when'.*'timestamp'"),
         (CSV, {"user_column": "item_id", "item_column": "item_id"}, "two roles"),
-        ("user,item,time\na,x,01/02/03\nb,y,02/02/03\n", {}, "'01/02/03' in row 1.*time_format"),
+        ("user,item,time\na,x,01/02/03\nb,y,02/02/03\n", {}, "'01/02/03'.*day_first.*time_format"),
+        ("user,item,time\na,x,01/02/2024\n", {}, "with the day or the month first.*day_first"),
+        ("user,item,time\na,x,14/11/23\n", {}, "with the day or the year first"),
+        ("user,item,time\na,x,soon\nb,y,later\n", {}, "'soon' in row 1.*time_format"),
+        (CSV, {"column_names": ["user", "item"]}, "3 columns.*column_names has 2"),
+        (CSV, {"encoding": "klingon"}, "no encoding 'klingon'"),
+        (CSV.encode("utf-16"), {}, "isn't utf-8 text.*utf-16"),
+        (CSV, {"target_events": ["buy"]}, "needs a type column"),
+        ("user,item,event\na,x,view\n", {"target_events": ["buy"]}, "type 'buy'.*among 'view'"),
+        ("user,item\na,x\n", {"drop_duplicates": True}, "Without times"),
         (
             "user,item,time\na,x,20231114\na,y,20231115\na,z,0\n",
             {},
@@ -216,7 +338,7 @@ def test_minimum_counts_repeat_until_both_hold(write):
         (CSV, {"item_features": ["brand"]}, "needs a table of items"),
         (CSV, {"feature_kinds": {"brand": "numeric"}}, "'brand', which no table has"),
         (MANY.encode() + "u1,café,1700000000\n".encode("latin-1"), {}, "encoding"),
-        (bytes(range(256)), {}, "can't be read|no item column|one column"),
+        (bytes(range(256)), {}, "isn't utf-8 text"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -232,6 +354,7 @@ def test_missing_file(tmp_path):
         read_events(tmp_path / "absent.csv")
 
 
-def test_another_encoding_is_a_setting(write):
-    log = read_events(write("user,item\na,café\n".encode("latin-1")), encoding="latin-1")
-    assert list(log.item_ids) == ["café"]
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "gb18030"])
+def test_another_encoding_is_a_setting(write, encoding):
+    log = read_events(write("user,item\na,café €\n".encode(encoding)), encoding=encoding)
+    assert list(log.item_ids) == ["café €"]

@@ -1,0 +1,148 @@
+"""Finds the table in a file of delimited text, as people and spreadsheets save it.
+
+DuckDB parses the cells. It gets a copy in UTF-8 with one kind of line end, and is told what its own
+detection misses: `::`, and where the table starts below a title.
+"""
+
+import csv
+import dataclasses
+import gzip
+import re
+import statistics
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_interest.data.limits import MAX_LINE
+from keras_interest.errors import InputError
+
+_SEPARATORS = ("\t", ";", ",", "::", "|")
+_SAMPLED_LINES = 50
+_CHUNK = 2**18
+TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or remove it."
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How delimited text is written. What is None is detected."""
+
+    separator: str | None = None
+    quoted: bool = True
+    encoding: str = "utf-8"
+    header: bool | None = None
+    column_names: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """What the start and the end of a file show.
+
+    Attributes:
+        separator: Between cells.
+        rows: The first rows' cells, trimmed.
+        cut_off: The last line, if it breaks off. The copy then lacks it.
+    """
+
+    separator: str
+    rows: list[list[str]]
+    cut_off: str | None
+
+    @property
+    def first_row(self) -> int:
+        """The first one that has two cells filled, which a title hasn't."""
+        return next((n for n, row in enumerate(self.rows) if _filled(row) > 1), 0)
+
+    @property
+    def header_row(self) -> int:
+        """The first one that is as full as the table's rows. pandas leaves the first cell empty."""
+        rows = self.rows[self.first_row :]
+        usual = statistics.median_low([_filled(row[1:]) for row in rows if any(row)] or [0])
+        return self.first_row + next(n for n, row in enumerate(rows) if _filled(row[1:]) >= usual)
+
+
+def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
+    """Write the file for DuckDB to read, and say how its table is laid out."""
+    chunks = _chunks(path, dialect.encoding)
+    text = next(chunks, "").removeprefix("\ufeff")
+    if not text.strip():
+        raise InputError(f"{path}: The file is empty. Give one that has rows.")
+    head = text.removesuffix("\n").split("\n")[:_SAMPLED_LINES]
+    separator = dialect.separator or max(_SEPARATORS, key=lambda s: _fit(head, s, dialect.quoted))
+    separator = "\t" if separator == r"\t" else separator
+
+    with copy.open("w", encoding="utf-8", newline="") as plain:
+        tail = ""
+        for following in chunks:
+            plain.write(text)
+            tail, text = text, following
+        whole, end, last = text.rpartition("\n")
+        before = (tail + whole).split("\n")[-_SAMPLED_LINES:]
+        cut_off = bool(last.strip()) and _breaks_off(last, before, separator, dialect.quoted)
+        plain.write(whole + end if cut_off else text)
+    return Shape(separator, _cells(head, separator, dialect.quoted), last if cut_off else None)
+
+
+def _chunks(path: Path, encoding: str) -> Iterator[str]:
+    """The file's text, in pieces that end where a line does."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            while chunk := file.read(_CHUNK):
+                rest = file.readline(MAX_LINE)
+                if len(rest) == MAX_LINE:
+                    raise InputError(f"{path}: {TOO_LONG}")
+                yield chunk + rest
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: This isn't {encoding} text. Save it as UTF-8, or give the setting encoding, "
+            "such as utf-16, or cp1252 for a spreadsheet from Western Windows."
+        ) from error
+    except LookupError as error:
+        raise InputError(
+            f"{path}: There is no encoding {encoding!r}. Give one such as utf-16, cp1252 or gbk."
+        ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(
+            f"{path}: This gzip file is damaged or cut off ({error}). Fetch it again."
+        ) from error
+
+
+def _cells(lines: list[str], separator: str, quoted: bool) -> list[list[str]]:
+    # Python's reader takes separators of one character, and cells of limited length.
+    lines = [re.sub(r'([^"\x1f]{99})[^"\x1f]+', r"\1", s.replace(separator, "\x1f")) for s in lines]
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter="\x1f", quoting=quoting, skipinitialspace=True)
+    try:
+        return [[cell.strip() for cell in row] for row in reader]
+    except csv.Error:
+        return [[cell.strip() for cell in line.split("\x1f")] for line in lines]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _fit(lines: list[str], separator: str, quoted: bool) -> tuple[int, int]:
+    """How many rows the separator divides into the same number of cells.
+
+    Of two that do equally well, the earlier wins: a row starts with an id, and commas and bars
+    stand in later cells.
+    """
+    widths = Counter(len(row) for row in _cells(lines, separator, quoted) if len(row) > 1)
+    return max(widths.values(), default=0), -sum(len(s.partition(separator)[0]) for s in lines)
+
+
+def _breaks_off(last: str, before: list[str], separator: str, quoted: bool) -> bool:
+    """Whether a last line that has no line end stops within a row."""
+    if quoted and '"' in last:
+        return re.search(f'(^|{re.escape(separator)})"[^"]+$', last) is not None
+    rows = [row for row in _cells(before, separator, quoted) if row]
+    cells = last.split(separator)
+    if rows and len(cells) < statistics.mode(map(len, rows)):
+        return True
+    # A time or an id that is cut short would still read as one.
+    length, *others = {len(row[-1]) for row in rows} or {0}
+    alike = len(rows) == _SAMPLED_LINES and not others
+    return alike and re.search(r"\d", cells[-1]) is not None and len(cells[-1].strip()) < length

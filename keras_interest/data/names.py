@@ -1,0 +1,40 @@
+"""The names that people give a log's columns."""
+
+import re
+from collections.abc import Sequence
+
+# In order of preference, lower-cased, without spaces or punctuation.
+_USUAL = {
+    "user": "userid user uid customerid customer visitorid reviewerid memberid clientid accountid",
+    "item": "itemid item iid productid product movieid asin parentasin articleid newsid sku "
+    "trackid songid bookid videoid contentid adid",
+    "time": "timestamp ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat time "
+    "date eventdate",
+    "offset": "timeframe",
+    "session": "sessionid session sid visitid",
+    "label": "label clicked click isclick isclicked clk",
+    "impression": "impressionid impression requestid slateid",
+    "rating": "rating overall stars",
+    "type": "eventtype event behaviortype behaviourtype behavior behaviour actiontype action btag "
+    "eventname type",
+}
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def usual_columns(columns: Sequence[str], role: str) -> list[str]:
+    """The columns that have a usual name for the role, the likeliest first."""
+    return [c for name in _USUAL[role].split() for c in columns if plain(c) == name]
+
+
+def is_usual(name: str) -> bool:
+    """Whether this is a usual name for a column of ids, and so hardly a value."""
+    return any(usual_columns([name], role) for role in ("user", "item", "session"))
+
+
+def listed(columns: Sequence[str]) -> str:
+    """The names, for a message."""
+    return ", ".join(repr(column[:60]) for column in columns[:40])

@@ -1,0 +1,62 @@
+"""Finds the files that a path, a folder, a glob or a list of them stands for."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from keras_interest.errors import InputError
+
+# A file, a folder, a glob, a list of those, or a DataFrame of any library that DuckDB reads.
+Source = str | os.PathLike[str] | Any
+
+
+def is_on_disk(source: Source) -> bool:
+    """Whether the source is files, not a DataFrame."""
+    return isinstance(source, str | os.PathLike | list | tuple)
+
+
+def name_of(source: Source) -> str:
+    """How messages refer to the source."""
+    if not is_on_disk(source):
+        return f"the {type(source).__name__}"
+    first, *others = _listed(source)
+    return f"{first} and {len(others):,} more" if others else first
+
+
+def files_of(source: Source) -> list[Path]:
+    """Its files that aren't empty. A list keeps its order, and other files go by their names."""
+    found = [file for given in _listed(source) for file in _expanded(given)]
+    if filled := [file for file in dict.fromkeys(found) if file.stat().st_size]:
+        return filled
+    raise InputError(f"{name_of(source)}: The file is empty. Give one that has rows.")
+
+
+def _listed(source: Source) -> list[str]:
+    given = source if isinstance(source, list | tuple) else [source]
+    if not given or not all(isinstance(each, str | os.PathLike) for each in given):
+        raise InputError("A list must name one or more files. Give rows as a DataFrame.")
+    return [os.fspath(each) for each in given]
+
+
+def _expanded(given: str) -> list[Path]:
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (leaves a name such as ~$log.csv alone)
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        # Spark and file managers leave files such as _SUCCESS and .DS_Store beside the data.
+        inside = (file.relative_to(path) for file in path.rglob("*"))
+        found = [path / f for f in inside if not any(part[0] in "._" for part in f.parts)]
+    else:
+        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if files := sorted(filter(Path.is_file, found), key=_natural):
+        return files
+    cause = "The folder holds no files" if path.is_dir() else "There is no such file"
+    raise InputError(f"{given}: {cause}. Check the path.")
+
+
+def _natural(path: Path) -> list[Any]:
+    """Puts day-2 before day-10."""
+    parts = re.split("([0-9]+)", str(path))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

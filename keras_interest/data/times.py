@@ -1,0 +1,101 @@
+"""Parses a log's times into Unix seconds. No zone means UTC."""
+
+import itertools
+
+import duckdb
+import numpy as np
+
+from keras_interest.data.tables import Table
+from keras_interest.data.values import parse
+
+_REMEDY = (
+    "Give their format with the setting time_format, such as %d/%m/%Y %H:%M, or name another "
+    "column with time_column."
+)
+# Dates as `_tidied` spells them. A year of two digits is tried first, or it would be in antiquity.
+_ORDERS = {
+    "day": ["%d/%m/%y", "%d/%m/%Y"],
+    "month": ["%m/%d/%y", "%m/%d/%Y"],
+    "year": ["%y/%m/%d"],
+}
+_PLAIN_DATES = ["%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/%m/%d"]
+_CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+
+
+def read_times(
+    table: Table, column: str, time_format: str | None, day_first: bool | None
+) -> np.ndarray:
+    """From Unix numbers, ISO 8601, the dates that people write, or a `strptime` format."""
+    cell = table.ref(column)
+    if time_format:
+        try:
+            parsed = f"epoch(try_strptime({cell}, $format))"
+            return parse(table, column, "times", _REMEDY, _in_range(parsed), format=time_format)
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
+            raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
+
+    digits = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
+    if table.one(f"count_if(regexp_full_match({cell}, '{digits}')) > count(*) / 2")[0]:
+        raise table.error(
+            f"The times in column {column!r} look like dates without separators, not Unix times. "
+            "Give their format with the setting time_format, such as %Y%m%d."
+        )
+    written = _written(cell, _ORDERS[_order(table, column, day_first)])
+    others = _written(cell, _PLAIN_DATES)
+    # The year must come first: DuckDB would take 01/02/03 for a day in the year 1.
+    parsed = rf"""CASE
+        WHEN TRY_CAST(replace({cell}, ',', '.') AS DOUBLE) IS NOT NULL THEN {_unix(cell)}
+        WHEN regexp_matches({cell}, '^\d{{4}}[-/]')
+            THEN coalesce(epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), {others})
+        ELSE coalesce({written}, {others}) END"""
+    return parse(table, column, "times", _REMEDY, _in_range(parsed))
+
+
+def _unix(cell: str) -> str:
+    number = f"TRY_CAST(replace({cell}, ',', '.') AS DOUBLE)"
+    # Unix seconds pass 1e11 in the year 5138, so larger numbers count a smaller unit.
+    return (
+        f"{number} / CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 "
+        f"WHEN {number} < 1e17 THEN 1e6 WHEN {number} < 1e20 THEN 1e9 END"
+    )
+
+
+def _in_range(seconds: str) -> str:
+    """Dates such as 9999-12-31 stand for "never"."""
+    return f"nullif(nullif(least(greatest(coalesce({seconds}, 1e11), -1e10), 1e11), 1e11), -1e10)"
+
+
+def _tidied(cell: str) -> str:
+    """SQL for a time whose date has slashes, and whose clock follows one space."""
+    date = r"^(\w+)[-./ ]+(\w+)[-./, ]+(\d+)[.,T]?\s*"
+    cell = rf"regexp_replace({cell}, '{date}', '\1/\2/\3 ')"
+    cell = rf"regexp_replace({cell}, '\s*(Z|UTC|GMT)$', '')"
+    return rf"trim(regexp_replace({cell}, '(:\d\d),(\d)', '\1.\2'))"
+
+
+def _written(cell: str, dates: list[str]) -> str:
+    clocks = ["", *_CLOCKS, *(clock + zone for clock in _CLOCKS[:3] for zone in ("%z", " %z"))]
+    formats = [date + clock for clock, date in itertools.product(clocks, dates)]
+    return f"epoch(try_strptime({_tidied(cell)}, {formats}))"
+
+
+def _order(table: Table, column: str, day_first: bool | None) -> str:
+    """Which part comes first in dates such as 01/02/2024: the order that reads most of them."""
+    if day_first is not None:
+        return "day" if day_first else "month"
+    date = rf"regexp_extract({table.ref(column)}, '^\d\d?[-./] ?\d\d?[-./] ?\d+')"
+    readings = ", ".join(_written("date", dates) for dates in _ORDERS.values())
+    dates = table.database.execute(
+        f"SELECT date, {readings} FROM (SELECT DISTINCT {date} AS date FROM {table.sql}) "
+        "WHERE date <> '' ORDER BY date"
+    ).fetchall()
+    read = [sum(row[n] is not None for row in dates) for n in range(1, len(_ORDERS) + 1)]
+    best = [n for n, count in enumerate(read) if count == max(read)]
+    for text, *seconds in dates:
+        if len({seconds[n] for n in best}) > 1:
+            orders = " or the ".join(list(_ORDERS)[n] for n in best)
+            raise table.error(
+                f"The dates in column {column!r}, such as {text!r}, fit with the {orders} first. "
+                "Give the setting day_first=true or day_first=false, or time_format."
+            )
+    return list(_ORDERS)[best[0]]

@@ -1,0 +1,89 @@
+"""Logs that can be read, but would spoil a model."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from keras_interest.data import read_events
+
+pytestmark = pytest.mark.once
+
+ROWS = np.arange(1000)
+RANDOM = np.random.default_rng(0)
+LOG = pd.DataFrame(
+    {
+        "user": (ROWS % 200).astype(str),
+        "item": RANDOM.integers(0, 40, 1000),
+        "time": 1_700_000_000 + 60 * ROWS,
+        "hour": RANDOM.integers(0, 24, 1000),
+    }
+)
+CLICKED = RANDOM.random(1000) < 0.3
+
+
+def changed(column, rows, value):
+    return LOG.assign(**{column: LOG[column].mask(rows, value)})
+
+
+@pytest.mark.parametrize("log", [LOG, LOG.assign(label=CLICKED)], ids=["events", "impressions"])
+def test_a_sound_log_gets_no_warning(log):
+    assert read_events(log, context_features=["hour"]).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("log", "warning"),
+    [
+        (changed("user", ROWS % 10 > 0, None), "'user' is mostly empty: 900 of 1,000"),
+        (changed("user", ROWS > 300, "guest"), "'guest', has 699 of the 1,000"),
+        (changed("time", ROWS < 3, 0), "3 times .* before 1990, such as 1970-01-01"),
+        (changed("time", ROWS == 5, 9_000_000_000), "1 times .* in the future, such as 2255"),
+        (changed("time", ROWS == 5, 946_684_800), "years from all others, such as 2000-01-01"),
+        (LOG.assign(time=1_700_000_000, user=ROWS), "Every time .* is the same"),
+        (pd.concat([LOG, LOG[10:15]]), "5 rows, such as row 1,001, are duplicates"),
+        (changed("user", ROWS == 0, "1.23457E+17"), r"rounded, such as '1.23457E\+17'"),
+    ],
+)
+def test_warnings(log, warning):
+    (found,) = read_events(log).warnings
+    assert re.search(warning, found)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.where(CLICKED, RANDOM.random(1000) * 90, np.nan),
+        np.where(CLICKED, RANDOM.random(1000) * 90, 0),
+        np.where(CLICKED, RANDOM.choice(["read", "shared"], 1000), "skipped"),
+    ],
+)
+def test_a_feature_that_gives_the_label_away(values):
+    log = LOG.assign(label=CLICKED, after=values, unique=[f"r{n}" for n in ROWS])
+    (found,) = read_events(log, context_features=["hour", "after", "unique"]).warnings
+    assert "'after' gives the label away" in found
+
+
+def test_a_context_feature_that_gives_the_item_away():
+    log = LOG.assign(category=LOG["item"] % 5)
+    (found,) = read_events(log, context_features=["category"]).warnings
+    assert "'category' has one value for each item" in found
+    assert read_events(log, event_features=["category"]).warnings == []
+
+
+def test_duplicates_can_be_dropped(write):
+    path = write(
+        "user,item,time,event\na,x,5,view\na,y,5,view\na,x,5,buy\na,x,5,view\nb,x,5,view\n"
+    )
+    assert read_events(path, drop_duplicates=True).dropped == {"duplicate": 2}
+    assert read_events(path, drop_duplicates=True, target_events=["buy"]).dropped == {
+        "duplicate": 1
+    }
+
+
+def test_an_item_tables_faults_are_told_apart(write):
+    items = write("item,brand\n1,a\n1,b\n,c\n2,a\n", "items.csv")
+    missing, repeated, absent = read_events(LOG, items).warnings
+    assert "1 rows were left out: missing id, such as row 3" in missing
+    assert "1 rows were left out: repeated id, such as '1'" in repeated
+    assert "38 of the log's 40 items" in absent
