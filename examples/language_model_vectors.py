@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> dict[str, dict]:
             given.events,
             "two-tower",
             given.out / name,
-            given.items,
+            items=given.items,
             settings=use | {"new_items": 0.1, "epochs": given.epochs},
             overwrite=True,
             verbose=True,

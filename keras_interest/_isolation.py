@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+_STDERR = 2
 
 
 class Failed(Exception):
@@ -52,19 +53,20 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """TensorFlow's C++ code greets each process, whatever its log level."""
-    kept = os.dup(sys.stderr.fileno())
+    kept = os.dup(_STDERR)
     with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        os.dup2(nowhere.fileno(), _STDERR)
     try:
         yield
     finally:
-        os.dup2(kept, sys.stderr.fileno())
+        os.dup2(kept, _STDERR)
+        os.close(kept)
 
 
 def _serve(reply: Path) -> None:
-    with _silence():
+    with silence():
         import keras
 
         from keras_interest.errors import InputError

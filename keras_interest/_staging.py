@@ -1,28 +1,38 @@
-"""Lets a file or a folder appear whole or not at all."""
+"""Lets a file, a folder or a set of them appear whole or not at all."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-STAGING_PREFIX = ".staging-"
+_STAGING_PREFIX = ".staging-"
+# Holds entries that are complete, while they take the place of a folder's earlier ones.
+_INCOMING = ".incoming"
 
 
 @contextmanager
 def staging_area(parent: Path) -> Iterator[Path]:
     """A hidden folder in `parent`, removed afterwards, whose contents can be renamed into place."""
     parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=parent) as folder:
         yield Path(folder)
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Where to write a file, which then replaces `path` in one step."""
+    with staging_area(path.parent) as staging:
+        yield staging / path.name
+        (staging / path.name).replace(path)
 
 
 def write_text(path: Path, text: str) -> None:
     """Replace the file in one step."""
-    with staging_area(path.parent) as staging:
-        (staging / path.name).write_text(text, encoding="utf-8")
-        (staging / path.name).replace(path)
+    with staged(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -30,7 +40,59 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
+def replace_entries(source: Path, folder: Path) -> None:
+    """Move all of `source` into `folder`, over any entries of the same names.
+
+    The first rename decides: from then on `current` finds the new entries, and after a kill
+    `tidy` completes the move. The folder itself stays, so it may be a mount point, and hold a lock.
+    """
+    source.rename(folder / _INCOMING)
+    _move_in(folder)
+
+
+def current(folder: Path, name: str) -> Path:
+    """The path of an entry, even if `replace_entries` was cut short."""
+    incoming = folder / _INCOMING / name
+    return incoming if incoming.exists() else folder / name
+
+
+def tidy(folder: Path) -> None:
+    """Clear up after a killed command. No other may be at work in the folder."""
+    if (folder / _INCOMING).is_dir():
+        _move_in(folder)
+    for litter in list(folder.glob(f"**/{_STAGING_PREFIX}*")):
+        remove(litter)
+
+
+def _move_in(folder: Path) -> None:
+    for entry in sorted((folder / _INCOMING).iterdir()):
+        if entry.is_dir():
+            remove(folder / entry.name)
+        entry.replace(folder / entry.name)
+    (folder / _INCOMING).rmdir()
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def entries(folder: Path) -> set[str]:
-    """The names in a folder, but for the litter of a killed command or a file manager."""
-    names = {child.name for child in folder.iterdir()} - {".DS_Store"}
-    return {name for name in names if not name.startswith(STAGING_PREFIX)}
+    """The names in a folder, but for hidden ones: a command's own, or a file manager's."""
+    return {child.name for child in folder.iterdir() if not child.name.startswith(".")}
+
+
+@contextmanager
+def removed_on_failure(folder: Path) -> Iterator[None]:
+    """After an error, remove those of the folder and its parents that are new and empty."""
+    new = [place for place in (folder, *folder.parents) if not place.exists()]
+    try:
+        yield
+    except BaseException:
+        for place in new:
+            with suppress(OSError):
+                place.rmdir()
+        raise

@@ -22,10 +22,9 @@ _TEXTS_AT_ONCE = 4096
 class Vocabulary:
     """Numbers strings from 2 up. Index 0 is padding, written `""`, and index 1 is unknown.
 
-    Example:
-
-    >>> Vocabulary(["tea", "rice"]).encode(["rice", "", "salt"]).tolist()
-    [3, 0, 1]
+    Examples:
+        >>> Vocabulary(["tea", "rice"]).encode(["rice", "", "salt"]).tolist()
+        [3, 0, 1]
     """
 
     def __init__(self, values: Iterable[Any]) -> None:
@@ -167,11 +166,10 @@ class Text:
         protected: Those of the tokens that are kept whole wherever a text has them, symbols and
             spaces included.
 
-    Example:
-
-    >>> title = Text.learn("title", ["C++ primer", "A primer?"], protected=["C++"])
-    >>> title.vocabulary.decode(title.encode("*** c++ Primer!")[:2])
-    ['c++', 'primer']
+    Examples:
+        >>> title = Text.learn("title", ["C++ primer", "A primer?"], protected=["C++"])
+        >>> title.vocabulary.decode(title.encode("*** c++ Primer!")[:2])
+        ['c++', 'primer']
     """
 
     name: str

@@ -18,12 +18,11 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     The history is cut to its latest real events. Only `history` is required: features that the
     request lacks count as missing, and a user that it lacks as unknown.
 
-    Example:
-
-    >>> from keras_interest import Vocabulary
-    >>> schema = Schema(items=Vocabulary("abc"), max_history=2)
-    >>> encode_request(schema, {"history": [["a", "b", "", "c"]]})["history"].tolist()
-    [[3, 4]]
+    Examples:
+        >>> from keras_interest import Vocabulary
+        >>> schema = Schema(items=Vocabulary("abc"), max_history=2)
+        >>> encode_request(schema, {"history": [["a", "b", "", "c"]]})["history"].tolist()
+        [[3, 4]]
     """
     history = schema.items.encode(request["history"])
     rows = len(history)

@@ -68,17 +68,16 @@ class Schema:
         user_texts: Joined by the user's id inside the model, since a server can't split text.
         user_table: For each of those, its encoded values, in the order of `users`.
 
-    Example:
-
-    >>> from keras_interest import Categorical
-    >>> brand = Categorical("brand", Vocabulary(["acme", "zenith"]))
-    >>> schema = Schema(
-    ...     items=Vocabulary(["a", "b", "c"]),
-    ...     item_features=[brand],
-    ...     item_table={"brand": brand.encode(["acme", "acme", "zenith"])},
-    ... )
-    >>> schema.items.encode([["c", "a", ""]]).tolist()
-    [[4, 2, 0]]
+    Examples:
+        >>> from keras_interest import Categorical
+        >>> brand = Categorical("brand", Vocabulary(["acme", "zenith"]))
+        >>> schema = Schema(
+        ...     items=Vocabulary(["a", "b", "c"]),
+        ...     item_features=[brand],
+        ...     item_table={"brand": brand.encode(["acme", "acme", "zenith"])},
+        ... )
+        >>> schema.items.encode([["c", "a", ""]]).tolist()
+        [[4, 2, 0]]
     """
 
     items: Vocabulary

@@ -23,12 +23,11 @@ Space = Mapping[str, Sequence[Any] | Range]
 def searches(**space: Sequence[Any] | Range) -> Callable[[Function], Function]:
     """A decorator that tells a search which values of the function's settings to try.
 
-    Example:
-
-    >>> @searches(units=[32, 64], dropout=Range(0.0, 0.5))
-    ... def build(schema, *, units: int = 32, dropout: float = 0.1): ...
-    >>> space_of(build)["units"]
-    [32, 64]
+    Examples:
+        >>> @searches(units=[32, 64], dropout=Range(0.0, 0.5))
+        ... def build(schema, *, units: int = 32, dropout: float = 0.1): ...
+        >>> space_of(build)["units"]
+        [32, 64]
     """
 
     def decorate(function: Function) -> Function:

@@ -16,6 +16,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.settings import spell
+from keras_interest.training.pipeline import known_settings
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,15 +65,16 @@ def test_every_layer_has_an_example_in_the_manual():
 
 
 @pytest.mark.once
+@pytest.mark.usefixtures("in_process")
 def test_the_readmes_commands(workspace):
+    for file in workspace.glob("*.csv"):  # These ids are MovieLens's.
+        file.write_text(re.sub(r"p0*(\d+)", r"\1", file.read_text()).replace("\n7,", "\n1210,"))
     lines = "".join(blocks(ROOT / "README.md", "sh")).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("keras-interest ")]
     for arguments in commands:
-        app(
-            arguments + (["--epochs", "1"] if arguments[0] == "train" else []),
-            standalone_mode=False,
-        )
-    assert (workspace / "saved_models" / "movies" / "1" / "saved_model.pb").is_file()
+        app(arguments, standalone_mode=False)
+    for result in ("saved_models/movies/1", "why.png", "runs/tuned/search.html", "runs/compared"):
+        assert (workspace / result).exists()
 
 
 @pytest.mark.once
@@ -111,9 +113,9 @@ def test_the_language_model_example(workspace, monkeypatch):
 def test_every_setting_is_documented_with_its_default():
     table = (ROOT / "docs" / "settings.md").read_text("utf-8")
     documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.M))
-    assert documented.keys() == ki.training.known_settings().keys()
+    assert documented.keys() == known_settings().keys()
     for model in ki.models.MODELS:
-        for name, setting in ki.training.known_settings(model).items():
+        for name, setting in known_settings(model).items():
             assert f"`{spell(setting.default)}`" in documented[name], name
 
 

@@ -68,7 +68,9 @@ def ranking(path: str) -> list[str]:
     import keras_interest as ki
 
     data, _ = prepared(path)
-    ki.training.evaluate(ki.models.Pooling(data.schema), data, "test", RANKED, all_items=True)
+    ki.training.evaluate(
+        ki.models.Pooling(data.schema), data, "test", samples=RANKED, all_items=True
+    )
     return [f"{peak_megabytes() / 1000:.1f}"]
 
 

@@ -14,6 +14,9 @@ def main() -> None:
     except (InputError, ExportError) as error:
         note(f"Error: {error}")
         sys.exit(1)
+    except MemoryError:
+        note("Error: Memory ran out. Give a shorter log, or lower batch_size or max_history.")
+        sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         note(f"Error: {place}{error.strerror or error}. Check the path, permissions and disk.")

@@ -27,7 +27,9 @@ Refit = Annotated[
 ]
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]
-Restart = Annotated[bool, Option("--overwrite", help="Start anew, in place of resuming.")]
+Restart = Annotated[
+    bool, Option("--overwrite", help="Start anew, and replace earlier results when done.")
+]
 AllItems = Annotated[bool, Option("--all-items", help="Rank against all items too.")]
 Retriever = Annotated[
     Path | None, Option(metavar="RUN", help="A run with towers, whose shortlist the model ranks.")

@@ -1,8 +1,10 @@
-"""Prepares the process before Keras is imported."""
+"""Prepares the process, and imports Keras."""
 
 import importlib.util
+import logging
 import os
 
+from keras_interest._isolation import silence
 from keras_interest.errors import InputError
 
 BACKENDS = ("tensorflow", "jax", "torch")
@@ -20,3 +22,7 @@ def prepare_backend(name: str | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Otherwise TensorFlow asks the system anew for each large tensor, which takes most of a step.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    with silence():
+        importlib.import_module("keras")
+    # It warns of TensorFlow's own doings, about which a user can do nothing.
+    logging.getLogger("absl").setLevel(logging.ERROR)

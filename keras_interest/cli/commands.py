@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import os
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import keras_interest as ki
 from keras_interest.cli import arguments as args
@@ -21,6 +22,21 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        output.show(version("keras_interest"))
+        raise Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -51,7 +67,9 @@ def inspect(
     given, reading = args.given_settings(config, pairs), settings_of(ki.data.read_events)
     if given.keys() - reading.keys():  # Only then is it worth importing Keras, to know the rest.
         prepare_backend()
-        refuse_unknown(given, ki.training.known_settings())
+        from keras_interest.training.pipeline import known_settings
+
+        refuse_unknown(given, known_settings())
     log = ki.data.read_events(events, items, users, **resolve(reading, given))
     if as_json:
         output.show_json(log.summary())
@@ -74,10 +92,19 @@ def train(
     pairs: args.Set = None,
     overwrite: args.Overwrite = False,
 ) -> None:
-    """Train a model, evaluate it, and write a run folder."""
+    """Train a model, evaluate it, and write a run folder. Run it again to resume."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
     prepare_backend(backend)
-    run = ki.training.train(events, model, out, items, users, settings, overwrite, verbose=True)
+    run = ki.training.train(
+        events,
+        model,
+        out,
+        items=items,
+        users=users,
+        settings=settings,
+        overwrite=overwrite,
+        verbose=True,
+    )
     if run is not None:
         epoch = run.metrics["history"]["best_epoch"]
         output.show_evaluation(run.metrics["test"], model)
@@ -110,10 +137,21 @@ def tune(
 ) -> None:
     """Search for settings, and write the best model as a run folder. Run it again to resume."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
-    searching = args.parse_pairs(search), not only, method
+    space = args.parse_pairs(search)
     prepare_backend(backend)
     run = ki.tuning.tune(
-        events, model, out, trials, items, users, settings, *searching, overwrite, verbose=True
+        events,
+        model,
+        out,
+        trials=trials,
+        items=items,
+        users=users,
+        settings=settings,
+        space=space,
+        default_space=not only,
+        method=method,
+        overwrite=overwrite,
+        verbose=True,
     )
     if run is not None:
         output.show_search(json.loads((out / "search.json").read_bytes()))
@@ -148,14 +186,23 @@ def compare(
     """Train several models on equal terms, and compare them. Run it again to resume."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
     prepare_backend(backend)
-    names, terms = args.parse_models(models), (seeds, baseline, all_items)
     found = ki.comparing.compare(
-        events, names, out, items, users, settings, *terms, overwrite, True
+        events,
+        args.parse_models(models),
+        out,
+        items=items,
+        users=users,
+        settings=settings,
+        seeds=seeds,
+        baseline=baseline,
+        all_items=all_items,
+        overwrite=overwrite,
+        verbose=True,
     )
     if as_json:
         output.show_json(found.report)
     else:
-        output.show_comparison(*ki.reports.comparison_table(found.report))
+        output.show_comparison(found.report)
     output.note(f"Wrote {out / 'comparison.html'} and comparison.json.")
 
 
@@ -170,7 +217,9 @@ def ensemble(
 ) -> None:
     """Average several runs into one, which evaluates and exports like any other."""
     prepare_backend(backend)
-    run = ki.training.ensemble(list(map(ki.training.Run, folders)), out, overwrite, verbose=True)
+    run = ki.training.ensemble(
+        list(map(ki.training.Run, folders)), out, overwrite=overwrite, verbose=True
+    )
     output.show_evaluation(run.metrics["test"], "ensemble")
     output.show(f"\nWrote {out}.")
 
@@ -192,7 +241,9 @@ def evaluate(
     prepare_backend(backend)
     run = ki.training.Run(folder)
     stages = _retrieving(retriever, shortlist)
-    report = ki.training.evaluate(run.model, run.data, part, samples, all_items, True, **stages)
+    report = ki.training.evaluate(
+        run.model, run.data, part, samples=samples, all_items=all_items, verbose=True, **stages
+    )
     if as_json:
         output.show_json(report)
     else:
@@ -284,10 +335,19 @@ def export(
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
     prepare_backend("tensorflow")
     run = ki.training.Run(folder)
-    parts = {"item_vectors": item_vectors, "tower": tower, **_retrieving(retriever, shortlist)}
-    version = ki.serving.export(run, destination, quantize, batching, items, True, **parts)
-    output.note_export(ki.serving.read_card(version))
-    output.show(str(version))
+    written = ki.serving.export(
+        run,
+        destination,
+        quantize=quantize,
+        batching=batching,
+        items=items,
+        item_vectors=item_vectors,
+        tower=tower,
+        verbose=True,
+        **_retrieving(retriever, shortlist),
+    )
+    output.note_export(ki.serving.read_card(written))
+    output.show(str(written))
 
 
 def _retrieving(retriever: Path | None, shortlist: int | None) -> dict[str, Any]:

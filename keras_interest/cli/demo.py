@@ -19,7 +19,9 @@ def run_demo(folder: Path | None) -> None:
         raise InputError(f"{folder}: The folder isn't empty. Choose another one with --out.")
 
     events, items = ki.data.write_shop(folder / "shop")
-    run = ki.training.train(events, "dien", folder / "run", items, settings=_SETTINGS, verbose=True)
+    run = ki.training.train(
+        events, "dien", folder / "run", items=items, settings=_SETTINGS, verbose=True
+    )
     assert run is not None  # This is the only process.
     output.show_evaluation(run.metrics["test"], "dien")
 

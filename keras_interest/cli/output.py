@@ -76,8 +76,11 @@ def show_search(report: Mapping[str, Any]) -> None:
     _print(table)
 
 
-def show_comparison(headers: list[str], rows: list[list[str]], notes: list[str]) -> None:
+def show_comparison(report: Mapping[str, Any]) -> None:
     """The table, and what its columns mean."""
+    from keras_interest.reports.comparison_table import comparison_table
+
+    headers, rows, notes = comparison_table(report)
     table = _table(*headers, numeric=tuple(range(1, len(headers))))
     for row in rows:
         table.add_row(*map(printable, row))

@@ -10,15 +10,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_interest._staging import staging_area
+from keras_interest._staging import staged
 from keras_interest.data.parts import TEST
 from keras_interest.data.splitting import Split
-from keras_interest.models.ranker import can_share_negatives
+from keras_interest.models.graph import can_share_negatives
 from keras_interest.training import Run, event_results, protocols
 from keras_interest.training.objectives import OBJECTIVES
-from keras_interest.training.pipeline import build, finish_run, fit_new
+from keras_interest.training.pipeline import build, train_into
 from keras_interest.training.preparing import Prepared
 from keras_interest.training.ranking import ranking_report
+from keras_interest.training.resuming import holding
+from keras_interest.training.run import holds_finished_run
 
 CANDIDATES = 500
 _TIMED_REQUESTS = 20
@@ -51,9 +53,9 @@ def train_and_measure(
     verbose: bool,
 ) -> None:
     """Write the run, unless it is there, and then its record."""
-    if not (folder / "run.json").is_file():
-        fitted = fit_new(prepared.data, model, values, verbose)
-        finish_run(prepared, model, values, fitted, folder, False, verbose)
+    with holding(folder):
+        if not holds_finished_run(folder):
+            train_into(folder, prepared, model, values, True, verbose)
     run = Run(folder)
     history = run.metrics["history"]
     reports = {part: run.metrics[part] for part in ("validation", "test")}
@@ -74,11 +76,10 @@ def train_and_measure(
         "best_epoch": history["best_epoch"],
         "curve": [epoch[f"val_{history['objective']}"] for epoch in history["epochs"]],
     }
-    events = event_results(run.model, run.data, "test", verbose)
+    events = event_results(run.model, run.data, "test", verbose=verbose)
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
-    with staging_area(folder.parent) as staging:
-        np.savez(staging / "record.npz", figures=json.dumps(figures), **events, **floor)
-        (staging / "record.npz").replace(record_of(folder))
+    with staged(record_of(folder)) as draft:
+        np.savez(draft, figures=json.dumps(figures), **events, **floor)
 
 
 def _metrics(report: Mapping[str, Any]) -> dict[str, float | None]:

@@ -9,7 +9,8 @@ from typing import Any
 import keras
 
 from keras_interest._isolation import Failed, isolated
-from keras_interest._staging import write_json
+from keras_interest._staging import entries as names_in
+from keras_interest._staging import replace_entries, write_json
 from keras_interest.comparing import measuring
 from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
 from keras_interest.comparing.entries import Entry
@@ -18,21 +19,23 @@ from keras_interest.data.reading import read_events
 from keras_interest.data.sources import Source
 from keras_interest.data.splitting import TRAINING_NEGATIVES, split
 from keras_interest.errors import InputError
-from keras_interest.reports import write_comparison_page
+from keras_interest.reports.comparison_page import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of
-from keras_interest.training import Run, fit, known_settings
+from keras_interest.training import Run, fit
 from keras_interest.training.objectives import objective_for
-from keras_interest.training.pipeline import settings_for
+from keras_interest.training.pipeline import known_settings, settings_for
 from keras_interest.training.preparing import prepare
 from keras_interest.training.progress import say
 from keras_interest.training.protocols import all_items_samples
-from keras_interest.training.resuming import refuse_changes, resumable
+from keras_interest.training.resuming import PLAN, begin, holding, place_of_work, refuse_changes
+from keras_interest.training.run import holds_finished_run
 
 
 def compare(
     events: Source,
     models: Sequence[str],
     out: str | os.PathLike[str],
+    *,
     items: Source | None = None,
     users: Source | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -58,13 +61,15 @@ def compare(
         seeds: How many runs of each model, with seeds that count up from the setting `seed`.
         baseline: The model, or `"popularity"`, that gains and RelaImpr are measured over.
         all_items: Whether to rank the same test events against all items too.
-        overwrite: Whether to discard an earlier comparison in `out`.
+        overwrite: Whether to replace an earlier comparison, once the new one is finished.
         verbose: Whether to show progress.
     """
     given, out, baseline = dict(settings or {}), Path(out), " ".join(baseline.split())
     entries = _entries([baseline, *models], given, verbose)
     if seeds < 1:
         raise InputError(f"Give 1 or more seeds, not {seeds}.")
+    if out.is_dir() and names_in(out) and not (out / PLAN).is_file():
+        raise InputError(f"{out}: This holds other files. Choose another folder.")
     shared = resolve(settings_of(read_events, split, fit), given)
     shared |= resolve({n: s for n, s in known_settings().items() if n in given}, given)
     # Text is read if any model wants it, and each of the others then leaves it out.
@@ -99,11 +104,13 @@ def compare(
     plan = {"data": prepared.fingerprint(), "backend": keras.config.backend(), **shared}
     if "negatives" not in given:
         plan["whether every model can share its negatives"] = plan.pop("negatives") is None
-    with resumable(out, plan, overwrite, ("runs", REPORT, PAGE)):
+    with holding(out):
+        place = place_of_work(out, REPORT, plan, overwrite)
+        begin(place, plan, overwrite, ["*"] if place != out else ["runs"])
         # Seed by seed, so that a comparison that is cut short has every model once.
         for number, (seed, entry) in enumerate(itertools.product(numbers, entries), 1):
-            folder = out / entry.place(seed)
-            if (folder / "run.json").is_file():  # An upgrade may have changed a default.
+            folder = place / entry.place(seed)
+            if holds_finished_run(folder):  # An upgrade may have changed a default.
                 refuse_changes(folder, Run(folder).settings, values(entry, seed))
             if entry.name in errors or _is_measured(folder, samples):
                 continue
@@ -114,16 +121,21 @@ def compare(
             except Failed as error:
                 errors[entry.name] = str(error)
                 say(f"{entry.name} failed: {error}", verbose)
+            except KeyboardInterrupt:
+                say("\nFinished epochs are kept. To go on, run again without --overwrite.", verbose)
+                raise
         if len(errors) == len(entries):
             raise InputError(f"Every model failed. The first: {errors[entries[0].name]}")
 
         objective = objective_for(prepared.data.schema, shared["objective"])
         report: dict[str, Any] = {"objective": objective, "baseline": baseline, "seeds": numbers}
-        report |= summarise(out, entries, numbers, errors, baseline, objective)
+        report |= summarise(place, entries, numbers, errors, baseline, objective)
         report |= {"request": {"candidates": measuring.CANDIDATES}, "settings": shared}
         report |= {"backend": keras.config.backend(), "log": prepared.summary}
-        write_json(out / REPORT, report)
-        write_comparison_page(report, out / PAGE)
+        write_comparison_page(report, place / PAGE)
+        write_json(place / REPORT, report)
+        if place != out:
+            replace_entries(place, out)
     return Comparison(out)
 
 
@@ -139,6 +151,6 @@ def _entries(names: Sequence[str], given: Mapping[str, Any], verbose: bool) -> l
 
 
 def _is_measured(folder: Path, all_items_samples: int | None) -> bool:
-    if not (measuring.record_of(folder).is_file() and (folder / "run.json").is_file()):
+    if not (measuring.record_of(folder).is_file() and holds_finished_run(folder)):
         return False
     return measuring.read_record(folder)[0]["all_items_samples"] == all_items_samples

@@ -4,7 +4,6 @@ DuckDB parses the cells. It gets a copy in UTF-8 with one kind of line end, and 
 detection misses: `::`, and where the table starts below a title.
 """
 
-import csv
 import dataclasses
 import gzip
 import re
@@ -13,7 +12,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from keras_interest.data.limits import MAX_LINE
 from keras_interest.errors import InputError
@@ -110,14 +108,12 @@ def _chunks(path: Path, encoding: str) -> Iterator[str]:
 
 
 def _cells(lines: list[str], separator: str, quoted: bool) -> list[list[str]]:
-    # Python's reader takes separators of one character, and cells of limited length.
-    lines = [re.sub(r'([^"\x1f]{99})[^"\x1f]+', r"\1", s.replace(separator, "\x1f")) for s in lines]
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter="\x1f", quoting=quoting, skipinitialspace=True)
-    try:
-        return [[cell.strip() for cell in row] for row in reader]
-    except csv.Error:
-        return [[cell.strip() for cell in line.split("\x1f")] for line in lines]
+    """Each row's cells. Of a quoted one only the letters stay, lest a separator show within it."""
+    text, edge = "\n".join(lines), rf"[^\s;,:|{re.escape(separator)}]"
+    if quoted:
+        cell = rf'(?<!{edge})"(?:[^"]|"")*+"(?!{edge})'
+        text = re.sub(cell, lambda match: re.sub(r"\W", "", match[0]), text)
+    return [[cell.strip() for cell in line.split(separator)] for line in text.split("\n")]
 
 
 def _filled(row: list[str]) -> int:
@@ -138,7 +134,7 @@ def _breaks_off(last: str, before: list[str], separator: str, quoted: bool) -> b
     """Whether a last line that has no line end stops within a row."""
     if quoted and '"' in last:
         return re.search(f'(^|{re.escape(separator)})"[^"]+$', last) is not None
-    rows = [row for row in _cells(before, separator, quoted) if row]
+    rows = [row for row in _cells(before, separator, quoted) if any(row)]
     cells = last.split(separator)
     if rows and len(cells) < statistics.mode(map(len, rows)):
         return True

@@ -156,7 +156,7 @@ class Scan:
             if "Maximum line size" in str(error):
                 raise self.error(TOO_LONG) from error
             cause = str(error).strip().splitlines()[0][:300]
-            cause = re.sub(r' (in )?file ".*table\.csv"', "", cause)
+            cause = re.sub(r' (when sniffing |in )?file ".*table\.csv"', "", cause)
             raise self.error(
                 f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
                 "with the matching extension. If quotes are ordinary characters, give the setting "

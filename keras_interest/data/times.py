@@ -42,17 +42,19 @@ def read_times(
         )
     written = _written(cell, _ORDERS[_order(table, column, day_first)])
     others = _written(cell, _PLAIN_DATES)
+    number = rf"""CASE WHEN regexp_full_match({cell}, '\d+([,.\pZ]\d{{3}}){{2,}}')
+        THEN regexp_replace({cell}, '\D', '', 'g') ELSE replace({cell}, ',', '.') END"""
     # The year must come first: DuckDB would take 01/02/03 for a day in the year 1.
     parsed = rf"""CASE
-        WHEN TRY_CAST(replace({cell}, ',', '.') AS DOUBLE) IS NOT NULL THEN {_unix(cell)}
+        WHEN TRY_CAST({cell} AS DOUBLE) IS NOT NULL THEN {_unix(cell)}
         WHEN regexp_matches({cell}, '^\d{{4}}[-/]')
             THEN coalesce(epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), {others})
-        ELSE coalesce({written}, {others}) END"""
+        ELSE coalesce({_unix(number)}, {written}, {others}) END"""
     return parse(table, column, "times", _REMEDY, _in_range(parsed))
 
 
 def _unix(cell: str) -> str:
-    number = f"TRY_CAST(replace({cell}, ',', '.') AS DOUBLE)"
+    number = f"TRY_CAST({cell} AS DOUBLE)"
     # Unix seconds pass 1e11 in the year 5138, so larger numbers count a smaller unit.
     return (
         f"{number} / CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 "

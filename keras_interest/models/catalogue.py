@@ -4,8 +4,8 @@ import dataclasses
 
 import keras
 
+from keras_interest.models.graph import layers_of, with_layers
 from keras_interest.models.item_encoder import ItemEncoder, UserEncoder
-from keras_interest.models.ranker import layers_of, with_layers
 from keras_interest.schema import Schema
 
 

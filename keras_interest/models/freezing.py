@@ -11,8 +11,8 @@ from keras_interest.features import PADDING, UNKNOWN, Text
 from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Shape, Tensor
 from keras_interest.layers._table import read_rows
+from keras_interest.models.graph import layers_of, with_layers
 from keras_interest.models.item_encoder import ItemEncoder
-from keras_interest.models.ranker import layers_of, with_layers
 
 Quantize = Literal["int8", "float16"]
 

@@ -8,7 +8,7 @@ from keras import ops
 from keras_interest.errors import InputError
 from keras_interest.layers import DotHead
 from keras_interest.layers._common import Tensor, serializable
-from keras_interest.models.ranker import dot_head_of
+from keras_interest.models.graph import dot_head_of
 
 Tower = Literal["user", "item"]
 

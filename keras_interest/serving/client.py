@@ -38,6 +38,7 @@ class Client:
         self,
         address: str | os.PathLike[str],
         model: str | None = None,
+        *,
         version: int | None = None,
         timeout: float = 10.0,
     ) -> None:

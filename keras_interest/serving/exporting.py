@@ -31,14 +31,15 @@ _COMPARED_SAMPLES = 10_000
 def export(
     source: Run | keras.Model,
     folder: str | os.PathLike[str],
+    *,
     quantize: Quantize | None = None,
     batching: bool = False,
     items: Source | None = None,
-    verbose: bool = False,
     item_vectors: File | None = None,
     retriever: Run | keras.Model | None = None,
     shortlist: int = SHORTLIST,
     tower: Tower | None = None,
+    verbose: bool = False,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
@@ -54,13 +55,13 @@ def export(
         batching: Whether to add the input `history_length`, which a server that batches needs.
         items: A newer item table. Its new items are scored from their features, and the others
             get its values. Items that it lacks stay as they were.
-        verbose: Whether to show progress and notes.
         item_vectors: With `items`, a newer file of vectors, for a model that has that feature.
         retriever: A run or a model that has towers. `recommend` then ranks only the items whose
             vectors are closest to the user's, and takes that model's inputs too.
         shortlist: How many those are, or `k` if that is more.
         tower: `"user"` or `"item"`, to export only that tower: its `serving_default` returns
             `vectors`.
+        verbose: Whether to show progress and notes.
 
     Raises:
         ExportError: When the check fails. No version is published.
@@ -169,7 +170,7 @@ def _quantization(
     part: Any = "training" if run.data.validation is None else "validation"
     metric = "auc" if run.data.schema.has_labels else "ndcg@10"
     before, after = (
-        evaluate(each, run.data, part, _COMPARED_SAMPLES, verbose=verbose)
+        evaluate(each, run.data, part, samples=_COMPARED_SAMPLES, verbose=verbose)
         for each in (model, quantized)
     )
     measured = {"metric": metric, "part": part, "samples": before["samples"]}

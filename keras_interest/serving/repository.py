@@ -2,8 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import filelock
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
 
-from keras_interest._staging import staging_area
+from keras_interest._staging import removed_on_failure, staging_area
 from keras_interest.errors import InputError
 
 _MODELS = "models.config"
@@ -52,7 +50,7 @@ def publish(version: Path, folder: Path, server_files: bool) -> Path:
 
     It appears whole or not at all.
     """
-    with _removed_on_failure(folder), staging_area(folder) as staging:
+    with removed_on_failure(folder), staging_area(folder) as staging:
         staged = Path(shutil.move(version, staging))
         if not server_files:
             return _number(staged, folder)
@@ -116,16 +114,3 @@ def _with_entry(text: str, name: str) -> str:
     if opening := re.search(r"^[^#\n]*?model_config_list\s*:?\s*[{<]", text, re.MULTILINE):
         return f"{text[: opening.end()]}\n{lines}{text[opening.end() :]}"
     return f"{text}\nmodel_config_list {{\n{lines}\n}}\n"
-
-
-@contextmanager
-def _removed_on_failure(folder: Path) -> Iterator[None]:
-    """After an error, remove those of the folder and its parents that are new and empty."""
-    new = [place for place in (folder, *folder.parents) if not place.exists()]
-    try:
-        yield
-    except BaseException:
-        for place in new:
-            with suppress(OSError):
-                place.rmdir()
-        raise

@@ -9,7 +9,7 @@ from keras_interest.features import Categorical, MultiValued
 from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
 from keras_interest.models.attention import kept_attention
-from keras_interest.models.ranker import layers_of
+from keras_interest.models.graph import layers_of
 from keras_interest.models.towers import Tower, require_towers
 from keras_interest.options import MAX_CANDIDATES
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields

@@ -5,7 +5,7 @@ from keras_interest.training.ensembling import ensemble
 from keras_interest.training.evaluation import evaluate, event_results
 from keras_interest.training.explaining import Explanation, explain
 from keras_interest.training.fitting import fit
-from keras_interest.training.pipeline import known_settings, train
+from keras_interest.training.pipeline import train
 from keras_interest.training.recommending import Recommendation, recommend
 from keras_interest.training.run import Run
 
@@ -19,7 +19,6 @@ __all__ = [
     "explain",
     "fit",
     "hardware",
-    "known_settings",
     "recommend",
     "train",
 ]

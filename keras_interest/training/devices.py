@@ -50,6 +50,15 @@ def join_processes(distribute: Distribute) -> bool:
     return jax.process_index() == 0
 
 
+def is_only_process() -> bool:
+    """Whether no other process trains along with this one."""
+    if keras.config.backend() != "jax":
+        return True
+    import jax
+
+    return jax.process_count() == 1
+
+
 class _ByRow(distribution.ModelParallel):
     """Divides a batch's rows among devices. Each gets all of the candidates that those share."""
 

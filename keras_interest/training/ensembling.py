@@ -11,11 +11,16 @@ from keras_interest.errors import InputError
 from keras_interest.models import Ensemble
 from keras_interest.settings import pick
 from keras_interest.training.evaluation import Part, evaluate
+from keras_interest.training.resuming import holding
 from keras_interest.training.run import Run, check_destination, write_run
 
 
 def ensemble(
-    runs: Sequence[Run], out: str | os.PathLike[str], overwrite: bool = False, verbose: bool = False
+    runs: Sequence[Run],
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    verbose: bool = False,
 ) -> Run:
     """Write a run whose model averages the logits of these runs' models, and evaluate it.
 
@@ -45,4 +50,6 @@ def ensemble(
     members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
     info = {"model": "ensemble", "members": members, "log": first.info["log"]}
     settings = pick(first.settings, read_events, split)
-    return write_run(out, overwrite, model, data, info, settings, metrics, first.titles)
+    with holding(out):
+        check_destination(out, overwrite)
+        return write_run(out, model, data, info, settings, metrics, first.titles)

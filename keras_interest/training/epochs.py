@@ -47,14 +47,18 @@ class Epochs(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._show(batch + 1)
+        self.model.stop_training |= not math.isfinite(logs["loss"])
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bars.close()
         result = {"loss": float(logs["loss"])}
         if not math.isfinite(result["loss"]):
+            earlier = f" To keep the best of the epochs before it, give epochs={epoch}." * (
+                epoch > 0
+            )
             raise InputError(
                 f"The loss became {result['loss']} in epoch {epoch + 1}. Lower the setting "
-                "learning_rate, and keep clip_norm above 0."
+                f"learning_rate, and keep clip_norm above 0.{earlier}"
             )
         shown = f"Epoch {epoch + 1}  loss {result['loss']:.4f}"
         if self.objective:
@@ -67,7 +71,9 @@ class Epochs(keras.callbacks.Callback):
 
     def _validate(self, objective: str) -> dict[str, float]:
         with self._validated.model() as model:
-            report = evaluate(model, self.data, "validation", self.samples, False, self.verbose)
+            report = evaluate(
+                model, self.data, "validation", samples=self.samples, verbose=self.verbose
+            )
         if report[objective] is None:
             raise InputError(
                 f"The objective {objective} is undefined on the validation sample. "

@@ -24,6 +24,7 @@ def evaluate(
     model: keras.Model,
     data: Split,
     part: Part = "test",
+    *,
     samples: int | None = None,
     all_items: bool = False,
     verbose: bool = False,
@@ -101,7 +102,7 @@ def evaluate(
 
 
 def event_results(
-    model: keras.Model, data: Split, part: Part = "test", verbose: bool = False
+    model: keras.Model, data: Split, part: Part = "test", *, verbose: bool = False
 ) -> dict[str, Any]:
     """Each event's ranking metrics, whose means `evaluate` reports, and its `user`'s number.
 

@@ -56,6 +56,7 @@ def explain(
     run: Run,
     candidates: Sequence[str],
     history: Sequence[str] | None = None,
+    *,
     times: Sequence[int] | None = None,
     user: str | None = None,
     time: int | None = None,

@@ -1,6 +1,7 @@
 """Trains a model on a split, and keeps the epoch that validates best."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import keras
@@ -10,12 +11,14 @@ from keras_interest.data.device_batches import DeviceBatches
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.layers import CosineHead
-from keras_interest.models.ranker import dot_head_of
+from keras_interest.models.graph import dot_head_of
 from keras_interest.options import File, NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Share
 from keras_interest.spaces import Range, searches
-from keras_interest.training.devices import spread_over
+from keras_interest.training.checkpoint import Checkpoint
+from keras_interest.training.devices import is_only_process, spread_over
 from keras_interest.training.distilling import TaughtBatches
 from keras_interest.training.epochs import Epochs
+from keras_interest.training.interrupting import StopOnCtrlC, deferring_ctrl_c
 from keras_interest.training.objectives import Objective, direction_of, objective_for
 from keras_interest.training.pairing import Partner
 from keras_interest.training.progress import say
@@ -37,6 +40,7 @@ def fit(
     verbose: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     initial_epoch: int = 0,
+    checkpoint: File | None = None,
     *,
     epochs: PositiveInt = 20,
     patience: PositiveInt = 2,
@@ -57,7 +61,8 @@ def fit(
 ) -> dict[str, Any]:
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
-    Without a validation part, as after a refit, it trains for exactly `epochs`.
+    Without a validation part, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
+    too, the model has the best weights so far.
 
     Args:
         model: Built on `data.schema`.
@@ -66,6 +71,7 @@ def fit(
         callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
             validation metric, such as `val_gauc`.
         initial_epoch: How many of the epochs the model has had already.
+        checkpoint: A file to save each epoch's state to, and to resume from if it is there.
         epochs: The most passes over the training part.
         patience: Training stops after this many epochs without a better objective.
         min_gain: An objective that is better by less doesn't renew that patience.
@@ -95,27 +101,11 @@ def fit(
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
     """
     loss = _loss_for(data, loss)
-    function, head = _LOSSES[loss](label_smoothing), dot_head_of(model)
-    if head and loss == "softmax" and data.negatives is None and not teacher:
-        if in_batch_negatives is None:
-            in_batch_negatives = isinstance(head[0], CosineHead)
-        batches = data.train_sharing(shared_negatives, in_batch_negatives)
-        count = min(shared_negatives, len(batches.sampler.pool))
-        besides = ", beside its own events' items" if in_batch_negatives else ""
-        say(f"Each batch shares {count:,} negatives{besides}.", verbose)
-        if in_batch_negatives:
-            function = losses.CorrectedSoftmax(label_smoothing)
-    elif in_batch_negatives:
-        raise InputError(
-            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine, "
-            "the softmax loss, and neither a teacher nor a number of negatives."
-        )
-    elif teacher:
-        with spread_over(None):
-            batches = TaughtBatches(data.train, Partner(Run(teacher), data))
+    batches, function = _batches_and_loss(
+        model, data, loss, label_smoothing, shared_negatives, in_batch_negatives, teacher, verbose
+    )
+    if teacher:
         function = losses.Distillation(function, teacher_weight, teacher_temperature)
-    else:
-        batches = data.train
     if keras.distribution.distribution() is not None:
         batches = DeviceBatches(batches)
     optimizer = (optimizers.AveragedAdam if average_weights else keras.optimizers.Adam)(
@@ -129,24 +119,59 @@ def fit(
     model.compile(optimizer, function)
 
     objective, validated = objective_for(data.schema, objective), data.validation is not None
-    watched, direction = f"val_{objective}", direction_of(objective)
-    stopping = keras.callbacks.EarlyStopping(watched, min_gain, patience, mode=direction)
-    best = KeepBest(watched, direction)
-    with Epochs(data, objective if validated else None, validation_samples, verbose) as record:
-        # In this order, each epoch's average is what is validated, and what is kept.
-        ours: list[keras.callbacks.Callback] = [SettleRows()]
-        ours += [SwapInAverage()] if average_weights else []
-        ours += [record, stopping, best] if validated else [record]
+    record = Epochs(data, objective if validated else None, validation_samples, verbose)
+    best = KeepBest(f"val_{objective}", direction_of(objective), min_gain, patience)
+    stop, saving, done = StopOnCtrlC(), [], 0
+    if checkpoint and is_only_process():
+        saving = [Checkpoint(Path(checkpoint), record, best, stop)]
+        if done := saving[0].restore(model):
+            say(f"Resuming after epoch {initial_epoch + done}.", verbose)
+        for _ in range(done):  # Each epoch's order and negatives follow from the last one's.
+            batches.on_epoch_end()
+    # In this order, each epoch's average is what is validated, and what is kept.
+    ours: list[keras.callbacks.Callback] = [SettleRows()]
+    ours += [SwapInAverage(swapped=done > 0)] if average_weights else []
+    ours += [record, *([best] if validated else []), stop, *saving]
+    with deferring_ctrl_c(verbose), record:
         model.fit(
             batches,
-            epochs=epochs,
-            initial_epoch=initial_epoch,
+            epochs=0 if best.out_of_patience else epochs,
+            initial_epoch=initial_epoch + done,
             verbose=0,
             shuffle=False,
             callbacks=[*ours, *callbacks],
         )
-    best_epoch = best.epoch + 1 if validated else epochs
+    best_epoch = initial_epoch + best.best + 1 if best.scores else epochs
     return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
+
+
+def _batches_and_loss(
+    model: keras.Model,
+    data: Split,
+    loss: Loss,
+    smoothing: float,
+    shared_negatives: int,
+    in_batch: bool | None,
+    teacher: File | None,
+    verbose: bool,
+) -> tuple[keras.utils.PyDataset, keras.losses.Loss]:
+    function, head = _LOSSES[loss](smoothing), dot_head_of(model)
+    if head and loss == "softmax" and data.negatives is None and not teacher:
+        in_batch = isinstance(head[0], CosineHead) if in_batch is None else in_batch
+        batches = data.train_sharing(shared_negatives, in_batch)
+        count = min(shared_negatives, len(batches.sampler.pool))
+        besides = ", beside its own events' items" if in_batch else ""
+        say(f"Each batch shares {count:,} negatives{besides}.", verbose)
+        return batches, losses.CorrectedSoftmax(smoothing) if in_batch else function
+    if in_batch:
+        raise InputError(
+            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine, "
+            "the softmax loss, and neither a teacher nor a number of negatives."
+        )
+    if not teacher:
+        return data.train, function
+    with spread_over(None):
+        return TaughtBatches(data.train, Partner(Run(teacher), data)), function
 
 
 def _loss_for(data: Split, loss: Loss | None) -> Loss:

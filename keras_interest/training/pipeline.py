@@ -1,13 +1,13 @@
 """The whole way from a log to a run folder."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_interest._staging import staging_area
+from keras_interest._staging import remove
 from keras_interest.data.reading import read_events
 from keras_interest.data.sources import Source
 from keras_interest.data.splitting import Split, split
@@ -17,9 +17,11 @@ from keras_interest.settings import Setting, pick, refuse_unknown, resolve, sett
 from keras_interest.training.devices import copy_weights, hardware, join_processes
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.fitting import fit
+from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
-from keras_interest.training.run import Run, check_destination, write_run
+from keras_interest.training.resuming import PLAN, UNFINISHED, begin, has_plan, holding
+from keras_interest.training.run import Run, check_destination, holds_finished_run, write_run
 
 # A trained model, and what `fit` returned.
 Fitted = tuple[keras.Model, dict[str, Any]]
@@ -54,6 +56,7 @@ def train(
     events: Source,
     model: str,
     out: str | os.PathLike[str],
+    *,
     items: Source | None = None,
     users: Source | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -61,6 +64,9 @@ def train(
     verbose: bool = False,
 ) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
+
+    Called again after a kill, it resumes from the last finished epoch. After Ctrl-C, it first
+    writes the best model so far.
 
     Args:
         events: The log.
@@ -81,19 +87,48 @@ def train(
     if not join_processes(values["distribute"]):
         _train_along(prepare(events, items, users, values, False), model, values)
         return None
-    check_destination(out, overwrite)
-    prepared = prepare(events, items, users, values, verbose)
-    with staging_area(out.resolve().parent):
-        pass  # Learn now, not after training, whether the run can be written.
-    fitted = fit_new(prepared.data, model, values, verbose)
-    return finish_run(prepared, model, values, fitted, out, overwrite, verbose)
+    check_destination(out, overwrite or (out / UNFINISHED / PLAN).is_file())
+    with holding(out):
+        prepared = prepare(events, items, users, values, verbose)
+        return train_into(out, prepared, model, values, overwrite, verbose)
+
+
+def train_into(
+    out: Path,
+    prepared: Prepared,
+    model: str,
+    values: dict[str, Any],
+    overwrite: bool,
+    verbose: bool,
+) -> Run:
+    """Train and write a run, going on from any epochs that an earlier call finished there."""
+    place, backend = out / UNFINISHED, keras.config.backend()
+    plan = {"model": model, "data": prepared.fingerprint(), "backend": backend, **values}
+    del plan["epochs"]
+    check_destination(out, overwrite or has_plan(place, plan))
+    begin(place, plan, overwrite or not any(place.glob("*.npz")), ["*"])
+    with deferring_ctrl_c(verbose):
+        try:
+            fitted = fit_new(prepared.data, model, values, verbose, place / "epochs.npz")
+            last = (
+                None if interrupted() else refitted(prepared, model, values, fitted, verbose, place)
+            )
+        finally:
+            if not any(place.glob("*.npz")):
+                remove(place)
+        if interrupted():
+            # A finished run gives way only to another.
+            folder = place / "best" if holds_finished_run(out) else out
+            return keep_interrupted(prepared, model, values, fitted, folder, verbose)
+        run = finish_run(prepared, model, values, fitted, last, out, verbose)
+        (place / PLAN).unlink(missing_ok=True)
+        remove(place)
+        return run
 
 
 def _train_along(prepared: Prepared, model: str, values: dict[str, Any]) -> None:
     """Take the steps that the first process takes, and leave the results to it."""
-    _, history = fit_new(prepared.data, model, values, False)
-    if prepared.refit is not None:
-        fit_new(prepared.refit, model, values | {"epochs": history["best_epoch"]}, False)
+    refitted(prepared, model, values, fit_new(prepared.data, model, values, False), False)
 
 
 def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
@@ -102,7 +137,13 @@ def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
     return MODELS[model](data.varied(values).schema, **pick(values, Wiring, MODELS[model]))
 
 
-def fit_new(data: Split, model: str, values: Mapping[str, Any], verbose: bool) -> Fitted:
+def fit_new(
+    data: Split,
+    model: str,
+    values: Mapping[str, Any],
+    verbose: bool,
+    checkpoint: Path | None = None,
+) -> Fitted:
     """Build a model and fit it. Whatever `hardware` it trains with, the result needs none."""
     if model == "sim" or any(map(values.get, _BY_CATEGORY)):
         feature = data.schema.category(values["category_feature"], "The setting hard_negatives")
@@ -111,10 +152,29 @@ def fit_new(data: Split, model: str, values: Mapping[str, Any], verbose: bool) -
         network = build(data, model, values)
         if distribution := keras.distribution.distribution():
             say(f"Training on {distribution.num_model_replicas} devices.", verbose)
-        history = fit(network, data.varied(values), verbose, **pick(values, fit))
+        history = fit(
+            network, data.varied(values), verbose, checkpoint=checkpoint, **pick(values, fit)
+        )
     if values["precision"] or values["distribute"] != "none":
         network = copy_weights(network, build(data, model, values))
     return network, history
+
+
+def refitted(
+    prepared: Prepared,
+    model: str,
+    values: dict[str, Any],
+    fitted: Fitted,
+    verbose: bool,
+    checkpoints: Path | None = None,
+) -> keras.Model | None:
+    """With the setting `refit`, a new model that trains on the validation part too."""
+    if prepared.refit is None:
+        return None
+    say("Training again, with the validation part included.", verbose)
+    epochs = fitted[1]["best_epoch"]
+    checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
+    return fit_new(prepared.refit, model, values | {"epochs": epochs}, verbose, checkpoint)[0]
 
 
 def finish_run(
@@ -122,21 +182,29 @@ def finish_run(
     model: str,
     values: dict[str, Any],
     fitted: Fitted,
+    last: keras.Model | None,
     out: Path,
-    overwrite: bool,
     verbose: bool,
-    keep: Collection[str] = (),
+    **notes: Any,
 ) -> Run:
-    """Refit if asked to, evaluate, and write the run. `keep` is that of `write_run`."""
+    """Evaluate, and write the run, with `notes` in its info. `last` is what `refitted` gave."""
     (network, history), data = fitted, prepared.data.varied(values)
     metrics = {"validation": evaluate(network, data, "validation", verbose=verbose)}
-    if prepared.refit is not None:
-        say("Training again, with the validation part included.", verbose)
-        data = prepared.refit.varied(values)
-        network, _ = fit_new(data, model, values | {"epochs": history["best_epoch"]}, verbose)
+    if last is not None and prepared.refit is not None:
+        network, data = last, prepared.refit.varied(values)
     metrics |= {"test": evaluate(network, data, "test", verbose=verbose), "history": history}
-    info = {"model": model, "log": prepared.summary}
-    return write_run(out, overwrite, network, data, info, values, metrics, prepared.titles, keep)
+    info = {"model": model, "log": prepared.summary, **notes}
+    return write_run(out, network, data, info, values, metrics, prepared.titles)
+
+
+def keep_interrupted(
+    prepared: Prepared, model: str, values: dict[str, Any], fitted: Fitted, out: Path, verbose: bool
+) -> Run:
+    """After Ctrl-C, write the best model so far as a run, without any refit."""
+    values = values | {"refit": False}
+    run = finish_run(prepared, model, values, fitted, None, out, verbose, interrupted=True)
+    say(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.", verbose)
+    return run
 
 
 def variable_settings(*functions: Callable[..., Any]) -> dict[str, Setting]:

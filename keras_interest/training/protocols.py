@@ -13,7 +13,7 @@ from keras_interest.data.negatives import NegativeSampler
 from keras_interest.data.parts import TRAIN
 from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
 from keras_interest.features import FIRST_ID, PADDING
-from keras_interest.models.ranker import can_share_negatives
+from keras_interest.models.graph import can_share_negatives
 from keras_interest.training.progress import PredictProgress, progress_bar
 from keras_interest.training.scoring import score_items
 from keras_interest.training.shortlist import Shortlist

@@ -26,9 +26,10 @@ class Recommendation:
 def recommend(
     run: Run,
     history: Sequence[str] | None = None,
+    *,
+    k: int = 10,
     times: Sequence[int] | None = None,
     user: str | None = None,
-    k: int = 10,
     time: int | None = None,
     features: Mapping[str, Any] | None = None,
     verbose: bool = False,

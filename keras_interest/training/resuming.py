@@ -1,56 +1,79 @@
-"""Keeps a folder of unfinished work to one command, and to the data and settings it began with."""
+"""Keeps a folder to one command, and its unfinished work to the data and settings it began with."""
 
 import json
-import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from keras_interest._staging import entries, write_json
+from keras_interest._staging import current, remove, removed_on_failure, tidy, write_json
 from keras_interest.errors import InputError
 
 PLAN = "keras-interest-plan.json"
+# Within a folder, the work that is not yet to replace the results there.
+UNFINISHED = ".unfinished"
 _LOCK = ".lock"
 
 
 @contextmanager
-def resumable(
-    folder: Path, plan: Mapping[str, Any], overwrite: bool, work: Collection[str]
-) -> Iterator[None]:
-    """Hold the folder, which must have the same plan or none.
+def holding(folder: Path) -> Iterator[None]:
+    """Be the only command that writes to the folder. The lock ends with the process."""
+    with removed_on_failure(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"{folder}: Another command is at work here. Wait for it.") from None
+        try:
+            tidy(folder)
+            yield
+        finally:
+            if list(folder.glob("*")) == [folder / _LOCK]:
+                with suppress(OSError):
+                    (folder / _LOCK).unlink()
+            lock.release()
 
-    `overwrite` takes any plan, and deletes the entries that match the patterns in `work`.
+
+def place_of_work(
+    out: Path, result: str, plan: Mapping[str, Any], overwrite: bool, within: str = ""
+) -> Path:
+    """`out`; or a folder apart, where the work is to replace a `result` that `out` has.
+
+    Work that began apart goes on there. Its plan is in the subfolder `within`.
     """
-    if folder.is_dir() and not (folder / PLAN).is_file() and entries(folder) - {_LOCK}:
-        raise InputError(f"{folder}: This holds other files. Choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"{folder}: Another command is at work here. Wait for it.") from None
-    try:
-        if overwrite:
-            for path in {p for pattern in work for p in folder.glob(pattern)} - {folder / PLAN}:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        elif (folder / PLAN).is_file():
-            check_plan(folder, plan)
-        write_json(folder / PLAN, plan)
-        yield
-    finally:
-        lock.release()
+    replacing = overwrite or has_plan(out / UNFINISHED / within, plan)
+    return out / UNFINISHED if replacing and current(out, result).exists() else out
+
+
+def begin(folder: Path, plan: Mapping[str, Any], overwrite: bool, work: Collection[str]) -> None:
+    """Go on with the folder's work if it has this plan, and otherwise start it.
+
+    Work with another plan is refused. With `overwrite`, the entries that match the patterns in
+    `work` are deleted instead.
+    """
+    if has_plan(folder, plan):
+        return
+    if not overwrite and (earlier := _plan_in(folder)):
+        refuse_changes(folder, earlier, plan)
+    write_json(folder / PLAN, {})  # After a kill, the next command deletes the rest.
+    for path in {p for pattern in work for p in folder.glob(pattern)} - {folder / PLAN}:
+        remove(path)
+    write_json(folder / PLAN, plan)
+
+
+def has_plan(folder: Path, plan: Mapping[str, Any]) -> bool:
+    """Whether the folder's work began with this plan."""
+    with suppress(InputError):
+        return _plan_in(folder) == json.loads(json.dumps(plan))
+    return False
 
 
 def check_plan(folder: Path, plan: Mapping[str, Any]) -> None:
     """Raise unless the folder's work began with this plan."""
-    try:
-        earlier = json.loads((folder / PLAN).read_bytes())
-    except ValueError as error:
-        raise InputError(f"{folder / PLAN}: This is damaged. Pass --overwrite.") from error
-    refuse_changes(folder, earlier, plan)
+    refuse_changes(folder, _plan_in(folder), plan)
 
 
 def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Mapping[str, Any]) -> None:
@@ -61,3 +84,10 @@ def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Mapping[str, Any
             f"{folder}: The work here began with other values of: {', '.join(changed)}. Give the "
             "same again to resume it, choose another folder, or pass --overwrite to start anew."
         )
+
+
+def _plan_in(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / PLAN).read_bytes()) if (folder / PLAN).is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{folder / PLAN}: This is damaged. Pass --overwrite.") from error

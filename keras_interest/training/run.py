@@ -2,36 +2,40 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import os
-import shutil
 import zipfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_interest._staging import entries, staging_area
+from keras_interest._staging import (
+    current,
+    entries,
+    remove,
+    replace_entries,
+    staging_area,
+    write_json,
+)
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.ranker import uncompiled
+from keras_interest.models.graph import uncompiled
 from keras_interest.training.learning_curve import draw_learning_curve
+from keras_interest.training.resuming import PLAN, UNFINISHED
 
 FORMAT_VERSION = 1
 
-_CONTENTS = {
-    "run.json",
-    "settings.json",
-    "metrics.json",
-    "model.keras",
-    "learning_curve.png",
-    "data",
-}
+# The entry that makes a run folder a search's too.
+SEARCH = "search"
+
+_INFO, _CURVE = "run.json", "learning_curve.png"
 
 
 class Run:
@@ -44,18 +48,23 @@ class Run:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
-        if not (self.folder / "run.json").is_file():
+        if not current(self.folder, _INFO).is_file():
+            begun = any((self.folder / name).is_dir() for name in (UNFINISHED, SEARCH))
             raise InputError(
-                f"{self.folder}: This is not a run folder. Give the folder that `train` wrote."
+                f"{self.folder}: Training here hasn't finished. Wait, or run it again to resume."
+                if begun
+                else f"{self.folder}: This is not a run folder. Give the one that `train` wrote."
             )
-        with self._reading("run.json") as path:
-            self.info: dict[str, Any] = json.loads(path.read_bytes())
-            newer = self.info["format_version"] > FORMAT_VERSION
-        if newer:
-            raise InputError(
-                f"{self.folder}: The run has format {self.info['format_version']}, and this "
-                f"version reads up to {FORMAT_VERSION}. Upgrade keras_interest."
-            )
+        self.info: dict[str, Any] = {}
+        with self._reading(_INFO) as path:
+            self.info = json.loads(path.read_bytes())
+            if self.info["format_version"] <= FORMAT_VERSION:
+                self._digests = dict(self.info["sha256"])
+                return
+        raise InputError(
+            f"{self.folder}: The run has format {self.info['format_version']}, and this version "
+            f"reads up to {FORMAT_VERSION}. Upgrade keras_interest."
+        )
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -76,7 +85,7 @@ class Run:
     def model(self) -> keras.Model:
         """The model, on the current backend."""
         with self._reading("model.keras") as path:
-            return keras.saving.load_model(path, compile=False)
+            return keras.saving.load_model(path, compile=False, safe_mode=True)
 
     @functools.cached_property
     def data(self) -> Split:
@@ -92,74 +101,95 @@ class Run:
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
+        """Checks the part first, where the run has its digests."""
         try:
-            yield self.folder / name
+            for file, digest in self._digests.items() if self.info else ():
+                if name in (file, file.partition("/")[0]) and _digest(self._path(file)) != digest:
+                    raise ValueError(f"{file} has changed since it was written")
+            yield self._path(name)
         except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            self._refuse_if_replaced()
             cause = str(error).strip().partition("\n")[0][:200]
             raise InputError(
                 f"{self.folder / name}: This part of the run is missing or damaged ({cause}). "
                 "Restore it from a copy, or train again."
             ) from error
+        self._refuse_if_replaced()
+
+    def _path(self, name: str) -> Path:
+        entry, _, within = name.partition("/")
+        return current(self.folder, entry) / within
+
+    def _refuse_if_replaced(self) -> None:
+        """Parts of two runs must not mix."""
+        replaced = False
+        with suppress(OSError, ValueError):
+            replaced = self.info not in ({}, json.loads(self._path(_INFO).read_bytes()))
+        if replaced:
+            raise InputError(f"{self.folder}: Another run has just replaced this one. Try again.")
 
 
-def check_destination(folder: Path, overwrite: bool, keep: Collection[str] = ()) -> None:
-    """Raise unless a run may be written there, beside the entries in `keep`."""
-    if not folder.exists() or (folder.is_dir() and entries(folder) <= set(keep)):
+def check_destination(folder: Path, overwrite: bool, search: bool = False) -> None:
+    """Raise unless a run, or with `search` that of a search, may be written there."""
+    if not folder.exists() or (folder.is_dir() and not entries(folder)):
         return
-    begun = any((folder / name).exists() for name in keep)
-    if not (begun or (folder / "run.json").is_file()):
+    searched, has_run = (folder / SEARCH / PLAN).is_file(), current(folder, _INFO).is_file()
+    if searched and not search:
+        raise InputError(f"{folder}: This holds a search. Choose another folder.")
+    if not (has_run or searched or (folder / UNFINISHED).is_dir()):
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
-    if strays := sorted(entries(folder) - _CONTENTS - set(keep)):
-        raise InputError(
-            f"{folder}: Writing the run here would delete {', '.join(strays)}. "
-            "Choose another folder, or move that out."
-        )
-    if not overwrite:
+    if has_run and not (overwrite or searched):
         raise InputError(
             f"{folder}: A run is already here. Choose another folder, or pass --overwrite."
         )
 
 
+def holds_finished_run(folder: Path) -> bool:
+    """Whether there is a run, other than one that was written after Ctrl-C."""
+    with suppress(InputError):
+        return not Run(folder).info.get("interrupted")
+    return current(folder, _INFO).is_file()
+
+
 def write_run(
     folder: Path,
-    overwrite: bool,
     model: keras.Model,
     data: Split,
     info: dict[str, Any],
     settings: dict[str, Any],
     metrics: dict[str, Any],
     titles: dict[str, str],
-    keep: Collection[str] = (),
 ) -> Run:
-    """Write a run. It appears whole or not at all, and an earlier one stays until then.
-
-    Of what the folder holds, the entries in `keep` are carried over.
-    """
-    target = folder.resolve()
-    with staging_area(target.parent) as staging:
+    """Write a run. It appears whole or not at all, and an earlier one stays until then."""
+    with staging_area(folder) as staging:
         new = staging / "new"
         new.mkdir()
-        uncompiled(model).save(new / "model.keras")
+        save_model(model, new / "model.keras")
         data.timeline.save(new / "data")
-        if "history" in metrics:
-            draw_learning_curve(metrics["history"], model.name, new / "learning_curve.png")
+        binary = sorted([new / "model.keras", *new.glob("data/*.npy")])
         origin = {
             "format_version": FORMAT_VERSION,
             "backend": keras.config.backend(),
             "versions": {name: version(name) for name in ("keras_interest", "keras")},
+            "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
         }
-        for name, content in {
-            "run.json": origin | info,
-            "settings.json": settings,
-            "metrics.json": metrics,
-            "data/titles.json": titles,
-        }.items():
-            (new / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-
-        check_destination(folder, overwrite, keep)
-        for kept in filter(Path.exists, (target / name for name in keep)):
-            (shutil.copytree if kept.is_dir() else shutil.copy)(kept, new / kept.name)
-        if target.exists():
-            target.rename(staging / "old")
-        new.rename(target)
+        if "history" in metrics:
+            draw_learning_curve(metrics["history"], model.name, new / _CURVE)
+        write_json(new / _INFO, origin | info)
+        write_json(new / "settings.json", settings)
+        write_json(new / "metrics.json", metrics)
+        write_json(new / "data" / "titles.json", titles)
+        replace_entries(new, folder)
+    if "history" not in metrics:
+        remove(folder / _CURVE)
     return Run(folder)
+
+
+def save_model(model: keras.Model, path: Path) -> None:
+    """Write a `.keras` file, without the optimizer."""
+    uncompiled(model).save(path)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
-from keras_interest.models.ranker import can_share_negatives
+from keras_interest.models.graph import can_share_negatives
 
 
 def score_items(

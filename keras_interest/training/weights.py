@@ -24,8 +24,9 @@ class SwapInAverage(keras.callbacks.Callback):
     Keras's `SwapEMAWeights` moves weights through NumPy, which can't read other processes' shards.
     """
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._swapped = False
+    def __init__(self, swapped: bool) -> None:
+        super().__init__()
+        self._swapped = swapped
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._swapped:
@@ -48,24 +49,43 @@ class SwapInAverage(keras.callbacks.Callback):
 
 
 class KeepBest(keras.callbacks.Callback):
-    """Ends training with the weights of the epoch whose logs were best; of equal ones, the first.
+    """Stops when epochs no longer gain, and ends with the weights of the first best one.
 
     Attributes:
-        epoch: That epoch, from 0.
+        scores: Each epoch's metric, with the sign that makes higher better.
+        weights: Those of the best epoch.
     """
 
-    def __init__(self, metric: str, direction: Literal["min", "max"]) -> None:
+    def __init__(
+        self, metric: str, direction: Literal["min", "max"], min_gain: float, patience: int
+    ) -> None:
         super().__init__()
-        self.epoch = 0
+        self.scores: list[float] = []
+        self.weights: list[Any] = []
         self._metric, self._sign = metric, 1 if direction == "max" else -1
-        self._best = -math.inf
-        self._weights: list[Any] | None = None
+        self._min_gain, self._patience = min_gain, patience
+
+    @property
+    def best(self) -> int:
+        """The place of the best epoch in `scores`."""
+        return self.scores.index(max(self.scores))
+
+    @property
+    def out_of_patience(self) -> bool:
+        """Whether the latest epochs have gained too little."""
+        to_beat, waited = -math.inf, 0
+        for score in self.scores:
+            to_beat, waited = (
+                (score + self._min_gain, 0) if score > to_beat else (to_beat, waited + 1)
+            )
+        return waited >= self._patience
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if (score := self._sign * logs[self._metric]) > self._best:
-            self.epoch, self._best = epoch, score
-            self._weights = list(map(on_host, self.model.weights))
+        self.scores.append(self._sign * logs[self._metric])
+        if self.best == len(self.scores) - 1:
+            self.weights = list(map(on_host, self.model.weights))
+        self.model.stop_training |= self.out_of_patience
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._weights is not None:
-            self.model.set_weights(self._weights)
+        if self.weights:
+            self.model.set_weights(self.weights)

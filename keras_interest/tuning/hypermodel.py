@@ -43,6 +43,7 @@ class HyperModel(keras_tuner.HyperModel):
         self,
         model: str | Callable[..., keras.Model],
         data: Split,
+        *,
         settings: Mapping[str, Any] | None = None,
         space: Mapping[str, Any] | None = None,
         default_space: bool = True,

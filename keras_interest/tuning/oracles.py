@@ -1,10 +1,16 @@
-"""KerasTuner's oracles, made to start at the default settings."""
+"""KerasTuner's oracles, made to start at the default settings and to survive a kill."""
 
+import json
 import sys
 import warnings
+from pathlib import Path
 from typing import Any, Literal
 
 import keras_tuner
+from keras_tuner.engine.trial import Trial
+
+from keras_interest._staging import write_json
+from keras_interest.tuning.hypermodel import HyperModel
 
 Method = Literal["bayesian", "random"]
 
@@ -26,24 +32,40 @@ class _DefaultsFirst(keras_tuner.Oracle):
         return {"status": "STOPPED" if values is None else "RUNNING", "values": values}
 
 
-class _Bayesian(_DefaultsFirst, keras_tuner.oracles.BayesianOptimizationOracle):
+class _SavedWhole(keras_tuner.Oracle):
+    """Keeps its state in one file, replaced in one step. KerasTuner rewrites several in place."""
+
+    def _save_trial(self, trial: Trial) -> None:
+        """`save` follows, wherever a trial begins or ends."""
+
+    def save(self) -> None:
+        trials = [trial.get_state() for trial in self.trials.values()]
+        write_json(Path(self._get_oracle_fname()), {"trials": trials, "oracle": self.get_state()})
+
+    def reload(self) -> None:
+        saved = json.loads(Path(self._get_oracle_fname()).read_bytes())
+        self.trials.update((t["trial_id"], Trial.from_state(t)) for t in saved["trials"])
+        self.set_state(saved["oracle"])
+        self._retry_queue += [
+            t.trial_id for t in self.ongoing_trials.values() if t.trial_id not in self.end_order
+        ]
+        self.ongoing_trials: dict[str, Trial] = {}
+
+
+class _Bayesian(_DefaultsFirst, _SavedWhole, keras_tuner.oracles.BayesianOptimizationOracle):
     pass
 
 
-class _Random(_DefaultsFirst, keras_tuner.oracles.RandomSearchOracle):
+class _Random(_DefaultsFirst, _SavedWhole, keras_tuner.oracles.RandomSearchOracle):
     pass
 
 
-def new_oracle(
-    method: Method,
-    objective: keras_tuner.Objective,
-    space: keras_tuner.HyperParameters,
-    trials: int,
-    seed: int,
-) -> keras_tuner.Oracle:
+def new_oracle(method: Method, source: HyperModel, trials: int, seed: int) -> keras_tuner.Oracle:
     """An oracle that prints nothing, and goes on however many trials fail."""
+    space = keras_tuner.HyperParameters()
+    source.space.declare(space)
     options = {
-        "objective": objective,
+        "objective": source.objective,
         "max_trials": trials,
         "hyperparameters": space,
         "seed": seed + 1,  # KerasTuner takes 0 for no seed.

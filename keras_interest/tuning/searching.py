@@ -1,42 +1,60 @@
 """The whole way from a log, through a search, to a run folder."""
 
 import dataclasses
+import functools
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
 import keras
 import keras_tuner
 
-from keras_interest._staging import write_json
+from keras_interest._staging import replace_entries, write_json
 from keras_interest.data.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
-from keras_interest.reports import write_search_page
+from keras_interest.reports.search_page import write_search_page
 from keras_interest.settings import settings_of
 from keras_interest.spaces import Range
 from keras_interest.training import Run, fit
-from keras_interest.training.pipeline import builder_of, finish_run, settings_for, variable_settings
+from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
+from keras_interest.training.pipeline import (
+    Fitted,
+    builder_of,
+    finish_run,
+    keep_interrupted,
+    refitted,
+    settings_for,
+    variable_settings,
+)
 from keras_interest.training.preparing import prepare
 from keras_interest.training.progress import say
-from keras_interest.training.resuming import PLAN, check_plan, resumable
-from keras_interest.training.run import check_destination
+from keras_interest.training.resuming import (
+    PLAN,
+    UNFINISHED,
+    begin,
+    check_plan,
+    holding,
+    place_of_work,
+)
+from keras_interest.training.run import SEARCH, check_destination
 from keras_interest.tuning.hypermodel import HyperModel
 from keras_interest.tuning.oracles import Method, new_oracle
 from keras_interest.tuning.trials import MODEL, Trials, best_of, finished_trials
 
 # What a search adds to its run folder.
-STATE, REPORT, PAGE, BEST = "search", "search.json", "search.html", "best_settings.json"
-_OWN = (STATE, REPORT, PAGE, BEST)
+REPORT, PAGE, BEST = "search.json", "search.html", "best_settings.json"
 
 
 def tune(
     events: Source,
     model: str,
     out: str | os.PathLike[str],
-    trials: int,
+    *,
+    trials: int = 20,
     items: Source | None = None,
     users: Source | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -48,8 +66,9 @@ def tune(
 ) -> Run | None:
     """Search on the validation part, and write the best trial's model as a run folder.
 
-    The first trial has the default settings. Called again, it resumes, and may add trials. Under
-    KerasTuner's variables for a distributed search, the process is the chief or a worker.
+    The first trial has the default settings. Called again, it resumes, and may add trials. After
+    Ctrl-C, it first writes the best trial so far. Under KerasTuner's variables for a distributed
+    search, the process is the chief or a worker.
 
     Args:
         events: The log.
@@ -62,7 +81,7 @@ def tune(
         space: Values to try, which narrow or extend the default space; see `HyperModel`.
         default_space: With False, only what `space` names is searched.
         method: `"bayesian"` or `"random"`.
-        overwrite: Whether to discard an earlier search, and replace an earlier run.
+        overwrite: Whether to replace an earlier search or run, once the new one is finished.
         verbose: Whether to show progress.
 
     Returns:
@@ -71,47 +90,69 @@ def tune(
     if trials < 1 or method not in get_args(Method):
         raise InputError(f"Give 1 or more trials, and a method among {get_args(Method)}.")
     given, out = dict(settings or {}), Path(out)
-    values, folder, role = settings_for(model, given, verbose), out / STATE, _role()
-    if role != "worker":
-        check_destination(out, overwrite or (folder / PLAN).is_file(), _OWN)
-    prepared = prepare(events, items, users, values, verbose)
+    values, is_worker = settings_for(model, given, verbose), _role() == "worker"
+    if not is_worker:
+        check_destination(out, overwrite or (out / UNFINISHED / SEARCH).is_dir(), search=True)
+    with nullcontext() if is_worker else holding(out):
+        prepared = prepare(events, items, users, values, verbose)
+        taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
+        fixed = {name: values[name] for name in given.keys() & taken.keys()}
+        source = HyperModel(
+            model, prepared.data, settings=fixed, space=space, default_space=default_space
+        )
+        if not source.space.searched:
+            raise InputError("Every setting is fixed. Give one several values, with --search.")
+        oracle = new_oracle(method, source, trials, values["seed"])
+        plan = {"model": model, "data": prepared.fingerprint(), "method": method, **values}
+        plan["space"] = {
+            name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
+            for name, entry in source.space.values.items()
+        }
+        place = place_of_work(out, "run.json", plan, overwrite, SEARCH)
+        folder = place / SEARCH
+        if is_worker:
+            _work(Trials(oracle, folder, source, model, values, lambda: None, verbose), plan)
+            return None
 
-    taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
-    fixed = {name: values[name] for name in given.keys() & taken.keys()}
-    source = HyperModel(model, prepared.data, fixed, space, default_space)
-    if not source.space.searched:
-        raise InputError("Every setting is fixed. Give one several values, with --search.")
-    hp = keras_tuner.HyperParameters()
-    source.space.declare(hp)
-    oracle = new_oracle(method, source.objective, hp, trials, values["seed"])
-    searched = {
-        name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
-        for name, entry in source.space.values.items()
-    }
-    plan = {"model": model, "data": prepared.fingerprint(), "space": searched, "method": method}
-    plan |= values
-
-    def report() -> None:
-        _report(out, model, source, prepared.summary)
-
-    if role == "worker":
-        _work(oracle, folder, source, model, values, plan, verbose)
-        return None
-    # Where no trial has succeeded, there is nothing to lose.
-    with resumable(folder, plan, overwrite or _all_failed(folder), ("trial_*", "*.json")):
-        if role == "chief":
+        if place == out:
+            check_destination(out, overwrite, search=True)
+        # Where no trial has succeeded, there is nothing to lose.
+        begin(folder, plan, overwrite or _all_failed(folder), ["*"])
+        if _role() == "chief":
             say(f"Serving {trials} trials to the workers.", verbose)
-        _search(Trials(oracle, folder, source, model, values, report, verbose))
+        report = functools.partial(_report, place, model, source, prepared.summary)
+        try:
+            _search(Trials(oracle, folder, source, model, values, report, verbose))
+        except KeyboardInterrupt:
+            if best_of(finished_trials(folder), source.objective.direction):
+                values, fitted = _best_trial(place, model, source, values, given)
+                keep_interrupted(prepared, model, values, fitted, place, verbose)
+            raise
         report()
-        finished = finished_trials(folder)
-        best = best_of(finished, source.objective.direction)
-        if best is None:
-            first = next(iter(finished.values()))
-            raise InputError(f"Every trial failed. The first: {first['error']}")
-        values = settings_for(model, values | finished[best]["settings"])
-        write_json(out / BEST, {n: v for n, v in values.items() if n in {*given, *searched}})
-        fitted = keras.saving.load_model(best / MODEL, compile=False), finished[best]["history"]
-        return finish_run(prepared, model, values, fitted, out, True, verbose, _OWN)
+        values, fitted = _best_trial(place, model, source, values, given)
+        with deferring_ctrl_c(verbose):
+            last = refitted(prepared, model, values, fitted, verbose)
+            if interrupted():
+                return keep_interrupted(prepared, model, values, fitted, place, verbose)
+            finish_run(prepared, model, values, fitted, last, place, verbose)
+            if place != out:
+                replace_entries(place, out)
+        return Run(out)
+
+
+def _best_trial(
+    out: Path, model: str, source: HyperModel, values: dict[str, Any], given: Collection[str]
+) -> tuple[dict[str, Any], Fitted]:
+    """Its settings, which this also writes, and its model."""
+    finished = finished_trials(out / SEARCH)
+    best = best_of(finished, source.objective.direction)
+    if best is None:
+        raise InputError(f"Every trial failed. The first: {next(iter(finished.values()))['error']}")
+    values = settings_for(model, values | finished[best]["settings"])
+    chosen = {*given, *source.space.values}
+    write_json(out / BEST, {name: value for name, value in values.items() if name in chosen})
+    network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
+    return values, (network, finished[best]["history"])
 
 
 def _all_failed(folder: Path) -> bool:
@@ -129,21 +170,14 @@ def _role() -> str | None:
     return "chief" if "chief" in os.environ["KERASTUNER_TUNER_ID"] else "worker"
 
 
-def _work(
-    oracle: keras_tuner.Oracle,
-    folder: Path,
-    source: HyperModel,
-    model: str,
-    values: dict[str, Any],
-    plan: dict[str, Any],
-    verbose: bool,
-) -> None:
-    tuner = Trials(oracle, folder, source, model, values, lambda: None, verbose)
-    say("Waiting for the chief.", verbose)
+def _work(tuner: Trials, plan: dict[str, Any]) -> None:
+    say("Waiting for the chief.", tuner.verbose)
     tuner.oracle.get_space()
-    if not (folder / PLAN).is_file():
-        raise InputError(f"{folder.parent}: This isn't the chief's folder. All must share one.")
-    check_plan(folder, plan)
+    if not (tuner.folder / PLAN).is_file():
+        raise InputError(
+            f"{tuner.folder.parent}: This isn't the chief's folder. All must share one."
+        )
+    check_plan(tuner.folder, plan)
     _search(tuner)
 
 
@@ -157,7 +191,7 @@ def _search(tuner: Trials) -> None:
 
 
 def _report(out: Path, model: str, source: HyperModel, log: dict[str, Any]) -> None:
-    trials, space = finished_trials(out / STATE), source.space.searched
+    trials, space = finished_trials(out / SEARCH), source.space.searched
     best = best_of(trials, source.objective.direction)
     report = {
         "model": model,

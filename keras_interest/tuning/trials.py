@@ -2,10 +2,8 @@
 
 import json
 import math
-import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +13,10 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.data.splitting import Split
-from keras_interest.models.ranker import uncompiled
 from keras_interest.settings import spell_all
 from keras_interest.training.pipeline import fit_new
 from keras_interest.training.progress import say
+from keras_interest.training.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
 
 RESULT, MODEL = "result.json", "model.keras"
@@ -63,17 +61,19 @@ class Trials(BaseTuner):
         on_result: Callable[[], None],
         verbose: bool,
     ) -> None:
-        with redirect_stdout(sys.stderr if verbose else None):
-            super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
-        # KerasTuner resumes only under the same tuner id, and a chief's is another.
-        if self.oracle is oracle and not oracle.trials and (folder / "oracle.json").is_file():
+        super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
+        if self.oracle is oracle and (folder / "oracle.json").is_file():
             oracle.reload()
+            say(f"Resuming after {len(finished_trials(folder))} trials.", verbose)
         self.folder = folder
         self.source = source
         self.model = model
         self.values = values
         self.on_result = on_result
         self.verbose = verbose
+
+    def save(self) -> None:
+        """The oracle has saved itself, and a tuner has no state of its own."""
 
     def run_trial(self, trial: Any) -> float:
         folder = Path(self.get_trial_dir(trial.trial_id))
@@ -121,5 +121,5 @@ def _fit_and_save(
     data: Split, model: str, values: dict[str, Any], path: Path, verbose: bool
 ) -> dict[str, Any]:
     network, history = fit_new(data, model, values, verbose)
-    uncompiled(network).save(path)
+    save_model(network, path)
     return history

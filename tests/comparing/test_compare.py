@@ -8,6 +8,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.arguments import parse_models
 from keras_interest.cli.commands import app
+from keras_interest.reports.comparison_table import comparison_table
 from tests.helpers import Page
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
@@ -83,7 +84,7 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
     assert run.settings["negatives"] is None
     expected = ki.training.evaluate(run.model, run.data, all_items=True)["all_items"]
     assert row["all_items"]["hr@10"] == pytest.approx(expected["hr@10"])
-    assert "hr@10, all items" in ki.reports.comparison_table(report).headers
+    assert "hr@10, all items" in comparison_table(report).headers
 
     for other in ("afm", "stamp loss=pairwise"):
         with pytest.raises(ki.InputError, match="whether every model can share"):

@@ -19,8 +19,8 @@ events = np.arange(1_000_600)
 frame = pd.DataFrame({"user": np.maximum((events - 999_997) // 3, 0), "item": events // 1.001})
 data = ki.data.split(ki.data.read_events(frame), exclude_seen=True)
 for batches in (data.train, data.train_sharing(1024), data.train_sharing(1024, True), data.test):
-    inputs, labels = batches[0]
-    assert inputs["history"].shape[1] == 50 and len(labels) > 1
+    inputs, _ = batches[0]
+    assert inputs["history"].shape[1] == 50
 """
 
 

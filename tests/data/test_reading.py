@@ -89,6 +89,7 @@ def test_json_ids_of_mixed_types(write):
         ("2023-11-14 22:13:20", None, 1700000000),
         ("2023-11-15T00:13:20+02:00", None, 1700000000),
         ("2023-11-14", None, 1699920000),
+        ("1.700.000.000", None, 1700000000),
         ("1700000000,25", None, 1700000000.25),
         ("2023-11-14T22:13:20Z", None, 1700000000),
         ("2023-11-15 00:13:20 +0200", None, 1700000000),
@@ -121,6 +122,11 @@ def test_one_date_settles_the_order_of_all(write):
     assert first_day("01/02/2024", day_first=True) == first_of_february
     assert first_day("1/2/24", day_first=False) == second_of_january
     assert first_day("02/02/2024") == first_of_february + 86_400
+
+
+def test_separators_within_quotes_dont_count(write):
+    path = write('user,item,"a;b|c"\n' + 'a,"x;""y""",";|\n;"\n' * 3)
+    assert list(read_events(path).item_ids) == ['x;"y"']
 
 
 def test_long_ids_stay_apart(write):

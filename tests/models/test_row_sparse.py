@@ -114,9 +114,8 @@ def test_a_run_learns_as_well_as_with_whole_tables(shop, tmp_path):
             shop[0],
             "pooling",
             tmp_path / str(rows),
-            shop[1],
-            None,
-            settings | {"sparse_rows": rows},
+            items=shop[1],
+            settings=settings | {"sparse_rows": rows},
         )
         for rows in (0, 1)
     )

@@ -119,10 +119,12 @@ def test_the_graphs_refusal_arrives_as_one_sentence(client):
 
 @pytest.mark.parametrize("way", ["rest", "grpc"])
 def test_an_absent_model_or_version(addresses, way):
-    for place in ("absent", None), ("my shop", 9):
+    for model, version in ("absent", None), ("my shop", 9):
         with pytest.raises(ki.ServingError, match="Check the model's name and version"):
-            ki.serving.Client(addresses[way], *place).score(**EMPTY)
-    assert len(ki.serving.Client(addresses[way], "my shop", 1, 60).score(**EMPTY)) == 3
+            ki.serving.Client(addresses[way], model, version=version).score(**EMPTY)
+    assert (
+        len(ki.serving.Client(addresses[way], "my shop", version=1, timeout=60).score(**EMPTY)) == 3
+    )
 
 
 def test_the_load_tool(addresses, capsys):

@@ -46,7 +46,8 @@ def export(tmp_path_factory):
     def export(name):
         model = build(name)
         randomise(model, np.random.default_rng(0), 0.2)
-        return model, ki.serving.export(model, repository / name, *CASES[name])
+        options = dict(zip(("quantize", "batching"), CASES[name], strict=True))
+        return model, ki.serving.export(model, repository / name, **options)
 
     return export
 

@@ -27,7 +27,7 @@ def test_any_backend_exports_a_users_own_layer_through_another_process(tmp_path,
     x = ki.models.Wiring(schema, **SMALL, user_id=True)
     model = x.model(Double()(x.pooled()))
     randomise(model, rng, 0.2)
-    version = ki.serving.export(model, tmp_path / "own", "float16", batching=True)
+    version = ki.serving.export(model, tmp_path / "own", quantize="float16", batching=True)
 
     request = {"history": [["a"]], "candidates": [["b", "c"]], "user": ["u"]}
     reply = ki.serving.Client(version).predict(request | {"history_length": [1]})
@@ -65,7 +65,7 @@ def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
     monkeypatch.setattr(Plan, "expected", lambda *_: np.array([[0.02, 0.04]]))
     monkeypatch.setattr(convert, "convert", lambda *_: np.array([[0.04, 0.02]]))
     with pytest.raises(ki.ExportError, match="quantise less"):
-        ki.serving.export(model, tmp_path, "int8")
+        ki.serving.export(model, tmp_path, quantize="int8")
 
 
 @pytest.mark.once
@@ -111,7 +111,7 @@ def test_what_cant_be_exported(tmp_path):
     with pytest.raises(ki.InputError, match="without batching"):
         ki.serving.export(model, tmp_path, batching=True)
     with pytest.raises(ki.InputError, match="int8 or float16"):
-        ki.serving.export(model, tmp_path, "int4")
+        ki.serving.export(model, tmp_path, quantize="int4")
     model.trainable_weights[-1].assign(model.trainable_weights[-1] * np.nan)
     with pytest.raises(ki.ExportError, match="aren't all finite"):
         ki.serving.export(model, tmp_path)

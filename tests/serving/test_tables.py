@@ -30,7 +30,7 @@ def test_the_export_holds_and_gathers_only_small_tables(tmp_path, rng):
     ids, values = ki.Vocabulary(range(998)), BRAND.encode(["x"] * 998)
     schema = ki.Schema(ids, [BRAND], {"brand": values}, users=ki.Vocabulary(range(1998)))
     model = ki.models.Pooling(schema, **SMALL, user_id=True)
-    version = ki.serving.export(model, tmp_path, "int8")
+    version = ki.serving.export(model, tmp_path, quantize="int8")
 
     reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
     dtypes, shapes = reader.get_variable_to_dtype_map(), reader.get_variable_to_shape_map()

@@ -112,7 +112,9 @@ def test_impressions(grouped, rng):
 def test_a_sample_is_seeded_and_says_so():
     data = events(**{f"u{n}": [n, n + 1, n + 2] for n in range(40)})
     model = scores_by_id(data.schema)
-    first, second = (ki.training.evaluate(model, data, "validation", 9, True) for _ in range(2))
+    first, second = (
+        ki.training.evaluate(model, data, "validation", samples=9, all_items=True) for _ in range(2)
+    )
     assert first == second
     assert first["samples"] == 9
     assert first["all_items"]["protocols"]["mrr"].startswith("9 sampled events")

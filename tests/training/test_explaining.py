@@ -16,7 +16,7 @@ TITLE = r"[bold]$5 \frac{ tea$ <b>茶</b>" + "\x1b[2J\nnext"
 def run(shop, tmp_path_factory):
     settings = {"epochs": 1, "embedding_dim": 8, "max_history": 4, "attention_softmax": False}
     folder = tmp_path_factory.mktemp("run")
-    return ki.training.train(shop[0], "din", folder, shop[1], settings=settings)
+    return ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
 
 
 def test_weights_line_up_with_the_latest_events(run):

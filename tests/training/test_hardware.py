@@ -74,7 +74,7 @@ def distributed(shop, name, out, settings, processes):
 )
 def test_the_loss_is_that_of_one_device(name, distribute, sparse_rows, processes, shop, tmp_path):
     settings = QUICK | {"sparse_rows": sparse_rows}
-    alone = ki.training.train(shop[0], name, tmp_path / "alone", shop[1], settings=settings)
+    alone = ki.training.train(shop[0], name, tmp_path / "alone", items=shop[1], settings=settings)
     seen = distributed(
         shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
     )
@@ -106,7 +106,7 @@ def test_a_run_in_mixed_precision_is_saved_in_full_precision(shop, tmp_path, mon
 
     policies, settings = [], QUICK | {"precision": "mixed_float16", "sparse_rows": 1}
     monkeypatch.setattr(ki.models.Ranker, "fit", fit)
-    run = ki.training.train(shop[0], "pooling", tmp_path / "run", shop[1], settings=settings)
+    run = ki.training.train(shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings)
     assert policies == ["mixed_float16"]
     assert run.model.get_layer("items").dtype_policy.name == "float32"
     assert keras.config.dtype_policy().name == "float32"

@@ -20,7 +20,7 @@ def towers(shop, tmp_path_factory):
     """Titles are all that it knows of an item."""
     settings = QUICK | {"epochs": 4, "batch_size": 64, "text_blocks": 0, "item_features": ["title"]}
     out = tmp_path_factory.mktemp("runs") / "towers"
-    return ki.training.train(shop[0], "two-tower", out, shop[1], settings=settings)
+    return ki.training.train(shop[0], "two-tower", out, items=shop[1], settings=settings)
 
 
 def test_text_finds_items_that_training_never_saw(towers):
@@ -74,7 +74,9 @@ def test_a_teacher_must_know_the_same_events(towers, tmp_path):
 @pytest.mark.once
 def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
     settings = QUICK | {"epochs": 1, "max_history": 8}
-    ranker = ki.training.train(shop[0], "pooling", tmp_path / "run", shop[1], settings=settings)
+    ranker = ki.training.train(
+        shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings
+    )
 
     def report(shortlist):
         flags = ["--retriever", str(towers.folder), "--shortlist", str(shortlist), "--json"]
@@ -96,7 +98,9 @@ def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
 def test_in_a_comparison_only_the_towers_read_text(tmp_path):
     events, items = ki.data.write_shop(tmp_path, 20, 120)
     settings = {"epochs": 1, "embedding_dim": 8, "text_blocks": 0, "max_history": 4}
-    ki.comparing.compare(events, ["two-tower"], tmp_path / "out", items, None, settings, seeds=1)
+    ki.comparing.compare(
+        events, ["two-tower"], tmp_path / "out", items=items, settings=settings, seeds=1
+    )
     for name, reads in {"two-tower": True, "pooling": False}.items():
         run = ki.training.Run(tmp_path / "out" / "runs" / name / "seed-0")
         assert ("title" in run.data.schema.item_table) == reads

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -7,13 +8,16 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.settings import resolve
+from keras_interest.training.pipeline import known_settings
 from tests.helpers import SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
 
 
 def train(shop, out, model="pooling", overwrite=False, **settings):
-    return ki.training.train(shop[0], model, out, shop[1], None, QUICK | settings, overwrite)
+    return ki.training.train(
+        shop[0], model, out, items=shop[1], settings=QUICK | settings, overwrite=overwrite
+    )
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +30,7 @@ def test_a_run_beats_popularity_and_holds_all_it_needs(run):
     assert test["ndcg@10"] > 1.5 * test["popularity"]["ndcg@10"]
     assert ki.training.evaluate(run.model, run.data)["ndcg@10"] == pytest.approx(test["ndcg@10"])
     assert (run.info["format_version"], run.info["model"]) == (1, "din")
-    assert run.settings.keys() == ki.training.known_settings("din").keys()
+    assert run.settings.keys() == known_settings("din").keys()
     assert (run.folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert [path.name for path in run.folder.parent.iterdir()] == ["run"]
 
@@ -127,7 +131,8 @@ def test_runs_that_make_no_ensemble(run, tmp_path):
     copy = ki.training.Run(shutil.copytree(run.folder, tmp_path / "copy"))
     with pytest.raises(ki.InputError, match="one of the members"):
         ki.training.ensemble([run, copy], copy.folder, overwrite=True)
-    np.save(copy.folder / "data" / "parts.npy", run.data.timeline.parts[::-1])
+    reversed_parts = dataclasses.replace(run.data.timeline, parts=run.data.timeline.parts[::-1])
+    copy.data = dataclasses.replace(run.data, timeline=reversed_parts)
     with pytest.raises(ki.InputError, match="events or split differ"):
         ki.training.ensemble([run, copy], tmp_path / "both")
 
@@ -151,11 +156,9 @@ def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop,
     with pytest.raises(ki.InputError, match=r"loss became nan.*learning_rate"):
         train(shop, folder, overwrite=True, learning_rate=1e30)
     (folder / "notes.txt").touch()
-    with pytest.raises(ki.InputError, match=r"would delete notes\.txt"):
-        train(shop, folder, overwrite=True)
-    (folder / "notes.txt").unlink()
     assert ki.training.Run(folder).info["model"] == "din"
     assert train(shop, folder, overwrite=True, epochs=1).info["model"] == "pooling"
+    assert (folder / "notes.txt").exists()
 
 
 @pytest.mark.once
@@ -164,6 +167,15 @@ def test_a_damaged_run(run, tmp_path, name):
     folder = shutil.copytree(run.folder, tmp_path / "run")
     (folder / name).write_bytes((folder / name).read_bytes()[:40])
     with pytest.raises(ki.InputError, match="missing or damaged"):
+        _ = ki.training.Run(folder).data
+
+
+@pytest.mark.once
+def test_one_changed_bit_is_noticed(run, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    *start, last = (folder / "data" / "seconds.npy").read_bytes()
+    (folder / "data" / "seconds.npy").write_bytes(bytes([*start, last ^ 1]))
+    with pytest.raises(ki.InputError, match=r"seconds\.npy has changed"):
         _ = ki.training.Run(folder).data
 
 
@@ -205,7 +217,7 @@ def test_recommend_ranks_the_unseen_catalogue(run, shop):
     ],
 )
 def test_settings_are_parsed_by_their_types(name, text, value):
-    assert resolve(ki.training.known_settings(), {name: text})[name] == value
+    assert resolve(known_settings(), {name: text})[name] == value
 
 
 @pytest.mark.once

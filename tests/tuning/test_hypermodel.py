@@ -4,6 +4,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.spaces import space_of
+from keras_interest.training.pipeline import known_settings
 from keras_interest.tuning import HyperModel
 
 QUICK = {"epochs": 1, "max_history": 4, "negatives": 3, "validation_samples": 40, "batch_size": 999}
@@ -34,7 +35,7 @@ def two_tables(schema, *, width=4):
 @pytest.mark.once
 @pytest.mark.parametrize("model", ki.models.MODELS)
 def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
-    hypermodel, known = HyperModel(model, data), ki.training.known_settings(model)
+    hypermodel, known = HyperModel(model, data), known_settings(model)
     hp = declared(hypermodel)
     assert hp.values.keys() & space_of(ki.models.MODELS[model]).keys()
     assert {"learning_rate", "max_history", "embedding_dim"} < hp.values.keys()
@@ -60,7 +61,9 @@ def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
 )
 def test_stock_tuners_find_and_reload_the_best_model(kind, options, objective, data, tmp_path):
     settings = QUICK | {"objective": objective, "learning_rate": 0.05}
-    hypermodel = HyperModel(two_tables, data, settings, {"width": [4, 8]}, default_space=False)
+    hypermodel = HyperModel(
+        two_tables, data, settings=settings, space={"width": [4, 8]}, default_space=False
+    )
     tuner = kind(hypermodel, hypermodel.objective, directory=tmp_path, **options)
     tuner.search(verbose=0)
     trials = list(tuner.oracle.trials.values())
@@ -70,7 +73,9 @@ def test_stock_tuners_find_and_reload_the_best_model(kind, options, objective, d
         assert any(trial.hyperparameters.values["tuner/initial_epoch"] for trial in trials)
 
     best = (min if objective == "log_loss" else max)(trial.score for trial in trials)
-    report = ki.training.evaluate(tuner.get_best_models()[0], data.varied(QUICK), "validation", 40)
+    report = ki.training.evaluate(
+        tuner.get_best_models()[0], data.varied(QUICK), "validation", samples=40
+    )
     assert report[objective] == pytest.approx(best, abs=1e-5)
 
 
@@ -78,14 +83,14 @@ def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
     hp = keras_tuner.HyperParameters()
     hp.Fixed("embedding_dim", 6)
     hp.Choice("loss", ["log"])
-    hypermodel = HyperModel("pooling", data, QUICK)
+    hypermodel = HyperModel("pooling", data, settings=QUICK)
     objective = keras_tuner.Objective("val_gauc", "max")
     tuner = keras_tuner.RandomSearch(hypermodel, objective, 1, 1, hp, directory=tmp_path)
     tuner.search(verbose=0)
     (trial,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
     assert model.get_layer("items").embedding_dim == 6
     assert hypermodel.settings_of(trial.hyperparameters)["loss"] == "log"
-    report = ki.training.evaluate(model, data.varied(QUICK), "validation", 40)
+    report = ki.training.evaluate(model, data.varied(QUICK), "validation", samples=40)
     assert report["gauc"] == pytest.approx(trial.score, abs=1e-5)
 
 
@@ -104,7 +109,7 @@ def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
     ],
 )
 def test_narrowing_and_extending(name, given, expected, start, data):
-    hypermodel = HyperModel("din", data, {"attention_score": "dot"}, {name: given})
+    hypermodel = HyperModel("din", data, settings={"attention_score": "dot"}, space={name: given})
     hp = declared(hypermodel)
     assert hypermodel.space.values[name] == expected
     assert hypermodel.settings_of(hp)[name] == start
@@ -115,14 +120,14 @@ def test_narrowing_and_extending(name, given, expected, start, data):
 def test_a_builders_annotations_may_be_text_or_missing(data):
     def builder(schema, *, rate=0.1, part: "ki.options.Rate" = 0.0): ...
 
-    hp = declared(HyperModel(builder, data, None, {"rate": ki.Range(0, 0.5), "part": "0,.2"}))
+    hp = declared(HyperModel(builder, data, space={"rate": ki.Range(0, 0.5), "part": "0,.2"}))
     assert (hp["rate"], hp["part"]) == (0.1, 0.0)
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("settings", [{"negatives": 31}, {"loss": "pairwise"}])
 def test_shared_negatives_arent_searched_where_none_are_shared(settings, data):
-    assert "shared_negatives" not in HyperModel("stamp", data, settings).space.searched
+    assert "shared_negatives" not in HyperModel("stamp", data, settings=settings).space.searched
 
 
 @pytest.mark.once

@@ -3,18 +3,15 @@ import os
 import shutil
 import socket
 import subprocess
-import sysconfig
 import time
-from pathlib import Path
 
 import pytest
 
 import keras_interest as ki
-from tests.helpers import Page
+from tests.helpers import COMMAND, Page
 
 pytestmark = pytest.mark.once
 
-SCRIPT = Path(sysconfig.get_path("scripts")) / "keras-interest"
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "batch_size": 256}
 # The last rate makes the loss NaN.
 RATES = {"learning_rate": [0.002, 0.05, 1e30]}
@@ -22,7 +19,7 @@ RATES = {"learning_rate": [0.002, 0.05, 1e30]}
 
 def tune(shop, out, trials, **options):
     options = {"settings": QUICK, "space": RATES, "default_space": False} | options
-    return ki.tuning.tune(shop[0], "afm", out, trials, **options)
+    return ki.tuning.tune(shop[0], "afm", out, trials=trials, **options)
 
 
 def start(shop, out, trials, **environment):
@@ -30,7 +27,7 @@ def start(shop, out, trials, **environment):
     flags += ["--model=afm", f"--out={out}", f"--trials={trials}"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(
-        [SCRIPT, "tune", shop[0], *flags], env=os.environ | environment, **options
+        [COMMAND, "tune", shop[0], *flags], env=os.environ | environment, **options
     )
 
 
@@ -100,15 +97,11 @@ def test_searches_that_cant_succeed(shop, tmp_path, write):
 
 
 @pytest.mark.usefixtures("in_process")
-def test_resumes_under_another_tuner_id_once_a_stray_file_is_gone(shop, tmp_path, monkeypatch):
+def test_resumes_under_another_tuner_id(shop, tmp_path, monkeypatch):
     out = tmp_path / "run"
     with monkeypatch.context() as patch:
         patch.setenv("KERASTUNER_TUNER_ID", "chief")
         tune(shop, out, 1)
-    (out / "run.json").rename(out / "log.txt")
-    with pytest.raises(ki.InputError, match=r"would delete log\.txt"):
-        tune(shop, out, 2)
-    (out / "log.txt").rename(out / "run.json")
     tune(shop, out, 10)
     assert [trial["number"] for trial in report_of(out)["trials"]] == [1, 2, 3]
 
@@ -116,7 +109,7 @@ def test_resumes_under_another_tuner_id_once_a_stray_file_is_gone(shop, tmp_path
 def test_the_command_resumes_after_a_kill(shop, tmp_path):
     out = tmp_path / "run"
     with start(shop, out, 2) as process:
-        while not (out / "search" / "trial_1" / "trial.json").exists():
+        while not (out / "search" / "trial_1").exists():
             assert process.poll() is None, process.communicate()
             time.sleep(0.1)
         time.sleep(1)

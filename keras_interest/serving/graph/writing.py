@@ -43,7 +43,11 @@ def write_saved_model(plan: Plan, folder: Path) -> None:
     for name, (inputs, _) in plan.signatures.items():
         specs = {key: tf.TensorSpec(shape, dtype, key) for key, (dtype, shape) in inputs.items()}
         archive.add_endpoint(name, endpoints[name], input_signature=[specs])
-    archive.write_out(str(folder), verbose=False)
+    try:
+        archive.write_out(str(folder), verbose=False)
+    except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
+        cause = error.message.rpartition("; ")[2].partition(" [")[0]
+        raise OSError(None, cause, str(folder)) from error
 
 
 class _Graph:

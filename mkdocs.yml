@@ -1,0 +1,59 @@
+site_name: keras_interest
+use_directory_urls: false
+theme:
+  name: readthedocs
+  # It would load a script from another host.
+  highlightjs: false
+nav:
+  - index.md
+  - Manual:
+      - data.md
+      - models.md
+      - layers.md
+      - training.md
+      - tuning.md
+      - text.md
+      - retrieval.md
+      - serving.md
+      - settings.md
+      - deepctr.md
+  - Figures:
+      - results.md
+      - performance.md
+      - scaling.md
+  - Project:
+      - compatibility.md
+      - architecture.md
+  - API reference:
+      - api/schema.md
+      - api/data.md
+      - api/layers.md
+      - api/models.md
+      - api/losses.md
+      - api/training.md
+      - api/tuning.md
+      - api/serving.md
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            inherited_members: [by_rank, by_row]
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_section_style: list
+            filters:
+              - "!^_"
+              # Keras's hooks, and what only the package's own parts call.
+              - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
+              - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|.*trainable_weights)$"
+              - "!^(passes_on|search_space|knows_users|learned|without_text)$"

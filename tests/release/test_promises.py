@@ -1,0 +1,89 @@
+"""What a release has promised: its names, and that its files open and score the same."""
+
+import functools
+import json
+import re
+import tarfile
+
+import keras
+import numpy as np
+import pytest
+
+import keras_interest as ki
+from keras_interest.data.parts import TEST
+from keras_interest.training.run import FORMAT_VERSION
+from tests.helpers import ROOT, run_python
+from tests.release import public_api
+from tests.release.saved_files import FOLDER, scores
+
+API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
+FORMATS = {
+    number: json.loads((FOLDER / f"format-{number}.json").read_bytes())
+    for number in range(1, FORMAT_VERSION + 1)
+}
+FILES = [(number, file) for number, expected in FORMATS.items() for file in expected["scores"]]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def unpacked(number):
+        folder = tmp_path_factory.mktemp("saved")
+        with tarfile.open(FOLDER / f"format-{number}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+        return folder
+
+    return unpacked
+
+
+@pytest.mark.parametrize(("number", "file"), FILES)
+def test_a_saved_file_scores_the_same(saved, number, file):
+    path, expected = saved(number) / file, FORMATS[number]
+    if path.name == "model.keras":
+        run = ki.training.Run(path.parent)
+        model = run.model
+        assert len(run.data.rows(TEST)) == run.metrics["test"]["samples"]
+        assert run.titles["p0001"].endswith("no. 1")
+    else:
+        model = keras.saving.load_model(path)
+        assert model.optimizer.iterations.numpy() > 0
+    np.testing.assert_allclose(
+        scores(model, expected["request"]), expected["scores"][file], atol=2e-4
+    )
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize("name", ["pooling", "din"])
+def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_path):
+    run = ki.training.Run(saved(number) / name)
+    report = ki.training.evaluate(run.model, run.data)
+    assert report["log_loss"] == pytest.approx(run.metrics["test"]["log_loss"], 1e-4)
+    assert len(ki.training.recommend(run, user="u0001", k=3)) == 3
+    assert ki.serving.read_card(ki.serving.export(run, tmp_path / name))["model"] == name
+
+
+@pytest.mark.once
+def test_the_saved_files_cover_every_model():
+    assert {file.partition("/")[0] for _, file in FILES} >= set(ki.models.MODELS)
+
+
+@pytest.mark.once
+def test_the_public_names_arguments_flags_and_signatures():
+    """A line may be added, or gain an optional argument. Any other change breaks programs."""
+    assert run_python("-m", "tests.release.public_api", cwd=ROOT).splitlines() == API
+
+
+@pytest.mark.once
+def test_every_public_name_is_in_the_reference():
+    shown = {*re.findall(r"::: keras_interest\.(\S+)", public_api.REFERENCE), "interop.tfrs"}
+    paths = (
+        re.match(r"[\w.]+", line)[0] for line in API if not line.startswith(("keras-", "export"))
+    )
+    assert [p for p in paths if not any(f"{p}.".startswith(f"{s}.") for s in shown)] == []
+
+
+@pytest.mark.once
+def test_ci_installs_the_lowest_keras_that_is_claimed():
+    (lowest,) = re.findall(r"^ +keras>=([\d.]+)", (ROOT / "setup.cfg").read_text(), re.M)
+    assert f"keras=={lowest}.0 " in (ROOT / ".ci" / "run").read_text()
