@@ -4,6 +4,7 @@ theme:
   name: readthedocs
   # It would load a script from another host.
   highlightjs: false
+extra_css: [tables.css]
 nav:
   - index.md
   - Manual:

@@ -19,5 +19,6 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        note(f"Error: {place}{error.strerror or error}. Check the path, permissions and disk.")
+        cause = error.strerror or f"Reading or writing failed ({error})"
+        note(f"Error: {place}{cause}. Check the path, its permissions and the disk's free space.")
         sys.exit(1)

@@ -28,7 +28,7 @@ Refit = Annotated[
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]
 Restart = Annotated[
-    bool, Option("--overwrite", help="Start anew, and replace earlier results when done.")
+    bool, Option("--overwrite", help="Replace earlier results, once the new ones are done.")
 ]
 AllItems = Annotated[bool, Option("--all-items", help="Rank against all items too.")]
 Retriever = Annotated[

@@ -23,7 +23,7 @@ from keras_interest.reports.comparison_page import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of
 from keras_interest.training import Run, fit
 from keras_interest.training.objectives import objective_for
-from keras_interest.training.pipeline import known_settings, settings_for
+from keras_interest.training.pipeline import known_settings, plan_for, settings_for
 from keras_interest.training.preparing import prepare
 from keras_interest.training.progress import say
 from keras_interest.training.protocols import all_items_samples
@@ -101,12 +101,12 @@ def compare(
 
     numbers = list(range(shared["seed"], shared["seed"] + seeds))
     errors: dict[str, str] = {}
-    plan = {"data": prepared.fingerprint(), "backend": keras.config.backend(), **shared}
+    plan = plan_for(prepared, shared)
     if "negatives" not in given:
         plan["whether every model can share its negatives"] = plan.pop("negatives") is None
     with holding(out):
         place = place_of_work(out, REPORT, plan, overwrite)
-        begin(place, plan, overwrite, ["*"] if place != out else ["runs"])
+        begin(place, plan, overwrite, ["runs"])
         # Seed by seed, so that a comparison that is cut short has every model once.
         for number, (seed, entry) in enumerate(itertools.product(numbers, entries), 1):
             folder = place / entry.place(seed)
@@ -134,6 +134,11 @@ def compare(
         report |= {"backend": keras.config.backend(), "log": prepared.summary}
         write_comparison_page(report, place / PAGE)
         write_json(place / REPORT, report)
+        if place != out and errors:
+            raise InputError(
+                f"{', '.join(errors)} failed, so the earlier comparison stays, and the new one is "
+                f"in {place}. Run again to retry, or without what failed."
+            )
         if place != out:
             replace_entries(place, out)
     return Comparison(out)

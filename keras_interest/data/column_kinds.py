@@ -149,5 +149,6 @@ def _cell(table: Table, column: str) -> str:
     if table.declared.get(column) == "token_seq" and not _words(column) & _TEXT_WORDS:
         return f"replace({cell}, ' ', '|')"
     if not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
-        return with_points(table, column)
+        codes = {word.removesuffix("s") for word in _words(column)} & _CODE_WORDS
+        return cell if codes else with_points(table, column)  # Among ids, 2,11 is a list.
     return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

@@ -1,7 +1,7 @@
 """Finds the table in a file of delimited text, as people and spreadsheets save it.
 
 DuckDB parses the cells. It gets a copy in UTF-8 with one kind of line end, and is told what its own
-detection misses: `::`, and where the table starts below a title.
+detection gets wrong: `::`, and where the table starts, below a title and with or without a header.
 """
 
 import dataclasses
@@ -14,9 +14,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from keras_interest.data.limits import MAX_LINE
+from keras_interest.data.names import is_usual
 from keras_interest.errors import InputError
 
 _SEPARATORS = ("\t", ";", ",", "::", "|")
+# Or a date.
+_NUMBER = re.compile(r"[-+]?\d[-+\d.,:/ TZeE]*")
 _SAMPLED_LINES = 50
 _CHUNK = 2**18
 TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or remove it."
@@ -39,25 +42,17 @@ class Shape:
 
     Attributes:
         separator: Between cells.
-        rows: The first rows' cells, trimmed.
-        cut_off: The last line, if it breaks off. The copy then lacks it.
+        columns: The most cells in any of the first rows.
+        header: Whether the table starts with one.
+        skip: How many rows stand above the table.
+        left_out: Lines that could have been rows, by reason.
     """
 
     separator: str
-    rows: list[list[str]]
-    cut_off: str | None
-
-    @property
-    def first_row(self) -> int:
-        """The first one that has two cells filled, which a title hasn't."""
-        return next((n for n, row in enumerate(self.rows) if _filled(row) > 1), 0)
-
-    @property
-    def header_row(self) -> int:
-        """The first one that is as full as the table's rows. pandas leaves the first cell empty."""
-        rows = self.rows[self.first_row :]
-        usual = statistics.median_low([_filled(row[1:]) for row in rows if any(row)] or [0])
-        return self.first_row + next(n for n, row in enumerate(rows) if _filled(row[1:]) >= usual)
+    columns: int
+    header: bool
+    skip: int
+    left_out: dict[str, list[str]]
 
 
 def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
@@ -79,7 +74,37 @@ def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
         before = (tail + whole).split("\n")[-_SAMPLED_LINES:]
         cut_off = bool(last.strip()) and _breaks_off(last, before, separator, dialect.quoted)
         plain.write(whole + end if cut_off else text)
-    return Shape(separator, _cells(head, separator, dialect.quoted), last if cut_off else None)
+    rows = _cells(head, separator, dialect.quoted)
+    header, skip = _start_of_table(rows, dialect)
+    above = [] if _names_ids(rows[skip]) else [row for row in rows[:skip] if _filled(row) > header]
+    left_out = {
+        "line above the table": [" ".join(row).strip() for row in above],
+        "cut-off last line": [last] * cut_off,
+    }
+    return Shape(separator, max(map(len, rows)), header, skip, left_out)
+
+
+def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]:
+    """Whether the table has a header, and the row at which it starts."""
+    # A title fills one cell, or at least fewer than the table's rows. pandas's header lacks one.
+    first = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0)
+    usual = statistics.median_low([_filled(row[1:]) for row in rows[first:] if any(row)] or [0])
+    full = next(n for n in range(first, len(rows)) if _filled(rows[n][1:]) >= usual)
+    if dialect.header is False:
+        return False, first
+    for n in range(first, full + 1):
+        if _names_ids(rows[n]) and len(rows[n]) >= len(rows[full]) - 1:
+            return True, n
+    # In a table of text alone, the first row is a header, unless the user has named the columns.
+    numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows[full:]]
+    header = dialect.header or not (numbers[0] or (dialect.column_names and not any(numbers)))
+    return (True, full) if header else (False, first)
+
+
+def _names_ids(row: list[str]) -> bool:
+    """Whether the row is a header by its names. Only later columns may be named by numbers."""
+    names = list(filter(None, row))
+    return any(map(is_usual, names[:1] if any(map(_NUMBER.fullmatch, names)) else names))
 
 
 def _chunks(path: Path, encoding: str) -> Iterator[str]:
@@ -132,13 +157,14 @@ def _fit(lines: list[str], separator: str, quoted: bool) -> tuple[int, int]:
 
 def _breaks_off(last: str, before: list[str], separator: str, quoted: bool) -> bool:
     """Whether a last line that has no line end stops within a row."""
-    if quoted and '"' in last:
-        return re.search(f'(^|{re.escape(separator)})"[^"]+$', last) is not None
+    (cells,) = _cells([last], separator, quoted)
+    if quoted and any('"' in cell for cell in cells):
+        # A quote that opens a cell is left over. One that closes it ends a cell of several lines.
+        return any(cell.startswith('"') for cell in cells[cells[0] == '"' :])
     rows = [row for row in _cells(before, separator, quoted) if any(row)]
-    cells = last.split(separator)
     if rows and len(cells) < statistics.mode(map(len, rows)):
         return True
     # A time or an id that is cut short would still read as one.
     length, *others = {len(row[-1]) for row in rows} or {0}
     alike = len(rows) == _SAMPLED_LINES and not others
-    return alike and re.search(r"\d", cells[-1]) is not None and len(cells[-1].strip()) < length
+    return alike and re.search(r"\d", cells[-1]) is not None and len(cells[-1]) < length

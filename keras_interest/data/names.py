@@ -32,7 +32,8 @@ def usual_columns(columns: Sequence[str], role: str) -> list[str]:
 
 def is_usual(name: str) -> bool:
     """Whether this is a usual name for a column of ids, and so hardly a value."""
-    return any(usual_columns([name], role) for role in ("user", "item", "session"))
+    name = name.removesuffix(":token")
+    return name == "id" or any(usual_columns([name], role) for role in ("user", "item", "session"))
 
 
 def listed(columns: Sequence[str]) -> str:

@@ -110,6 +110,7 @@ def _kind_of_log(
             raise table.error(
                 f"There is no {role} column among {listed(table.columns)}. Name it with the "
                 f"setting {role}_column. If those aren't the columns' names, give header=false."
+                + table.note_on_files()
             )
     kind: LogKind = "events" if actor == "user" else "sessions"
     used = {actor, "item", *(("time", "offset") if "time" in roles else ())}

@@ -113,12 +113,17 @@ def read_rows(
 
 def _drop_repeated_headers(table: Table, roles: Mapping[str, str]) -> None:
     """Files that were joined end to end have one for each."""
-    header = f"split_part(ltrim({table.ref(roles['item'])}, chr(65279)), ':', 1) = $name"
-    if count := table.one(f"count_if({header})", name=roles["item"])[0]:
+    names = {"item": roles["item"], "actor": roles.get("user") or roles["session"]}
+    # Each file may have begun with a byte-order mark.
+    header = " AND ".join(
+        f"ltrim({table.ref(name)}, chr(65279)) IN (${key}, ${key} || ':token')"
+        for key, name in names.items()
+    )
+    if count := table.one(f"count_if({header})", **names)[0]:
         table.dropped.add("repeated header", count, f"one that says {roles['item']!r}")
         rest = f"FROM {table.sql} WHERE ({header}) IS NOT true"
         query = f"CREATE OR REPLACE TABLE {table.sql} AS {rest}"
-        table.database.execute(query, {"name": roles["item"]})
+        table.database.execute(query, names)
         if not table.one("count(*)")[0]:
             raise table.error("There are no rows. Give a table that has some.")
 

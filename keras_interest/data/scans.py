@@ -10,9 +10,8 @@ from typing import Any
 
 import duckdb
 
-from keras_interest.data.delimited import TOO_LONG, Dialect, Shape, copy_as_plain_text
+from keras_interest.data.delimited import TOO_LONG, Dialect, copy_as_plain_text
 from keras_interest.data.limits import MAX_COLUMNS
-from keras_interest.data.names import is_usual
 from keras_interest.data.sources import name_of
 from keras_interest.errors import InputError
 
@@ -68,13 +67,20 @@ class Scan:
 
     def rejects(self) -> tuple[int, str]:
         """How many lines the latest statement couldn't divide into the columns, and the first."""
-        count, line, text, cause, too_long = self._database.execute(
+        count, line, text, cause, too_long, unclosed = self._database.execute(
             "SELECT count(DISTINCT line), min(line), arg_min(csv_line[:200], line), "
-            "arg_min(error_message, line), bool_or(error_type = 'LINE SIZE OVER MAXIMUM') "
+            "arg_min(error_message, line), bool_or(error_type = 'LINE SIZE OVER MAXIMUM'), "
+            r"min(line) FILTER (error_type = 'UNQUOTED VALUE' "
+            r"AND (regexp_matches(csv_line, '\S\s*\n\s*\S') OR length(csv_line) >= 9000)) "
             r"FROM rejects WHERE regexp_matches(csv_line, '[^\s,;|:]')"
         ).fetchall()[0]
         if too_long:
             raise self.error(TOO_LONG)
+        if unclosed:
+            raise self.error(
+                f"A quote opens a cell in line {unclosed}, and swallows the lines after it. Close "
+                "it, or give the setting quoted=false if quotes are ordinary characters."
+            )
         return count, f"line {line} of {self.name}, {(text or '').strip()!r:.80} ({cause})"
 
     def text(self, column: str) -> str:
@@ -88,6 +94,9 @@ class Scan:
             )
         elif kind == "JSON":
             cell = f"{cell} ->> '$'"
+        elif self._parameters.get("quote"):  # DuckDB sees a quote after one space at most.
+            unquoted = rf"""regexp_replace({cell}, '^ +"(.*)" *$', '\1')"""
+            cell = f"CASE WHEN starts_with({cell}, '  ') THEN {unquoted} ELSE {cell} END"
         return f"nullif(trim(({cell})::VARCHAR), '')"
 
     def error(self, message: str) -> InputError:
@@ -113,32 +122,20 @@ class Scan:
         ((spill,),) = self._database.execute("SELECT current_setting('temp_directory')").fetchall()
         copy = Path(tempfile.mkdtemp(dir=spill), "table.csv")
         shape = copy_as_plain_text(path, copy, dialect)
-        self._check_width(max(map(len, shape.rows)))
+        self._check_width(shape.columns)
+        self.has_header, self.left_out = shape.header, shape.left_out
         self._parameters = {
             "path": glob.escape(str(copy)),
             "separator": shape.separator,
             "quote": '"' if dialect.quoted else "",
+            "skip": shape.skip,
+            "header": shape.header,
         }
-        options = "$path, delim = $separator, quote = $quote, skip = $skip, comment = ''"
-        options += ", hive_partitioning = false"
-        header = self._has_header(shape, options) if dialect.header is None else dialect.header
-        skip = shape.header_row if header else shape.first_row
-        self._parameters |= {"skip": skip, "header": header}
-        self.has_header = header
-        above = [] if header else [" ".join(row).strip() for row in shape.rows[:skip] if any(row)]
-        self.left_out = {
-            "line above the table": above,
-            "cut-off last line": [shape.cut_off] if shape.cut_off else [],
-        }
-        rejects = "store_rejects = true, rejects_table = 'rejects', rejects_scan = 'scans'"
-        return f"read_csv({options}, header = $header, all_varchar = true, {rejects})"
-
-    def _has_header(self, shape: Shape, options: str) -> bool:
-        if any(map(is_usual, shape.rows[shape.header_row])):
-            return True
-        sniff = f"SELECT HasHeader FROM sniff_csv({options}, ignore_errors = true)"
-        parameters = self._parameters | {"skip": shape.header_row}
-        return bool(self._database.execute(sniff, parameters).fetchall()[0][0])
+        return (
+            "read_csv($path, delim = $separator, quote = $quote, skip = $skip, header = $header, "
+            "comment = '', all_varchar = true, hive_partitioning = false, "
+            "store_rejects = true, rejects_table = 'rejects', rejects_scan = 'scans')"
+        )
 
     def _check_width(self, columns: int) -> None:
         if columns > MAX_COLUMNS:

@@ -188,6 +188,11 @@ class Table:
             )
         return self.coded(rf"regexp_extract({cell}, '^\d+')" if whole else cell)
 
+    def note_on_files(self) -> str:
+        """For a message about the columns, where several files could have given them."""
+        first, *others = self._scans
+        return f" They are those of {first.name}; give only files of one table." * bool(others)
+
     def warn(self, message: str) -> None:
         """Add a warning that names this source, once."""
         if (warning := f"{self.name}: {message}") not in self._warnings:

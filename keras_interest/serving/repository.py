@@ -51,7 +51,10 @@ def publish(version: Path, folder: Path, server_files: bool) -> Path:
     It appears whole or not at all.
     """
     with removed_on_failure(folder), staging_area(folder) as staging:
-        staged = Path(shutil.move(version, staging))
+        try:
+            staged = Path(shutil.move(version, staging))
+        except shutil.Error as error:  # It lists each file's source, target and fault.
+            raise OSError(None, error.args[0][0][2].partition(":")[0], str(folder)) from error
         if not server_files:
             return _number(staged, folder)
         root = folder.parent

@@ -53,8 +53,9 @@ class Epochs(keras.callbacks.Callback):
         self._bars.close()
         result = {"loss": float(logs["loss"])}
         if not math.isfinite(result["loss"]):
-            earlier = f" To keep the best of the epochs before it, give epochs={epoch}." * (
-                epoch > 0
+            earlier = (
+                f" Then add --overwrite; or keep the best epoch so far, with --epochs {epoch}."
+                * (epoch > 0)
             )
             raise InputError(
                 f"The loss became {result['loss']} in epoch {epoch + 1}. Lower the setting "

@@ -102,8 +102,7 @@ def train_into(
     verbose: bool,
 ) -> Run:
     """Train and write a run, going on from any epochs that an earlier call finished there."""
-    place, backend = out / UNFINISHED, keras.config.backend()
-    plan = {"model": model, "data": prepared.fingerprint(), "backend": backend, **values}
+    place, plan = out / UNFINISHED, plan_for(prepared, values) | {"model": model}
     del plan["epochs"]
     check_destination(out, overwrite or has_plan(place, plan))
     begin(place, plan, overwrite or not any(place.glob("*.npz")), ["*"])
@@ -114,16 +113,21 @@ def train_into(
                 None if interrupted() else refitted(prepared, model, values, fitted, verbose, place)
             )
         finally:
-            if not any(place.glob("*.npz")):
+            if not (interrupted() or any(place.glob("*.npz"))):
                 remove(place)
         if interrupted():
-            # A finished run gives way only to another.
-            folder = place / "best" if holds_finished_run(out) else out
-            return keep_interrupted(prepared, model, values, fitted, folder, verbose)
+            return keep_interrupted(prepared, model, values, fitted, out, verbose)
         run = finish_run(prepared, model, values, fitted, last, out, verbose)
         (place / PLAN).unlink(missing_ok=True)
         remove(place)
         return run
+
+
+def plan_for(prepared: Prepared, values: Mapping[str, Any]) -> dict[str, Any]:
+    """What must stay the same for work to be resumed."""
+    teacher = values["teacher"] and Run(values["teacher"]).info["sha256"]["model.keras"]
+    sources = {"data": prepared.fingerprint(), "backend": keras.config.backend()}
+    return {**values, **sources, "teacher": teacher}
 
 
 def _train_along(prepared: Prepared, model: str, values: dict[str, Any]) -> None:
@@ -202,6 +206,8 @@ def keep_interrupted(
 ) -> Run:
     """After Ctrl-C, write the best model so far as a run, without any refit."""
     values = values | {"refit": False}
+    if holds_finished_run(out):  # That gives way only to another.
+        out = out / UNFINISHED / "best"
     run = finish_run(prepared, model, values, fitted, None, out, verbose, interrupted=True)
     say(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.", verbose)
     return run

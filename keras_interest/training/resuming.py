@@ -12,8 +12,8 @@ from keras_interest._staging import current, remove, removed_on_failure, tidy, w
 from keras_interest.errors import InputError
 
 PLAN = "keras-interest-plan.json"
-# Within a folder, the work that is not yet to replace the results there.
-UNFINISHED = ".unfinished"
+# Within a folder: a run's epochs, and a search or a comparison that is to replace the one there.
+UNFINISHED, REPLACING = ".unfinished", ".replacing"
 _LOCK = ".lock"
 
 
@@ -44,8 +44,8 @@ def place_of_work(
 
     Work that began apart goes on there. Its plan is in the subfolder `within`.
     """
-    replacing = overwrite or has_plan(out / UNFINISHED / within, plan)
-    return out / UNFINISHED if replacing and current(out, result).exists() else out
+    replacing = overwrite or has_plan(out / REPLACING / within, plan)
+    return out / REPLACING if replacing and current(out, result).exists() else out
 
 
 def begin(folder: Path, plan: Mapping[str, Any], overwrite: bool, work: Collection[str]) -> None:
@@ -86,8 +86,13 @@ def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Mapping[str, Any
         )
 
 
-def _plan_in(folder: Path) -> dict[str, Any]:
+def read_state(file: Path) -> Any:
+    """A JSON file that unfinished work resumes from."""
     try:
-        return json.loads((folder / PLAN).read_bytes()) if (folder / PLAN).is_file() else {}
+        return json.loads(file.read_bytes())
     except ValueError as error:
-        raise InputError(f"{folder / PLAN}: This is damaged. Pass --overwrite.") from error
+        raise InputError(f"{file}: This is damaged. Delete its folder, and run again.") from error
+
+
+def _plan_in(folder: Path) -> dict[str, Any]:
+    return read_state(folder / PLAN) if (folder / PLAN).is_file() else {}

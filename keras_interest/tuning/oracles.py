@@ -1,6 +1,5 @@
 """KerasTuner's oracles, made to start at the default settings and to survive a kill."""
 
-import json
 import sys
 import warnings
 from pathlib import Path
@@ -10,6 +9,7 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial
 
 from keras_interest._staging import write_json
+from keras_interest.training.resuming import read_state
 from keras_interest.tuning.hypermodel import HyperModel
 
 Method = Literal["bayesian", "random"]
@@ -43,7 +43,7 @@ class _SavedWhole(keras_tuner.Oracle):
         write_json(Path(self._get_oracle_fname()), {"trials": trials, "oracle": self.get_state()})
 
     def reload(self) -> None:
-        saved = json.loads(Path(self._get_oracle_fname()).read_bytes())
+        saved = read_state(Path(self._get_oracle_fname()))
         self.trials.update((t["trial_id"], Trial.from_state(t)) for t in saved["trials"])
         self.set_state(saved["oracle"])
         self._retry_queue += [

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import keras
 import keras_tuner
 
-from keras_interest._staging import replace_entries, write_json
+from keras_interest._staging import remove, replace_entries, write_json
 from keras_interest.data.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
@@ -22,18 +22,19 @@ from keras_interest.spaces import Range
 from keras_interest.training import Run, fit
 from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.pipeline import (
-    Fitted,
     builder_of,
     finish_run,
     keep_interrupted,
+    plan_for,
     refitted,
     settings_for,
     variable_settings,
 )
-from keras_interest.training.preparing import prepare
+from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.resuming import (
     PLAN,
+    REPLACING,
     UNFINISHED,
     begin,
     check_plan,
@@ -92,7 +93,7 @@ def tune(
     given, out = dict(settings or {}), Path(out)
     values, is_worker = settings_for(model, given, verbose), _role() == "worker"
     if not is_worker:
-        check_destination(out, overwrite or (out / UNFINISHED / SEARCH).is_dir(), search=True)
+        check_destination(out, overwrite or (out / REPLACING).is_dir(), search=True)
     with nullcontext() if is_worker else holding(out):
         prepared = prepare(events, items, users, values, verbose)
         taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
@@ -103,7 +104,7 @@ def tune(
         if not source.space.searched:
             raise InputError("Every setting is fixed. Give one several values, with --search.")
         oracle = new_oracle(method, source, trials, values["seed"])
-        plan = {"model": model, "data": prepared.fingerprint(), "method": method, **values}
+        plan = plan_for(prepared, values) | {"model": model, "method": method}
         plan["space"] = {
             name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
             for name, entry in source.space.values.items()
@@ -116,43 +117,53 @@ def tune(
 
         if place == out:
             check_destination(out, overwrite, search=True)
-        # Where no trial has succeeded, there is nothing to lose.
-        begin(folder, plan, overwrite or _all_failed(folder), ["*"])
+        if _all_failed(folder):  # There is nothing to lose, and the cause may be gone.
+            remove(folder)
+        begin(folder, plan, overwrite, ["*"])
         if _role() == "chief":
             say(f"Serving {trials} trials to the workers.", verbose)
         report = functools.partial(_report, place, model, source, prepared.summary)
+        finish = functools.partial(_write_best, place, prepared, model, source, values, given)
         try:
             _search(Trials(oracle, folder, source, model, values, report, verbose))
         except KeyboardInterrupt:
             if best_of(finished_trials(folder), source.objective.direction):
-                values, fitted = _best_trial(place, model, source, values, given)
-                keep_interrupted(prepared, model, values, fitted, place, verbose)
+                finish(verbose, cut_short=True)
             raise
         report()
-        values, fitted = _best_trial(place, model, source, values, given)
-        with deferring_ctrl_c(verbose):
-            last = refitted(prepared, model, values, fitted, verbose)
-            if interrupted():
-                return keep_interrupted(prepared, model, values, fitted, place, verbose)
-            finish_run(prepared, model, values, fitted, last, place, verbose)
-            if place != out:
-                replace_entries(place, out)
+        finish(verbose, cut_short=False)
+        if place != out:
+            replace_entries(place, out)
         return Run(out)
 
 
-def _best_trial(
-    out: Path, model: str, source: HyperModel, values: dict[str, Any], given: Collection[str]
-) -> tuple[dict[str, Any], Fitted]:
-    """Its settings, which this also writes, and its model."""
+def _write_best(
+    out: Path,
+    prepared: Prepared,
+    model: str,
+    source: HyperModel,
+    values: dict[str, Any],
+    given: Collection[str],
+    verbose: bool,
+    cut_short: bool,
+) -> None:
+    """Write the best trial as a run, with its settings."""
     finished = finished_trials(out / SEARCH)
     best = best_of(finished, source.objective.direction)
     if best is None:
         raise InputError(f"Every trial failed. The first: {next(iter(finished.values()))['error']}")
     values = settings_for(model, values | finished[best]["settings"])
-    chosen = {*given, *source.space.values}
-    write_json(out / BEST, {name: value for name, value in values.items() if name in chosen})
-    network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
-    return values, (network, finished[best]["history"])
+    with deferring_ctrl_c(verbose):
+        network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
+        fitted = network, finished[best]["history"]
+        last = None if cut_short else refitted(prepared, model, values, fitted, verbose)
+        if cut_short or interrupted():
+            run = keep_interrupted(prepared, model, values, fitted, out, verbose)
+        else:
+            run = finish_run(prepared, model, values, fitted, last, out, verbose)
+            remove(out / UNFINISHED)
+        chosen = {*given, *source.space.values}
+        write_json(run.folder / BEST, {n: value for n, value in values.items() if n in chosen})
 
 
 def _all_failed(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Runs a search's trials, each in a process of its own, and keeps their results."""
 
-import json
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.settings import spell_all
 from keras_interest.training.pipeline import fit_new
 from keras_interest.training.progress import say
+from keras_interest.training.resuming import read_state
 from keras_interest.training.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
 
@@ -27,7 +27,7 @@ Trial = dict[str, Any]
 
 def finished_trials(folder: Path) -> dict[Path, Trial]:
     """Each finished trial by its folder, in order."""
-    trials = {p.parent: json.loads(p.read_bytes()) for p in folder.glob(f"trial_*/{RESULT}")}
+    trials = {p.parent: read_state(p) for p in folder.glob(f"trial_*/{RESULT}")}
     return dict(sorted(trials.items(), key=lambda entry: entry[1]["number"]))
 
 

@@ -37,6 +37,9 @@ def events(log):
         ("excel.csv", "sep=;\n" + CSV.replace(",", ";")),
         ("empty rows.csv", CSV.replace("\n", "\n,,\n  \n")),
         ("no last line end.csv", CSV.strip()),
+        ("unnamed.csv", CSV.replace("\n", ",x\n").replace(",x", ",", 1)),
+        ("two indices.csv", FRAME.set_index([[0, 1, 2], [3, 4, 5]]).to_csv()),
+        ("aligned.csv", CSV.replace(",新", ',   "新"')),
         ("index.csv", FRAME.to_csv()),
         ("array.json", FRAME.to_json(orient="records", indent=2)),
         ("spaces.csv", CSV.replace(",", ", ")),
@@ -129,6 +132,35 @@ def test_separators_within_quotes_dont_count(write):
     assert list(read_events(path).item_ids) == ['x;"y"']
 
 
+@pytest.mark.parametrize("closed_later", ["", 'u\ti\t"tv"\n'])
+def test_a_quote_that_is_never_closed_loses_no_rows(write, closed_later):
+    rows = "u\ti\tsocks\n" * 25_000
+    path = write(f'user\titem\tquery\n{rows}u\ti\t"best ever\n{rows}{closed_later}')
+    with pytest.raises(InputError, match=r"line 25002.*quoted=false"):
+        read_events(path)
+    assert len(read_events(path, quoted=False)) == 50_001 + bool(closed_later)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["1,2,"] * 3 + ["1,2,NA"] + ["1,2,3"] * 9,
+        ["1,2,product", "1,3,page"],
+        ["ann,tea,view", "bo,rice,buy"],
+        ["user:1,item:2,3", "user:1,bundle:2,3"],
+        ["1,2,3", "1,2,3", '1,"Hi,",3'],
+    ],
+)
+def test_no_row_is_mistaken_for_something_else(write, rows):
+    log = read_events(write("\n".join(rows)), column_names=["user", "item", "other"])
+    assert (len(log), log.dropped) == (len(rows), {})
+
+
+def test_a_list_of_ids_isnt_a_decimal(write):
+    items = write('item,category_ids\n7,1\n007,"2,11"\n', "items.csv")
+    assert "2,11" in read_events(write(CSV), items).item_table.columns[0].values
+
+
 def test_long_ids_stay_apart(write):
     ids = [str(2**70), str(2**70 + 1)]
     lines = "".join(f'{{"user": 1, "item": {id_}}}\n' for id_ in ids)
@@ -182,7 +214,7 @@ def test_daily_files(tmp_path, write):
         read_events(days)
 
 
-@pytest.mark.parametrize("last", ["u1,i1,17000", "u1,i", 'u1,"i'])
+@pytest.mark.parametrize("last", ["u1,i1,17000", "u1,i", 'u1,"i', '"u1","i1",17000'])
 @pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
 def test_a_cut_off_last_line_is_dropped(write, last, name):
     content = (MANY + last).encode()

@@ -10,11 +10,13 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import keras_interest as ki
+from keras_interest._isolation import Failed
 from keras_interest._staging import replace_entries
 from keras_interest.training.epochs import Epochs
 from keras_interest.training.resuming import holding
@@ -32,7 +34,7 @@ def train(shop, out, overwrite=False, **settings):
 
 
 def tune(shop, out, overwrite=False, trials=1, **settings):
-    options = {"space": {"learning_rate": [0.002, 0.01]}, "default_space": False}
+    options = {"space": {"learning_rate": [0.002, 0.01, 0.02]}, "default_space": False}
     options |= {"trials": trials, "settings": QUICK | settings, "overwrite": overwrite}
     return ki.tuning.tune(shop[0], "pooling", out, **options)
 
@@ -136,8 +138,38 @@ def test_ctrl_c_keeps_a_searchs_best_trial(shop, tmp_path, ctrl_c_in):
     with pytest.raises(KeyboardInterrupt):
         tune(shop, tmp_path, trials=2)
     assert ki.training.Run(tmp_path).settings["learning_rate"] == 0.002
-    assert "interrupted" not in tune(shop, tmp_path, trials=2).info
+    finished = tune(shop, tmp_path, trials=2).info
+    ctrl_c_in(1)
+    with pytest.raises(KeyboardInterrupt):
+        tune(shop, tmp_path, trials=3)
+    assert ki.training.Run(tmp_path).info == finished
+    assert "interrupted" not in finished
     assert len(json.loads((tmp_path / "search.json").read_text())["trials"]) == 2
+
+
+@pytest.mark.once
+def test_a_rerun_after_ctrl_c_in_the_first_epoch(shop, tmp_path, ctrl_c_in):
+    ctrl_c_in(1)
+    with pytest.raises(KeyboardInterrupt):
+        train(shop, tmp_path)
+    assert "interrupted" not in train(shop, tmp_path).info
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("in_process")
+def test_processes_that_die_cost_no_results_and_can_be_retried(shop, tmp_path, monkeypatch):
+    compared, tuned = compare(shop, tmp_path / "compared").folder, tmp_path / "tuned"
+    before, dead = contents(compared), mock.Mock(side_effect=Failed("Its process ended."))
+    with pytest.raises(ki.InputError, match="earlier comparison stays"):
+        ki.comparing.compare(
+            shop[0], ["afm learning_rate=1e30"], compared, settings=QUICK, seeds=1, overwrite=True
+        )
+    assert contents(compared) == before
+    with monkeypatch.context() as patch:
+        patch.setattr("keras_interest.tuning.trials.isolated", dead)
+        with pytest.raises(ki.InputError, match="Every trial failed"):
+            tune(shop, tuned)
+    assert tune(shop, tuned).info["model"] == "pooling"
 
 
 @pytest.mark.once
@@ -270,7 +302,7 @@ def test_writes_fail(shop, tmp_path, monkeypatch, command, targets):
         assert contents(tmp_path) == before
     command(shop, tmp_path, overwrite=True)
     assert json.loads(next(tmp_path.glob("**/settings.json")).read_text())["seed"] == 0
-    assert not list(tmp_path.glob("**/.[sui]*"))
+    assert not list(tmp_path.glob("**/.[suir]*"))
 
 
 @pytest.mark.once
