@@ -81,6 +81,8 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
             f"The column {column!r} lists up to {most:,} values in a row. The first {MAX_VALUES} "
             "are used."
         )
+    if kind == "categorical":
+        _doubt_commas(table, column, cell)
     if kind in ("categorical", "multi-valued", "text"):
         values, codes = table.coded(cell)
         return Column(column, kind, np.append(values, ""), np.append(codes, len(values)))
@@ -101,6 +103,16 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
             )
     values = np.concatenate([values, np.full_like(values[:1], np.nan)])
     return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
+
+
+def _doubt_commas(table: Table, column: str, cell: str) -> None:
+    listing = f"contains({cell}, ',')"
+    share, example = table.one(f"avg({listing}::INTEGER), min({cell}) FILTER ({listing})")
+    if (share or 0) > 0.2:
+        table.warn(
+            f"In column {column!r}, {example!r:.40} counts as one value. If it is a list, write it "
+            "as a|b or [a, b]."
+        )
 
 
 def _words(name: str) -> set[str]:
@@ -148,7 +160,9 @@ def _cell(table: Table, column: str) -> str:
     cell = table.ref(column)
     if table.declared.get(column) == "token_seq" and not _words(column) & _TEXT_WORDS:
         return f"replace({cell}, ' ', '|')"
-    if not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
+    if table.one(f"""bool_and({cell} LIKE '{{%}}' AND NOT contains({cell}, ':'))""")[0]:
+        cell = f"('[' || {cell}[2:-2] || ']')"  # PostgreSQL's arrays.
+    elif not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
         codes = {word.removesuffix("s") for word in _words(column)} & _CODE_WORDS
         return cell if codes else with_points(table, column)  # Among ids, 2,11 is a list.
     return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

@@ -119,8 +119,8 @@ def _chunks(path: Path, encoding: str) -> Iterator[str]:
                 yield chunk + rest
     except UnicodeError as error:
         raise InputError(
-            f"{path}: This isn't {encoding} text. Save it as UTF-8, or give the setting encoding, "
-            "such as utf-16, or cp1252 for a spreadsheet from Western Windows."
+            f"{path}: This isn't {encoding} text. Save every file as UTF-8, or all in one encoding "
+            "that the setting encoding names: utf-16, say, or cp1252 from Western Windows."
         ) from error
     except LookupError as error:
         raise InputError(

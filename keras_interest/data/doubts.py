@@ -38,7 +38,7 @@ def _about_users(log: EventLog) -> Iterator[str]:
             "session_column and leave user_column empty."
         )
     counts = np.bincount(log.users)
-    if len(counts) >= _FEW and counts.max() > len(log) / 2:
+    if len(counts) >= _FEW and counts.max() > len(log) / 4:
         yield (
             f"One {actor}, {log.user_ids[counts.argmax()]!r:.40}, has {counts.max():,} of the "
             f"{len(log):,} events. If it stands for strangers, or is a robot, remove its rows."
@@ -49,8 +49,9 @@ def _about_times(log: EventLog) -> Iterator[str]:
     column, times = _column(log, "time"), log.times
     if times.max() < _YEAR_1974:
         yield (
-            f"As Unix seconds, every time in column {column!r} is before 1974. Events are sorted "
-            "by it all the same. If it isn't a time, name another column with time_column."
+            f"Every time in column {column!r} is before 1974. Events are sorted by it all the "
+            "same. If it holds a spreadsheet's day numbers, save them as dates. If it isn't a "
+            "time, name another column with time_column."
         )
         return
     if len(log) >= _FEW and times.min() == times.max():

@@ -134,7 +134,7 @@ class EventLog:
             f"  {len(self):,} events, {summary['users']:,} {actors}, {summary['items']:,} items",
             f"  From {summary['first_time']} to {summary['last_time']}"
             if self.has_times
-            else "  No time column, so events are in file order",
+            else "  No time column, so events are in file order. Name one with time_column",
         ]
         headings = {
             "columns": "Columns",

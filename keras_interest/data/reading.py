@@ -70,7 +70,7 @@ def read_events(
         user_column: Who acted.
         item_column: On what.
         time_column: When. Without one, events are in file order.
-        offset_column: Milliseconds to add to each time.
+        offset_column: A time of day, or milliseconds, to add to each time.
         session_column: Takes the user's place in a log that has no user.
         label_column: Whether a shown item was clicked. Makes this a log of impressions.
         impression_column: Which rows were shown together.
@@ -232,8 +232,9 @@ def _treat_duplicates(rows: Rows, drop: bool) -> None:
     if drop:
         rows.drop("duplicate", duplicates)
     elif duplicates.any():
+        first = rows.table.where(rows.kept[duplicates].min())
         rows.table.warn(
-            f"{duplicates.sum():,} rows, such as row {rows.kept[duplicates].min() + 1:,}, are "
+            f"{duplicates.sum():,} rows, such as {first}, are "
             "duplicates: they repeat another's user, item and time. An event's copy in its own "
             "history gives it away. Drop them with the setting drop_duplicates=true."
         )

@@ -15,6 +15,7 @@ _UNUSED_WHEN = {
     "type": "without target_events",
     "offset": "without a time column",
 }
+_CLOCK = r"\d\d?:\d\d.*"
 _DATE = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T,].*)?"
 
 
@@ -67,17 +68,20 @@ def find_column(table: Table, name: str) -> str:
 
 def _by_name(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
     found = {role: usual_columns(columns, role) for role in roles}
+    clocks = [c for c in found.get("time", ()) if _mostly(_CLOCK, table.head(c))]
+    dates = [column for column in found.get("time", ()) if column not in clocks]
+    if clocks and dates and "offset" in roles:
+        return found | {"time": dates, "offset": clocks}
     # Only Diginetica's `timeframe` is known to count milliseconds from the event's date.
     return found if "eventdate" in map(plain, columns) else found | {"offset": []}
 
 
 def _by_values(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
     """The field's habit: user, item, and then perhaps a rating and a time."""
-    head = {column: list(filter(None, table.head(column))) for column in columns[:20]}
+    head = {column: table.head(column) for column in columns[:20]}
 
     def mostly(pattern: str, among: list[str]) -> list[str]:
-        share = {c: sum(bool(re.fullmatch(pattern, v)) for v in head[c]) for c in among}
-        return [column for column in reversed(among) if share[column] > 0.9 * len(head[column])]
+        return [column for column in reversed(among) if _mostly(pattern, head[column])]
 
     dates = mostly(_DATE, list(head))
     ids = [role for role in ("user", "item") if role in roles]
@@ -89,6 +93,11 @@ def _by_values(table: Table, columns: list[str], roles: list[str]) -> dict[str, 
         "type": mostly(r"[A-Za-z_ -]+", rest),
     }
     return {role: found[role] for role in roles if role in found}
+
+
+def _mostly(pattern: str, values: list[str | None]) -> bool:
+    filled = list(filter(None, values))
+    return sum(bool(re.fullmatch(pattern, value)) for value in filled) > 0.9 * len(filled)
 
 
 def _prefer_sessions_of_strangers(table: Table, roles: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from keras_interest.data import values
 from keras_interest.data.names import listed
 from keras_interest.data.tables import Table
-from keras_interest.data.times import read_times
+from keras_interest.data.times import read_offsets, read_times
 
 
 @dataclasses.dataclass
@@ -41,7 +41,9 @@ class Rows:
             rows, columns = self.kept[faulty], list(self.roles.values())
             cells = zip(columns, self.table.cells(rows.min(), columns), strict=True)
             shown = ", ".join(f"{column} {cell!r:.40}" for column, cell in cells)
-            self.table.dropped.add(reason, len(rows), f"row {rows.min() + 1:,}, with {shown}")
+            self.table.dropped.add(
+                reason, len(rows), f"{self.table.where(rows.min())}, with {shown}"
+            )
             self.kept = self.kept[~faulty]
         if not len(self.kept):
             why = "; ".join(f"{r}: {count:,}" for r, count in self.table.dropped.counts.items())
@@ -92,7 +94,7 @@ def read_rows(
     if "time" in roles:
         times = read_times(table, roles["time"], time_format, day_first)
     if "offset" in roles:
-        times += values.read_numbers(table, roles["offset"], "offset") / 1000
+        times += read_offsets(table, roles["offset"])
     labels = _labels(table, roles, like_threshold, target_events, len(items))
 
     rows = Rows(
@@ -119,13 +121,7 @@ def _drop_repeated_headers(table: Table, roles: Mapping[str, str]) -> None:
         f"ltrim({table.ref(name)}, chr(65279)) IN (${key}, ${key} || ':token')"
         for key, name in names.items()
     )
-    if count := table.one(f"count_if({header})", **names)[0]:
-        table.dropped.add("repeated header", count, f"one that says {roles['item']!r}")
-        rest = f"FROM {table.sql} WHERE ({header}) IS NOT true"
-        query = f"CREATE OR REPLACE TABLE {table.sql} AS {rest}"
-        table.database.execute(query, names)
-        if not table.one("count(*)")[0]:
-            raise table.error("There are no rows. Give a table that has some.")
+    table.delete("repeated header", header, **names)
 
 
 def _labels(
@@ -138,7 +134,7 @@ def _labels(
     if "label" in roles:
         return values.read_labels(table, roles["label"])
     if like_threshold is not None:
-        ratings = values.read_numbers(table, roles["rating"], "rating")
+        ratings = values.read_ratings(table, roles["rating"])
         return np.where(np.isnan(ratings), np.nan, ratings >= like_threshold)
     if not target_events:
         return np.ones(rows, np.float16)

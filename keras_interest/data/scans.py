@@ -153,7 +153,8 @@ class Scan:
             if "Maximum line size" in str(error):
                 raise self.error(TOO_LONG) from error
             cause = str(error).strip().splitlines()[0][:300]
-            cause = re.sub(r' (when sniffing |in )?file ".*table\.csv"', "", cause)
+            if "when sniffing" in cause:  # It names only the copy.
+                cause = "its quotes or its cells are uneven"
             raise self.error(
                 f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
                 "with the matching extension. If quotes are ordinary characters, give the setting "

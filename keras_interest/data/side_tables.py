@@ -81,8 +81,9 @@ def read_side_table(
     absent = log_ids[result.rows_of(log_ids) < 0]
     if len(absent) == len(log_ids) > 0:
         raise table.error(
-            f"Its column {key!r} holds none of the log's {role}s, such as {log_ids[0]!r}. Name "
-            f"the table's id column {log_column!r}, and write ids as the log does."
+            f"Its column {key!r} holds none of the log's {role}s, such as {log_ids[0]!r:.40}, but "
+            f"ids such as {values[-1]!r:.40}. Name the table's id column {log_column!r}, and write "
+            "ids as the log does."
         )
     if len(absent):
         table.warn(
@@ -95,11 +96,13 @@ def read_side_table(
 def _report_left_out(table: Table, ids: np.ndarray, codes: np.ndarray) -> None:
     counts, dropped = np.bincount(codes), table.dropped
     unnamed = (ids == "")[codes]
-    dropped.add("missing id", unnamed.sum(), f"row {unnamed.argmax() + 1:,}")
+    dropped.add("missing id", unnamed.sum(), table.where(int(unnamed.argmax())))
     repeats = (counts - 1) * (ids != "")
     dropped.add("repeated id", repeats.sum(), f"{ids[repeats.argmax()]!r:.40}")
     for reason, count in dropped.counts.items():
-        table.warn(f"{count:,} rows were left out: {reason}, such as {dropped.examples[reason]}.")
+        remedy = " Give each id one row, with lists as a|b." * (reason == "repeated id")
+        example = dropped.examples[reason]
+        table.warn(f"{count:,} rows were left out: {reason}, such as {example}.{remedy}")
 
 
 def id_column(table: Table, role: str, log_column: str) -> str:

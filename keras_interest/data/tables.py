@@ -3,6 +3,7 @@
 Users' names never enter SQL: columns go by position.
 """
 
+import bisect
 import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,8 +21,9 @@ from keras_interest.data.scans import Scan
 from keras_interest.data.sources import Source, files_of, is_on_disk, name_of
 from keras_interest.errors import InputError
 
-# How databases, pandas, R and spreadsheets write that there is no value.
-NO_ID = ("NULL", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
+# How databases, languages, trackers and spreadsheets write that there is no value.
+NO_ID: tuple[str, ...] = ("NULL", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
+NO_ID += ("#NV", "(null)", "(not set)", "undefined")
 
 _table_numbers = itertools.count()
 
@@ -68,6 +70,7 @@ class Table:
         self._warnings = warnings
         parts = files_of(source) if is_on_disk(source) else [source]
         self._scans = [Scan(database, part, dialect) for part in parts]
+        self._starts: list[int] = []
         first = self._scans[0]
         self.columns = list(first.types)
         self.declared, self.has_header = first.declared, first.has_header
@@ -83,6 +86,7 @@ class Table:
         fields = ", ".join(f"{self.ref(column)} VARCHAR" for column in columns)
         self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallows BOOLEAN)")
         for scan in self._scans:
+            self._starts.append(self.one("count(*)")[0])
             self._load(scan, [self._counterpart(column, scan) for column in columns])
         rows, swallowing = self.one("count(*), min(rowid) FILTER (swallows)")
         malformed = self.dropped.counts.get("malformed line", 0)
@@ -96,8 +100,8 @@ class Table:
             raise self.error("There are no rows. Give a table that has some.")
         if swallowing is not None:
             self.warn(
-                f"A quoted cell in row {swallowing + 1} spans lines that look like rows of their "
-                "own. If the file's quotes are ordinary characters, give the setting quoted=false."
+                f"A quoted cell in {self.where(swallowing)} spans lines that look like rows. If "
+                "the file's quotes are ordinary characters, give the setting quoted=false."
             )
 
     def _load(self, scan: Scan, columns: list[str]) -> None:
@@ -131,6 +135,24 @@ class Table:
             f"It has no column {column!r}, as {self._scans[0].name} has, but {listed(names)}. Give "
             "only files of one table, as with a glob, and a table of items with --items."
         )
+
+    def delete(self, reason: str, condition: str, **parameters: Any) -> None:
+        """Drop the rows that meet the condition, and number the others anew."""
+        (rows,) = self.one(f"list(rowid ORDER BY rowid) FILTER ({condition})", **parameters)
+        if not rows:
+            return
+        if len(rows) == self.one("count(*)")[0]:
+            raise self.error("There are no rows. Give a table that has some.")
+        self.dropped.add(reason, len(rows), self.where(rows[0]))
+        self._starts = [start - bisect.bisect_left(rows, start) for start in self._starts]
+        others = f"FROM {self.sql} WHERE ({condition}) IS NOT true"
+        self.database.execute(f"CREATE OR REPLACE TABLE {self.sql} AS {others}", parameters)
+
+    def where(self, row: int) -> str:
+        """How messages refer to a row: by its number among the rows of its own file."""
+        part = bisect.bisect_right(self._starts, row) - 1
+        file = f" of {self._scans[part].name}" * (len(self._scans) > 1)
+        return f"row {row - self._starts[part] + 1:,}{file}"
 
     def ref(self, column: str) -> str:
         """The column's name in SQL."""
@@ -191,7 +213,10 @@ class Table:
     def note_on_files(self) -> str:
         """For a message about the columns, where several files could have given them."""
         first, *others = self._scans
-        return f" They are those of {first.name}; give only files of one table." * bool(others)
+        return (
+            f" They are those of {first.name}; give one table's files, and --items apart."
+            * bool(others)
+        )
 
     def warn(self, message: str) -> None:
         """Add a warning that names this source, once."""

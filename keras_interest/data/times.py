@@ -35,10 +35,20 @@ def read_times(
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
 
     digits = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
-    if table.one(f"count_if(regexp_full_match({cell}, '{digits}')) > count(*) / 2")[0]:
+    packed, length, rounded = table.one(
+        f"count_if(regexp_full_match({cell}, '{digits}')) > count(*) / 2, max(length({cell})), "
+        rf"min({cell}) FILTER (regexp_full_match({cell}, '\d([.,]\d{{1,6}})?[eE]\+\d\d'))"
+    )
+    if rounded:
+        table.warn(
+            f"Times in column {column!r} are rounded, such as {rounded!r}, so their order is lost. "
+            "Export the table again, with all their digits."
+        )
+    if packed:
+        example = "%Y%m%d" + {12: "%H%M", 14: "%H%M%S"}.get(length, "")
         raise table.error(
             f"The times in column {column!r} look like dates without separators, not Unix times. "
-            "Give their format with the setting time_format, such as %Y%m%d."
+            f"Give their format with the setting time_format, such as {example}."
         )
     written = _written(cell, _ORDERS[_order(table, column, day_first)])
     others = _written(cell, _PLAIN_DATES)
@@ -47,10 +57,19 @@ def read_times(
     # The year must come first: DuckDB would take 01/02/03 for a day in the year 1.
     parsed = rf"""CASE
         WHEN TRY_CAST({cell} AS DOUBLE) IS NOT NULL THEN {_unix(cell)}
-        WHEN regexp_matches({cell}, '^\d{{4}}[-/]')
+        WHEN TRY_CAST(regexp_extract({cell}, '^\d{{4}}[-/]\d+[-/]\d+') AS DATE) IS NOT NULL
             THEN coalesce(epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), {others})
         ELSE coalesce({_unix(number)}, {written}, {others}) END"""
     return parse(table, column, "times", _REMEDY, _in_range(parsed))
+
+
+def read_offsets(table: Table, column: str) -> np.ndarray:
+    """Seconds, from a time of day or from milliseconds."""
+    cell = table.ref(column)
+    clock = _written(f"('1970/01/01 ' || {cell})", ["%Y/%m/%d"])
+    remedy = "Give times of day or milliseconds, or leave the setting offset_column empty."
+    parsed = f"coalesce(TRY_CAST({cell} AS DOUBLE) / 1000, {clock})"
+    return parse(table, column, "times", remedy, parsed)
 
 
 def _unix(cell: str) -> str:
@@ -78,7 +97,9 @@ def _tidied(cell: str) -> str:
 def _written(cell: str, dates: list[str]) -> str:
     clocks = ["", *_CLOCKS, *(clock + zone for clock in _CLOCKS[:3] for zone in ("%z", " %z"))]
     formats = [date + clock for clock, date in itertools.product(clocks, dates)]
-    return f"epoch(try_strptime({_tidied(cell)}, {formats}))"
+    # Where a format has a zone, DuckDB would take 31 April for 1 May.
+    real = f"try_strptime(split_part({_tidied(cell)}, ' ', 1), {dates}) IS NOT NULL"
+    return f"CASE WHEN {real} THEN epoch(try_strptime({_tidied(cell)}, {formats})) END"
 
 
 def _order(table: Table, column: str, day_first: bool | None) -> str:
@@ -93,6 +114,13 @@ def _order(table: Table, column: str, day_first: bool | None) -> str:
     ).fetchall()
     read = [sum(row[n] is not None for row in dates) for n in range(1, len(_ORDERS) + 1)]
     best = [n for n, count in enumerate(read) if count == max(read)]
+    by_day = [text for text, day, month, _ in dates if day is not None and month is None]
+    by_month = [text for text, day, month, _ in dates if day is None and month is not None]
+    if by_day and by_month:
+        raise table.error(
+            f"In column {column!r}, {by_day[0]!r} has the day first and {by_month[0]!r} the month. "
+            "Write all dates in one way. If one kind is mere slips, give the setting day_first."
+        )
     for text, *seconds in dates:
         if len({seconds[n] for n in best}) > 1:
             orders = " or the ".join(list(_ORDERS)[n] for n in best)

@@ -1,4 +1,4 @@
-"""Parses a log's labels and numbers. A value that is missing or unreadable becomes NaN."""
+"""Parses a log's labels and ratings. A value that is missing or unreadable becomes NaN."""
 
 from typing import Any
 
@@ -23,11 +23,11 @@ def read_labels(table: Table, column: str) -> np.ndarray:
     return parse(table, column, "labels", remedy, parsed)
 
 
-def read_numbers(table: Table, column: str, role: str) -> np.ndarray:
+def read_ratings(table: Table, column: str) -> np.ndarray:
     """Numbers, with a decimal point or comma."""
     parsed = f"TRY_CAST({with_points(table, column)} AS DOUBLE)"
-    remedy = f"Give numbers, or name another column with the setting {role}_column."
-    return parse(table, column, f"{role}s", remedy, parsed)
+    remedy = "A rating is a number. Name another column with the setting rating_column."
+    return parse(table, column, "ratings", remedy, parsed)
 
 
 def parse(
@@ -40,7 +40,7 @@ def parse(
         (text,) = table.cells(bad[0], [column])
         raise table.error(
             f"{len(bad):,} of {len(values):,} {noun} in column {column!r} can't be read, the first "
-            f"being {text[:80]!r} in row {bad[0] + 1}. {remedy}"
+            f"being {text[:80]!r} in {table.where(bad[0])}. {remedy}"
         )
     values[bad] = np.nan
     return values

@@ -37,6 +37,9 @@ class Explanation:
     @property
     def meaning(self) -> str:
         """A sentence on how to read the weights."""
+        if len(self.weights) > 1 and np.allclose(self.weights, self.weights[0], atol=1e-6):
+            kind = "relative (softmax)" if self.relative else "absolute"
+            return f"The weights are {kind}: here they don't depend on the candidate."
         if self.relative:
             return "The weights are relative (softmax): each is a share of a candidate's attention."
         return "The weights are absolute: they needn't sum to 1, and may be negative."

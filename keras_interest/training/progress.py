@@ -1,5 +1,6 @@
 """Progress, on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from keras_interest._text import printable
+
+_SECONDS_BETWEEN_LINES = 60
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -21,7 +24,16 @@ def say(message: str, verbose: bool) -> None:
 
 @contextmanager
 def progress_bar(description: str, total: int, verbose: bool) -> Iterator[Callable[[int], None]]:
-    """Show a bar, on a terminal only, and yield a function that takes the steps done."""
+    """Yield a function that takes the steps done. A terminal gets a bar, and a log a few lines."""
+    last_line = time.monotonic()
+
+    def show(done: int) -> None:
+        nonlocal last_line
+        progress.update(task, completed=done)
+        if not _console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"  {description}: step {done:,} of {total:,}", verbose)
+
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -31,7 +43,7 @@ def progress_bar(description: str, total: int, verbose: bool) -> Iterator[Callab
         disable=not (verbose and _console.is_terminal),
     ) as progress:
         task = progress.add_task(description, total=total)
-        yield lambda done: progress.update(task, completed=done)
+        yield show
 
 
 class PredictProgress(keras.callbacks.Callback):

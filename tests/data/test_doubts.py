@@ -40,6 +40,10 @@ def test_a_sound_log_gets_no_warning(log):
         (changed("time", ROWS < 3, 0), "3 times .* before 1990, such as 1970-01-01"),
         (changed("time", ROWS == 5, 9_000_000_000), "1 times .* in the future, such as 2255"),
         (changed("time", ROWS == 5, 946_684_800), "years from all others, such as 2000-01-01"),
+        (
+            changed("time", ROWS == 0, 0).astype(str).replace({"time": {"0": "1,7E+09"}}),
+            "are rounded",
+        ),
         (LOG.assign(time=1_700_000_000, user=ROWS), "Every time .* is the same"),
         (pd.concat([LOG, LOG[10:15]]), "5 rows, such as row 1,001, are duplicates"),
         (changed("user", ROWS == 0, "1.23457E+17"), r"rounded, such as '1.23457E\+17'"),

@@ -161,6 +161,29 @@ def test_a_list_of_ids_isnt_a_decimal(write):
     assert "2,11" in read_events(write(CSV), items).item_table.columns[0].values
 
 
+@pytest.mark.parametrize("time", ["31.04.2023 10:00:00", "2023-02-30", "2023-02-30T10:00:00+01:00"])
+def test_a_day_that_doesnt_exist(write, time):
+    assert read_events(write(f"{MANY}a,x,{time}\n")).dropped == {"unreadable time": 1}
+
+
+@pytest.mark.parametrize("cells", ["2023-11-14,22:13:20", "11/14/2023,10:13:20 PM"])
+def test_a_date_and_a_time_of_day_in_two_columns(write, cells):
+    log = read_events(write(f"user,item,date,time\na,x,{cells}\n"))
+    assert (log.times.tolist(), log.warnings) == ([1700000000], [])
+
+
+def test_a_dropped_row_is_found_by_its_own_file(write):
+    files = [write(MANY + MANY, "a.csv"), write("user,item,time\na,x,1\n,x,2\n", "b.csv")]
+    assert read_events(files).dropped_examples["missing user"].startswith(f"row 2 of {files[1]}")
+
+
+def test_lists_in_braces_are_lists_and_bare_commas_get_a_warning(write):
+    items = write('item,tags,genre\n7,"{a,b}","c, d"\n007,{a},c\n新,{},d\n', "items.csv")
+    log = read_events(write(CSV), items)
+    assert set(log.item_table.columns[0].values) == {"a|b", "a", ""}
+    assert "'c, d' counts as one value" in log.warnings[0]
+
+
 def test_long_ids_stay_apart(write):
     ids = [str(2**70), str(2**70 + 1)]
     lines = "".join(f'{{"user": 1, "item": {id_}}}\n' for id_ in ids)
@@ -355,6 +378,8 @@ def test_minimum_counts_repeat_until_both_hold(write):
         ("user,item,time\na,x,01/02/2024\n", {}, "with the day or the month first.*day_first"),
         ("user,item,time\na,x,14/11/23\n", {}, "with the day or the year first"),
         ("user,item,time\na,x,soon\nb,y,later\n", {}, "'soon' in row 1.*time_format"),
+        ("user,item,time\na,x,13/01/2024\na,x,01/13/2024\n", {}, "has the day first and"),
+        ("user,item,time\na,x,20231114221320\n", {}, "such as %Y%m%d%H%M%S"),
         (CSV, {"column_names": ["user", "item"]}, "3 columns.*column_names has 2"),
         (CSV, {"encoding": "klingon"}, "no encoding 'klingon'"),
         (CSV.encode("utf-16"), {}, "isn't utf-8 text.*utf-16"),
