@@ -41,8 +41,10 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
                 raise MemoryError(str(error).splitlines()[0]) from error
             except duckdb.IOException as error:
                 raise OSError(str(error).splitlines()[0]) from error
-            except RuntimeError as error:  # So DuckDB reports Ctrl-C.
-                raise error.__cause__ or error from None
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # So DuckDB reports Ctrl-C.
+                    raise KeyboardInterrupt from None
+                raise
 
 
 class Table:

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from unittest import mock
@@ -18,6 +19,7 @@ import pytest
 import keras_interest as ki
 from keras_interest._isolation import Failed
 from keras_interest._staging import replace_entries
+from keras_interest.data.tables import connect
 from keras_interest.training.epochs import Epochs
 from keras_interest.training.resuming import holding
 from tests.helpers import COMMAND
@@ -170,6 +172,18 @@ def test_processes_that_die_cost_no_results_and_can_be_retried(shop, tmp_path, m
         with pytest.raises(ki.InputError, match="Every trial failed"):
             tune(shop, tuned)
     assert tune(shop, tuned).info["model"] == "pooling"
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("ctrl_c_in")
+def test_ctrl_c_while_reading_is_no_error():
+    def read_for_ever():
+        with connect() as database:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            database.execute("SELECT sum(hash(range)) FROM range(100_000_000_000)").fetchall()
+
+    with pytest.raises(KeyboardInterrupt):
+        read_for_ever()
 
 
 @pytest.mark.once

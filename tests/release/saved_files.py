@@ -15,13 +15,14 @@ import pandas as pd
 
 import keras_interest as ki
 from keras_interest.training.run import FORMAT_VERSION
-from tests.helpers import ROOT
+from tests.helpers import ROOT, randomise, to_numpy
+from tests.layers.test_every_layer import CASES, wrap
 
 FOLDER = ROOT / "tests" / "release"
 TINY = {"epochs": 2, "max_history": 6, "embedding_dim": 8, "head_units": "4", "learning_rate": 0.02}
 TINY |= {"attention_units": "4", "gru_units": 4, "heads": 2, "pair_units": 4}
 TINY |= {"text_dim": 8, "text_heads": 2, "text_tokens": 6, "vocabulary_size": 60}
-# Every model, and among them every kind of log and of feature, and every layer.
+# Every model, and among them every kind of log and of feature.
 RUNS = {
     "pooling": {"like_threshold": 3, "time_decay": True, "refit": True},
     "din": {"label_column": "opened", "context_features": "hour", "category_bias": True},
@@ -30,7 +31,11 @@ RUNS = {
     "bst": {"user_id": True, "prototype_events": 2},
     "dcgn": {"event_features": "hour", "bidirectional": True},
     "sim": {"recent_branch": "dien"},
-    "two-tower": {"text_pooling": "attention", "teacher_vectors": "vectors.npz"},
+    "two-tower": {
+        "text_pooling": "attention",
+        "teacher_vectors": "vectors.npz",
+        "review_column": "review",
+    },
     "gru4rec": {"text": True, "text_attention": "window"},
     "narm": {"text": True, "text_attention": "low-rank"},
     "stamp": {"item_vectors": "vectors.npz"},
@@ -65,6 +70,7 @@ def write_tables():
         rating=random.integers(1, 6, rows),
         opened=random.integers(0, 2, rows),
         action=random.choice(["view", "buy"], rows),
+        review=random.choice(["good for the price", "broke at once"], rows),
         hour=24 * random.random(rows),
     ).to_csv("events.csv", index=False)
     users = pd.DataFrame({"user_id": events["user_id"].unique()})
@@ -97,6 +103,16 @@ def write_compiled_models():
         model.save(f"saved/compiled-{name}.keras")
 
 
+def write_layers():
+    """Each public layer alone in a model, beside its inputs and its output."""
+    Path("saved/layers").mkdir()
+    for name in CASES:
+        model, values = wrap(name)
+        randomise(model, np.random.default_rng(0))
+        model.save(f"saved/layers/{name}.keras")
+        np.savez(f"saved/layers/{name}.npz", *values, to_numpy(model(values)))
+
+
 def main():
     archive = FOLDER / f"format-{FORMAT_VERSION}.tar.xz"
     assert not archive.exists(), "A released format's files stay as they are."
@@ -110,6 +126,7 @@ def main():
             file.as_posix(): scores(keras.saving.load_model("saved" / file), REQUEST)
             for file in files
         }
+        write_layers()
         expected = json.dumps({"request": REQUEST, "scores": found})
         (FOLDER / f"format-{FORMAT_VERSION}.json").write_text(expected + "\n", encoding="utf-8")
         with tarfile.open(archive, "w:xz") as tar:

@@ -12,7 +12,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.parts import TEST
 from keras_interest.training.run import FORMAT_VERSION
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, scores
 
@@ -50,6 +50,16 @@ def test_a_saved_file_scores_the_same(saved, number, file):
     np.testing.assert_allclose(
         scores(model, expected["request"]), expected["scores"][file], atol=2e-4
     )
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_each_saved_layer_gives_the_same(saved, number):
+    files = sorted(saved(number).glob("layers/*.keras"))
+    assert len(files) > 30
+    for file in files:
+        with np.load(file.with_suffix(".npz")) as arrays:
+            *values, expected = arrays.values()
+        assert_close(keras.saving.load_model(file)(values), expected, 2e-4)
 
 
 @pytest.mark.once
