@@ -26,7 +26,7 @@ LAYOUTS = {
     # ratings_Electronics.csv of 2014, or the reviews of any year as JSON Lines.
     "amazon": RATED,
     # Electronics.csv of 2018, which has the item first.
-    "amazon-2018": RATED | {"column_names": "item,user,rating,time"},
+    "amazon-2018": RATED | {"column_names": ["item", "user", "rating", "time"]},
     # events.csv. It has no ratings, so every event is a positive.
     "retailrocket": {},
 }

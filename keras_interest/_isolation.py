@@ -9,7 +9,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-_STDERR = 2
+_STDOUT, _STDERR = 1, 2
 
 
 class Failed(Exception):
@@ -36,17 +35,18 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
 
     paths = os.pathsep.join(sys.path)
     environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
-    with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
-        reply = Path(scratch, "reply")
-        command = [sys.executable, "-P", __file__, str(reply)]
-        with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, env=environment) as child:
-            assert child.stdin is not None
-            with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
-                pickle.dump((keras.config.dtype_policy().name, function, arguments), pipe)
-            status = child.wait()
-        if status:
-            raise Failed(f"Its process ended with status {status}, perhaps for lack of memory.")
-        result, error = pickle.loads(reply.read_bytes())
+    # The reply comes through a pipe, since it may have to say that the disk is full.
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-P", __file__], env=environment, **pipes) as child:
+        assert child.stdin is not None
+        assert child.stdout is not None
+        with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
+            pickle.dump((keras.config.dtype_policy().name, function, arguments), pipe)
+        reply = child.stdout.read()
+        status = child.wait()
+    if status:
+        raise Failed(f"Its process ended with status {status}, perhaps for lack of memory.")
+    result, error = pickle.loads(reply)
     if error is not None:
         raise error if isinstance(error, OSError) else Failed(error)
     return result
@@ -65,7 +65,9 @@ def silence() -> Iterator[None]:
         os.close(kept)
 
 
-def _serve(reply: Path) -> None:
+def _serve() -> None:
+    reply = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
     with silence():
         import keras
 
@@ -86,7 +88,8 @@ def _serve(reply: Path) -> None:
         outcome = None, str(error)
     except Exception as error:
         outcome = None, "".join(traceback.format_exception_only(error)).strip()
-    reply.write_bytes(pickle.dumps(outcome))
+    with reply:
+        pickle.dump(outcome, reply)
 
 
 def _end_with_the_caller() -> None:
@@ -97,4 +100,4 @@ def _end_with_the_caller() -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle.
-    _serve(Path(sys.argv[1]))
+    _serve()

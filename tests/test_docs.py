@@ -16,7 +16,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.settings import spell
-from keras_interest.training.pipeline import known_settings
+from keras_interest.training.recipes import known_settings
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

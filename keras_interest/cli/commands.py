@@ -67,7 +67,7 @@ def inspect(
     given, reading = args.given_settings(config, pairs), settings_of(ki.data.read_events)
     if given.keys() - reading.keys():  # Only then is it worth importing Keras, to know the rest.
         prepare_backend()
-        from keras_interest.training.pipeline import known_settings
+        from keras_interest.training.recipes import known_settings
 
         refuse_unknown(given, known_settings())
     log = ki.data.read_events(events, items, users, **resolve(reading, given))

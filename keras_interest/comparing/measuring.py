@@ -16,9 +16,10 @@ from keras_interest.data.splitting import Split
 from keras_interest.models.graph import can_share_negatives
 from keras_interest.training import Run, event_results, protocols
 from keras_interest.training.objectives import OBJECTIVES
-from keras_interest.training.pipeline import build, train_into
+from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
 from keras_interest.training.ranking import ranking_report
+from keras_interest.training.recipes import build
 from keras_interest.training.resuming import holding
 from keras_interest.training.run import holds_finished_run
 

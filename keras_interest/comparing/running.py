@@ -23,10 +23,11 @@ from keras_interest.reports.comparison_page import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of
 from keras_interest.training import Run, fit
 from keras_interest.training.objectives import objective_for
-from keras_interest.training.pipeline import known_settings, plan_for, settings_for
+from keras_interest.training.pipeline import plan_for
 from keras_interest.training.preparing import prepare
 from keras_interest.training.progress import say
 from keras_interest.training.protocols import all_items_samples
+from keras_interest.training.recipes import known_settings, settings_for
 from keras_interest.training.resuming import PLAN, begin, holding, place_of_work, refuse_changes
 from keras_interest.training.run import holds_finished_run
 

@@ -17,6 +17,7 @@ from keras_interest.data.side_tables import open_side_table, read_side_table
 from keras_interest.data.sources import Source, files_of, is_on_disk
 from keras_interest.data.tables import Table, connect
 from keras_interest.data.vectors import ITEM_VECTORS, read_vectors
+from keras_interest.errors import InputError
 from keras_interest.options import File, PositiveInt
 
 
@@ -121,6 +122,9 @@ def read_events(
         text = True
     sides = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
     wanted = {"item": item_features, "user": user_features}
+    for names in (target_events, event_features, context_features, column_names, *wanted.values()):
+        if isinstance(names, str):
+            raise InputError(f"Give names as a list, such as {names.split(',')}, not as {names!r}.")
     for source in filter(is_on_disk, sides.values()):
         files_of(source)  # Learn of a wrong path before a long read.
     dialect = Dialect(separator, quoted, encoding)

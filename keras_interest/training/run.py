@@ -133,6 +133,8 @@ def check_destination(folder: Path, overwrite: bool, search: bool = False) -> No
     """Raise unless a run, or with `search` that of a search, may be written there."""
     if not folder.exists() or (folder.is_dir() and not entries(folder)):
         return
+    if search and entries(folder) == {SEARCH} and not any((folder / SEARCH).glob("*")):
+        return  # A worker has come before its chief.
     searched, has_run = (folder / SEARCH / PLAN).is_file(), current(folder, _INFO).is_file()
     if searched and not search:
         raise InputError(f"{folder}: This holds a search. Choose another folder.")

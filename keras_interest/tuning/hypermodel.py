@@ -14,7 +14,7 @@ from keras_interest.models import Wiring
 from keras_interest.settings import pick, refuse_unknown, resolve, settings_of
 from keras_interest.spaces import space_of
 from keras_interest.training.objectives import direction_of, objective_for
-from keras_interest.training.pipeline import builder_of, variable_settings
+from keras_interest.training.recipes import builder_of, variable_settings
 from keras_interest.tuning.space import SearchSpace
 
 

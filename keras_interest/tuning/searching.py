@@ -21,17 +21,10 @@ from keras_interest.settings import settings_of
 from keras_interest.spaces import Range
 from keras_interest.training import Run, fit
 from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.pipeline import (
-    builder_of,
-    finish_run,
-    keep_interrupted,
-    plan_for,
-    refitted,
-    settings_for,
-    variable_settings,
-)
+from keras_interest.training.pipeline import finish_run, keep_interrupted, plan_for, refitted
 from keras_interest.training.preparing import Prepared, prepare
 from keras_interest.training.progress import say
+from keras_interest.training.recipes import builder_of, settings_for, variable_settings
 from keras_interest.training.resuming import (
     PLAN,
     REPLACING,

@@ -13,8 +13,8 @@ from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.data.splitting import Split
 from keras_interest.settings import spell_all
-from keras_interest.training.pipeline import fit_new
 from keras_interest.training.progress import say
+from keras_interest.training.recipes import fit_new
 from keras_interest.training.resuming import read_state
 from keras_interest.training.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel

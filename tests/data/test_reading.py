@@ -412,6 +412,11 @@ def test_bad_input_names_the_file_the_cause_and_the_remedy(write, content, setti
     assert str(caught.value).startswith(f"{path}: ")
 
 
+def test_text_isnt_taken_for_a_list_of_letters(write):
+    with pytest.raises(InputError, match=r"such as \['buy', 'cart'\]"):
+        read_events(write(CSV), target_events="buy,cart")
+
+
 def test_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: There is no such file"):
         read_events(tmp_path / "absent.csv")

@@ -9,7 +9,7 @@ import pytest
 
 from keras_interest.data import store
 from keras_interest.training import preparing
-from keras_interest.training.pipeline import settings_for
+from keras_interest.training.recipes import settings_for
 
 pytestmark = pytest.mark.once
 

@@ -32,12 +32,14 @@ def start(shop, out, trials, **environment):
 
 
 def finish(*processes):
+    outputs = []
     try:
-        outputs = [process.communicate(timeout=600) for process in processes]
+        for process in processes:
+            outputs.append(process.communicate(timeout=600))
+            assert process.returncode == 0, outputs[-1]
     finally:
         for process in processes:
             process.kill()
-    assert [process.returncode for process in processes] == [0] * len(processes), outputs
     return outputs
 
 
@@ -99,6 +101,7 @@ def test_searches_that_cant_succeed(shop, tmp_path, write):
 @pytest.mark.usefixtures("in_process")
 def test_resumes_under_another_tuner_id(shop, tmp_path, monkeypatch):
     out = tmp_path / "run"
+    (out / "search").mkdir(parents=True)  # As a worker that starts first leaves it.
     with monkeypatch.context() as patch:
         patch.setenv("KERASTUNER_TUNER_ID", "chief")
         tune(shop, out, 1)
