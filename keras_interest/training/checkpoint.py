@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from keras_interest._staging import staged
-from keras_interest.training.devices import on_host
+from keras_interest.training.devices import global_generators, on_host, set_generators
 from keras_interest.training.epochs import Epochs
 from keras_interest.training.interrupting import StopOnCtrlC
 from keras_interest.training.progress import say
@@ -25,14 +25,22 @@ class Checkpoint(keras.callbacks.Callback):
     def __init__(self, path: Path, record: Epochs, best: KeepBest, stop: StopOnCtrlC) -> None:
         super().__init__()
         self._path, self._record, self._best, self._stop = path, record, best, stop
+        self._generators: list[list[int]] = []
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        set_generators(self._generators)  # Only now, since building the model draws from them.
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._stop.cut_short:
             return
         arrays = [*map(on_host, _state(self.model)), *self._best.weights]
+        notes = {
+            "epochs": self._record.epochs,
+            "scores": self._best.scores,
+            "generators": [generator.get_state().tolist() for generator in global_generators()],
+        }
         with staged(self._path) as draft, draft.open("wb") as file:
-            notes = json.dumps({"epochs": self._record.epochs, "scores": self._best.scores})
-            np.savez(file, notes, *arrays, allow_pickle=False)
+            np.savez(file, json.dumps(notes), *arrays, allow_pickle=False)
 
     def restore(self, model: keras.Model) -> int:
         """Give the compiled model and the callbacks their saved state. Returns the epochs done."""
@@ -55,6 +63,7 @@ class Checkpoint(keras.callbacks.Callback):
             variable.assign(array)
         self._record.epochs, self._best.scores = notes["epochs"], notes["scores"]
         self._best.weights = arrays[len(variables) :]
+        self._generators = notes["generators"]
         return len(notes["epochs"])
 
 

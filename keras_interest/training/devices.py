@@ -97,6 +97,21 @@ def on_host(variable: keras.Variable) -> np.ndarray:
     return multihost_utils.process_allgather(variable.value, tiled=True)
 
 
+def global_generators() -> list[Any]:
+    """PyTorch's, from which its dropout draws. Other backends keep that state in the layers."""
+    if keras.config.backend() != "torch":
+        return []
+    import torch
+
+    return [torch.default_generator, *torch.cuda.default_generators[:1]]
+
+
+def set_generators(states: list[list[int]]) -> None:
+    """Give each of `global_generators` what its `get_state` returned."""
+    for generator, state in zip(global_generators(), states, strict=False):
+        generator.set_state(generator.get_state().new_tensor(state))
+
+
 def copy_weights(source: keras.Model, target: keras.Model) -> keras.Model:
     """Give `target` the weights of a model like it, less a sharded table's spare rows."""
     for old, new in zip(source.weights, target.weights, strict=True):
