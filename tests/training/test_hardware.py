@@ -34,7 +34,7 @@ def fit(model, *arguments, **options):
     return keras.Model.fit(model, *arguments, **options)
 
 ki.data.DeviceBatches.__getitem__, ki.models.Ranker.fit = counted, fit
-run = ki.training.train(events, name, out, items, settings=json.loads(settings))
+run = ki.training.train(events, name, out, items=items, settings=json.loads(settings))
 print(json.dumps(seen | {"wrote": run is not None}))
 """
 
