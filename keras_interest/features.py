@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest import subwords
+from keras_interest.spelling import SEPARATOR, standard, standard_list, text_of
 
 PADDING = 0
 UNKNOWN = 1
 FIRST_ID = 2
-SEPARATOR = "|"
 
 _TEXTS_AT_ONCE = 4096
 
@@ -42,14 +42,25 @@ class Vocabulary:
         return len(self.values) + FIRST_ID
 
     def encode(self, values: ArrayLike) -> np.ndarray:
-        """The index of each value, in an array of the same shape."""
+        """The index of each value, in an array of the same shape.
+
+        A value that isn't found as it is given is looked up in its standard spelling, in which
+        `20.0` is `20` and `True` is `true`.
+        """
         array = np.asarray(values, dtype=object)
-        indices = [self._indices.get("" if v is None else str(v), UNKNOWN) for v in array.flat]
+        indices = [self._index(text_of(value)) for value in array.flat]
         return np.array(indices, np.int32).reshape(array.shape)
+
+    def _index(self, text: str) -> int:
+        index = self._indices.get(text)
+        return self._indices.get(standard(text), UNKNOWN) if index is None else index
 
     def decode(self, indices: Iterable[int]) -> list[str]:
         """The value of each index; `""` for padding and unknown."""
         return [self.values[i - FIRST_ID] if i >= FIRST_ID else "" for i in indices]
+
+    def __contains__(self, value: str) -> bool:
+        return self._indices.get(value, PADDING) != PADDING
 
     def __len__(self) -> int:
         return len(self.values)
@@ -83,11 +94,19 @@ class Categorical:
 
 @dataclass(frozen=True)
 class MultiValued:
-    """Several values from a set, written `"Comedy|Drama"`. The first `max_values` count."""
+    """Several values from a set, written `"Comedy|Drama"` or `"['Comedy', 'Drama']"`.
+
+    Args:
+        name: The feature's.
+        vocabulary: The values.
+        max_values: The first this many count.
+        separator: What else may stand between values, such as a comma or a space.
+    """
 
     name: str
     vocabulary: Vocabulary
     max_values: int = 16
+    separator: str = SEPARATOR
 
     kind: ClassVar[str] = "multi-valued"
     dtype: ClassVar[str] = "int32"
@@ -99,14 +118,17 @@ class MultiValued:
 
     @staticmethod
     def split(text: str) -> list[str]:
-        """The values in one cell."""
+        """The values in one cell that has bars between them."""
         return [value.strip(string.whitespace) for value in text.split(SEPARATOR)] if text else []
 
     def encode(self, values: ArrayLike) -> np.ndarray:
         """Map strings `(...)` to indices `(..., max_values)`."""
         array = np.asarray(values, dtype=object)
         cells = np.full((array.size, self.max_values), "", dtype=object)
-        for cell, text in zip(cells, array.flat, strict=True):
+        for cell, value in zip(cells, array.flat, strict=True):
+            text = text_of(value)
+            if text not in self.vocabulary:
+                text = standard_list(text, self.separator)
             parts = self.split(text)[: self.max_values]
             cell[: len(parts)] = parts
         return self.vocabulary.encode(cells).reshape(array.shape + self.shape)

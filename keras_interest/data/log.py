@@ -61,6 +61,7 @@ class EventLog:
         users: Each event's index in `user_ids`.
         items: Each event's index in `item_ids`.
         times: Each event's Unix time, or its place in the file if not `has_times`.
+        nanoseconds: The same, exactly: as whole nanoseconds, or the place in the file.
         has_times: Whether the log has a time column.
         labels: Whether each event was clicked, liked, or of a type to predict. By default true.
         impressions: A number for each event's impression, where a column gives one.
@@ -83,6 +84,7 @@ class EventLog:
     users: np.ndarray
     items: np.ndarray
     times: np.ndarray
+    nanoseconds: np.ndarray
     has_times: bool
     labels: np.ndarray
     impressions: np.ndarray | None

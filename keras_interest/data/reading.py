@@ -183,6 +183,7 @@ def read_events(
             users=user_codes,
             items=item_codes,
             times=rows.times[kept],
+            nanoseconds=(rows.times[kept] * (1e9 if "time" in roles else 1)).astype(np.int64),
             has_times="time" in roles,
             labels=rows.labels[kept] > 0,
             impressions=_impressions(table, shown_together)[kept] if shown_together else None,

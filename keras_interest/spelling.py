@@ -1,0 +1,101 @@
+"""The standard spelling of an id, a category, a list and a Unix time.
+
+The reader, Python requests and the exported graph all follow it. A rule is a pattern and its
+replacement, in the syntax that Python shares with the RE2 of DuckDB and TensorFlow.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Rule = tuple[str, str]
+
+SEPARATOR = "|"
+
+_SPACE = "[\\s\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]"
+TRIM: Rule = (f"^{_SPACE}+|{_SPACE}+$", "")
+# One missing value turns a DataFrame's integers into floats.
+WHOLE_NUMBER: Rule = (r"^(-?\d+)(?:\.0+|,00?)$", r"\1")
+VALUE_RULES: tuple[Rule, ...] = (
+    TRIM,
+    WHOLE_NUMBER,
+    ("^(?:True|TRUE)$", "true"),
+    ("^(?:False|FALSE)$", "false"),
+)
+
+# A list as Python, NumPy, JSON, DuckDB or PostgreSQL writes it; and how that becomes `a|b`.
+BRACKETED = r"""(?s)^(?:\[[^\]]*\]|\{[^}]*\}|\[\s*['"].*['"]\s*\])$"""
+_MEMBER = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(?:NULL|null|None)$|([^,]+)"""
+LIST_RULES: tuple[Rule, ...] = (
+    (r"^[\[{]\s*|\s*[\]}]$", ""),
+    (rf"\s*(?:(?:NULL|null|None),|(?:{_MEMBER})\s*,?)", r"\1\2\3|"),
+    (r"""\\(['"\\])""", r"\1"),
+    (r"\|$", ""),
+)
+
+# A Unix time from the first number up counts that many units in a second. Seconds pass 1e11 only
+# in the year 5138.
+TIME_UNITS = ((10**17, 10**9), (10**14, 10**6), (10**11, 10**3))
+
+
+def text_of(value: Any) -> str:
+    """A value as a file would hold it. None and NaN are missing, and a list is `a|b`."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, Iterable):
+        return SEPARATOR.join(map(text_of, value))
+    # pandas's NA can't be compared, and a NaN equals nothing.
+    missing = value is None or type(value).__name__ == "NAType" or value != value
+    return "" if missing else str(value)
+
+
+def standard(text: str) -> str:
+    """One id or category.
+
+    Examples:
+        >>> [standard(text) for text in (" 20.0", "007", "7.50", "True")]
+        ['20', '007', '7.50', 'true']
+    """
+    return _rewritten(text, VALUE_RULES)
+
+
+def standard_list(text: str, separator: str = SEPARATOR) -> str:
+    """A cell of several values, with bars between them. Each value stays as it is.
+
+    Examples:
+        >>> standard_list("['a, b', 'c']"), standard_list("a  b", " ")
+        ('a, b|c', 'a|b')
+    """
+    text = _rewritten(text, [TRIM])
+    if re.match(BRACKETED, text, re.ASCII):
+        text = _rewritten(text, LIST_RULES)
+    return _rewritten(text, separator_rules(separator))
+
+
+def separator_rules(separator: str) -> tuple[Rule, ...]:
+    """What turns a feature's own separator into bars."""
+    escaped = "".join(rf"\x{ord(c):02x}" if c.isascii() else c for c in separator)
+    return () if separator == SEPARATOR else ((f"(?:{escaped})+", SEPARATOR),)
+
+
+def unix_seconds(times: ArrayLike) -> np.ndarray:
+    """Whole seconds, from Unix times in seconds, milli-, micro- or nanoseconds.
+
+    Examples:
+        >>> unix_seconds([1_700_000_000, 1_700_000_000_999]).tolist()
+        [1700000000, 1700000000]
+    """
+    times = np.asarray(times, np.int64)
+    large, units = zip(*((times >= least, unit) for least, unit in TIME_UNITS), strict=True)
+    return times // np.select(large, units, 1)
+
+
+def _rewritten(text: str, rules: Iterable[Rule]) -> str:
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text, flags=re.ASCII)
+    return text
