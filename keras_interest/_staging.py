@@ -1,12 +1,14 @@
 """Lets a file, a folder or a set of them appear whole or not at all."""
 
 import json
+import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from keras_interest._scratch import claimed_folder, clear_abandoned
 
 _STAGING_PREFIX = ".staging-"
 # Holds entries that are complete, while they take the place of a folder's earlier ones.
@@ -17,8 +19,34 @@ _INCOMING = ".incoming"
 def staging_area(parent: Path) -> Iterator[Path]:
     """A hidden folder in `parent`, removed afterwards, whose contents can be renamed into place."""
     parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=parent) as folder:
-        yield Path(folder)
+    clear_staging(parent)
+    with claimed_folder(parent, _STAGING_PREFIX) as folder:
+        yield folder
+
+
+def clear_staging(parent: Path) -> None:
+    """Delete the staging areas that killed commands left in `parent`."""
+    clear_abandoned(parent, _STAGING_PREFIX)
+
+
+def replace_file(draft: Path, path: Path) -> None:
+    """Rename the draft over `path`, whose mode and group it takes if that exists."""
+    keep_access(draft, path)
+    draft.replace(path)
+
+
+def keep_access(draft: Path, path: Path) -> None:
+    """Give the draft the mode and the group of the file that it is to replace, if there is one."""
+    with suppress(FileNotFoundError):
+        earlier = path.stat()
+        mode = earlier.st_mode & 0o777
+        if earlier.st_gid != draft.stat().st_gid:
+            try:
+                os.chown(draft, -1, earlier.st_gid)
+            except OSError:
+                mode &= ~0o070  # That access was meant for another group.
+        with suppress(PermissionError):  # Some file systems have no modes.
+            draft.chmod(mode)
 
 
 @contextmanager
@@ -26,7 +54,7 @@ def staged(path: Path) -> Iterator[Path]:
     """Where to write a file, which then replaces `path` in one step."""
     with staging_area(path.parent) as staging:
         yield staging / path.name
-        (staging / path.name).replace(path)
+        replace_file(staging / path.name, path)
 
 
 def write_text(path: Path, text: str) -> None:

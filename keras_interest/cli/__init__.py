@@ -2,6 +2,7 @@
 
 import sys
 
+from keras_interest._scratch import clear_scratch
 from keras_interest.cli.commands import app
 from keras_interest.cli.output import note
 from keras_interest.errors import ExportError, InputError
@@ -10,6 +11,7 @@ from keras_interest.errors import ExportError, InputError
 def main() -> None:
     """Run a command. A user's mistake ends in a message and status 1."""
     try:
+        clear_scratch()
         app()
     except (InputError, ExportError) as error:
         note(f"Error: {error}")
