@@ -131,6 +131,29 @@ class Schema:
         if self.user_texts and len(self.users or ()) < 2:
             raise ValueError("`user_texts` are joined by id, so they need two or more `users`.")
 
+    def require_same_encoding(self, other: "Schema") -> None:
+        """Raise unless inputs that `other` encoded mean the same to a model of this schema.
+
+        A vocabulary may have grown at its end. What a model doesn't take from its inputs may
+        differ: the item table, text, counts and `max_history`.
+
+        Raises:
+            InputError: Names what is encoded differently.
+        """
+        differing = [] if _agree(self.items, other.items) else ["item ids"]
+        if self.users is not None and not (other.users and _agree(self.users, other.users)):
+            differing.append("user ids")
+        theirs = other.feature_inputs
+        for name, feature in self.feature_inputs.items():
+            if name not in theirs or not _encode_alike(feature, theirs[name]):
+                differing.append(f"the feature {name}")
+        if differing:
+            raise InputError(
+                "The model was built on another schema than this data's: they differ in "
+                f"{', '.join(differing)}, so the model would misread the data. Use the split that "
+                "it was built on, such as `run.data`, or build a model on this `data.schema`."
+            )
+
     def without_text(self) -> "Schema":
         """The same, less all text and its targets."""
         kept = [feature for feature in self.item_features if not isinstance(feature, Text)]
@@ -194,3 +217,19 @@ class Schema:
         fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
         fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
         return cls(**fields)
+
+
+def _agree(first: Vocabulary, second: Vocabulary) -> bool:
+    """Whether each index that both have stands for one value."""
+    shared = min(len(first), len(second))
+    return first is second or first.values[:shared] == second.values[:shared]
+
+
+def _encode_alike(first: Feature, second: Feature) -> bool:
+    # A missing number is encoded as its feature's mean. The scale is the model's own.
+    if (first.kind, first.shape, first.missing) != (second.kind, second.shape, second.missing):
+        return False
+    if isinstance(first, Categorical | MultiValued):
+        assert isinstance(second, Categorical | MultiValued)
+        return _agree(first.vocabulary, second.vocabulary)
+    return True

@@ -13,6 +13,7 @@ from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN
 from keras_interest.models.freezing import with_cached_text
 from keras_interest.training import protocols
+from keras_interest.training.pairing import require_same_encoding
 from keras_interest.training.ranking import new_items_report, rank, ranking_report
 from keras_interest.training.run import Run
 from keras_interest.training.shortlist import SHORTLIST, Shortlist
@@ -52,6 +53,7 @@ def evaluate(
         that key holds one more such dictionary, as `retrieved` does with a retriever. Where the
         split has `new_items`, that key holds their ranking metrics, beside those of `chance`.
     """
+    require_same_encoding(model, data)
     model, first_stage = (
         with_cached_text(model),
         retriever and Shortlist(retriever, data, shortlist),
@@ -109,6 +111,7 @@ def event_results(
     Events are in the log's order, so the results of two runs on one log pair up for
     `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
     """
+    require_same_encoding(model, data)
     model = with_cached_text(model)
     number, scored = _score_part(model, data, part, None, verbose)
     both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)

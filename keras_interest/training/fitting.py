@@ -20,7 +20,7 @@ from keras_interest.training.distilling import TaughtBatches
 from keras_interest.training.epochs import Epochs
 from keras_interest.training.interrupting import StopOnCtrlC, deferring_ctrl_c
 from keras_interest.training.objectives import Objective, direction_of, objective_for
-from keras_interest.training.pairing import Partner
+from keras_interest.training.pairing import Partner, require_same_encoding
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
 from keras_interest.training.weights import KeepBest, SettleRows, SwapInAverage
@@ -100,6 +100,7 @@ def fit(
     Returns:
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
     """
+    require_same_encoding(model, data)
     loss = _loss_for(data, loss)
     batches, function = _batches_and_loss(
         model, data, loss, label_smoothing, shared_negatives, in_batch_negatives, teacher, verbose

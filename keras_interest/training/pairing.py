@@ -1,15 +1,26 @@
-"""Has another run's model score the events of a split: as a teacher, or as a retriever."""
+"""Pairs a split with a model: its own, or another run's as a teacher or a retriever."""
 
+import keras
 import numpy as np
 
 from keras_interest.data.parts import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN
+from keras_interest.models.catalogue import schema_of
 from keras_interest.models.freezing import with_cached_text
 from keras_interest.training.run import Run
 
 _EVENTS = ("labels", "cutoffs", "seconds")
+
+
+def require_same_encoding(model: keras.Model, data: Split) -> None:
+    """Raise if the model holds a schema that numbers ids or features otherwise than the split's."""
+    try:
+        schema = schema_of(model)
+    except ValueError:
+        return
+    schema.require_same_encoding(data.schema)
 
 
 class Partner:
