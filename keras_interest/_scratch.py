@@ -72,6 +72,11 @@ def is_claimed(folder: Path) -> bool:
     return False
 
 
+def is_litter(folder: Path) -> bool:
+    """Whether it is a claimed folder, or one that is just being claimed or removed."""
+    return is_claimed(folder) or {entry.name for entry in folder.glob("*")} <= {_LOCK, _CLAIM}
+
+
 def _remove(folder: Path, lock: filelock.BaseFileLock | None = None) -> None:
     """The claim goes last, so that a kill here leaves the rest to the next command."""
     with suppress(OSError):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from keras_interest._scratch import claimed_folder, clear_abandoned
 
 _STAGING_PREFIX = ".staging-"
 # Holds entries that are complete, while they take the place of a folder's earlier ones.
-_INCOMING = ".incoming"
+INCOMING = ".incoming"
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def replace_file(draft: Path, path: Path) -> None:
 
 def keep_access(draft: Path, path: Path) -> None:
     """Give the draft the mode and the group of the file that it is to replace, if there is one."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         earlier = path.stat()
         mode = earlier.st_mode & 0o777
         if earlier.st_gid != draft.stat().st_gid:
@@ -74,38 +73,46 @@ def replace_entries(source: Path, folder: Path) -> None:
     The first rename decides: from then on `current` finds the new entries, and after a kill
     `tidy` completes the move. The folder itself stays, so it may be a mount point, and hold a lock.
     """
-    source.rename(folder / _INCOMING)
+    for draft in source.rglob("*"):
+        keep_access(draft, folder / draft.relative_to(source))
+    source.rename(folder / INCOMING)
     _move_in(folder)
 
 
 def current(folder: Path, name: str) -> Path:
     """The path of an entry, even if `replace_entries` was cut short."""
-    incoming = folder / _INCOMING / name
+    incoming = folder / INCOMING / name
     return incoming if incoming.exists() else folder / name
 
 
 def tidy(folder: Path) -> None:
     """Clear up after a killed command. No other may be at work in the folder."""
-    if (folder / _INCOMING).is_dir():
+    if (folder / INCOMING).is_dir():
         _move_in(folder)
-    for litter in list(folder.glob(f"**/{_STAGING_PREFIX}*")):
-        remove(litter)
+    for parent in {litter.parent for litter in folder.glob(f"**/{_STAGING_PREFIX}*")}:
+        clear_staging(parent)
 
 
 def _move_in(folder: Path) -> None:
-    for entry in sorted((folder / _INCOMING).iterdir()):
+    for entry in sorted((folder / INCOMING).iterdir()):
         if entry.is_dir():
-            remove(folder / entry.name)
+            discard(folder / entry.name)
         entry.replace(folder / entry.name)
-    (folder / _INCOMING).rmdir()
+    (folder / INCOMING).rmdir()
 
 
-def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def discard(path: Path) -> None:
+    """Delete a file or a folder, if it is there. A kill leaves it whole, or leaves only litter."""
+    if os.path.lexists(path):
+        with staging_area(path.parent) as staging:
+            path.rename(staging / path.name)
+
+
+def make_private(path: Path) -> None:
+    """Keep a file, or a folder and all in it, for its owner alone."""
+    with suppress(PermissionError):  # Some file systems have no modes.
+        for each in (path, *path.rglob("*")):
+            each.chmod(0o700 if each.is_dir() else 0o600)
 
 
 def entries(folder: Path) -> set[str]:

@@ -90,6 +90,8 @@ def unix_seconds(times: ArrayLike) -> np.ndarray:
         >>> unix_seconds([1_700_000_000, 1_700_000_000_999]).tolist()
         [1700000000, 1700000000]
     """
+    if np.asarray(times).dtype.kind == "M":
+        return np.asarray(times).astype("datetime64[s]").astype(np.int64)
     times = np.asarray(times, np.int64)
     large, units = zip(*((times >= least, unit) for least, unit in TIME_UNITS), strict=True)
     return times // np.select(large, units, 1)

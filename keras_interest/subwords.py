@@ -18,6 +18,7 @@ _STRAY_SYMBOLS = r"[^\p{L}\p{M}\p{N}!?]+"
 # Chinese is written without spaces, so each character is a word, as in BERT.
 _IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]")
 _SPECIAL = re.compile(r"\[\w+\]")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*", re.ASCII)
 _CONTINUES = "##"
 _AFFIX_LENGTHS = range(2, 9)
 _MIN_WORD_COUNT, _MIN_AFFIX_WORDS = 2, 5
@@ -77,6 +78,12 @@ def learn_tokens(texts: Iterable[str], size: int) -> list[str]:
 def bert_tokens(source: str) -> tuple[list[str], bool]:
     """The subwords of a BERT model's folder or hub name, and whether they are uncased."""
     library, folder = _library(), Path(source).expanduser()
+    # A mistyped path mustn't be sent to the hub, as a name.
+    if not folder.exists() and (not _HUB_NAME.fullmatch(source) or folder.parent.exists()):
+        raise InputError(
+            f"{source}: There is no such folder. Check the path, or give a name on the Hugging "
+            "Face hub with its owner, such as google-bert/bert-base-uncased."
+        )
     try:
         if (folder / "vocab.txt").is_file():
             tokens = (folder / "vocab.txt").read_text("utf-8-sig").split()

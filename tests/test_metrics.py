@@ -1,12 +1,14 @@
+import itertools
+
 import keras
 import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from keras_interest import metrics
-from tests.helpers import assert_close
+from tests.helpers import assert_close, to_numpy
 
-# The positives rank 2nd and 4th: one negative is ahead, one ties, and padding doesn't count.
+# The positives rank 2nd, and 3rd or 4th: one negative is ahead, and one ties. One place is padding.
 LABELS = np.array([[0, 1, 1, 0, -1, 0], [0, 0, 0, 0, 0, 0]])
 SCORES = np.array([[0.9, 0.8, 0.5, 0.5, 9.0, 0.1], [1, 2, 3, 4, 5, 6]])
 
@@ -16,10 +18,10 @@ SCORES = np.array([[0.9, 0.8, 0.5, 0.5, 9.0, 0.1], [1, 2, 3, 4, 5, 6]])
     [
         (lambda: metrics.HitRate(1), 0),
         (lambda: metrics.HitRate(2), 1),
-        (lambda: metrics.Precision(3), 1 / 3),
+        (lambda: metrics.Precision(3), 1.5 / 3),
         (lambda: metrics.Precision(10), 2 / 10),
-        (lambda: metrics.NDCG(3), 0.630930 / 1.630930),
-        (lambda: metrics.NDCG(10), (0.630930 + 0.430677) / 1.630930),
+        (lambda: metrics.NDCG(3), (0.630930 + 0.5 / 2) / 1.630930),
+        (lambda: metrics.NDCG(10), (0.630930 + (0.5 + 0.430677) / 2) / 1.630930),
         (metrics.MRR, 1 / 2),
     ],
 )
@@ -28,9 +30,29 @@ def test_worked_values(make, expected):
     assert float(metric(LABELS, SCORES)) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("scores", [[1, 1, 1, 1], [np.nan, 1, 2, 3], [9, np.nan, np.nan, np.nan]])
-def test_ties_and_nan_count_against_the_model(scores):
-    assert float(metrics.MRR()(np.array([[1, 0, 0, 0]]), np.array([scores], float))) == 0.25
+@pytest.mark.parametrize(
+    ("scores", "expected"), [([np.nan, 1, 2, 3], 0), ([9, np.nan, np.nan, np.nan], 0.25)]
+)
+def test_nan_counts_against_the_model(scores, expected):
+    assert float(metrics.MRR()(np.array([[1, 0, 0, 0]]), np.array([scores], float))) == expected
+
+
+@pytest.mark.parametrize(
+    "metric", [metrics.NDCG(3), metrics.HitRate(2), metrics.Precision(2), metrics.MRR()]
+)
+def test_ties_count_as_the_mean_over_all_their_orders(metric, rng):
+    labels = np.c_[np.ones(30), rng.integers(-1, 2, (30, 4))]
+    scores = rng.integers(2, size=(30, 5)).astype("float32")
+    nudges = np.array(list(itertools.permutations(range(5)))) / 10
+    untied = metric.by_row(labels.repeat(120, 0), (scores[:, None] + nudges).reshape(-1, 5))
+    assert_close(metric.by_row(labels, scores), to_numpy(untied).reshape(30, 120).mean(axis=1))
+
+
+def test_a_row_without_a_negative_ranks_nothing():
+    labels, scores = np.array([[1, -1, -1], [1, 0, 0]]), np.array([[1.0, 0, 0], [0, 1, 2]])
+    assert float(metrics.MRR()(labels, scores)) == pytest.approx(1 / 3)
+    with pytest.raises(ValueError, match="two or more"):
+        metrics.NDCG()(labels[:, :1], scores[:, :1])
 
 
 def test_ndcg_matches_scikit_learn_across_batches_and_weights(rng):

@@ -9,8 +9,7 @@ from tests.helpers import ROOT, run_python
 
 WITHOUT = """
 import runpy, sys
-for module in ("tensorflow", "duckdb", "keras_tuner", "matplotlib", "typer"):
-    sys.modules[module] = None
+sys.modules["tensorflow"] = None
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
@@ -29,12 +28,24 @@ def rows_of(output):
     return [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
 
 
-@pytest.mark.skipif(keras.config.backend() == "tensorflow", reason="for JAX and PyTorch")
-def test_the_gpu_check_needs_neither_tensorflow_nor_duckdb():
-    flags = "--allow-cpu --models din --precisions float32 --items 50 --batch 8 --steps 4"
+def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again():
+    """As on a GPU, where TensorFlow too compiles by default. Only that backend needs TensorFlow."""
+    flags = "--allow-cpu --parts models --models dien --variants float16-sparse --dim 8 --users 40"
     script, backend = ROOT / "tools" / "check_gpu.py", keras.config.backend()
-    _, row = rows_of(run_python("-c", WITHOUT, script, "--backend", backend, *flags.split()))
-    assert (row[:2], row[3]) == (["din", "float32"], "True")
+    start = [script] if backend == "tensorflow" else ["-c", WITHOUT, script]
+    _, row = rows_of(run_python(*start, "--backend", backend, *flags.split()))
+    first, second = map(int, row[4].split(","))
+    assert (row[2], second) == ("True", 0)
+    assert first == 0 if backend == "torch" else 2 <= first <= 8
+
+
+@pytest.mark.once
+def test_a_process_takes_only_the_gpu_memory_that_it_uses(monkeypatch):
+    names = "TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"
+    code = f"import os, keras_interest; print(*map(os.environ.get, {names}))"
+    monkeypatch.delenv(names[0], raising=False)
+    monkeypatch.setenv(names[1], "the user's own")
+    assert run_python("-c", code) == "true the user's own\n"
 
 
 @pytest.mark.once

@@ -5,15 +5,17 @@ import sys
 from keras_interest._scratch import clear_scratch
 from keras_interest.cli.commands import app
 from keras_interest.cli.output import note
-from keras_interest.errors import ExportError, InputError
+from keras_interest.data.store import clear_stale
+from keras_interest.errors import ExportError, InputError, ServingError
 
 
 def main() -> None:
     """Run a command. A user's mistake ends in a message and status 1."""
     try:
         clear_scratch()
+        clear_stale()
         app()
-    except (InputError, ExportError) as error:
+    except (InputError, ExportError, ServingError) as error:
         note(f"Error: {error}")
         sys.exit(1)
     except MemoryError:

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from keras_interest.data.samples import PACKED_DATE
 from keras_interest.errors import InputError
+from keras_interest.spelling import unix_seconds
 
 Events = Annotated[
     list[Path],
@@ -119,12 +121,12 @@ def parse_models(text: str) -> list[str]:
 def parse_time(text: str) -> int:
     """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
     try:
-        if text.replace(".", "", 1).isdecimal():
-            seconds = float(text)
-            while 1e11 <= seconds < 1e20:  # Milliseconds or finer, as in a log.
-                seconds /= 1000
-            return int(seconds)
-        moment = datetime.fromisoformat(text)
+        if re.fullmatch(PACKED_DATE, text):
+            moment = datetime.strptime(text, "%Y%m%d%H%M%S"[: len(text) - 2])
+        elif re.fullmatch(r"\d+(\.\d*)?", text):
+            return int(unix_seconds(int(text.partition(".")[0])))
+        else:
+            moment = datetime.fromisoformat(text)
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"The time {text!r} can't be read. Give Unix seconds or ISO 8601."

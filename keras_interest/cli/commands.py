@@ -317,7 +317,7 @@ def export(
         Literal["int8", "float16"] | None, Option(help="Store the embedding tables in this type.")
     ] = None,
     batching: Annotated[
-        bool, Option("--batching", help="Add history_length, for a server that batches.")
+        bool, Option("--batching", help="Let a server batch it. Adds history_length.")
     ] = False,
     items: Annotated[
         Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
@@ -348,6 +348,42 @@ def export(
     )
     output.note_export(ki.serving.read_card(written))
     output.show(str(written))
+
+
+@app.command()
+def check(
+    folder: Annotated[
+        Path, Argument(metavar="VERSION_DIR", help="A version, such as saved_models/movies/3.")
+    ],
+    server: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="http://HOST:8501 or grpc://HOST:8500. By default none."),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Its name on the server. By default its folder's.")
+    ] = None,
+) -> None:
+    """Replay a version's requests, alone and many at once, and compare the scores with export's."""
+    prepare_backend("tensorflow")
+    findings = ki.serving.check(folder, server, model=model)
+    output.show_findings(findings)
+    if not all(finding.passed for finding in findings):
+        raise Exit(1)
+
+
+@app.command()
+def retire(
+    folder: Annotated[
+        Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
+    ],
+) -> None:
+    """Take a model off the server's list. Its files stay."""
+    prepare_backend("tensorflow")
+    ki.serving.retire(folder)
+    output.show(
+        f"Took {folder.name} off the list. A server unloads it at its next poll, every ten seconds "
+        "with the Compose file. After that you may delete the folder."
+    )
 
 
 def _retrieving(retriever: Path | None, shortlist: int | None) -> dict[str, Any]:

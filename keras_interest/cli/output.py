@@ -13,6 +13,7 @@ from rich.table import Table
 from keras_interest._text import one_line, printable
 
 if TYPE_CHECKING:
+    from keras_interest.serving import Finding
     from keras_interest.training import Explanation
 
 _WIDE = 200
@@ -33,30 +34,30 @@ def show_json(value: Any) -> None:
 
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
-    """A table for each protocol, with the model beside popularity."""
+    """A table for each protocol, with the model beside popularity and chance."""
     unknown = f", {report['unknown_items']:,} of unknown items" if report["unknown_items"] else ""
     show(f"\nThe {report['part']} part: {report['samples']:,} samples{unknown}")
     others = [report[key] for key in ("new_items", "all_items", "retrieved") if key in report]
     for results in (report, *others):
-        rival = "chance" if "chance" in results else "popularity"
-        table = _table("Metric", model, rival, "Protocol", numeric=(1, 2))
+        rivals = [rival for rival in ("popularity", "chance") if rival in results]
+        table = _table("Metric", model, *rivals, "Protocol", numeric=(1, 2, len(rivals) + 1))
         previous = None
         for name, protocol in results["protocols"].items():
-            cells = _beside(rival, results, name)
+            cells = _beside(rivals, results, name)
             table.add_row(name, *cells, "the same" if protocol == previous else protocol)
             previous = protocol
         table.add_section()
         for name, part in results.get("slices", {}).items():
             which = f"{part['samples']:,} samples: {part['definition']}"
-            table.add_row(f"ndcg@10, {name}", *_beside(rival, part, "ndcg@10"), which)
+            table.add_row(f"ndcg@10, {name}", *_beside(rivals, part, "ndcg@10"), which)
         _print(table)
     if "retrieved" in report and report["all_items"]["hr@10"]:
         kept = report["retrieved"]["hr@10"] / report["all_items"]["hr@10"]
         show(f"With the retriever, HR@10 is {kept:.1%} of that from ranking all items.")
 
 
-def _beside(rival: str, results: Mapping[str, Any], name: str) -> list[str]:
-    figures = (results[name], results[rival].get(name))
+def _beside(rivals: list[str], results: Mapping[str, Any], name: str) -> list[str]:
+    figures = (results[name], *(results[rival].get(name) for rival in rivals))
     return ["-" if figure is None else f"{figure:.4f}" for figure in figures]
 
 
@@ -151,6 +152,28 @@ def note_export(card: Mapping[str, Any]) -> None:
             f"{quantized['metric']} on {quantized['samples']:,} {quantized['part']} samples: "
             f"{before:.4f} before, {after:.4f} after ({after - before:+.4f})."
         )
+
+
+def show_findings(findings: "list[Finding]") -> None:
+    """What `check` found, and what a failure means."""
+    table = _table("Signature", "Sent", "Requests", "Difference", "Allowed", "", numeric=(2, 3, 4))
+    for found in findings:
+        sent = "many at once" if found.together else "alone"
+        figures = str(found.requests), f"{found.difference:.1e}", f"{found.tolerance:.1e}"
+        table.add_row(found.signature, sent, *figures, "ok" if found.passed else "WRONG")
+    _print(table)
+    failed = [found for found in findings if not found.passed]
+    if not failed:
+        show("\nEvery reply matches the export.")
+        return
+    batching = (
+        "a server that batches a version which wasn't exported with --batching. Start it with "
+        "--enable_per_model_batching_parameters=true"
+    )
+    others = (
+        "" if all(f.together for f in failed) else "other files under this version's number, or "
+    )
+    show(f"\nThe scores differ from the export's. Look for {others}{batching}.")
 
 
 def _table(*headers: str, numeric: tuple[int, ...]) -> Table:

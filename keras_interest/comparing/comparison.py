@@ -12,7 +12,8 @@ import numpy as np
 from keras_interest.comparing.entries import Entry
 from keras_interest.comparing.measuring import read_record
 from keras_interest.errors import InputError
-from keras_interest.metrics import Difference, paired_bootstrap, rela_impr
+from keras_interest.metrics import Difference, paired_bootstrap
+from keras_interest.training.evaluation import gain_over
 from keras_interest.training.objectives import direction_of
 
 REPORT, PAGE = "comparison.json", "comparison.html"
@@ -68,6 +69,7 @@ def summarise(
             {"folder": place} | read_record(folder / place)[0] for place in places
         ]
         floor, protocols = runs[0]["popularity"], runs[0]["protocols"]
+        events = len(read_record(folder / runs[0]["folder"])[1]["user"])
         rows[entry.name] = _row(entry.name, runs, metric)
     rows[POPULARITY] = {"name": POPULARITY, "runs": [], "spread": None, "all_items": None} | floor
     rows[POPULARITY] |= dict.fromkeys(_COSTS)
@@ -77,8 +79,8 @@ def summarise(
         if baseline in rows and name != baseline:
             row["gain"] = _difference(folder, rows, name, baseline, metric)._asdict()
             gaucs = row["test"]["gauc"], rows[baseline]["test"]["gauc"]
-            if None not in gaucs and math.isfinite(rela_impr(*gaucs)):
-                row["relaimpr"] = rela_impr(*gaucs)
+            if None not in gaucs and math.isfinite(gain := gain_over(*gaucs, events)):
+                row["relaimpr"] = gain
 
     def badness(row: Mapping[str, Any]) -> float:
         value, sign = row["validation"][objective], -1 if direction_of(objective) == "max" else 1

@@ -64,7 +64,7 @@ def train_and_measure(
         protocol = protocols.all_items_protocol(
             run.model, run.data, TEST, all_items_samples, verbose
         )
-        reports["all_items"] = ranking_report(protocol, run.data, TEST)
+        reports["all_items"] = ranking_report(protocol, run.data)
     figures = {
         "seed": values["seed"],
         **{part: _metrics(report) for part, report in reports.items()},

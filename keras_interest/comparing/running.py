@@ -10,25 +10,24 @@ import keras
 
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import entries as names_in
-from keras_interest._staging import replace_entries, write_json
+from keras_interest._staging import write_json
 from keras_interest.comparing import measuring
 from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
 from keras_interest.comparing.entries import Entry
-from keras_interest.data.parts import TEST
 from keras_interest.data.reading import read_events
 from keras_interest.data.sources import Source
 from keras_interest.data.splitting import TRAINING_NEGATIVES, split
 from keras_interest.errors import InputError
 from keras_interest.reports.comparison_page import write_comparison_page
 from keras_interest.settings import refuse_unknown, resolve, settings_of
-from keras_interest.training import Run, fit
+from keras_interest.training import Run, fit, ownership
 from keras_interest.training.objectives import objective_for
 from keras_interest.training.pipeline import plan_for
-from keras_interest.training.preparing import prepare
+from keras_interest.training.preparing import input_files, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.protocols import all_items_samples
 from keras_interest.training.recipes import known_settings, settings_for
-from keras_interest.training.resuming import PLAN, begin, holding, place_of_work, refuse_changes
+from keras_interest.training.resuming import begin, holding, place_of_work, refuse_changes
 from keras_interest.training.run import holds_finished_run
 
 
@@ -69,10 +68,14 @@ def compare(
     entries = _entries([baseline, *models], given, verbose)
     if seeds < 1:
         raise InputError(f"Give 1 or more seeds, not {seeds}.")
-    if out.is_dir() and names_in(out) and not (out / PLAN).is_file():
+    if out.is_dir() and names_in(out) and not (out / ownership.PLAN).is_file():
         raise InputError(f"{out}: This holds other files. Choose another folder.")
     shared = resolve(settings_of(read_events, split, fit), given)
     shared |= resolve({n: s for n, s in known_settings().items() if n in given}, given)
+    numbers = list(range(shared["seed"], shared["seed"] + seeds))
+    places = [entry.place(seed) for entry in entries for seed in numbers]
+    inputs = [input_files(events, items, users, shared | entry.settings) for entry in entries]
+    _check_destination(out, places, overwrite, [file for files in inputs for file in files])
     # Text is read if any model wants it, and each of the others then leaves it out.
     texts = {e.name: settings_for(e.model, given | e.settings)["text"] for e in entries}
     if any(texts.values()):
@@ -98,16 +101,16 @@ def compare(
                 "share negatives only if no number of negatives is set, and every model, the "
                 "baseline too, ends in a dot product and has the softmax loss."
             )
-    samples = all_items_samples(prepared.data, TEST, sharing) if all_items else None
+    samples = all_items_samples(prepared.data, sharing) if all_items else None
 
-    numbers = list(range(shared["seed"], shared["seed"] + seeds))
     errors: dict[str, str] = {}
     plan = plan_for(prepared, shared)
     if "negatives" not in given:
         plan["whether every model can share its negatives"] = plan.pop("negatives") is None
     with holding(out):
         place = place_of_work(out, REPORT, plan, overwrite)
-        begin(place, plan, overwrite, ["runs"])
+        begin(place, plan, overwrite, ownership.RUNS)
+        ownership.record_runs(place, places)
         # Seed by seed, so that a comparison that is cut short has every model once.
         for number, (seed, entry) in enumerate(itertools.product(numbers, entries), 1):
             folder = place / entry.place(seed)
@@ -132,7 +135,7 @@ def compare(
         report: dict[str, Any] = {"objective": objective, "baseline": baseline, "seeds": numbers}
         report |= summarise(place, entries, numbers, errors, baseline, objective)
         report |= {"request": {"candidates": measuring.CANDIDATES}, "settings": shared}
-        report |= {"backend": keras.config.backend(), "log": prepared.summary}
+        report |= {"backend": keras.config.backend(), "log": prepared.counts}
         write_comparison_page(report, place / PAGE)
         write_json(place / REPORT, report)
         if place != out and errors:
@@ -141,8 +144,16 @@ def compare(
                 f"in {place}. Run again to retry, or without what failed."
             )
         if place != out:
-            replace_entries(place, out)
+            ownership.replace_own(place, out)
     return Comparison(out)
+
+
+def _check_destination(out: Path, places: list[str], overwrite: bool, inputs: list[Path]) -> None:
+    touched = [f"{place}/{entry}" for place in places for entry in ownership.RUN_ENTRIES]
+    touched += [f"{place}.npz" for place in places]
+    if overwrite or (out / ownership.REPLACING).exists():
+        touched = [ownership.RUNS]
+    ownership.refuse_others(out, [*ownership.COMPARISON_ENTRIES, *touched], inputs)
 
 
 def _entries(names: Sequence[str], given: Mapping[str, Any], verbose: bool) -> list[Entry]:

@@ -24,7 +24,7 @@ def updated_catalogue(
     items: Source,
     id_column: str = "item_id",
     encoding: str = "utf-8",
-    quoted: bool = True,
+    quoted: bool | None = None,
     item_vectors: File | None = None,
 ) -> tuple[Schema, list[str]]:
     """The schema with the table's values and its new items; and sentences on what changed.
@@ -47,7 +47,7 @@ def updated_catalogue(
             if feature.name in table.columns or feature.name not in (REVIEWS, ITEM_VECTORS)
         }
         kinds = {names[f.name]: cast(Kind, f.kind) for f in schema.item_features if f.name in names}
-        found = read_side_table(table, "item", id_column, np.array([]), list(kinds), kinds)
+        found = read_side_table(table, "item", id_column, known, list(kinds), kinds)
         columns = {column.name: column for column in found.columns}
         sources = {name: (table.name, found, columns[column]) for name, column in names.items()}
         if item_vectors:

@@ -1,38 +1,36 @@
 """Decides what kind of feature a column of text holds, and reads it as that kind."""
 
-import re
-
 import numpy as np
 
 from keras_interest.data.columns import MAX_VALUES, Column, Kind
 from keras_interest.data.limits import MAX_FIELD_VALUES
+from keras_interest.data.lists import list_separator
+from keras_interest.data.names import names_a_code, words
 from keras_interest.data.numbers import with_points
+from keras_interest.data.samples import looks_like_times
 from keras_interest.data.tables import Table
+from keras_interest.spelling import SEPARATOR, standard, standard_list
 
 FREE_TEXT = "ignored (free text)"
 
 _CODE_WORDS = {
-    *("id", "ids", "code", "category", "cat", "cate", "class", "brand", "type", "genre", "tag"),
+    *("category", "cat", "cate", "class", "brand", "type", "genre", "tag", "group", "department"),
     *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
 }
+_COUNT_WORDS = {"count", "n", "size", "total"}
 _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
 _MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
 # Chinese and Japanese are written without spaces.
 _SEVERAL_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}]{4}"
 _FEW_VALUES = 32
 _SHORT_LIST = 8
+_LAST_YEAR = 2100
 
 
-def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
-    """The column's kind, or `"ignored (<why>)"`.
-
-    Args:
-        table: A loaded table.
-        column: The column.
-        one_row_each: Whether rows are items or users, where unique values tell a model nothing.
-    """
-    cell = _cell(table, column)
-    words, declared = _words(column), table.declared.get(column)
+def infer_kind(table: Table, column: str) -> Kind | str:
+    """The kind of a loaded column, or `"ignored (<why>)"`."""
+    cell, declared = _cell(table, column), table.declared.get(column)
+    is_code, is_text = _is_code(column), bool(_TEXT_WORDS.intersection(words(column)))
     number = r"([-+.\deE]+|(?i:nan|-?inf))"
     decimals = rf"{number}([|\s]+{number})+"
     filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
@@ -48,7 +46,7 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
     if not filled:
         return "ignored (empty)"
     if declared == "token_seq":
-        return FREE_TEXT if words & _TEXT_WORDS else "multi-valued"
+        return FREE_TEXT if is_text else "multi-valued"
     if declared in ("float", "float_seq"):
         return "numeric" if declared == "float" else "vector"
     if vectors:
@@ -57,35 +55,60 @@ def infer_kind(table: Table, column: str, one_row_each: bool) -> Kind | str:
         if narrowest == widest or narrowest >= _SHORT_LIST:
             return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
-        coded = whole and (words & _CODE_WORDS or distinct <= _FEW_VALUES)
-        if not (zero_led or coded or declared == "token"):
-            return "numeric"
-    else:
-        varied = distinct > filled / 2
-        if length > 60 or (varied and words & _TEXT_WORDS):
-            return FREE_TEXT
-        if lists >= 0.05 * filled:
-            return "multi-valued"
-        if varied and spaced > 0.5 and distinct > _FEW_VALUES and not words & _CODE_WORDS:
-            return FREE_TEXT
-    if one_row_each and distinct > max(0.9 * filled, _FEW_VALUES):
-        return "ignored (different in almost every row)"
+        coded = whole and (is_code or distinct <= _FEW_VALUES or _evenly_wide(table, column))
+        return "categorical" if zero_led or coded or declared == "token" else "numeric"
+    varied = distinct > filled / 2
+    if varied and is_text:
+        return FREE_TEXT
+    if _separator(table, column) != SEPARATOR and (length <= 60 or spaced <= 0.5):
+        return "multi-valued"
+    if length > 60:
+        return FREE_TEXT
+    if lists >= 0.05 * filled:
+        return "multi-valued"
+    if varied and spaced > 0.5 and distinct > _FEW_VALUES and not is_code:
+        return FREE_TEXT
     return "categorical"
+
+
+def _is_code(column: str) -> bool:
+    found = {form for word in words(column) for form in (word, word.removesuffix("s"))}
+    return bool(names_a_code(column) or found & _CODE_WORDS) and not found & _COUNT_WORDS
+
+
+def _evenly_wide(table: Table, column: str) -> bool:
+    """Whether whole numbers are codes by their shape: long, all equally so, and shared by rows.
+
+    Counts and prices vary in length. Years and times don't, and are told by their size.
+    """
+    number = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
+    least, most, shared = table.one(
+        f"min({number}) FILTER ({number} > 0), max({number}), "
+        f"count({number}) >= 2 * count(DISTINCT {number})"
+    )
+    if not least or not 1000 <= least <= most < 1e30 or len(f"{least:.0f}") < len(f"{most:.0f}"):
+        return False
+    timely = most <= _LAST_YEAR or looks_like_times(table.sample[column])
+    return not timely and (shared or least >= 1e6)
+
+
+def _separator(table: Table, column: str) -> str:
+    """What else than a bar or brackets makes the column's cells lists; or the bar."""
+    if table.declared.get(column) == "token_seq":
+        return " "
+    cell = table.ref(column)
+    some = (
+        f"SELECT DISTINCT {cell} FROM {table.sql} WHERE strlen({cell}) < 500 ORDER BY hash({cell})"
+    )
+    cells = [text for (text,) in table.database.execute(f"{some} LIMIT 1000").fetchall()]
+    return (not looks_like_times(cells) and list_separator(cells)) or SEPARATOR
 
 
 def read_column(table: Table, column: str, kind: Kind) -> Column:
     """The column's values, followed by one row that is missing, for row index −1."""
     cell = _cell(table, column)
-    if kind == "multi-valued" and (most := _most_values(table, column, r"\|")) > MAX_VALUES:
-        table.warn(
-            f"The column {column!r} lists up to {most:,} values in a row. The first {MAX_VALUES} "
-            "are used."
-        )
-    if kind == "categorical":
-        _doubt_commas(table, column, cell)
     if kind in ("categorical", "multi-valued", "text"):
-        values, codes = table.coded(cell)
-        return Column(column, kind, np.append(values, ""), np.append(codes, len(values)))
+        return _read_words(table, column, kind)
 
     if kind == "numeric":
         values = table.array(f"coalesce(TRY_CAST({cell} AS FLOAT), 'NaN')")
@@ -105,18 +128,25 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
     return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
 
 
-def _doubt_commas(table: Table, column: str, cell: str) -> None:
-    listing = f"contains({cell}, ',')"
-    share, example = table.one(f"avg({listing}::INTEGER), min({cell}) FILTER ({listing})")
-    if (share or 0) > 0.2:
-        table.warn(
-            f"In column {column!r}, {example!r:.40} counts as one value. If it is a list, write it "
-            "as a|b or [a, b]."
-        )
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+def _read_words(table: Table, column: str, kind: Kind) -> Column:
+    """Categories and lists get their standard spelling, by which a request's are found too."""
+    values, codes = table.coded(table.ref(column))
+    separator = _separator(table, column) if kind == "multi-valued" else SEPARATOR
+    if kind == "multi-valued":
+        lists = [standard_list(value, separator).split(SEPARATOR) for value in values]
+        most = _checked(table, column, max(map(len, lists)))
+        if most > MAX_VALUES:
+            table.warn(
+                f"The column {column!r} lists up to {most:,} values in a row. The first "
+                f"{MAX_VALUES} are used."
+            )
+        spelled = [SEPARATOR.join(map(standard, each[:MAX_VALUES])) for each in lists]
+    if kind == "categorical":
+        spelled = list(map(standard, values))
+    if kind != "text":
+        values, places = np.unique(np.array(spelled, object), return_inverse=True)
+        codes = places.astype(np.int32)[codes]
+    return Column(column, kind, np.append(values, ""), np.append(codes, len(values)), separator)
 
 
 def _vector_parts(table: Table, column: str) -> str:
@@ -125,21 +155,20 @@ def _vector_parts(table: Table, column: str) -> str:
 
 def vector_widths(table: Table, column: str) -> tuple[int, ...]:
     """How many numbers the column's narrowest and widest vectors have."""
-    _most_values(table, column, r"[|\s]+")
     parts = _vector_parts(table, column)
-    return table.one(f"min(len({parts})), max(len({parts}))")
+    narrowest, widest = table.one(f"min(len({parts})), max(len({parts}))")
+    _checked(table, column, widest or 0)
+    return narrowest, widest
 
 
-def _most_values(table: Table, column: str, separator: str) -> int:
-    """In any one cell. Raises past the limit."""
-    cell = _cell(table, column)
-    (most,) = table.one(f"max(len(regexp_split_to_array({cell}, '{separator}')))")
-    if (most or 0) > MAX_FIELD_VALUES:
+def _checked(table: Table, column: str, most: int) -> int:
+    """The most values in any one cell. Raises past the limit."""
+    if most > MAX_FIELD_VALUES:
         raise table.error(
             f"A cell in column {column!r} has {most:,} values, and the limit is "
             f"{MAX_FIELD_VALUES:,}. Shorten it, or leave the column out."
         )
-    return most or 0
+    return most
 
 
 def _read_vectors(table: Table, column: str) -> np.ndarray:
@@ -158,11 +187,9 @@ def _read_vectors(table: Table, column: str) -> np.ndarray:
 def _cell(table: Table, column: str) -> str:
     """SQL for the column, with lists such as `[a, b]` spelled `a|b`, and decimal points."""
     cell = table.ref(column)
-    if table.declared.get(column) == "token_seq" and not _words(column) & _TEXT_WORDS:
-        return f"replace({cell}, ' ', '|')"
     if table.one(f"""bool_and({cell} LIKE '{{%}}' AND NOT contains({cell}, ':'))""")[0]:
         cell = f"('[' || {cell}[2:-2] || ']')"  # PostgreSQL's arrays.
     elif not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
-        codes = {word.removesuffix("s") for word in _words(column)} & _CODE_WORDS
-        return cell if codes else with_points(table, column)  # Among ids, 2,11 is a list.
+        # Among ids, 2,11 is a list.
+        return cell if _is_code(column) else with_points(table, column)
     return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

@@ -6,10 +6,14 @@ from typing import Literal
 import numpy as np
 
 from keras_interest.features import Categorical, Feature, MultiValued, Numeric, Vector, Vocabulary
+from keras_interest.spelling import SEPARATOR
 
 Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
 
 MAX_VALUES = 64
+
+# In typical distances from the median.
+_OUTLYING = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Column:
     kind: Kind
     values: np.ndarray
     codes: np.ndarray
+    separator: str = SEPARATOR
 
     def take(self, rows: np.ndarray) -> "Column":
         """The column of these rows."""
@@ -35,8 +40,9 @@ class Column:
         values = self.values[self.codes[rows]]
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         if self.kind == "vector":
-            size = np.sqrt(np.mean(np.square(finite), dtype=np.float64))
+            size = np.sqrt(np.mean(np.square(_ordinary(finite), dtype=np.float64)))
             return Vector(self.name, self.values.shape[1], float(size) or 1.0)
+        finite = _ordinary(finite)
         mean, deviation = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
         return Numeric(self.name, float(np.float32(mean)), float(deviation) or 1.0)
 
@@ -45,8 +51,20 @@ class Column:
             return Categorical(self.name, Vocabulary(text for text in texts if text))
         cells = [MultiValued.split(text)[:MAX_VALUES] for text in texts]
         values = sorted({value for cell in cells for value in cell if value})
-        return MultiValued(self.name, Vocabulary(values), max([1, *map(len, cells)]))
+        return MultiValued(
+            self.name, Vocabulary(values), max([1, *map(len, cells)]), self.separator
+        )
 
     def encode(self, feature: Feature) -> np.ndarray:
         """Every row, as the model takes it."""
         return feature.encode(self.values)[self.codes]
+
+
+def _ordinary(numbers: np.ndarray) -> np.ndarray:
+    """The numbers without outliers, such as a price of 9999999999, which would set the scale."""
+    step = 1 + len(numbers) // 1_000_000
+    distances = np.abs(numbers - np.median(numbers[::step]), dtype=np.float64)
+    apart = distances[distances > 0][::step]
+    if not len(apart):
+        return numbers
+    return numbers[distances <= _OUTLYING * np.quantile(apart, 0.5, method="lower")]

@@ -1,20 +1,21 @@
 """Finds the table in a file of delimited text, as people and spreadsheets save it.
 
-DuckDB parses the cells. It gets a copy in UTF-8 with one kind of line end, and is told what its own
-detection gets wrong: `::`, and where the table starts, below a title and with or without a header.
+DuckDB parses the cells, and sets aside lines that don't fit. It gets a copy in UTF-8 with one kind
+of line end. Its own detection is off: that misreads `::`, titles and tables of text alone, and
+takes quadratic time on ragged lines.
 """
 
 import dataclasses
-import gzip
+import itertools
 import re
 import statistics
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from keras_interest.data.limits import MAX_LINE
+from keras_interest.data.limits import MAX_COLUMNS, MAX_LINE
 from keras_interest.data.names import is_usual
+from keras_interest.data.sources import unpacked
 from keras_interest.errors import InputError
 
 _SEPARATORS = ("\t", ";", ",", "::", "|")
@@ -30,7 +31,7 @@ class Dialect:
     """How delimited text is written. What is None is detected."""
 
     separator: str | None = None
-    quoted: bool = True
+    quoted: bool | None = None
     encoding: str = "utf-8"
     header: bool | None = None
     column_names: Sequence[str] = ()
@@ -38,50 +39,101 @@ class Dialect:
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """What the start and the end of a file show.
+    """What the start of a file shows.
 
     Attributes:
         separator: Between cells.
-        columns: The most cells in any of the first rows.
+        spaced: Whether a space follows each separator.
+        columns: The cells in a row.
         header: Whether the table starts with one.
         skip: How many rows stand above the table.
-        left_out: Lines that could have been rows, by reason.
+        above: Those of them that could have been rows.
     """
 
     separator: str
+    spaced: bool
     columns: int
     header: bool
     skip: int
-    left_out: dict[str, list[str]]
+    above: list[str]
 
 
 def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
     """Write the file for DuckDB to read, and say how its table is laid out."""
-    chunks = _chunks(path, dialect.encoding)
-    text = next(chunks, "").removeprefix("\ufeff")
-    if not text.strip():
+    chunks, quoted = _chunks(path, dialect.encoding), dialect.quoted is not False
+    first = next(chunks, "").removeprefix("\ufeff")
+    if not first.strip():
         raise InputError(f"{path}: The file is empty. Give one that has rows.")
-    head = text.removesuffix("\n").split("\n")[:_SAMPLED_LINES]
-    separator = dialect.separator or max(_SEPARATORS, key=lambda s: _fit(head, s, dialect.quoted))
+    separator = dialect.separator or _separator(_head(first), quoted)
     separator = "\t" if separator == r"\t" else separator
+    aligned = separator == " " and not dialect.separator
+    shape = _shape(path, _head(_single_spaced(first) if aligned else first), separator, dialect)
 
     with copy.open("w", encoding="utf-8", newline="") as plain:
-        tail = ""
-        for following in chunks:
+        for text in itertools.chain([first], chunks):
+            text = _single_spaced(text) if aligned else text
+            # DuckDB would keep a copy of a line for each cell that it has too many.
+            if text.count(separator) >= text.count("\n") * shape.columns + MAX_COLUMNS:
+                bare = (line for line in text.split("\n") if '"' not in line)
+                check_width(path, 1 + max((line.count(separator) for line in bare), default=0))
             plain.write(text)
-            tail, text = text, following
-        whole, end, last = text.rpartition("\n")
-        before = (tail + whole).split("\n")[-_SAMPLED_LINES:]
-        cut_off = bool(last.strip()) and _breaks_off(last, before, separator, dialect.quoted)
-        plain.write(whole + end if cut_off else text)
-    rows = _cells(head, separator, dialect.quoted)
+    return shape
+
+
+def check_width(name: object, columns: int) -> None:
+    """Raise past the limit."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name}: There are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some "
+            "out."
+        )
+
+
+def _head(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]
+
+
+def _single_spaced(text: str) -> str:
+    return re.sub("(?m)^ | $", "", re.sub("  +", " ", text))
+
+
+def _separator(lines: list[str], quoted: bool) -> str:
+    """The one that divides most rows into the same number of cells; a space as a last resort.
+
+    Of two that do equally well, the earlier wins: a row starts with an id, and commas and bars
+    stand in later cells.
+    """
+
+    def fit(separator: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in _cells(lines, separator, quoted) if len(row) > 1)
+        before = sum(len(line.partition(separator)[0]) for line in lines)
+        return max(widths.values(), default=0), -before
+
+    best = max(_SEPARATORS, key=fit)
+    spaced = sum(" " in line.strip() and best not in line for line in lines)
+    return " " if spaced > 10 * fit(best)[0] else best
+
+
+def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Shape:
+    rows = _cells(lines, separator, dialect.quoted is not False)
+    check_width(path, max(map(len, rows)))
     header, skip = _start_of_table(rows, dialect)
+    widths = Counter(len(row) for row in rows[skip:] if any(row))
+    (columns, alike), *_ = widths.most_common(1) or [(1, 0)]
+    if len(widths) > 2 and alike <= widths.total() / 2:
+        raise InputError(
+            f"{path}: Its lines have from {min(widths):,} to {max(widths):,} cells, as where a "
+            "line lists all of a user's items. Give one row for each event. If a cell may hold "
+            f"{separator!r}, quote it, or name another separator with that setting."
+        )
+    if header:
+        columns = max(
+            min(columns, len(rows[skip])), *(n + 1 for n, c in enumerate(rows[skip]) if c), 1
+        )
     above = [] if _names_ids(rows[skip]) else [row for row in rows[:skip] if _filled(row) > header]
-    left_out = {
-        "line above the table": [" ".join(row).strip() for row in above],
-        "cut-off last line": [last] * cut_off,
-    }
-    return Shape(separator, max(map(len, rows)), header, skip, left_out)
+    text = "\n".join(lines)
+    spaced = text.count(f"{separator} ") > 0.9 * text.count(separator)
+    return Shape(separator, spaced, columns, header, skip, [" ".join(r).strip() for r in above])
 
 
 def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]:
@@ -109,9 +161,8 @@ def _names_ids(row: list[str]) -> bool:
 
 def _chunks(path: Path, encoding: str) -> Iterator[str]:
     """The file's text, in pieces that end where a line does."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding) as file:
+        with unpacked(path, encoding) as file:
             while chunk := file.read(_CHUNK):
                 rest = file.readline(MAX_LINE)
                 if len(rest) == MAX_LINE:
@@ -126,45 +177,16 @@ def _chunks(path: Path, encoding: str) -> Iterator[str]:
         raise InputError(
             f"{path}: There is no encoding {encoding!r}. Give one such as utf-16, cp1252 or gbk."
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(
-            f"{path}: This gzip file is damaged or cut off ({error}). Fetch it again."
-        ) from error
 
 
 def _cells(lines: list[str], separator: str, quoted: bool) -> list[list[str]]:
     """Each row's cells. Of a quoted one only the letters stay, lest a separator show within it."""
     text, edge = "\n".join(lines), rf"[^\s;,:|{re.escape(separator)}]"
     if quoted:
-        cell = rf'(?<!{edge})"(?:[^"]|"")*+"(?!{edge})'
+        cell = rf'(?<!{edge})"(?:[^"]|"")*+(?:"(?!{edge})|\Z)'
         text = re.sub(cell, lambda match: re.sub(r"\W", "", match[0]), text)
     return [[cell.strip() for cell in line.split(separator)] for line in text.split("\n")]
 
 
 def _filled(row: list[str]) -> int:
     return sum(map(bool, row))
-
-
-def _fit(lines: list[str], separator: str, quoted: bool) -> tuple[int, int]:
-    """How many rows the separator divides into the same number of cells.
-
-    Of two that do equally well, the earlier wins: a row starts with an id, and commas and bars
-    stand in later cells.
-    """
-    widths = Counter(len(row) for row in _cells(lines, separator, quoted) if len(row) > 1)
-    return max(widths.values(), default=0), -sum(len(s.partition(separator)[0]) for s in lines)
-
-
-def _breaks_off(last: str, before: list[str], separator: str, quoted: bool) -> bool:
-    """Whether a last line that has no line end stops within a row."""
-    (cells,) = _cells([last], separator, quoted)
-    if quoted and any('"' in cell for cell in cells):
-        # A quote that opens a cell is left over. One that closes it ends a cell of several lines.
-        return any(cell.startswith('"') for cell in cells[cells[0] == '"' :])
-    rows = [row for row in _cells(before, separator, quoted) if any(row)]
-    if rows and len(cells) < statistics.mode(map(len, rows)):
-        return True
-    # A time or an id that is cut short would still read as one.
-    length, *others = {len(row[-1]) for row in rows} or {0}
-    alike = len(rows) == _SAMPLED_LINES and not others
-    return alike and re.search(r"\d", cells[-1]) is not None and len(cells[-1]) < length

@@ -1,19 +1,15 @@
 """Warns of what can be read, but would spoil a model."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
-from keras_interest.data.columns import Column
+from keras_interest.data.leaks import gives_label_away, like_values
 from keras_interest.data.log import EventLog, iso
+from keras_interest.data.times import DAY, YEAR_1973
 
-_DAY = 86_400
-_YEAR_1974 = 1e8
-_YEAR_1990 = 631_152_000
 # Fewer rows than this prove nothing, and more aren't needed.
 _FEW, _ENOUGH = 100, 200_000
-_GIVEAWAY_AUC = 0.97
 
 
 def doubts_about(log: EventLog) -> Iterator[str]:
@@ -46,12 +42,12 @@ def _about_users(log: EventLog) -> Iterator[str]:
 
 
 def _about_times(log: EventLog) -> Iterator[str]:
-    column, times = _column(log, "time"), log.times
-    if times.max() < _YEAR_1974:
+    column, times = _column(log, "time"), log.nanoseconds
+    if times.max() < YEAR_1973:
         yield (
-            f"Every time in column {column!r} is before 1974. Events are sorted by it all the "
-            "same. If it holds a spreadsheet's day numbers, save them as dates. If it isn't a "
-            "time, name another column with time_column."
+            f"Every time in column {column!r} is before 1974, so it counts steps, and events "
+            "are sorted by it. If it holds a spreadsheet's day numbers, save them as dates. "
+            "If it isn't a time, name another column with time_column."
         )
         return
     if len(log) >= _FEW and times.min() == times.max():
@@ -59,57 +55,31 @@ def _about_times(log: EventLog) -> Iterator[str]:
             f"Every time in column {column!r} is the same, so events stay in file order. Name "
             "another column with time_column."
         )
-    # Far from the bulk, as a clock that was never set is.
     early, late = np.quantile(times[:: 1 + len(log) // _ENOUGH], [0.01, 0.99])
-    reach, told = max(3 * (late - early), 365 * _DAY), np.zeros(len(log), bool)
-    for where, wrong in {
-        "in the future": times > time.time() + _DAY,
-        "before 1990": times < _YEAR_1990,
-        "years from all others": (times < early - reach) | (times > late + reach),
-    }.items():
-        if (wrong := wrong & ~told).any():
-            told |= wrong
-            yield (
-                f"{wrong.sum():,} times in column {column!r} are {where}, such as "
-                f"{iso(times[wrong][0])}. If they are wrong, correct or remove those rows: they "
-                "put events in the wrong order, and in the wrong part of the split."
-            )
+    reach = max(3 * (late - early), 365 * DAY)
+    if (far := (times < early - reach) | (times > late + reach)).any():
+        yield (
+            f"{far.sum():,} times in column {column!r} are years from all others, such as "
+            f"{iso(times[far][0])}. If they are wrong, correct or remove those rows."
+        )
 
 
 def _about_features(log: EventLog) -> Iterator[str]:
-    if not (len(log) >= _FEW and (log.context_columns or log.kind == "impressions")):
+    if len(log) < _FEW or not log.context_columns:
         return
     rows = np.random.default_rng(0).choice(len(log), min(len(log), _ENOUGH), replace=False)
-    columns = {"context_features": [column.take(rows) for column in log.context_columns]}
-    if log.kind != "impressions":
-        for column in columns["context_features"]:
-            if column.kind != "vector" and _follows_the_item(_groups(column), log.items[rows]):
-                yield (
-                    f"The context feature {column.name!r} has one value for each item, so it gives "
-                    "away which item is next. Make it one of event_features, or put it in an item "
-                    "table."
-                )
-        return
-    if log.item_table:
-        joined = log.item_table.rows_of(log.item_ids)[log.items[rows]]
-        columns["item_features"] = [column.take(joined) for column in log.item_table.columns]
-    for setting, group in columns.items():
-        for column in (column for column in group if column.kind not in ("vector", "text")):
-            if (auc := _auc_alone(_groups(column), log.labels[rows])) >= _GIVEAWAY_AUC:
-                yield (
-                    f"The feature {column.name!r} gives the label away: alone, it has an AUC of "
-                    f"{auc:.2f}. If it is known only after the click, leave it out of {setting}."
-                )
-
-
-def _groups(column: Column) -> np.ndarray:
-    """A small number for each row, shared by like values. Missing numbers stand apart."""
-    if column.kind != "numeric":
-        return column.codes
-    numbers = column.values[column.codes]
-    finite = numbers[np.isfinite(numbers)] if np.isfinite(numbers).any() else np.zeros(1)
-    edges = np.unique(np.quantile(finite, np.linspace(0, 1, 33), method="lower"))
-    return np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers))
+    for column in (column.take(rows) for column in log.context_columns if column.kind != "vector"):
+        if log.kind != "impressions" and _follows_the_item(like_values(column), log.items[rows]):
+            yield (
+                f"The context feature {column.name!r} has one value for each item, so it gives "
+                "away which item is next. Make it one of event_features, or put it in an item "
+                "table."
+            )
+        if log.kind == "impressions" and gives_label_away(column, log.labels[rows]):
+            yield (
+                f"The feature {column.name!r} gives the label away. If it is known only after the "
+                "click, leave it out of context_features."
+            )
 
 
 def _follows_the_item(groups: np.ndarray, items: np.ndarray) -> bool:
@@ -119,15 +89,3 @@ def _follows_the_item(groups: np.ndarray, items: np.ndarray) -> bool:
     if same_item.sum() < _FEW / 2:
         return False
     return bool(same_value[same_item].mean() > 0.98 and np.mean(np.diff(groups) == 0) < 0.9)
-
-
-def _auc_alone(groups: np.ndarray, labels: np.ndarray) -> float:
-    """Of each group's click rate in one half of the rows, on the other half."""
-    half, size = len(groups) // 2, groups.max() + 1
-    clicks, shown = (np.bincount(groups[:half], w, size) for w in (labels[:half], None))
-    scores = ((clicks + labels[:half].mean()) / (shown + 1))[groups[half:]]
-    clicked, others = scores[labels[half:]], np.sort(scores[~labels[half:]])
-    if min(len(clicked), len(others)) < 5:
-        return 0.5
-    ranks = np.searchsorted(others, clicked, "left") + np.searchsorted(others, clicked, "right")
-    return float(ranks.mean() / 2 / len(others))

@@ -15,7 +15,7 @@ from keras_interest.errors import InputError
 from keras_interest.features import Feature, Numeric, Vocabulary
 from keras_interest.schema import RESERVED_NAMES, Schema, event_input
 
-# A log with fewer repeats than this is one where people don't come back to an item.
+# Excluding seen items may cost at most this share of the events to predict.
 _RARE_REPEATS = 0.01
 
 
@@ -99,7 +99,7 @@ def encode(
         max_history=max_history,
         has_times=log.has_times,
         has_labels=log.kind == "impressions",
-        exclude_seen=_repeats_are_rare(log, training) if exclude_seen is None else exclude_seen,
+        exclude_seen=_targets_are_new(log, training) if exclude_seen is None else exclude_seen,
         item_targets=[feature for feature, _ in of_targets],
         user_texts=[feature for feature, _ in of_users],
         user_table={feature.name: cells for feature, cells in of_users},
@@ -168,8 +168,10 @@ def _fit(
     return features
 
 
-def _repeats_are_rare(log: EventLog, training: np.ndarray) -> bool:
+def _targets_are_new(log: EventLog, training: np.ndarray) -> bool:
+    """Whether the events to predict are seldom of an item that their history has."""
     rows = training[log.labels[training]] if log.kind == "impressions" else training
     pairs = (log.users[rows].astype(np.int64) << 32) + log.items[rows]
-    pairs.sort()
-    return int(np.count_nonzero(pairs[1:] == pairs[:-1])) < _RARE_REPEATS * len(pairs)
+    seen = np.ones(len(rows), bool)
+    seen[np.unique(pairs, return_index=True)[1]] = False
+    return bool(seen[log.labels[rows] & ~log.repeats[rows]].mean() < _RARE_REPEATS)

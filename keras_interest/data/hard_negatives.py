@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from keras_interest.data.negatives import NegativeSampler, random_bits
+from keras_interest.data.negatives import NegativeSampler
+from keras_interest.data.random_bits import random_bits
 from keras_interest.features import FIRST_ID, PADDING
 
 # A value that fewer items share would give the same few negatives each time.

@@ -60,10 +60,10 @@ class EventLog:
         item_ids: The distinct items.
         users: Each event's index in `user_ids`.
         items: Each event's index in `item_ids`.
-        times: Each event's Unix time, or its place in the file if not `has_times`.
-        nanoseconds: The same, exactly: as whole nanoseconds, or the place in the file.
+        nanoseconds: Each event's Unix time, exactly; or its place in the file if not `has_times`.
         has_times: Whether the log has a time column.
         labels: Whether each event was clicked, liked, or of a type to predict. By default true.
+        repeats: Whether each event may be a copy of an earlier one, and so isn't predicted.
         impressions: A number for each event's impression, where a column gives one.
         event_columns: Features of past events.
         context_columns: Features of the request.
@@ -83,10 +83,10 @@ class EventLog:
     item_ids: np.ndarray
     users: np.ndarray
     items: np.ndarray
-    times: np.ndarray
     nanoseconds: np.ndarray
     has_times: bool
     labels: np.ndarray
+    repeats: np.ndarray
     impressions: np.ndarray | None
     event_columns: list[Column]
     context_columns: list[Column]
@@ -105,6 +105,12 @@ class EventLog:
     def __repr__(self) -> str:
         return f"EventLog({self.summary()})"
 
+    @property
+    def times(self) -> np.ndarray:
+        """Each event's Unix time in seconds, or its place in the file if not `has_times`."""
+        whole, rest = np.divmod(self.nanoseconds, 10**9 if self.has_times else 1)
+        return whole + rest / 1e9
+
     def summary(self) -> dict[str, Any]:
         """What was read, as plain values."""
         vectors = {
@@ -117,8 +123,8 @@ class EventLog:
             "events": len(self),
             "users": len(self.user_ids),
             "items": len(self.item_ids),
-            "first_time": iso(self.times.min()) if self.has_times else None,
-            "last_time": iso(self.times.max()) if self.has_times else None,
+            "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
+            "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
             "columns": self.roles,
             "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
             "user_columns": self.user_table.roles if self.user_table else {},
@@ -160,7 +166,7 @@ class EventLog:
         return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
 
 
-def iso(seconds: float) -> str:
+def iso(nanoseconds: int) -> str:
     """A Unix time in ISO 8601."""
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(seconds))
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(nanoseconds) // 1000)
     return moment.isoformat().replace("+00:00", "Z")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _USUAL = {
     "user": "userid user uid customerid customer visitorid reviewerid memberid clientid accountid",
     "item": "itemid item iid productid product movieid asin parentasin articleid newsid sku "
-    "trackid songid bookid videoid contentid adid",
+    "trackid songid bookid videoid contentid adid adgroupid",
     "time": "timestamp ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat time "
     "date eventdate",
     "offset": "timeframe",
@@ -18,6 +18,9 @@ _USUAL = {
     "type": "eventtype event behaviortype behaviourtype behavior behaviour actiontype action btag "
     "eventname type",
 }
+_ID_WORDS = {"id", "idx", "key", "code", "sku", "isbn", "ean", "upc", "phone", "onehot"}
+# These mean a code at a name's end, and a count at its start.
+_NUMBERED = {"no", "nr", "number"}
 
 
 def plain(name: str) -> str:
@@ -25,9 +28,22 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def words(name: str) -> list[str]:
+    """The words of a column's name, in lower case."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def names_a_code(name: str) -> bool:
+    """Whether the name says that the column's numbers identify things, and measure nothing."""
+    found = words(name)
+    singular = {word.removesuffix("s") for word in found}
+    return bool(singular & _ID_WORDS) or (len(found) > 1 and found[-1] in _NUMBERED)
+
+
 def usual_columns(columns: Sequence[str], role: str) -> list[str]:
     """The columns that have a usual name for the role, the likeliest first."""
-    return [c for name in _USUAL[role].split() for c in columns if plain(c) == name]
+    names = _USUAL[role].split()
+    return sorted((c for c in columns if plain(c) in names), key=lambda c: names.index(plain(c)))
 
 
 def is_usual(name: str) -> bool:

@@ -5,8 +5,9 @@ import functools
 
 import numpy as np
 
+from keras_interest.data.random_bits import fractions, random_bits
 from keras_interest.data.timeline import Timeline
-from keras_interest.features import PADDING
+from keras_interest.features import PADDING, UNKNOWN
 
 # For each negative. Without a bound, a user who has seen most items would cost their square.
 _MOST_DRAWS = 128
@@ -46,7 +47,7 @@ class NegativeSampler:
         elif short.any():
             keys = random_bits(seed, rows[short], len(self.pool))
             if self.weights is not None:
-                keys = -np.log(_fractions(keys)) / self.weights  # Heavy items tend to come first.
+                keys = -np.log(fractions(keys)) / self.weights  # Heavy items tend to come first.
             places = np.argsort(keys, axis=1)
             negatives[short] = self.first_allowed(rows[short], self.pool[places], count)
         return negatives
@@ -55,7 +56,7 @@ class NegativeSampler:
         bits = random_bits(seed, rows, count)
         if self.weights is None:
             return self.pool[bits % np.uint64(len(self.pool))]
-        return self.pool[np.searchsorted(self._edges, _fractions(bits))]
+        return self.pool[np.searchsorted(self._edges, fractions(bits))]
 
     def draw_for_all(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """`(N,)` items for a whole batch, in order: `count`, or all there are."""
@@ -99,19 +100,31 @@ class NegativeSampler:
         return negatives
 
 
-def random_bits(seed: int, rows: np.ndarray, count: int) -> np.ndarray:
-    """`(B, count)` random 64-bit numbers, a SplitMix64 stream for each row."""
-    step = np.uint64(0x9E3779B97F4A7C15)
-    starts = _mix(_mix(np.array([seed], np.uint64) + step) + rows.astype(np.uint64) * step)
-    return _mix(starts[:, None] + np.arange(1, count + 1, dtype=np.uint64) * step)
+@dataclasses.dataclass(frozen=True)
+class MatchedSampler(NegativeSampler):
+    """For evaluation: draws negatives that training knew as well as it knew the row's own item.
 
+    Otherwise a model would gain, or lose, by merely telling trained items from cold-start ones. A
+    cold-start item meets the others of the pool, and trained ones where those are too few. An
+    unknown item meets unknown ones, and so ties with them.
 
-def _fractions(bits: np.ndarray) -> np.ndarray:
-    """Uniform numbers in (0, 1)."""
-    return ((bits >> np.uint64(12)) + 0.5) / 2**52
+    Attributes:
+        trained: Whether each item index occurs in training.
+    """
 
+    trained: np.ndarray = dataclasses.field(kw_only=True)
 
-def _mix(x: np.ndarray) -> np.ndarray:
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+        items, (warm, cold) = self.timeline.items[rows], self._samplers
+        negatives = warm.draw(rows, count, seed)
+        is_cold = ~self.trained[items] & (items != UNKNOWN)
+        if is_cold.any():
+            both = np.hstack([cold.draw(rows[is_cold], count, seed), negatives[is_cold]])
+            first = np.argsort(both == PADDING, axis=1, kind="stable")[:, :count]
+            negatives[is_cold] = np.take_along_axis(both, first, axis=1)
+        return np.where((items == UNKNOWN)[:, None] & (negatives != PADDING), UNKNOWN, negatives)
+
+    @functools.cached_property
+    def _samplers(self) -> list[NegativeSampler]:
+        pools = (self.pool[self.trained[self.pool] == warm] for warm in (True, False))
+        return [NegativeSampler(self.timeline, pool, self.exclude_seen) for pool in pools]

@@ -17,7 +17,7 @@ def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
     rows = np.arange(len(log))
     if log.kind != "impressions":
         return rows, rows
-    new_instant = np.r_[True, (np.diff(log.users) != 0) | (np.diff(log.times) != 0)]
+    new_instant = np.r_[True, (np.diff(log.users) != 0) | (np.diff(log.nanoseconds) != 0)]
     instant_starts = np.maximum.accumulate(np.where(new_instant, rows, 0))
     if log.impressions is None:
         return instant_starts, instant_starts
@@ -31,10 +31,11 @@ def leave_last_out(log: EventLog) -> np.ndarray:
 
     A user with under three is all training. Other events go with the liked one before them.
     """
-    liked = np.cumsum(log.labels)
+    targets = log.labels & ~log.repeats
+    liked = np.cumsum(targets)
     last_rows = np.cumsum(np.bincount(log.users)) - 1
     liked_later = liked[last_rows][log.users] - liked
-    enough = np.bincount(log.users, log.labels)[log.users] >= 3
+    enough = np.bincount(log.users, targets)[log.users] >= 3
     return np.where(enough, np.maximum(TEST - liked_later, TRAIN), TRAIN).astype(np.int8)
 
 

@@ -1,6 +1,7 @@
 """Reads a log, with its item and user tables, into an `EventLog`."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -10,12 +11,17 @@ from keras_interest.data.column_kinds import infer_kind, read_column
 from keras_interest.data.columns import Column, Kind
 from keras_interest.data.delimited import Dialect
 from keras_interest.data.doubts import doubts_about
+from keras_interest.data.duplicates import treat_duplicates
+from keras_interest.data.leaks import without_leaks
 from keras_interest.data.log import EventLog
-from keras_interest.data.roles import find_column, find_roles
+from keras_interest.data.names import plain
+from keras_interest.data.ordering import TieOrder, sort_rows
+from keras_interest.data.roles import find_column, load_by_role
 from keras_interest.data.rows import Rows, read_rows
-from keras_interest.data.side_tables import open_side_table, read_side_table
+from keras_interest.data.side_tables import check_coverage, open_side_table, read_side_table
 from keras_interest.data.sources import Source, files_of, is_on_disk
 from keras_interest.data.tables import Table, connect
+from keras_interest.data.times import read_times
 from keras_interest.data.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.errors import InputError
 from keras_interest.options import File, PositiveInt
@@ -49,18 +55,21 @@ def read_events(
     image_vectors: File | None = None,
     min_user_events: PositiveInt = 1,
     min_item_events: PositiveInt = 1,
-    drop_duplicates: bool = False,
+    drop_duplicates: bool | None = None,
+    tie_order: TieOrder | None = None,
+    ignored_columns: Sequence[str] = (),
     time_format: str | None = None,
     day_first: bool | None = None,
     header: bool | None = None,
     column_names: Sequence[str] = (),
     separator: str | None = None,
-    quoted: bool = True,
+    quoted: bool | None = None,
     encoding: str = "utf-8",
 ) -> EventLog:
     """Read a log from CSV, TSV, Parquet or JSON Lines, gzipped or not, or from a DataFrame.
 
-    Each `*_column` is found by its usual names unless you name it; `""` means that there is none.
+    Each `*_column` is found by its usual names, or by its values, unless you name it; `""` means
+    that there is none. Reading stops where an unused column could be the time or the label.
     `EventLog.summary()` says which columns were taken, and which rows were dropped.
 
     Args:
@@ -81,8 +90,9 @@ def read_events(
         target_events: The types of event to predict. Histories keep all events, with their type.
         event_features: Columns of the log that describe each past event.
         context_features: Columns of the log that describe the request.
-        item_features: The item table's columns to use. By default, all but free text.
-        user_features: The user table's columns to use. By default, all but free text.
+        item_features: The item table's columns to use. By default, all but free text and those
+            that were computed from the log's own events.
+        user_features: The same for the user table, less those that nearly identify a user.
         feature_kinds: The kind of a feature column, where the guess is wrong.
         text: Whether the tables' free text is a feature. By default, only where one of the last
             three settings names it, or for `teacher_vectors` or `image_vectors`.
@@ -93,13 +103,18 @@ def read_events(
         image_vectors: Such a file of the items' pictures, for their text to be aligned with.
         min_user_events: Users with fewer events are dropped.
         min_item_events: Items with fewer events are dropped. Both filters repeat until both hold.
-        drop_duplicates: Whether to drop rows that repeat another's user, item and time.
+        drop_duplicates: By default, a row that repeats another's user, item and time is dropped,
+            and one that may be a copy isn't predicted. True drops both, and False keeps both.
+        tie_order: The order of a user's events of equal time: `"file"`, `"reversed"` or
+            `"random"`. By default the file's, unless that runs backwards or isn't one of time.
+        ignored_columns: Columns of the log that can't be taken for any role.
         time_format: A `strptime` format, for times that aren't read without one.
         day_first: Whether 01/02/2024 is in February. Needed only where both orders fit all dates.
         header: Whether the log's first line names its columns. By default it is detected.
         column_names: A name for each of the log's columns, in order, in place of any header.
-        separator: Of the CSV files. Commas, tabs, semicolons, bars and `::` are detected.
-        quoted: Whether `"` quotes a cell in the CSV files, or is an ordinary character.
+        separator: Of the CSV files. Commas, tabs, semicolons, bars, `::` and spaces are found.
+        quoted: Whether `"` quotes a cell in the CSV files, or is an ordinary character. By default
+            it quotes, and reading stops where a quoted cell seems to hold whole rows.
         encoding: Of the CSV files: any that Python knows, such as `"utf-16"` or `"cp1252"`.
 
     Raises:
@@ -122,7 +137,8 @@ def read_events(
         text = True
     sides = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
     wanted = {"item": item_features, "user": user_features}
-    for names in (target_events, event_features, context_features, column_names, *wanted.values()):
+    lists = target_events, event_features, context_features, column_names, ignored_columns
+    for names in (*lists, *wanted.values()):
         if isinstance(names, str):
             raise InputError(f"Give names as a list, such as {names.split(',')}, not as {names!r}.")
     for source in filter(is_on_disk, sides.values()):
@@ -132,18 +148,29 @@ def read_events(
     with connect() as database:
         own = dataclasses.replace(dialect, header=header, column_names=column_names)
         table = Table(database, events, own, warnings)
-        kind, roles = find_roles(table, named, like_threshold is not None, bool(target_events))
+        if like_threshold is not None and target_events:
+            raise table.error("Give either of like_threshold and target_events, not both.")
+        picking = "rating" if like_threshold is not None else "type" if target_events else None
+        events_of, contexts, reviews, ignored = (
+            list(dict.fromkeys(find_column(table, name) for name in names if name))
+            for names in (event_features, context_features, [review_column or ""], ignored_columns)
+        )
+        times_in = functools.partial(
+            read_times, table, time_format=time_format, day_first=day_first
+        )
+        loaded = [*events_of, *contexts, *reviews]
+        kind, roles = load_by_role(table, named, picking, loaded, ignored, times_in)
+        if time_format and "time" not in roles and time_column is None:
+            raise table.error("The setting time_format needs a time_column. Name it.")
         _check_sides(table, roles, sides, wanted)
+        _check_features(table, events_of, roles, "rating", "type", "offset")
+        _check_features(table, contexts + reviews, roles, "offset")
         typed = [roles["type"]] if target_events else []
-        features = {
-            "event": _feature_columns(table, [*typed, *event_features], roles, "rating", "type"),
-            "context": _feature_columns(table, context_features, roles),
-        }
-        reviews = _feature_columns(table, [review_column] if review_column else [], roles)
-        table.load([*roles.values(), *features["event"], *features["context"], *reviews])
+        features = {"event": list(dict.fromkeys(typed + events_of)), "context": contexts}
 
-        rows = read_rows(table, roles, time_format, day_first, like_threshold, target_events)
-        _treat_duplicates(rows, drop_duplicates)
+        rows = read_rows(table, roles, times_in, like_threshold, target_events)
+        sort_rows(rows, tie_order)
+        treat_duplicates(rows, drop_duplicates)
         rows.drop_rare(min_user_events, min_item_events)
         _check_classes(rows, like_threshold)
         kept = rows.kept
@@ -157,6 +184,7 @@ def read_events(
             tables[role] = read_side_table(
                 side, role, roles[role], ids[role], wanted[role], kinds, text
             )
+            check_coverage(side, tables[role], role, roles[role], ids[role])
         present = {*table.columns, *(name for side in tables.values() for name in side.roles)}
         for name in kinds.keys() - present:
             raise table.error(f"The setting feature_kinds names {name!r}, which no table has.")
@@ -174,7 +202,6 @@ def read_events(
             group: [_read_feature(table, name, kinds).take(kept) for name in names]
             for group, names in features.items()
         }
-        shown_together = roles.get("impression")
         log = EventLog(
             source=table.name,
             kind=kind,
@@ -182,11 +209,11 @@ def read_events(
             item_ids=ids["item"],
             users=user_codes,
             items=item_codes,
-            times=rows.times[kept],
-            nanoseconds=(rows.times[kept] * (1e9 if "time" in roles else 1)).astype(np.int64),
+            nanoseconds=rows.times[kept],
             has_times="time" in roles,
             labels=rows.labels[kept] > 0,
-            impressions=_impressions(table, shown_together)[kept] if shown_together else None,
+            repeats=rows.repeats[kept],
+            impressions=None if rows.impressions is None else rows.impressions[kept],
             event_columns=columns["event"],
             context_columns=columns["context"],
             item_table=tables.get("item"),
@@ -200,17 +227,16 @@ def read_events(
         )
     for doubt in doubts_about(log):
         table.warn(doubt)
-    return log
+    chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
+    return without_leaks(log, chosen, warnings)
 
 
-def _feature_columns(
-    table: Table, names: Sequence[str], roles: Mapping[str, str], *allowed: str
-) -> list[str]:
-    columns = list(dict.fromkeys(find_column(table, name) for name in names))
+def _check_features(
+    table: Table, columns: Sequence[str], roles: Mapping[str, str], *allowed: str
+) -> None:
     for role, column in roles.items():
         if column in columns and role not in allowed:
             raise table.error(f"The column {column!r} is the {role}, so it can't be a feature.")
-    return columns
 
 
 def _check_sides(
@@ -225,24 +251,6 @@ def _check_sides(
     for role, names in features.items():
         if names and role not in sides:
             raise table.error(f"The setting {role}_features needs a table of {role}s. Give one.")
-
-
-def _treat_duplicates(rows: Rows, drop: bool) -> None:
-    if drop and "time" not in rows.roles:
-        raise rows.table.error(
-            "Without times, a duplicate can't be told from a return to an item. Leave the setting "
-            "drop_duplicates out, or name a time_column."
-        )
-    duplicates = rows.duplicates()
-    if drop:
-        rows.drop("duplicate", duplicates)
-    elif duplicates.any():
-        first = rows.table.where(rows.kept[duplicates].min())
-        rows.table.warn(
-            f"{duplicates.sum():,} rows, such as {first}, are "
-            "duplicates: they repeat another's user, item and time. An event's copy in its own "
-            "history gives it away. Drop them with the setting drop_duplicates=true."
-        )
 
 
 def _renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -265,14 +273,8 @@ def _check_classes(rows: Rows, like_threshold: float | None) -> None:
         )
 
 
-def _impressions(table: Table, column: str) -> np.ndarray:
-    """A number for each row's impression. A row without an impression id is on its own."""
-    ids, codes = table.coded(table.ref(column))
-    return np.where((ids == "")[codes], len(ids) + np.arange(len(codes)), codes)
-
-
 def _read_feature(table: Table, column: str, kinds: Mapping[str, Kind]) -> Column:
-    kind = kinds.get(column) or infer_kind(table, column, one_row_each=False)
+    kind = kinds.get(column) or infer_kind(table, column)
     if kind == "text":
         raise table.error(
             f"The column {column!r} can't be a text feature, since a request can't carry text. "

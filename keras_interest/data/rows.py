@@ -1,14 +1,15 @@
 """Turns a loaded log into arrays of the rows that can be used, and accounts for the others."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from keras_interest.data import values
+from keras_interest.data.ids import read_ids
 from keras_interest.data.names import listed
 from keras_interest.data.tables import Table
-from keras_interest.data.times import read_offsets, read_times
+from keras_interest.data.times import NO_TIME, read_offsets
 
 
 @dataclasses.dataclass
@@ -20,9 +21,11 @@ class Rows:
         roles: The column of each role.
         user_ids: The distinct users, or sessions; `item_ids` likewise.
         users: Each row's index among them; `items` likewise.
-        times: Unix seconds, or the place in the file.
+        times: Unix time in nanoseconds, or the place in the file.
         labels: Whether each row was clicked, liked, or of a type to predict.
-        kept: Numbers of rows, sorted by user and time.
+        impressions: A number for each row's impression, where a column gives one.
+        repeats: Whether each row may be a copy of an earlier one.
+        kept: Numbers of rows.
     """
 
     table: Table
@@ -33,6 +36,8 @@ class Rows:
     items: np.ndarray
     times: np.ndarray
     labels: np.ndarray
+    impressions: np.ndarray | None
+    repeats: np.ndarray
     kept: np.ndarray
 
     def drop(self, reason: str, faulty: np.ndarray) -> None:
@@ -62,66 +67,43 @@ class Rows:
                 rare = (np.bincount(codes[self.kept]) < minimum)[codes[self.kept]]
                 self.drop(f"{role} with under {minimum} events", rare)
 
-    def duplicates(self) -> np.ndarray:
-        """Whether each kept row equals an earlier one in every role."""
-        repeats = np.zeros(len(self.kept), bool)
-        # Only rows that share a user's instant can, and most logs have few.
-        tied = (np.diff(self.users[self.kept]) == 0) & (np.diff(self.times[self.kept]) == 0)
-        if len(places := np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])):
-            others = [self.roles[role] for role in ("type", "impression") if role in self.roles]
-            keys = [self.labels, *(self.table.coded(self.table.ref(c))[1] for c in others)]
-            keys = [key[self.kept[places]] for key in (*keys, self.items, self.times, self.users)]
-            order = np.lexsort(keys)
-            same = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
-            repeats[places[order[1:][same]]] = True
-        return repeats
-
 
 def read_rows(
     table: Table,
     roles: Mapping[str, str],
-    time_format: str | None,
-    day_first: bool | None,
+    read_times: Callable[[str], np.ndarray],
     like_threshold: float | None,
     target_events: Collection[str],
 ) -> Rows:
     """Parse each role's column, and keep the rows in which all of them can be read."""
     actor = "user" if "user" in roles else "session"
-    _drop_repeated_headers(table, roles)
-    user_ids, users = table.ids(roles[actor])
-    item_ids, items = table.ids(roles["item"])
-    times = np.arange(len(items), dtype=np.float64)
-    if "time" in roles:
-        times = read_times(table, roles["time"], time_format, day_first)
+    user_ids, users = read_ids(table, roles[actor])
+    item_ids, items = read_ids(table, roles["item"])
+    everything = np.arange(len(items))
+    times = read_times(roles["time"]) if "time" in roles else everything.copy()
     if "offset" in roles:
-        times += read_offsets(table, roles["offset"])
+        offsets = read_offsets(table, roles["offset"])
+        times = np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
     labels = _labels(table, roles, like_threshold, target_events, len(items))
+    shown = _impressions(table, roles["impression"]) if "impression" in roles else None
 
-    rows = Rows(
-        table, roles, user_ids, users, item_ids, items, times, labels, np.arange(len(items))
-    )
+    arrays = user_ids, users, item_ids, items, times, labels, shown
+    rows = Rows(table, roles, *arrays, repeats=np.zeros(len(items), bool), kept=everything)
     faults = {
         f"missing {actor}": (user_ids == "")[users],
         "missing item": (item_ids == "")[items],
-        "unreadable time": np.isnan(times),
+        "unreadable time": times == NO_TIME,
         f"unreadable {'rating' if 'rating' in roles else 'label'}": np.isnan(labels),
     }
     for reason, faulty in faults.items():
         rows.drop(reason, faulty[rows.kept])
-    # The sort is stable, so ties keep file order.
-    rows.kept = rows.kept[np.lexsort((times[rows.kept], users[rows.kept]))]
     return rows
 
 
-def _drop_repeated_headers(table: Table, roles: Mapping[str, str]) -> None:
-    """Files that were joined end to end have one for each."""
-    names = {"item": roles["item"], "actor": roles.get("user") or roles["session"]}
-    # Each file may have begun with a byte-order mark.
-    header = " AND ".join(
-        f"ltrim({table.ref(name)}, chr(65279)) IN (${key}, ${key} || ':token')"
-        for key, name in names.items()
-    )
-    table.delete("repeated header", header, **names)
+def _impressions(table: Table, column: str) -> np.ndarray:
+    """A row without an impression id is on its own."""
+    ids, codes = read_ids(table, column)
+    return np.where((ids == "")[codes], len(ids) + np.arange(len(codes)), codes)
 
 
 def _labels(

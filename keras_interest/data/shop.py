@@ -1,10 +1,14 @@
 """Generates a small shop's log, for the demo and the examples."""
 
 import csv
+import io
 import os
 from pathlib import Path
 
 import numpy as np
+
+from keras_interest._staging import staged
+from keras_interest.errors import InputError
 
 _CATEGORIES = {
     "coffee": ("grinder", "kettle", "beans", "dripper"),
@@ -28,7 +32,7 @@ _START = 1_767_225_600  # 2026-01-01
 def write_shop(
     folder: str | os.PathLike[str], users: int = 1500, items: int = 600, seed: int = 0
 ) -> tuple[Path, Path]:
-    """Write `events.csv` and `items.csv`, and return their paths.
+    """Write `events.csv` and `items.csv`, and return their paths. No other file is replaced.
 
     Each user has a favourite style and three interests at a time. A visit stays with one
     interest, and between visits an interest may give way to a new one.
@@ -66,17 +70,21 @@ def write_shop(
                 events.append((f"u{user:04}", catalogue[item][0], time))
     events.sort(key=lambda event: event[2])
 
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    return (
-        _write(folder / "events.csv", [("user_id", "item_id", "timestamp"), *events]),
-        _write(
-            folder / "items.csv", [("item_id", "title", "category", "style", "price"), *catalogue]
-        ),
+    files = Path(folder, "events.csv"), Path(folder, "items.csv")
+    contents = (
+        _csv([("user_id", "item_id", "timestamp"), *events]),
+        _csv([("item_id", "title", "category", "style", "price"), *catalogue]),
     )
+    for file, content in zip(files, contents, strict=True):
+        if file.exists() and file.read_bytes() != content:
+            raise InputError(f"{file}: Another file is here. Choose another folder.")
+    for file, content in zip(files, contents, strict=True):
+        with staged(file) as draft:
+            draft.write_bytes(content)
+    return files
 
 
-def _write(path: Path, rows: list[tuple[object, ...]]) -> Path:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    return path
+def _csv(rows: list[tuple[object, ...]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

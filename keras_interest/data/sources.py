@@ -1,10 +1,15 @@
 """Finds the files that a path, a folder, a glob or a list of them stands for."""
 
 import glob
+import gzip
 import os
 import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from urllib.parse import unquote
 
 from keras_interest.errors import InputError
 
@@ -31,6 +36,43 @@ def files_of(source: Source) -> list[Path]:
     if filled := [file for file in dict.fromkeys(found) if file.stat().st_size]:
         return filled
     raise InputError(f"{name_of(source)}: The file is empty. Give one that has rows.")
+
+
+def partitions_of(files: Sequence[Path]) -> list[dict[str, str]]:
+    """For each file, the columns that folders such as `clicked=1` or `date=2024-01-31` give it.
+
+    A value that all files share tells no rows apart, and is left out.
+    """
+    found = []
+    for file in files:
+        pairs = (folder.partition("=") for folder in file.absolute().parent.parts)
+        values = {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
+        values = {k: "" if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in values.items()}
+        if {"year", "month", "day"} <= values.keys():
+            values.setdefault("date", "-".join(map(values.pop, ("year", "month", "day"))))
+        found.append(values)
+    keys = {key for values in found for key in values}
+    varying = {key for key in keys if len({values.get(key) for values in found}) > 1}
+    return [{key: value for key, value in values.items() if key in varying} for values in found]
+
+
+def is_gzipped(path: Path) -> bool:
+    """By its content: `.parquet.gzip` names a Parquet file that is compressed within."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def unpacked(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
+    """The file's bytes, or with an encoding its text."""
+    opener: Any = gzip.open if is_gzipped(path) else open
+    try:
+        with opener(path, "rt" if encoding else "rb", encoding=encoding) as file:
+            yield file
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(
+            f"{path}: This gzip file is damaged or cut off ({error}). Fetch it again."
+        ) from error
 
 
 def _listed(source: Source) -> list[str]:

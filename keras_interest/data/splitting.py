@@ -12,7 +12,7 @@ from keras_interest.data.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.encoding import encode
 from keras_interest.data.hard_negatives import HardNegatives
 from keras_interest.data.log import EventLog
-from keras_interest.data.negatives import NegativeSampler
+from keras_interest.data.negatives import MatchedSampler, NegativeSampler
 from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
 from keras_interest.data.texts import TextSettings
 from keras_interest.data.timeline import Timeline
@@ -143,7 +143,24 @@ class Split:
     def sampler(self, part: int) -> NegativeSampler:
         """Draws from the catalogue's items that occur in this part or an earlier one."""
         items = np.unique(self.timeline.items[self.timeline.parts <= part])
-        return NegativeSampler(self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen)
+        given = self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen
+        if part == TRAIN:
+            return NegativeSampler(*given)
+        trained = np.zeros(self.schema.items.size, bool)
+        trained[self.timeline.items[self.timeline.parts == TRAIN]] = True
+        return MatchedSampler(*given, trained=trained)
+
+    def check_rankable(self, part: int) -> None:
+        """Raise if no event of the part has a negative to be ranked against."""
+        rows, sampler = self.rows(part), self.sampler(part)
+        chunks = (rows[start : start + 256] for start in range(0, len(rows), 256))
+        if self.schema.has_labels or any(sampler.draw(chunk, 1, 0).any() for chunk in chunks):
+            return
+        raise InputError(
+            f"No {PART_NAMES[part]} event has a negative: each user has seen every other item, and "
+            "seen items are excluded. No ranking can be measured. Give a log with more items, or "
+            "the setting exclude_seen=false if users may come back to an item."
+        )
 
     def fixed_batches(
         self, part: int, rows: np.ndarray | None = None, negatives: int | None = None
@@ -207,7 +224,8 @@ def split(
         category_feature: The item feature that counts as the category; see `Schema.category`.
         batch_size: Training samples in a batch.
         exclude_seen: Whether a user's earlier items are kept out of negatives, evaluation against
-            all items, and recommendations. By default, on where under 1% of events are repeats.
+            all items, and recommendations. By default, on where that would hide under 1% of the
+            training events to predict.
         validation_fraction: Share of sessions or impressions for validation.
         test_fraction: Share of sessions or impressions for test.
         new_items: Share of the items to keep out of training and of every history, half for
@@ -226,12 +244,12 @@ def split(
     """
     groups, cutoffs = split_parts.history_cutoffs(log)
     offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
-    is_sample = np.ones(len(log), bool) if log.kind == "impressions" else log.labels
+    is_sample = ~log.repeats & (log.labels | (log.kind == "impressions"))
     fractions = validation_fraction, test_fraction
     if log.kind == "impressions":
-        parts = split_parts.by_time(log.times[groups], groups, *fractions)
+        parts = split_parts.by_time(log.nanoseconds[groups], groups, *fractions)
     elif log.kind == "sessions":
-        parts = split_parts.by_time(log.times[offsets[log.users]], log.users, *fractions)
+        parts = split_parts.by_time(log.nanoseconds[offsets[log.users]], log.users, *fractions)
         # A session's first click teaches the item prior, but tests nothing about histories.
         is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
     else:
@@ -257,7 +275,7 @@ def split(
     timeline = Timeline(
         offsets=np.pad(offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
         items=schema.items.encode(log.item_ids)[log.items],
-        seconds=np.floor(log.times).astype(np.int64),
+        seconds=log.nanoseconds // (10**9 if log.has_times else 1),
         labels=log.labels,
         parts=parts,
         is_sample=is_sample,

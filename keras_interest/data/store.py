@@ -4,15 +4,19 @@ import dataclasses
 import hashlib
 import json
 import os
-import shutil
 import time
+import uuid
+import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import platformdirs
 
+from keras_interest._staging import clear_staging, discard
 from keras_interest.data.sources import files_of, is_on_disk
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
@@ -22,27 +26,46 @@ VARIABLE = "KERAS_INTEREST_CACHE"
 # Smaller files are read in a few seconds.
 LARGE_BYTES = 20_000_000
 
-_KEPT, _DAY = 3, 86_400
+# An entry's record. Its time is that of the last use.
+NOTES = "notes.json"
+
+_KEPT, _WEEK = 3, 7 * 86_400
 _TABLES = ("item_table", "user_table")
 
 
 def place_for(sources: Iterable[Any], settings: Mapping[str, Any]) -> Path | None:
     """The folder for what these files give under these settings; None if it isn't to be kept."""
-    root = os.environ.get(VARIABLE, platformdirs.user_cache_dir("keras-interest"))
-    given = list(sources)
-    if not root or not all(is_on_disk(source) for source in given if source is not None):
-        return None
-    try:
-        files = [file for source in given if source is not None for file in files_of(source)]
-    except InputError:  # A name on a hub; or a wrong path, which reading reports.
+    root, given = _root(), list(sources)
+    files = _files(given)
+    if root is None:
         return None
     if sum(file.stat().st_size for file in files) < LARGE_BYTES:
         return None
     # Other code may read the same files otherwise.
     package = Path(__file__).parent.parent
-    code = sorted([*package.glob("*.py"), *package.glob("data/*.py")])
+    code = sorted([*package.glob("*.py"), *package.glob("data/**/*.py")])
     key = json.dumps([list(map(str, given)), dict(settings), list(map(_digest, files + code))])
-    return Path(root).expanduser() / f"prepared-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    return root / f"prepared-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def stamps(sources: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """What changes whenever one of the files does."""
+    stats = ((file, file.stat()) for file in _files(list(sources)))
+    return [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
+
+
+def _root() -> Path | None:
+    root = os.environ.get(VARIABLE, platformdirs.user_cache_dir("keras-interest"))
+    return Path(root).expanduser() if root else None
+
+
+def _files(sources: list[Any]) -> list[Path]:
+    """None, unless every source is files."""
+    given = [source for source in sources if source is not None]
+    try:
+        return [f for each in given for f in files_of(each)] if all(map(is_on_disk, given)) else []
+    except InputError:  # A name on a hub; or a wrong path, which reading reports.
+        return []
 
 
 def _digest(file: Path) -> str:
@@ -69,10 +92,33 @@ def load_events(folder: Path) -> tuple[Schema, Timeline]:
     return dataclasses.replace(Schema.from_config(config), **tables), Timeline.load(folder)
 
 
-def mark_used(place: Path) -> None:
-    """Also deletes all but the latest few, unless a command may still be using them."""
-    place.touch()
-    used = {other: other.stat().st_mtime for other in place.parent.glob("prepared-" + "?" * 32)}
-    for other in sorted(used, key=used.__getitem__)[:-_KEPT]:
-        if time.time() - used[other] > _DAY:
-            shutil.rmtree(other, ignore_errors=True)
+def keep_while_used(place: Path, timeline: Timeline) -> None:
+    """Spare the entry for as long as the timeline lives: other processes get it by its path."""
+    (place / NOTES).touch()
+    lease = filelock.FileLock(place / f"{uuid.uuid4().hex}.lease", mode=0o600, thread_local=False)
+    lease.acquire()
+    weakref.finalize(timeline, _end, lease)
+
+
+def _end(lease: filelock.BaseFileLock) -> None:
+    lease.release()
+    with suppress(OSError):
+        Path(lease.lock_file).unlink()
+
+
+def clear_stale() -> None:
+    """Delete what a kill left, and all but the latest few entries of the last week."""
+    if (root := _root()) is None:
+        return
+    with suppress(OSError):
+        clear_staging(root)
+        records = root.glob(f"prepared-{'[0-9a-f]' * 32}/{NOTES}")
+        used = sorted(((file.stat().st_mtime, file.parent) for file in records), reverse=True)
+        for rank, (when, place) in enumerate(used):
+            with suppress(OSError):  # A lease that is held raises one too.
+                place.chmod(0o700)
+                if rank >= _KEPT or time.time() - when > _WEEK:
+                    for lease in place.glob("*.lease"):
+                        with filelock.FileLock(lease, blocking=False):
+                            pass
+                    discard(place)

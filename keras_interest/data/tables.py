@@ -4,8 +4,8 @@ Users' names never enter SQL: columns go by position.
 """
 
 import bisect
+import functools
 import itertools
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,17 +13,16 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from keras_interest._scratch import scratch_folder
 from keras_interest.data.delimited import Dialect
 from keras_interest.data.limits import MAX_UNREADABLE
 from keras_interest.data.log import Dropped
 from keras_interest.data.names import listed, plain
 from keras_interest.data.scans import Scan
-from keras_interest.data.sources import Source, files_of, is_on_disk, name_of
+from keras_interest.data.sources import Source, files_of, is_on_disk, name_of, partitions_of
 from keras_interest.errors import InputError
 
-# How databases, languages, trackers and spreadsheets write that there is no value.
-NO_ID: tuple[str, ...] = ("NULL", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
-NO_ID += ("#NV", "(null)", "(not set)", "undefined")
+_SAMPLED_ROWS, _SAMPLED_CELLS, _SAMPLED_FILES, _SAMPLED_LENGTH = 1000, 100_000, 4, 500
 
 _table_numbers = itertools.count()
 
@@ -31,8 +30,9 @@ _table_numbers = itertools.count()
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """A database that spills to a temporary folder, and never downloads an extension."""
-    with tempfile.TemporaryDirectory(prefix="keras-interest-") as spill:
-        config: dict[str, Any] = {"temp_directory": spill, "autoinstall_known_extensions": False}
+    with scratch_folder() as spill:
+        config: dict[str, Any] = {"temp_directory": str(spill)}
+        config["autoinstall_known_extensions"] = False
         with duckdb.connect(config=config) as database:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             try:
@@ -52,7 +52,7 @@ class Table:
 
     Attributes:
         name: How messages refer to the source.
-        columns: The names of its columns.
+        columns: The names of the columns that any of its files has.
         declared: The types that its header gives, by column.
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
@@ -70,73 +70,101 @@ class Table:
         self.name = name_of(source)
         self.dropped = Dropped()
         self._warnings = warnings
-        parts = files_of(source) if is_on_disk(source) else [source]
-        self._scans = [Scan(database, part, dialect) for part in parts]
+        if is_on_disk(source):
+            files = files_of(source)
+            parts = zip(files, partitions_of(files), strict=True)
+            self._scans = [Scan(database, file, dialect, values) for file, values in parts]
+        else:
+            self._scans = [Scan(database, source, dialect, {})]
         self._starts: list[int] = []
         first = self._scans[0]
-        self.columns = list(first.types)
+        self.columns = list(first.columns)
         self.declared, self.has_header = first.declared, first.has_header
+        self._own_names = [self._matched(scan) for scan in self._scans]
 
-    def head(self, column: str, rows: int = 1000) -> list[str | None]:
-        """The column's first values."""
-        scan = self._scans[0]
-        return [v for (v,) in scan.run(f"SELECT {scan.text(column)}", f"LIMIT {rows}").fetchall()]
+    def _matched(self, scan: Scan) -> dict[str, str]:
+        """What one file calls each column that it has. Its order of columns may differ."""
+        if not (scan.has_header and self.has_header) and len(scan.columns) == len(self.columns):
+            return dict(zip(self.columns, scan.columns, strict=True))
+        exact, alike = set(self.columns), {plain(name): name for name in reversed(self.columns)}
+        names = {own: own for own in scan.columns if own in exact}
+        for own in (own for own in scan.columns if own not in exact):
+            name = alike.get(plain(own), own)
+            names[own if name in names else name] = own
+        self.columns += [name for name in names if name not in exact]
+        return names
+
+    @functools.cached_property
+    def sample(self) -> dict[str, list[str]]:
+        """Each column's cells in the first rows of a few files, cut short. Missing is `""`."""
+        by_columns = {tuple(names): part for part, names in enumerate(self._own_names)}
+        spread = np.linspace(0, len(self._scans) - 1, _SAMPLED_FILES, dtype=int)
+        limit, rows = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(self.columns)), []
+        for part in sorted({*spread, *by_columns.values()}):
+            scan, names = self._scans[part], self._own_names[part]
+            cells = (f"left({scan.text(names.get(c))}, {_SAMPLED_LENGTH})" for c in self.columns)
+            rows += scan.run(f"SELECT {', '.join(cells)}", f"LIMIT {limit}").fetchall()
+        rows = [row for row in rows if any(row)]
+        return {c: [row[place] or "" for row in rows] for place, c in enumerate(self.columns)}
+
+    def first_cells(self, column: str, rows: int) -> list[str | None]:
+        """More of one column than the sample has, from the first file."""
+        scan, name = self._scans[0], self._own_names[0].get(column)
+        return [v for (v,) in scan.run(f"SELECT {scan.text(name)}", f"LIMIT {rows}").fetchall()]
+
+    def require(self, columns: Sequence[str]) -> None:
+        """Raise unless every file has these columns."""
+        for scan, names in zip(self._scans, self._own_names, strict=True):
+            for column in (column for column in columns if column not in names):
+                other = self._scans[[column in n for n in self._own_names].index(True)]
+                raise scan.error(
+                    f"It has no column {column!r}, as {other.name} has, but "
+                    f"{listed(scan.columns)}. Give only files of one table, as with a glob, and a "
+                    "table of items with --items."
+                )
 
     def load(self, columns: Sequence[str]) -> None:
-        """Read these columns as trimmed text, with NULL for an empty cell. Skip empty rows."""
+        """Read these columns as trimmed text, and skip empty rows.
+
+        An empty cell is NULL, as is a column that a file lacks.
+        """
         columns = list(dict.fromkeys(columns))
         fields = ", ".join(f"{self.ref(column)} VARCHAR" for column in columns)
-        self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallows BOOLEAN)")
-        for scan in self._scans:
+        self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallowed VARCHAR)")
+        for scan, names in zip(self._scans, self._own_names, strict=True):
             self._starts.append(self.one("count(*)")[0])
-            self._load(scan, [self._counterpart(column, scan) for column in columns])
-        rows, swallowing = self.one("count(*), min(rowid) FILTER (swallows)")
+            self._load(scan, [names.get(column) for column in columns])
+        rows, row, swallowed = self.one(
+            "count(*), min(rowid) FILTER (swallowed IS NOT NULL), arg_min(swallowed, rowid)"
+        )
+        if swallowed:
+            raise self._scans[bisect.bisect_right(self._starts, row) - 1].stray_quote(swallowed)
         malformed = self.dropped.counts.get("malformed line", 0)
         if malformed > max(1, MAX_UNREADABLE * (rows + malformed)):
             raise self.error(
                 f"{malformed:,} lines don't fit the columns, such as "
-                f"{self.dropped.examples['malformed line']}. Give every line the same fields, and "
-                "quote any with a separator."
+                f"{self.dropped.examples['malformed line']}. Give one row for each event, with the "
+                "same fields, and quote any with a separator."
             )
         if not rows:
             raise self.error("There are no rows. Give a table that has some.")
-        if swallowing is not None:
-            self.warn(
-                f"A quoted cell in {self.where(swallowing)} spans lines that look like rows. If "
-                "the file's quotes are ordinary characters, give the setting quoted=false."
-            )
 
-    def _load(self, scan: Scan, columns: list[str]) -> None:
-        cells = [f"#{number + 1}" for number in range(len(scan.types))]
-        row, swallows = f"concat({', '.join(cells)})", "false"
-        if scan.format == "text":
-            # A stray quote makes one cell of many lines, which still look like rows.
-            swallows = rf"regexp_matches({row}, '\n[^\s,;|]+[,;|\t]\S')"
-        texts = list(map(scan.text, columns))
+    def _load(self, scan: Scan, columns: list[str | None]) -> None:
+        row, texts = scan.row(), ", ".join(map(scan.text, columns))
         filled = {"text": rf"regexp_matches({row}, '\S')", "json": f"{row} <> ''", "typed": "true"}
-        insert = f"INSERT INTO {self.sql} SELECT {', '.join(texts)}, {swallows}"
-        ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}").fetchall()
+        insert = f"INSERT INTO {self.sql} SELECT {texts}, {scan.swallowed()}"
+        ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}", whole=True).fetchall()
         if scan.format == "text":
             self.dropped.add("malformed line", *scan.rejects())
         elif scan.format == "json":  # DuckDB gives a line that it can't parse as an empty record.
             ((lines,),) = scan.run("SELECT count(*)").fetchall()
             self.dropped.add("malformed line", lines - rows, f"one in {scan.name} that isn't JSON")
-        for reason, left_out in scan.left_out.items():
-            for line in left_out:
-                self.dropped.add(reason, 1, f"{line!r:.80} in {scan.name}")
+        for line in scan.above:
+            self.dropped.add("line above the table", 1, f"{line!r:.80} in {scan.name}")
 
-    def _counterpart(self, column: str, scan: Scan) -> str:
-        """What one of several files calls the column. Their order of columns may differ."""
-        names = list(scan.types)
-        if not (scan.has_header and self.has_header) and len(names) == len(self.columns):
-            return names[self.columns.index(column)]
-        for name in [column] if column in names else names:
-            if plain(name) == plain(column):
-                return name
-        raise scan.error(
-            f"It has no column {column!r}, as {self._scans[0].name} has, but {listed(names)}. Give "
-            "only files of one table, as with a glob, and a table of items with --items."
-        )
+    def files(self, rows: np.ndarray) -> np.ndarray:
+        """The number of each row's file."""
+        return np.searchsorted(self._starts, rows, side="right") - 1
 
     def delete(self, reason: str, condition: str, **parameters: Any) -> None:
         """Drop the rows that meet the condition, and number the others anew."""
@@ -196,29 +224,6 @@ class Table:
         codes = np.empty(len(joined["code"]), np.int32)
         codes[joined["place"]] = joined["code"]
         return np.asarray(values["value"], dtype=object), codes
-
-    def ids(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """`coded`, for ids. A database's NULL is missing, and pandas's `17.0` is `17`."""
-        cell = self.ref(column)
-        cell = f"""CASE WHEN NOT list_contains(['{"', '".join(NO_ID)}'], {cell}) THEN {cell} END"""
-        whole, rounded = self.one(
-            rf"bool_and(regexp_full_match({cell}, '\d+([.,]0+)?')), "
-            rf"min({cell}) FILTER (regexp_full_match({cell}, '\d([.,]\d+)?[eE]\+\d\d'))"
-        )
-        if rounded:
-            self.warn(
-                f"Ids in column {column!r} are rounded, such as {rounded!r}, so different ones may "
-                "have become one. Export the table again, with that column as text."
-            )
-        return self.coded(rf"regexp_extract({cell}, '^\d+')" if whole else cell)
-
-    def note_on_files(self) -> str:
-        """For a message about the columns, where several files could have given them."""
-        first, *others = self._scans
-        return (
-            f" They are those of {first.name}; give one table's files, and --items apart."
-            * bool(others)
-        )
 
     def warn(self, message: str) -> None:
         """Add a warning that names this source, once."""

@@ -1,6 +1,7 @@
 """Gathers a log's reviews by item and by user, and fits one vocabulary to all text."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,8 +34,11 @@ class TextSettings:
         if not columns:
             return []
         texts = (text for column in columns for text in column.values[np.unique(column.codes)])
-        vocabulary = str(self.bert_vocabulary or "") or self.vocabulary_size
-        shared = Text.learn("", texts, self.description_tokens, vocabulary, self._terms())
+        source = self.bert_vocabulary
+        vocabulary = str(Path(source).absolute()) if isinstance(source, os.PathLike) else source
+        shared = Text.learn(
+            "", texts, self.description_tokens, vocabulary or self.vocabulary_size, self._terms()
+        )
         fitted = []
         for column in columns:
             cut = self.review_tokens if column.name == REVIEWS else self.description_tokens
@@ -78,7 +82,7 @@ def gather_reviews(
     texts, codes = log.reviews.values, log.reviews.codes
     lengths = np.fromiter(map(len, texts), np.int64)[codes]
     rows = training[lengths[training] > 0]
-    rows = rows[np.lexsort((log.times[rows], owners[rows]))]
+    rows = rows[np.lexsort((log.nanoseconds[rows], owners[rows]))]
     firsts = np.searchsorted(owners[rows], owners[rows])
     before = np.cumsum(lengths[rows]) - lengths[rows]
     has_room = before - before[firsts] < tokens * _CHARACTERS_PER_TOKEN

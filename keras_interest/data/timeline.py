@@ -77,8 +77,13 @@ class Timeline:
     def latest(
         self, schema: Schema, user: int, time: int | None = None
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """A user's history inputs at `time`, by default their last event's, and all their items."""
+        """A user's history inputs at `time`, and all their items until then.
+
+        By default the time is their last event's. A log without times has no later events.
+        """
         start, end = np.searchsorted(self.remembered, self.offsets[user : user + 2])
+        if time is not None and schema.has_times:
+            end = start + np.searchsorted(self.seconds[self.remembered[start:end]], time, "right")
         now = self.seconds[self.remembered[[end - 1]]] if time is None else np.array([time])
         inputs = self._history(schema, np.array([start]), np.array([end]), schema.max_history, now)
         return inputs, self.items[self.remembered[start:end]]

@@ -1,17 +1,31 @@
-"""Parses a log's times into Unix seconds. No zone means UTC."""
+"""Parses a log's times into whole nanoseconds of Unix time. No zone means UTC."""
 
 import itertools
+import time
+from typing import Any
 
 import duckdb
 import numpy as np
 
+from keras_interest.data.limits import MAX_UNREADABLE
+from keras_interest.data.names import words
+from keras_interest.data.samples import PACKED_DATE
 from keras_interest.data.tables import Table
-from keras_interest.data.values import parse
+from keras_interest.data.values import check_readable
+from keras_interest.spelling import TIME_UNITS
 
+SECOND = 10**9
+DAY = 86_400 * SECOND
+NO_TIME = np.iinfo(np.int64).min
+# Smaller numbers count steps, not seconds.
+YEAR_1973 = 10**8 * SECOND
+
+_YEAR_1990, _YEARS_APART = 631_152_000 * SECOND, 5 * 365 * DAY
 _REMEDY = (
-    "Give their format with the setting time_format, such as %d/%m/%Y %H:%M, or name another "
-    "column with time_column."
+    "Give their format with the setting time_format, such as %d/%m/%Y %H:%M. Or name another "
+    "column with time_column, or leave that empty."
 )
+_PACKED = ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 # Dates as `_tidied` spells them. A year of two digits is tried first, or it would be in antiquity.
 _ORDERS = {
     "day": ["%d/%m/%y", "%d/%m/%Y"],
@@ -25,65 +39,93 @@ _CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 def read_times(
     table: Table, column: str, time_format: str | None, day_first: bool | None
 ) -> np.ndarray:
-    """From Unix numbers, ISO 8601, the dates that people write, or a `strptime` format."""
+    """From Unix numbers, ISO 8601, the dates that people write, or a `strptime` format.
+
+    A time that is missing, unreadable or a mere placeholder becomes `NO_TIME`.
+    """
     cell = table.ref(column)
     if time_format:
         try:
-            parsed = f"epoch(try_strptime({cell}, $format))"
-            return parse(table, column, "times", _REMEDY, _in_range(parsed), format=time_format)
+            parsed = _exact(f"try_strptime({cell}, $format)")
+            times = _array(table, parsed, format=time_format)
         except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
+    else:
+        times = _array(table, _any_form(table, column, day_first))
+    times[_placeholders(times)] = NO_TIME
+    check_readable(table, column, times == NO_TIME, "times", _REMEDY)
+    return times
 
-    digits = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
-    packed, length, rounded = table.one(
-        f"count_if(regexp_full_match({cell}, '{digits}')) > count(*) / 2, max(length({cell})), "
-        rf"min({cell}) FILTER (regexp_full_match({cell}, '\d([.,]\d{{1,6}})?[eE]\+\d\d'))"
+
+def read_offsets(table: Table, column: str) -> np.ndarray:
+    """From a time of day, or from milliseconds; or from hours, if the column's name says so."""
+    cell = table.ref(column)
+    clock = _exact(_written(f"('1970/01/01 ' || {cell})", ["%Y/%m/%d"]))
+    unit = 3600 * SECOND if {"hour", "hr"} & set(words(column)) else SECOND // 1000
+    number = f"TRY_CAST(TRY_CAST({cell} AS DOUBLE) * {unit} AS BIGINT)"
+    offsets = _array(table, f"coalesce({number}, {clock})")
+    remedy = "Give times of day or milliseconds, or leave the setting offset_column empty."
+    check_readable(table, column, offsets == NO_TIME, "times", remedy)
+    return offsets
+
+
+def _array(table: Table, nanoseconds: str, **parameters: Any) -> np.ndarray:
+    return table.array(f"coalesce({nanoseconds}, '{NO_TIME}'::BIGINT)", **parameters)
+
+
+def _any_form(table: Table, column: str, day_first: bool | None) -> str:
+    cell = table.ref(column)
+    is_rounded = rf"regexp_full_match({cell}, '\d([.,]\d{{1,6}})?[eE]\+\d\d')"
+    rows, packed, rounded, example = table.one(
+        f"count({cell}), count_if(regexp_full_match({cell}, '{PACKED_DATE}')), "
+        f"count_if({is_rounded}), min({cell}) FILTER ({is_rounded})"
     )
-    if rounded:
-        table.warn(
-            f"Times in column {column!r} are rounded, such as {rounded!r}, so their order is lost. "
-            "Export the table again, with all their digits."
-        )
-    if packed:
-        example = "%Y%m%d" + {12: "%H%M", 14: "%H%M%S"}.get(length, "")
+    if (rounded or 0) > MAX_UNREADABLE * rows:
         raise table.error(
-            f"The times in column {column!r} look like dates without separators, not Unix times. "
-            f"Give their format with the setting time_format, such as {example}."
+            f"The times in column {column!r} were rounded, such as {example!r}, so their order is "
+            "lost. Export the table again, with all their digits."
         )
+    if (packed or 0) > rows / 2:
+        forms = (f"WHEN {len(f) + 2} THEN try_strptime({cell}, '{f}')" for f in _PACKED)
+        return _exact(f"CASE length({cell}) {' '.join(forms)} END")
     written = _written(cell, _ORDERS[_order(table, column, day_first)])
     others = _written(cell, _PLAIN_DATES)
     number = rf"""CASE WHEN regexp_full_match({cell}, '\d+([,.\pZ]\d{{3}}){{2,}}')
         THEN regexp_replace({cell}, '\D', '', 'g') ELSE replace({cell}, ',', '.') END"""
+    # DuckDB's moments end at microseconds.
+    digits = rf"rpad(regexp_extract({cell}, ':\d\d\.\d{{6}}(\d{{1,3}})', 1), 3, '0')"
+    finer = f"CASE WHEN strlen({cell}) > 26 THEN {digits}::INTEGER ELSE 0 END"
     # The year must come first: DuckDB would take 01/02/03 for a day in the year 1.
-    parsed = rf"""CASE
+    return rf"""CASE WHEN strlen({cell}) > 80 THEN NULL
         WHEN TRY_CAST({cell} AS DOUBLE) IS NOT NULL THEN {_unix(cell)}
         WHEN TRY_CAST(regexp_extract({cell}, '^\d{{4}}[-/]\d+[-/]\d+') AS DATE) IS NOT NULL
-            THEN coalesce(epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), {others})
-        ELSE coalesce({_unix(number)}, {written}, {others}) END"""
-    return parse(table, column, "times", _REMEDY, _in_range(parsed))
-
-
-def read_offsets(table: Table, column: str) -> np.ndarray:
-    """Seconds, from a time of day or from milliseconds."""
-    cell = table.ref(column)
-    clock = _written(f"('1970/01/01 ' || {cell})", ["%Y/%m/%d"])
-    remedy = "Give times of day or milliseconds, or leave the setting offset_column empty."
-    parsed = f"coalesce(TRY_CAST({cell} AS DOUBLE) / 1000, {clock})"
-    return parse(table, column, "times", remedy, parsed)
+            THEN coalesce({_exact(f"TRY_CAST({cell} AS TIMESTAMPTZ)")} + {finer}, {_exact(others)})
+        ELSE coalesce({_unix(number)}, {_exact(f"coalesce({written}, {others})")}) END"""
 
 
 def _unix(cell: str) -> str:
-    number = f"TRY_CAST({cell} AS DOUBLE)"
-    # Unix seconds pass 1e11 in the year 5138, so larger numbers count a smaller unit.
-    return (
-        f"{number} / CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1e3 "
-        f"WHEN {number} < 1e17 THEN 1e6 WHEN {number} < 1e20 THEN 1e9 END"
-    )
+    """A float would merge times that are under a microsecond apart."""
+    size = f"abs(TRY_CAST({cell} AS DOUBLE))"
+    units = " ".join(f"WHEN {size} >= {least} THEN {SECOND // n}" for least, n in TIME_UNITS)
+    number = f"CASE WHEN {size} < 1e19 THEN TRY_CAST({cell} AS DECIMAL(28, 9)) END"
+    return f"TRY_CAST({number} * CASE {units} ELSE {SECOND} END AS BIGINT)"
 
 
-def _in_range(seconds: str) -> str:
-    """Dates such as 9999-12-31 stand for "never"."""
-    return f"nullif(nullif(least(greatest(coalesce({seconds}, 1e11), -1e10), 1e11), 1e11), -1e10)"
+def _exact(moment: str) -> str:
+    """Dates such as 9999-12-31, which stand for "never", don't fit."""
+    return f"TRY_CAST(epoch_us({moment})::HUGEINT * 1000 AS BIGINT)"
+
+
+def _placeholders(times: np.ndarray) -> np.ndarray:
+    """Times that are years from the others, and can't be true: a clock that was never set."""
+    sample = times[:: 1 + len(times) // 100_000]
+    dated = sample[sample >= _YEAR_1990]
+    # Steps that are counted from 0 fill the whole range up to their largest.
+    if len(dated) <= np.count_nonzero((sample > 0) & (sample < _YEAR_1990)):
+        return np.zeros(len(times), bool)
+    usual = int(np.median(dated))
+    latest = min(max(time.time_ns() + DAY, usual + _YEARS_APART), np.iinfo(np.int64).max)
+    return (times < min(_YEAR_1990, usual - _YEARS_APART)) | (times > latest)
 
 
 def _tidied(cell: str) -> str:
@@ -99,7 +141,7 @@ def _written(cell: str, dates: list[str]) -> str:
     formats = [date + clock for clock, date in itertools.product(clocks, dates)]
     # Where a format has a zone, DuckDB would take 31 April for 1 May.
     real = f"try_strptime(split_part({_tidied(cell)}, ' ', 1), {dates}) IS NOT NULL"
-    return f"CASE WHEN {real} THEN epoch(try_strptime({_tidied(cell)}, {formats})) END"
+    return f"CASE WHEN {real} THEN try_strptime({_tidied(cell)}, {formats}) END"
 
 
 def _order(table: Table, column: str, day_first: bool | None) -> str:
@@ -107,7 +149,7 @@ def _order(table: Table, column: str, day_first: bool | None) -> str:
     if day_first is not None:
         return "day" if day_first else "month"
     date = rf"regexp_extract({table.ref(column)}, '^\d\d?[-./] ?\d\d?[-./] ?\d+')"
-    readings = ", ".join(_written("date", dates) for dates in _ORDERS.values())
+    readings = ", ".join(f"epoch({_written('date', dates)})" for dates in _ORDERS.values())
     dates = table.database.execute(
         f"SELECT date, {readings} FROM (SELECT DISTINCT {date} AS date FROM {table.sql}) "
         "WHERE date <> '' ORDER BY date"

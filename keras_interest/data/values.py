@@ -1,46 +1,51 @@
 """Parses a log's labels and ratings. A value that is missing or unreadable becomes NaN."""
 
-from typing import Any
-
 import numpy as np
 
 from keras_interest.data.limits import MAX_UNREADABLE
 from keras_interest.data.numbers import with_points
 from keras_interest.data.tables import Table
 
+TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+
 
 def read_labels(table: Table, column: str) -> np.ndarray:
-    """1 or 0, from 1/0, true/false or yes/no."""
+    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does."""
     cell = f"lower({with_points(table, column)})"
-    parsed = (
-        f"CASE WHEN TRY_CAST({cell} AS DOUBLE) = 1 OR {cell} IN ('true', 'yes', 't', 'y') THEN 1 "
-        f"WHEN TRY_CAST({cell} AS DOUBLE) = 0 OR {cell} IN ('false', 'no', 'f', 'n') THEN 0 END"
-    )
+    number = f"TRY_CAST({cell} AS DOUBLE)"
+    no = f"{number} = 0 OR {cell} IN {FALSE}"
+    says_no, has_minus = table.one(f"bool_or({no}), bool_or({number} = -1)")
+    if not says_no:
+        no = f"{number} = -1" if has_minus else f"{cell} IS NULL"
     remedy = (
-        "A label is 1/0, true/false or yes/no. Name another column with the setting "
-        "label_column, or leave that empty to learn from events alone."
+        "A label is 1/0, true/false or yes/no. Name another column with the setting label_column, "
+        "or leave that empty to learn from events alone. For ratings or counts, name the column "
+        "with rating_column, and give like_threshold."
     )
-    return parse(table, column, "labels", remedy, parsed)
+    parsed = f"CASE WHEN {number} = 1 OR {cell} IN {TRUE} THEN 1 WHEN {no} THEN 0 END"
+    return _numbers(table, column, "labels", remedy, parsed)
 
 
 def read_ratings(table: Table, column: str) -> np.ndarray:
     """Numbers, with a decimal point or comma."""
     parsed = f"TRY_CAST({with_points(table, column)} AS DOUBLE)"
     remedy = "A rating is a number. Name another column with the setting rating_column."
-    return parse(table, column, "ratings", remedy, parsed)
+    return _numbers(table, column, "ratings", remedy, parsed)
 
 
-def parse(
-    table: Table, column: str, noun: str, remedy: str, expression: str, **parameters: Any
-) -> np.ndarray:
-    """The expression's values. Raises if too many are missing for this to be the right column."""
-    values = table.array(f"coalesce(({expression})::DOUBLE, 'NaN')", **parameters)
-    bad = np.flatnonzero(~np.isfinite(values))
-    if len(bad) > max(1, MAX_UNREADABLE * len(values)) or len(bad) == len(values):
+def _numbers(table: Table, column: str, noun: str, remedy: str, expression: str) -> np.ndarray:
+    values = table.array(f"coalesce(({expression})::DOUBLE, 'NaN')")
+    values[~np.isfinite(values)] = np.nan
+    check_readable(table, column, np.isnan(values), noun, remedy)
+    return values
+
+
+def check_readable(table: Table, column: str, unread: np.ndarray, noun: str, remedy: str) -> None:
+    """Raises if too many values are `unread` for this to be the right column."""
+    bad = np.flatnonzero(unread)
+    if len(bad) > max(1, MAX_UNREADABLE * len(unread)) or len(bad) == len(unread):
         (text,) = table.cells(bad[0], [column])
         raise table.error(
-            f"{len(bad):,} of {len(values):,} {noun} in column {column!r} can't be read, the first "
+            f"{len(bad):,} of {len(unread):,} {noun} in column {column!r} can't be read, the first "
             f"being {text[:80]!r} in {table.where(bad[0])}. {remedy}"
         )
-    values[bad] = np.nan
-    return values

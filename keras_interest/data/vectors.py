@@ -11,6 +11,7 @@ import numpy as np
 from keras_interest.data.column_kinds import read_column, vector_widths
 from keras_interest.data.columns import Column
 from keras_interest.data.delimited import Dialect
+from keras_interest.data.ids import read_ids
 from keras_interest.data.log import SideTable
 from keras_interest.data.side_tables import id_column, without_index
 from keras_interest.data.tables import Table
@@ -44,7 +45,7 @@ def read_vectors(
     if file.lower().endswith(".npz"):
         ids, vectors = _from_arrays(file)
     else:
-        ids, vectors = _from_table(Table(database, file, Dialect(), warnings), log_column)
+        ids, vectors = _from_table(Table(database, file, Dialect(), warnings), log_column, known)
     if unknown := [id_ for id_ in ids if id_ not in known]:
         raise InputError(
             f"{file}: {len(unknown):,} of its {len(ids):,} ids, such as {unknown[0]!r:.80}, aren't "
@@ -74,13 +75,16 @@ def _from_arrays(file: str) -> tuple[np.ndarray, np.ndarray]:
     return ids.astype(object), vectors
 
 
-def _from_table(table: Table, log_column: str) -> tuple[np.ndarray, np.ndarray]:
-    key = id_column(table, "item", log_column)
+def _from_table(
+    table: Table, log_column: str, known: Collection[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    table.require(table.columns)
+    table.load(table.columns)
+    key = id_column(table, "item", log_column, known)
     columns = [column for column in without_index(table) if column != key]
     if not columns:
         raise table.error("There is only an id column. Give the vectors beside it.")
-    table.load(table.columns)
-    ids, codes = table.ids(key)
+    ids, codes = read_ids(table, key)
     if len(columns) == 1:
         narrowest, widest = vector_widths(table, columns[0])
         if narrowest != widest:

@@ -1,4 +1,4 @@
-"""What every layer shares: type aliases, registration, argument checks and masking."""
+"""What every layer shares: a base class, types, registration, argument checks and masking."""
 
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -13,6 +13,15 @@ PADDING = 0
 UNKNOWN = 1
 
 serializable = keras.saving.register_keras_serializable(package="keras_interest")
+
+
+class Layer(keras.layers.Layer):
+    """A layer whose `trainable=False` reaches sublayers that are made later, as on loading."""
+
+    def _post_build(self) -> None:
+        super()._post_build()
+        for layer in () if self.trainable else self._flatten_layers(include_self=False):
+            layer.trainable = False
 
 
 def check_choice(argument: str, value: str, literal: Any) -> None:

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_choice
+from keras_interest.layers._common import Layer, Shape, Tensor, check_choice
 from keras_interest.layers.dice import Dice
 
 Activation = Literal["dice", "prelu", "relu", "sigmoid", "swish"]
 
 
-class MLPTail(keras.layers.Layer):
+class MLPTail(Layer):
     """Turns the first layer's pre-activation `(..., units[0])` into one score `(...)`.
 
     Each owner computes that first layer in its own factored form, and shares the rest.

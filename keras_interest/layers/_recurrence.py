@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_interest.layers._common import Tensor
 
-# Wider weights don't fit in a GPU's shared memory.
+# One wider matrix fits in no GPU's shared memory.
 _WIDEST_FUSED = 128
 # A sigmoid of this is 1 in every precision.
 _WIDE_OPEN = 100.0
@@ -48,18 +48,22 @@ def recurrence_of(cell: keras.layers.Layer, projected: Tensor, gains: Tensor) ->
     return Recurrence(inputs, ops.cast(gains, inputs.dtype), kernel, b_c)
 
 
-def uses_triton(units: int) -> bool:
-    """Whether the user has opted into the fused kernel, and it can run a state this wide."""
+def uses_triton(units: int, dtype: str) -> bool:
+    """Whether the user has opted into the fused kernel, and this GPU has room for it."""
     opted_in = os.environ.get("KERAS_INTEREST_TRITON") == "1"
-    return opted_in and keras.config.backend() == "torch" and units <= _WIDEST_FUSED
-
-
-def fused_states(form: Recurrence) -> Tensor:
-    """The state after each step, `(B, C, T, H)`, from the Triton kernel."""
+    if not (opted_in and keras.config.backend() == "torch" and units <= _WIDEST_FUSED):
+        return False
     try:
-        from keras_interest.layers._triton_gru import all_states
+        from keras_interest.layers._triton_gru import fits
     except ModuleNotFoundError as error:
         raise ImportError(
             "KERAS_INTEREST_TRITON=1 needs Triton. Run: pip install triton"
         ) from error
+    return fits(units, exact=dtype == "float32")
+
+
+def fused_states(form: Recurrence) -> Tensor:
+    """The state after each step, `(B, C, T, H)`, from the Triton kernel."""
+    from keras_interest.layers._triton_gru import all_states
+
     return all_states(form)

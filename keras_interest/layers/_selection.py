@@ -12,6 +12,18 @@ def places_of(chosen: Tensor) -> Tensor:
     return ops.where(chosen, ops.arange(ops.shape(chosen)[-1], dtype="int32"), NOWHERE)
 
 
+def previous_places(real: Tensor) -> Tensor:
+    """For a mask `(B, T)`, the place of the real event before each real one."""
+    rows, length = ops.shape(real)
+    counts = ops.cumsum(ops.cast(real, "int32"), axis=1)
+    # Each row's real places, moved together. In float32, which every device can sum by segment.
+    slots = flat_places(ops.where(real, counts - 1, NOWHERE), length)
+    places = ops.reshape(ops.cast(places_of(real), "float32"), (-1,))
+    packed = ops.segment_sum(places, ops.reshape(slots, (-1,)), rows * (length + 1))
+    found = ops.cast(ops.take(packed, ops.maximum(slots - 1, 0), axis=0), "int32")
+    return ops.where(ops.logical_and(real, counts > 1), found, NOWHERE)
+
+
 def pad_front(places: Tensor, count: int) -> Tensor:
     """Put `count` empty places before the others."""
     widths = [(0, 0)] * (len(places.shape) - 1) + [(count, 0)]

@@ -1,28 +1,69 @@
 """A whole gated recurrence in one Triton kernel, and its gradient in another. For PyTorch.
 
-Each program keeps a block of states and the recurrent weights on the chip for all steps. The
+Each program keeps a block of states on the chip for all steps. It fetches one recurrent matrix at a
+time, from the cache, since all of them at once would overflow most GPUs' shared memory. The
 backward kernel computes the gates again from the saved states, and leaves the sums over rows to
 PyTorch, so it needs no atomic additions and repeats exactly.
 """
 
+import functools
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
+from triton.compiler import ASTSource
 
 from keras_interest.layers._recurrence import Recurrence
 
 _BLOCK = 16
+_SIZES = ("pairs", "C", "T", "H")
 
 
 def all_states(form: Recurrence) -> torch.Tensor:
     """The state after each step, `(B, C, T, H)`."""
-    if not (form.inputs.is_cuda or triton.knobs.runtime.interpret):
-        raise ValueError("KERAS_INTEREST_TRITON=1 needs a GPU. Unset it to run on the CPU.")
-    exact = form.inputs.dtype == torch.float32 and not torch.backends.cuda.matmul.allow_tf32
     parts = (part.float().contiguous() for part in form)
-    return _Fused.apply(*parts, "ieee" if exact else "tf32").to(form.inputs.dtype)
+    exact = form.inputs.dtype == torch.float32
+    return _Fused.apply(*parts, _precision(exact)).to(form.inputs.dtype)
+
+
+def fits(width: int, exact: bool) -> bool:
+    """Whether both kernels fit this GPU's shared memory, for a state of this width."""
+    if triton.knobs.runtime.interpret:
+        return True
+    if not torch.cuda.is_available():
+        raise ValueError("KERAS_INTEREST_TRITON=1 needs a GPU. Unset it to run on the CPU.")
+    driver = triton.runtime.driver.active
+    card = driver.utils.get_device_properties(driver.get_current_device())
+    needed = shared_bytes(driver.get_current_target(), width, _precision(exact))
+    return needed <= card["max_shared_mem"]
+
+
+@functools.cache
+def shared_bytes(target: Any, width: int, precision: str) -> int:
+    """The shared memory that the larger kernel needs on a kind of GPU. None need be present."""
+    constants = {"BLOCK": _BLOCK, "PADDED": _padded(width), "PRECISION": precision}
+
+    def compiled(function: Any) -> Any:
+        types = {name: "i32" if name in _SIZES else "*fp32" for name in function.arg_names}
+        source = ASTSource(function, types | dict.fromkeys(constants, "constexpr"), constants)
+        return triton.compile(source, target, _options(width))
+
+    return max(compiled(function).metadata.shared for function in (_forward, _backward))
+
+
+def _precision(exact: bool) -> str:
+    # This setting shows `allow_tf32` too, whereas reading that raises once this has been set.
+    return "ieee" if exact and torch.backends.cuda.matmul.fp32_precision != "tf32" else "tf32"
+
+
+def _padded(width: int) -> int:
+    """Triton's products need sides that are powers of two, and at least 16."""
+    return max(16, triton.next_power_of_2(width))
+
+
+def _options(width: int) -> dict[str, int]:
+    return {"num_stages": 1, "num_warps": 8 if width > 64 else 4}
 
 
 class _Fused(torch.autograd.Function):
@@ -52,11 +93,9 @@ class _Fused(torch.autograd.Function):
 def _launch(function: Any, precision: str, *tensors: torch.Tensor) -> None:
     (rows, candidates, length), width = tensors[1].shape, tensors[2].shape[0]
     if tensors[1].numel():
-        # Triton's products need sides that are powers of two, and at least 16.
-        padded = max(16, triton.next_power_of_2(width))
         grid = (triton.cdiv(rows * candidates, _BLOCK),)
         sizes = rows * candidates, candidates, length, width
-        function[grid](*tensors, *sizes, _BLOCK, padded, precision, num_stages=1)
+        function[grid](*tensors, *sizes, _BLOCK, _padded(width), precision, **_options(width))
 
 
 @triton.jit
@@ -68,57 +107,56 @@ def _tile(pairs, H, BLOCK: tl.constexpr, PADDED: tl.constexpr):
 
 
 @triton.jit
-def _weights(kernel, bias, H, PADDED: tl.constexpr):
-    row, column = tl.arange(0, PADDED)[:, None], tl.arange(0, PADDED)[None, :]
-    cells, inside = kernel + row * 3 * H + column, (row < H) & (column < H)
-    w_u = tl.load(cells, inside, 0.0)
-    w_r = tl.load(cells + H, inside, 0.0)
-    w_c = tl.load(cells + 2 * H, inside, 0.0)
-    return w_u, w_r, w_c, tl.load(bias + column, column < H, 0.0)
+def _times(h, kernel, gate, H, PRECISION: tl.constexpr, TRANSPOSED: tl.constexpr = False):
+    """`h` times one gate's recurrent matrix, or its transpose."""
+    row, column = tl.arange(0, h.shape[1])[:, None], tl.arange(0, h.shape[1])[None, :]
+    cells = column * 3 * H + row if TRANSPOSED else row * 3 * H + column
+    weights = tl.load(kernel + gate * H + cells, (row < H) & (column < H), 0.0)
+    return tl.dot(h, weights, input_precision=PRECISION)
 
 
 @triton.jit
-def _gates(x, inside, h, w_u, w_r, w_c, b, H, PRECISION: tl.constexpr):
-    u = tl.sigmoid(tl.load(x, inside, 0.0) + tl.dot(h, w_u, input_precision=PRECISION))
-    r = tl.sigmoid(tl.load(x + H, inside, 0.0) + tl.dot(h, w_r, input_precision=PRECISION))
-    product = tl.dot(h, w_c, input_precision=PRECISION) + b
+def _gates(x, inside, h, kernel, b, H, PRECISION: tl.constexpr):
+    u = tl.sigmoid(tl.load(x, inside, 0.0) + _times(h, kernel, 0, H, PRECISION))
+    r = tl.sigmoid(tl.load(x + H, inside, 0.0) + _times(h, kernel, 1, H, PRECISION))
+    product = _times(h, kernel, 2, H, PRECISION) + b
     c = 2 * tl.sigmoid(2 * (tl.load(x + 2 * H, inside, 0.0) + r * product)) - 1  # tanh
     return u, r, product, c
 
 
 # fmt: off
-@triton.jit
+@triton.jit(do_not_specialize=_SIZES)
 def _forward(
     inputs, gains, kernel, bias, states, pairs, C, T, H,
     BLOCK: tl.constexpr, PADDED: tl.constexpr, PRECISION: tl.constexpr,
 ):
     # fmt: on
     pair, channel, inside = _tile(pairs, H, BLOCK, PADDED)
-    w_u, w_r, w_c, b = _weights(kernel, bias, H, PADDED)
+    b = tl.load(bias + channel, channel < H, 0.0)
     h = tl.zeros((BLOCK, PADDED), tl.float32)
     for t in range(T):
         x = inputs + (pair // C * T + t) * 3 * H + channel
-        u, _, _, c = _gates(x, inside, h, w_u, w_r, w_c, b, H, PRECISION)
+        u, _, _, c = _gates(x, inside, h, kernel, b, H, PRECISION)
         h += tl.load(gains + pair * T + t, pair < pairs, 0.0) * u * (c - h)
         tl.store(states + (pair * (T + 1) + t + 1) * H + channel, h, inside)
 
 
 # fmt: off
-@triton.jit
+@triton.jit(do_not_specialize=_SIZES)
 def _backward(
     inputs, gains, kernel, bias, states, d_states, d_gates, d_gains, pairs, C, T, H,
     BLOCK: tl.constexpr, PADDED: tl.constexpr, PRECISION: tl.constexpr,
 ):
     # fmt: on
     pair, channel, inside = _tile(pairs, H, BLOCK, PADDED)
-    w_u, w_r, w_c, b = _weights(kernel, bias, H, PADDED)
+    b = tl.load(bias + channel, channel < H, 0.0)
     d_h = tl.zeros((BLOCK, PADDED), tl.float32)
     for back in range(T):
         t = T - 1 - back
         step = pair * T + t
         h = tl.load(states + (step + pair) * H + channel, inside, 0.0)
         x = inputs + (pair // C * T + t) * 3 * H + channel
-        u, r, product, c = _gates(x, inside, h, w_u, w_r, w_c, b, H, PRECISION)
+        u, r, product, c = _gates(x, inside, h, kernel, b, H, PRECISION)
         gain = tl.load(gains + step, pair < pairs, 0.0)
 
         d_h += tl.load(d_states + step * H + channel, inside, 0.0)
@@ -134,6 +172,6 @@ def _backward(
         tl.store(out + 3 * H, d_c * r, inside)
 
         d_h *= 1 - gain * u
-        d_h += tl.dot(d_u, tl.trans(w_u), input_precision=PRECISION)
-        d_h += tl.dot(d_r, tl.trans(w_r), input_precision=PRECISION)
-        d_h += tl.dot(d_c * r, tl.trans(w_c), input_precision=PRECISION)
+        d_h += _times(d_u, kernel, 0, H, PRECISION, True)
+        d_h += _times(d_r, kernel, 1, H, PRECISION, True)
+        d_h += _times(d_c * r, kernel, 2, H, PRECISION, True)

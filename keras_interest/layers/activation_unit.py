@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_choice,
@@ -22,7 +23,7 @@ Score = Literal["mlp", "dot", "scaled_dot", "additive", "bilinear"]
 
 
 @serializable
-class ActivationUnit(keras.layers.Layer):
+class ActivationUnit(Layer):
     """Sums a history, weighting each behaviour `e_t` by its relevance to a candidate `q`.
 
         v = Σ_t a(e_t, q)·e_t

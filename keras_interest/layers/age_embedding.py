@@ -3,11 +3,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, serializable
 
 
 @serializable
-class AgeEmbedding(keras.layers.Layer):
+class AgeEmbedding(Layer):
     """A learned vector for the time from an event to the request, in buckets that double.
 
         y = P[⌊log₂ age⌋ + 1], and P[0] for an age under one second

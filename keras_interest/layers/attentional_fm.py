@@ -4,11 +4,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, check_rank, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    serializable,
+)
 
 
 @serializable
-class AttentionalFM(keras.layers.Layer):
+class AttentionalFM(Layer):
     """An attentional factorisation machine over the candidate and the request's fields `e_i`.
 
         logit = Σ_i w_iᵀe_i + pᵀ Σ_{i<j} a_ij·(e_i⊙e_j)

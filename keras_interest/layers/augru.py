@@ -5,6 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     at_least_one_step,
@@ -18,7 +19,7 @@ from keras_interest.layers.augru_cell import AUGRUCell, Variant
 
 
 @serializable
-class AUGRU(keras.layers.Layer):
+class AUGRU(Layer):
     """Runs an attention-steered GRU over one sequence, once for each candidate.
 
         h_t = (1 − a_t·u_t)·h_{t−1} + a_t·u_t·c_t
@@ -72,7 +73,9 @@ class AUGRU(keras.layers.Layer):
         projected = self.loop.cell.project(zero_padding(sequence, real))
         parts = [projected, real[:, :, None], zero_padding(attention, real)]
         parts = [at_least_one_step(ops.cast(part, self.compute_dtype)) for part in parts]
-        state = (self._fused if uses_triton(self.units) else self._looped)(*parts)
+        state = (self._fused if uses_triton(self.units, self.compute_dtype) else self._looped)(
+            *parts
+        )
         return state[:, 0] if single else state
 
     def _looped(self, projected: Tensor, real: Tensor, attention: Tensor) -> Tensor:

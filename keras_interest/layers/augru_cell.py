@@ -1,16 +1,22 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_choice, check_positive, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_choice,
+    check_positive,
+    serializable,
+)
 
 Variant = Literal["augru", "agru", "aigru"]
 
 
 @serializable
-class AUGRUCell(keras.layers.Layer):
+class AUGRUCell(Layer):
     """One step of a GRU that an attention score `a` steers, for `keras.layers.RNN`.
 
     With the GRU's update gate `u` and proposal `c`:
@@ -73,17 +79,23 @@ class AUGRUCell(keras.layers.Layer):
         *x_z, x_r, x_c = ops.split(projected + self.bias[0], self.gates, axis=-1)
         *w_z, w_r, w_c = ops.split(self.recurrent_kernel, self.gates, axis=-1)
         *b_z, b_r, b_c = ops.split(self.bias[1], self.gates)
-        reset = ops.sigmoid(ops.matmul(state, w_r) + (x_r + b_r))
-        proposal = ops.tanh(x_c + reset * (ops.matmul(state, w_c) + b_c))
+        reset = ops.sigmoid(_product(state, w_r) + (x_r + b_r))
+        proposal = ops.tanh(x_c + reset * (_product(state, w_c) + b_c))
 
         if self.variant == "agru":
             update = attention
         else:
             # u = 1 − z = σ(−(…))
-            update = ops.sigmoid(ops.matmul(state, -w_z[0]) + -(x_z[0] + b_z[0]))
+            update = ops.sigmoid(_product(state, -w_z[0]) + -(x_z[0] + b_z[0]))
         if self.variant == "augru":
             update = attention * update
         return state + update * (proposal - state)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "units": self.units, "variant": self.variant}
+
+
+def _product(state: Tensor, weights: Tensor) -> Tensor:
+    """Of more axes, TensorFlow makes a product whose gradient XLA refuses within a loop."""
+    rows = ops.matmul(ops.reshape(state, (-1, state.shape[-1])), weights)
+    return ops.reshape(rows, ops.shape(state))

@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_choice,
@@ -14,18 +14,20 @@ from keras_interest.layers._common import (
     zero_padding,
 )
 from keras_interest.layers._mlp_tail import MLPTail
+from keras_interest.layers._selection import NOWHERE, previous_places, take
 
 AuxiliaryScore = Literal["dot", "mlp"]
 
 
 @serializable
-class AuxiliaryLoss(keras.layers.Layer):
+class AuxiliaryLoss(Layer):
     """Teaches each state `h_t` to tell the next behaviour from a random item.
 
         L = −mean[log σ(s(h_t, e_{t+1})) + log(1 − σ(s(h_t, e⁻_{t+1})))]
 
-    The mean runs over pairs of neighbouring real events. The layer returns the states as they
-    are, and in training adds `weight·L` to the model's loss. `RandomNegatives` draws ids for `e⁻`.
+    The mean runs over each real event and the next one, whatever padding lies between. The layer
+    returns the states as they are, and in training adds `weight·L` to the model's loss.
+    `RandomNegatives` draws ids for `e⁻`.
 
     Args:
         weight: The loss's weight.
@@ -92,10 +94,8 @@ class AuxiliaryLoss(keras.layers.Layer):
         """
         if training:
             real = resolve_mask(history, history_mask)
-            # Rolling, unlike slicing, leaves no empty tensor when T is 1.
-            follows = ops.logical_and(ops.roll(real, 1, axis=1), ops.arange(ops.shape(real)[1]) > 0)
-            pairs = ops.logical_and(real, follows)
-            before = zero_padding(ops.roll(states, 1, axis=1), pairs)
+            earlier = previous_places(real)
+            pairs, before = earlier != NOWHERE, take(states, earlier)
             positive = self._score(before, zero_padding(history, pairs))
             negative = self._score(before, zero_padding(negatives, pairs))
             losses = ops.softplus(-positive) + ops.softplus(negative)

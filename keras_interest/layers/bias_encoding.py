@@ -1,12 +1,10 @@
 from typing import Any
 
-import keras
-
-from keras_interest.layers._common import Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_rank, serializable
 
 
 @serializable
-class BiasEncoding(keras.layers.Layer):
+class BiasEncoding(Layer):
     """Adds a learned number for the session, one for the place in it, and one for the channel.
 
         y[k, t, c] = x[k, t, c] + w_session[k] + w_position[t] + w_channel[c]

@@ -1,9 +1,9 @@
 from typing import Any, Literal
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_choice,
@@ -18,7 +18,7 @@ Partners = Literal["history", "candidates"]
 
 
 @serializable
-class BilinearCross(keras.layers.Layer):
+class BilinearCross(Layer):
     """Crosses each candidate `v_j` with other items `v_k`.
 
         p_j = mean_k (v_j·W) ⊙ v_k = (v_j·W) ⊙ mean_k v_k

@@ -1,9 +1,9 @@
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_rate,
@@ -15,7 +15,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class Dice(keras.layers.Layer):
+class Dice(Layer):
     """A PReLU whose turning point follows the data.
 
         p = σ((x − E[x]) / √(Var[x] + ε))

@@ -1,11 +1,10 @@
-import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_rank, serializable
 
 
 @serializable
-class DotHead(keras.layers.Layer):
+class DotHead(Layer):
     """Scores each candidate `q` by its product with one vector `v` for the request.
 
         logit = (v + b)ᵀq

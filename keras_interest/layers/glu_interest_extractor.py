@@ -1,9 +1,9 @@
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_positive,
@@ -16,7 +16,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class GLUInterestExtractor(keras.layers.Layer):
+class GLUInterestExtractor(Layer):
     """Lets the user's vector `u` gate each event's channels, and then the whole event.
 
         F_t = e_t ⊙ σ(W₁e_t + W₂u + b)

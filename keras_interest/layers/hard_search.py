@@ -6,6 +6,7 @@ from keras import ops
 from keras_interest.layers._common import (
     PADDING,
     UNKNOWN,
+    Layer,
     Shape,
     Tensor,
     check_positive,
@@ -16,7 +17,7 @@ from keras_interest.layers._selection import latest, places_of
 
 
 @serializable
-class HardSearch(keras.layers.Layer):
+class HardSearch(Layer):
     """Finds, for each candidate, the places of the latest `k` events that share a key with it.
 
         places_c = the k highest t with keys(e_t) ∩ keys(q_c) ≠ ∅

@@ -6,6 +6,7 @@ from keras import ops
 from keras_interest.layers._common import (
     PADDING,
     UNKNOWN,
+    Layer,
     Shape,
     Tensor,
     check_rate,
@@ -18,7 +19,7 @@ from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 
 
 @serializable
-class IdEmbedding(keras.layers.Layer):
+class IdEmbedding(Layer):
     """An embedding for which padding and unknown ids are ordinary inputs.
 
     Id 0 gives zeros. Id 1, and any id outside the table, gives the unknown row. That row is
@@ -31,6 +32,7 @@ class IdEmbedding(keras.layers.Layer):
         pool: Whether the last axis lists the ids of one multi-valued feature, to be averaged.
         seed: Seed of the replacement.
         regularizer: A `MiniBatchAwareL2` for the rows of each call.
+        mask_zero: Whether the result carries a Keras mask, which is false at padding.
 
     Examples:
         >>> tags = np.array([[2, 5, 0], [3, 0, 0]])
@@ -46,6 +48,7 @@ class IdEmbedding(keras.layers.Layer):
         pool: bool = False,
         seed: int | None = None,
         regularizer: MiniBatchAwareL2 | None = None,
+        mask_zero: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -58,6 +61,7 @@ class IdEmbedding(keras.layers.Layer):
         self.pool = pool
         self.seed = seed
         self.regularizer = regularizer
+        self.mask_zero = mask_zero
         self.seed_generator = keras.random.SeedGenerator(seed)
         self.table = Table(input_dim, output_dim, self.variable_dtype)
         self.mean = MaskedPooling("mean", dtype=self.dtype_policy) if pool else None
@@ -81,6 +85,12 @@ class IdEmbedding(keras.layers.Layer):
             rows = self.regularizer(rows, ids, training=training)
         return zero_padding(rows, real) if self.mean is None else self.mean(rows, mask=real)
 
+    def compute_mask(self, ids: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+        if not self.mask_zero:
+            return None
+        real = ops.not_equal(ids, PADDING)
+        return ops.any(real, axis=-1) if self.pool else real
+
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
         return (*(ids_shape[:-1] if self.pool else ids_shape), self.output_dim)
 
@@ -93,9 +103,11 @@ class IdEmbedding(keras.layers.Layer):
             "pool": self.pool,
             "seed": self.seed,
             "regularizer": keras.saving.serialize_keras_object(self.regularizer),
+            "mask_zero": self.mask_zero,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "IdEmbedding":
         regularizer = keras.saving.deserialize_keras_object(config.get("regularizer"))
-        return cls(**config | {"regularizer": regularizer})
+        # A layer that was saved in format 1 made no mask.
+        return cls(**{"mask_zero": False} | config | {"regularizer": regularizer})

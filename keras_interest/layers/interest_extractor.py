@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     at_least_one_step,
@@ -19,7 +20,7 @@ Cell = Literal["gru", "lstm"]
 
 
 @serializable
-class InterestExtractor(keras.layers.Layer):
+class InterestExtractor(Layer):
     """A recurrent layer that gives a state for each event: DIEN's first GRU, or DSIN's Bi-LSTM.
 
         h_t = GRU(e_t, h_{t−1})
@@ -73,7 +74,7 @@ class InterestExtractor(keras.layers.Layer):
         return states[:, :length]
 
     def _run(self, layer: keras.layers.RNN, history: Tensor, real: Tensor) -> Tensor:
-        if self.cell_name == "gru" and uses_triton(self.units):
+        if self.cell_name == "gru" and uses_triton(self.units, self.compute_dtype):
             projected = ops.matmul(history, layer.cell.kernel)
             return fused_states(recurrence_of(layer.cell, projected, real[:, None]))[:, 0]
         return layer(history, mask=real)

@@ -3,12 +3,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, check_rank, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    serializable,
+)
 from keras_interest.layers._selection import latest, places_of
 
 
 @serializable
-class LatestEvents(keras.layers.Layer):
+class LatestEvents(Layer):
     """Finds the places of a history's latest `k` real events, for `TakeEvents`.
 
     They come oldest first, after a −1 for each that is missing.

@@ -5,6 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     at_least_one_step,
@@ -18,7 +19,7 @@ _SHARPNESS = 10.0
 
 
 @serializable
-class LogicNetwork(keras.layers.Layer):
+class LogicNetwork(Layer):
     """Scores a candidate `q` by how true it makes an expression of the history.
 
         logit = 10·cos((e_1 ∨ … ∨ e_n) ∧ q, TRUE)
@@ -137,7 +138,7 @@ def _truth(a: Tensor, b: Tensor) -> Tensor:
     return _SHARPNESS * ops.sum(a * b, axis=-1) * ops.rsqrt(ops.maximum(squares, 1e-12))
 
 
-class _Operator(keras.layers.Layer):
+class _Operator(Layer):
     """`relu([x_1, …]·W₁ + b)·W₂`. Each operand is projected at its own size, then broadcast."""
 
     def __init__(self, width: int, operands: int, **kwargs: Any) -> None:
@@ -153,7 +154,7 @@ class _Operator(keras.layers.Layer):
         return ops.matmul(ops.relu(hidden), self.output_kernel)
 
 
-class _OrCell(keras.layers.Layer):
+class _OrCell(Layer):
     """Joins `[event, number]` to the clause. The first event starts it, and padding is skipped."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:

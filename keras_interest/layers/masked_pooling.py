@@ -1,9 +1,9 @@
 from typing import Any, Literal
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_choice,
@@ -18,7 +18,7 @@ Mode = Literal["mean", "sum"]
 
 
 @serializable
-class MaskedPooling(keras.layers.Layer):
+class MaskedPooling(Layer):
     """The sum or mean of a sequence's unmasked vectors. An empty sequence gives zeros.
 
         v = Σ_t m_t·e_t        or        v = Σ_t m_t·e_t / max(Σ_t m_t, 1)

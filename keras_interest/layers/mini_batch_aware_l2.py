@@ -5,13 +5,13 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_interest.layers._common import Shape, Tensor, check_choice, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_choice, serializable
 
 Counting = Literal["once", "each"]
 
 
 @serializable
-class MiniBatchAwareL2(keras.layers.Layer):
+class MiniBatchAwareL2(Layer):
     """An L2 penalty on the embedding rows that a batch uses, lighter for common ids.
 
         L = (λ/2)·Σ_{j in batch} c_j·‖w_j‖² / n_j

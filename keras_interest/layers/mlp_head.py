@@ -6,12 +6,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_rank, serializable
 from keras_interest.layers._mlp_tail import Activation, MLPTail
 
 
 @serializable
-class MLPHead(keras.layers.Layer):
+class MLPHead(Layer):
     """Scores each candidate with an MLP on the concatenation of its inputs.
 
         logit = MLP([x_1, …, x_n])

@@ -3,11 +3,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, or_zero, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_positive,
+    or_zero,
+    serializable,
+)
 
 
 @serializable
-class NumericEmbedding(keras.layers.Layer):
+class NumericEmbedding(Layer):
     """Projects a number, or a vector of numbers, to the width of an embedding.
 
         y = asinh((x − mean) / scale)·W

@@ -3,11 +3,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import UNKNOWN, Tensor, serializable
+from keras_interest.layers._common import UNKNOWN, Layer, Tensor, serializable
 
 
 @serializable
-class RandomNegatives(keras.layers.Layer):
+class RandomNegatives(Layer):
     """In training, replaces each id with another one, drawn uniformly.
 
     It never draws padding (0), unknown (1) or the id that it replaces. At inference it returns

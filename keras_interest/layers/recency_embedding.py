@@ -1,9 +1,9 @@
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_positive,
@@ -15,7 +15,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class RecencyEmbedding(keras.layers.Layer):
+class RecencyEmbedding(Layer):
     """Adds to each event a learned vector for the number of real events that follow it.
 
         y_t = e_t + P[min(Σ_{s > t} m_s, max_positions − 1)]

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_interest.layers._common import PADDING, Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import PADDING, Layer, Shape, Tensor, check_rank, serializable
 from keras_interest.layers.id_embedding import IdEmbedding
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.structured_pooling import StructuredPooling
@@ -16,7 +16,7 @@ TOKEN_SCALE = 32.0
 
 
 @serializable
-class SentenceEncoder(keras.layers.Layer):
+class SentenceEncoder(Layer):
     """Sums a text's tokens up in one vector.
 
         H = Blocks(32·E[tokens] + P),        y = pool(H)·W
@@ -53,7 +53,9 @@ class SentenceEncoder(keras.layers.Layer):
         self.input_dim = input_dim
         self.output_dim = output_dim
         self.token_dim = token_dim
-        self.tokens = IdEmbedding(input_dim, token_dim, unknown_rate=0.0, dtype=dtype)
+        self.tokens = IdEmbedding(
+            input_dim, token_dim, unknown_rate=0.0, mask_zero=False, dtype=dtype
+        )
         self.blocks = list([TransformerBlock(dtype=dtype)] if blocks is None else blocks)
         self.pooling = pooling
         self.mean = MaskedPooling("mean", dtype=dtype)

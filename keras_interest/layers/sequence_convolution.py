@@ -3,11 +3,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, check_rank, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_positive,
+    check_rank,
+    serializable,
+)
 
 
 @serializable
-class SequenceConvolution(keras.layers.Layer):
+class SequenceConvolution(Layer):
     """Caser's two convolutions over the `L` latest events, taken as an image `E` `(L, D)`.
 
         horizontal:  o_hk = max_i relu(⟨E[i : i + h], F_hk⟩ + b_hk), for each height h ≤ L

@@ -1,15 +1,21 @@
 from typing import Any
 
-import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_rank, resolve_mask, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_rank,
+    resolve_mask,
+    serializable,
+)
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.transformer_block import TransformerBlock
 
 
 @serializable
-class SessionEncoder(keras.layers.Layer):
+class SessionEncoder(Layer):
     """Sums each session up in one vector, with weights that all sessions share.
 
         I_k = mean_t TransformerBlock(Q_k)_t

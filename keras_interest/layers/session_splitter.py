@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_positive,
@@ -15,7 +16,7 @@ from keras_interest.layers._selection import NOWHERE, latest, pad_front, places_
 
 
 @serializable
-class SessionSplitter(keras.layers.Layer):
+class SessionSplitter(Layer):
     """Finds the places of the latest sessions' latest events, for `TakeEvents`.
 
         a session starts at t where |age_t − age_{t−1}| > gap

@@ -3,11 +3,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_rank, serializable, unit_length
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_rank,
+    serializable,
+    unit_length,
+)
 
 
 @serializable
-class SimilarityBias(keras.layers.Layer):
+class SimilarityBias(Layer):
     """Turns categories' vectors into an `attention_bias` that favours events of a like category.
 
         bias_ij = γ·cos(c_i, c_j), with γ learned

@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_positive,
@@ -16,7 +17,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class StructuredPooling(keras.layers.Layer):
+class StructuredPooling(Layer):
     """Pools a sequence with several rows of attention, which a penalty keeps apart.
 
         A = softmax(W₂·tanh(W₁·Hᵀ)),        y = flatten(A·H)

@@ -1,12 +1,12 @@
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._common import Layer, Tensor, serializable
 from keras_interest.layers._selection import take
 
 
 @serializable
-class TakeEvents(keras.layers.Layer):
+class TakeEvents(Layer):
     """Gathers the events that `SessionSplitter`, `HardSearch` or `LatestEvents` selected.
 
         y[b, …] = x[b, places[b, …]], and zeros where the place is −1

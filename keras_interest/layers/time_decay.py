@@ -4,13 +4,20 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, check_positive, or_zero, serializable
+from keras_interest.layers._common import (
+    Layer,
+    Shape,
+    Tensor,
+    check_positive,
+    or_zero,
+    serializable,
+)
 
 _DAY = 86_400.0
 
 
 @serializable
-class TimeDecay(keras.layers.Layer):
+class TimeDecay(Layer):
     """Turns ages into an `attention_bias` that makes old events count less.
 
         bias = −β·log(1 + age in days), with β = softplus(w) ≥ 0 learned

@@ -5,6 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
+    Layer,
     Shape,
     Tensor,
     check_choice,
@@ -21,7 +22,7 @@ Weighting = Literal["softmax", "relu"]
 
 
 @serializable
-class TransformerBlock(keras.layers.Layer):
+class TransformerBlock(Layer):
     """A Transformer block over a sequence, or over candidates that follow it.
 
         S = LayerNorm(X + Dropout(MultiHead(X)))

@@ -3,11 +3,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Shape, Tensor, serializable, unit_length
+from keras_interest.layers._common import Layer, Shape, Tensor, serializable, unit_length
 
 
 @serializable
-class VectorAlignment(keras.layers.Layer):
+class VectorAlignment(Layer):
     """In training, pulls vectors towards given ones: a larger model's, or those of pictures.
 
         L = weight·mean(1 − cos(x·W, t))

@@ -1,11 +1,10 @@
 from typing import Any
 
-import keras
-
 from keras_interest.layers._common import Tensor, check_rate
+from keras_interest.losses._slate import SlateLoss
 
 
-class Smoothed(keras.losses.Loss):
+class Smoothed(SlateLoss):
     """A loss that takes `label_smoothing`: the share `ε` of each label that is spread evenly."""
 
     def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:

@@ -5,11 +5,12 @@ from keras import ops
 
 from keras_interest.layers._common import Tensor, check_positive, or_zero, serializable
 from keras_interest.losses._checks import paired
+from keras_interest.losses._slate import SlateLoss
 from keras_interest.losses.log_loss import LogLoss
 
 
 @serializable
-class Distillation(keras.losses.Loss):
+class Distillation(SlateLoss):
     """Mixes a loss on the labels with one on a teacher's logits `t`.
 
         L = (1 − w)·loss(y, s) + w·T²·KL(softmax(t/T) ‖ softmax(s/T))

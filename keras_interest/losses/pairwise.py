@@ -1,3 +1,6 @@
+from typing import Any
+
+import keras
 import keras_rs
 
 from keras_interest.layers._common import Tensor, serializable
@@ -22,6 +25,10 @@ class Pairwise(Smoothed, keras_rs.losses.PairwiseLogisticLoss):
     References:
         Rendle et al., 2009: https://arxiv.org/abs/1205.2618
     """
+
+    def weighted(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any) -> Tensor:
+        """KerasRS gives each candidate a loss, so that each may have a weight."""
+        return keras.losses.Loss.__call__(self, y_true, y_pred, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         require_rivals(self, y_pred)

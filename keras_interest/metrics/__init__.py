@@ -2,9 +2,11 @@
 
 from keras_interest.metrics.auc import auc, gauc, rela_impr
 from keras_interest.metrics.bootstrap import Difference, paired_bootstrap
+from keras_interest.metrics.logit_auc import AUC
 from keras_interest.metrics.ranking import MRR, NDCG, HitRate, Precision
 
 __all__ = [
+    "AUC",
     "MRR",
     "NDCG",
     "Difference",

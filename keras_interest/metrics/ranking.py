@@ -1,22 +1,24 @@
 """Metrics of the order within each row of candidates.
 
-Labels are 1 for a positive, 0 for a negative and −1 for padding. A tie, or a NaN score, counts
-against the model. Rows without a positive are left out.
+Labels are 1 for a positive, 0 for a negative and −1 for padding. Equal scores count at the metric's
+mean over all their orders. A NaN score counts against the model. A row that lacks a positive or a
+negative ranks nothing, and is left out.
 """
 
 from abc import abstractmethod
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_interest.layers._common import Tensor, check_positive, serializable
 
-_LOWEST = -3e38
+_HIGHEST = 3e38
 
 
 class _RankMetric(keras.metrics.Mean):
-    """The mean over rows of a function of the ranks of a row's `k` best positives."""
+    """The mean over rows of a function of the ranks of a row's positives."""
 
     def __init__(self, k: int, name: str, dtype: str | None) -> None:
         super().__init__(name=name, dtype=dtype)
@@ -27,47 +29,84 @@ class _RankMetric(keras.metrics.Mean):
     def update_state(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> None:
-        weights = ops.cast(ops.any(ops.greater(y_true, 0), axis=1), "float32")
+        if len(y_pred.shape) != 2 or y_pred.shape[1] == 1:
+            raise ValueError(
+                f"`{type(self).__name__}` ranks the candidates within a row, so scores must be "
+                "`(B, C)` with two or more. For one candidate a row, use "
+                f"`keras.metrics.AUC(from_logits=True)`. Received shape: {tuple(y_pred.shape)}"
+            )
+        positive, negative = ops.greater(y_true, 0), ops.equal(y_true, 0)
+        weights = ops.cast(ops.any(positive, axis=1) & ops.any(negative, axis=1), "float32")
         if sample_weight is not None:
-            weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
+            given = ops.cast(sample_weight, "float32")
+            if len(given.shape) == 2:  # A row weighs what its positives do on average.
+                given = _share(given * ops.cast(positive, "float32"), positive)
+            weights = weights * given
         super().update_state(self.by_row(y_true, y_pred), sample_weight=weights)
 
     def by_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """Each row's value `(B,)`, which means nothing for a row without a positive."""
         labels, scores = ops.cast(y_true, "float32"), ops.cast(y_pred, "float32")
-        count = ops.sum(ops.cast(labels > 0, "float32"), axis=1, keepdims=True)
-
-        # The j-th best positive has rank j, plus one for each negative that it doesn't beat.
-        usable = ops.logical_and(labels > 0, ops.logical_not(ops.isnan(scores)))
-        best = -ops.sort(-ops.where(usable, scores, _LOWEST), axis=1)[:, : self.k]
-        beaten = scores[:, None, :] < best[:, :, None]
-        ahead = ops.logical_and(ops.equal(labels, 0)[:, None, :], ops.logical_not(beaten))
-        places = ops.cumsum(ops.ones_like(best), axis=1)
-        ranks = places + ops.sum(ops.cast(ahead, "float32"), axis=2)
-
-        return self._row_values(ranks, places, ops.cast(places <= count, "float32"))
-
-    def by_rank(self, ranks: Tensor) -> Tensor:
-        """The value `(B,)` of rows that have one positive, from its rank `(B,)`, 1 at best."""
-        ranks = ops.cast(ranks, "float32")[:, None]
-        return self._row_values(ranks, ops.ones_like(ranks), ops.ones_like(ranks))
+        missing = ops.isnan(scores)
+        # A positive without a score is never found, and a negative without one comes first.
+        found = (labels > 0) & ~missing
+        scores = ops.where(missing, np.inf, ops.clip(scores, -_HIGHEST, _HIGHEST))
+        scores = ops.where(found | ops.equal(labels, 0), scores, -np.inf)
+        return self._row_values(scores, found, labels > 0)
 
     @abstractmethod
-    def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
-        """Each row's value, from its positives' ranks, their ideal ranks, and which exist."""
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        """The value `(B,)` of rows that have one positive, from its rank `(B,)`, 1 at best."""
 
-    def _hits(self, ranks: Tensor, real: Tensor) -> Tensor:
-        return real * ops.cast(ranks <= self.k, "float32")
+    @abstractmethod
+    def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
+        """Each row's value, from `(B, C)` scores, positives that have one, and all positives."""
+
+    def _hits(self, ranks: Tensor) -> Tensor:
+        return ops.cast(ops.less_equal(ranks, self.k), "float32")
+
+    def _hits_by_rank(self, scores: Tensor, found: Tensor) -> Tensor:
+        """`(B, k)`: the chance that each of the first ranks holds a positive."""
+        best = -ops.sort(-scores, axis=1)[:, : self.k]
+        tied = ops.equal(scores[:, None, :], best[:, :, None])
+        return _share(tied & found[:, None, :], tied)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "k": self.k}
 
 
+class _FirstHitMetric(_RankMetric):
+    """One that depends on the rank of a row's best positive alone."""
+
+    def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
+        best = ops.max(ops.where(found, scores, -np.inf), axis=1, keepdims=True)
+        tied = ops.equal(scores, best)
+        ahead, size, hits = (_count(each)[:, None] for each in (scores > best, tied, tied & found))
+        # The m-th of the tied places is the first hit if those before it missed, and it doesn't.
+        places = _ranks(scores)
+        hit = ops.where(places <= size, ops.minimum(hits / ops.maximum(size - places + 1, 1), 1), 0)
+        missed = ops.cumprod(1 - hit, axis=1)
+        reached = ops.concatenate([ops.ones_like(best), missed[:, :-1]], axis=1)
+        return ops.sum(reached * hit * self.by_rank(ahead + places), axis=1)
+
+
+def _count(values: Tensor) -> Tensor:
+    return ops.sum(ops.cast(values, "float32"), axis=-1)
+
+
+def _share(part: Tensor, whole: Tensor) -> Tensor:
+    return ops.divide_no_nan(_count(part), _count(whole))
+
+
+def _ranks(like: Tensor) -> Tensor:
+    return ops.cumsum(ops.ones_like(like, "float32"), axis=1)
+
+
 @serializable
-class HitRate(_RankMetric):
+class HitRate(_FirstHitMetric):
     """The share of rows with a positive among the first `k`.
 
-    A tie counts against the model, and rows without a positive are left out.
+    Ties count at their expected value. Rows that lack a positive or a negative are left out.
 
     Args:
         k: How many of a row's best-scored candidates count.
@@ -78,15 +117,15 @@ class HitRate(_RankMetric):
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(k, name or f"hr_at_{k}", dtype)
 
-    def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
-        return ops.max(self._hits(ranks, real), axis=1)
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        return self._hits(ranks)
 
 
 @serializable
 class Precision(_RankMetric):
     """The positives among the first `k`, over `k`.
 
-    A tie counts against the model, and rows without a positive are left out.
+    Ties count at their expected value. Rows that lack a positive or a negative are left out.
 
     Args:
         k: How many of a row's best-scored candidates count.
@@ -97,15 +136,18 @@ class Precision(_RankMetric):
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(k, name or f"precision_at_{k}", dtype)
 
-    def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
-        return ops.sum(self._hits(ranks, real), axis=1) / self.k
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        return self._hits(ranks) / self.k
+
+    def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
+        return ops.sum(self._hits_by_rank(scores, found), axis=1) / self.k
 
 
 @serializable
 class NDCG(_RankMetric):
     """`Σ 1 / log₂(1 + rank)` of positives in the first `k`, over its best possible value.
 
-    A tie counts against the model, and rows without a positive are left out.
+    Ties count at their expected value. Rows that lack a positive or a negative are left out.
 
     Args:
         k: How many of a row's best-scored candidates count.
@@ -113,7 +155,7 @@ class NDCG(_RankMetric):
         dtype: Of the result.
 
     Examples:
-        >>> labels, scores = np.array([[1, 0, 0]]), np.array([[0.5, 0.9, 0.5]])
+        >>> labels, scores = np.array([[1, 0, 0]]), np.array([[0.5, 0.9, 0.7]])
         >>> round(float(NDCG(10)(labels, scores)), 3)  # The positive is third.
         0.5
     """
@@ -121,16 +163,21 @@ class NDCG(_RankMetric):
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
         super().__init__(k, name or f"ndcg_at_{k}", dtype)
 
-    def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
-        gain = ops.sum(self._hits(ranks, real) / ops.log2(1 + ranks), axis=1)
-        return ops.divide_no_nan(gain, ops.sum(real / ops.log2(1 + places), axis=1))
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        return self._hits(ranks) / ops.log2(1 + ops.cast(ranks, "float32"))
+
+    def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
+        hits = self._hits_by_rank(scores, found)
+        ranks = _ranks(hits)
+        ideal = ops.cast(ranks <= _count(positive)[:, None], "float32")
+        return _share(hits * self.by_rank(ranks), ideal * self.by_rank(ranks))
 
 
 @serializable
-class MRR(_RankMetric):
+class MRR(_FirstHitMetric):
     """The mean of `1 / rank` of each row's best positive.
 
-    A tie counts against the model, and rows without a positive are left out.
+    Ties count at their expected value. Rows that lack a positive or a negative are left out.
 
     Args:
         name: Its name in the logs.
@@ -140,8 +187,8 @@ class MRR(_RankMetric):
     def __init__(self, name: str = "mrr", dtype: str | None = None) -> None:
         super().__init__(1, name, dtype)
 
-    def _row_values(self, ranks: Tensor, places: Tensor, real: Tensor) -> Tensor:
-        return 1 / ranks[:, 0]
+    def by_rank(self, ranks: Tensor) -> Tensor:
+        return 1 / ops.cast(ranks, "float32")
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "dtype": self.dtype}

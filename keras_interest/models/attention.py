@@ -3,14 +3,15 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._common import Layer, Tensor, serializable
 from keras_interest.layers._selection import flat_places
 
 
 @serializable
-class KeepAttention(keras.layers.Layer):
+class KeepAttention(Layer):
     """Returns the logits, and makes the attention part of the model for `attention_of` to find.
 
     Args:
@@ -41,7 +42,7 @@ class KeepAttention(keras.layers.Layer):
 
 
 @serializable
-class RepeatAttention(keras.layers.Layer):
+class RepeatAttention(Layer):
     """Repeats attention `(B, T)` for the logits `(B, C)`."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -55,7 +56,7 @@ class RepeatAttention(keras.layers.Layer):
 
 
 @serializable
-class SpreadAttention(keras.layers.Layer):
+class SpreadAttention(Layer):
     """Moves weights on selected events back to those events' places in the history."""
 
     def call(self, weights: Tensor, places: Tensor, history_ids: Tensor) -> Tensor:
@@ -81,6 +82,20 @@ class SpreadAttention(keras.layers.Layer):
         return keras.KerasTensor((*weights.shape[:2], history_ids.shape[1]), self.compute_dtype)
 
 
+@serializable
+class AttentionModel(keras.Model):
+    """Returns attention. Where a data set's batches differ in length, `predict` pads with zeros."""
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        if not isinstance(x, keras.utils.PyDataset):
+            return super().predict(x, *args, **kwargs)
+        batches = (keras.utils.unpack_x_y_sample_weight(x[n])[0] for n in range(len(x)))
+        parts = [self.predict_on_batch({name: b[name] for name in self.input}) for b in batches]
+        _, candidates, events = np.max([part.shape for part in parts], axis=0)
+        widths = ([(0, 0), (0, candidates - p.shape[1]), (0, events - p.shape[2])] for p in parts)
+        return np.concatenate(list(map(np.pad, parts, widths)))
+
+
 def kept_attention(model: keras.Model) -> KeepAttention | None:
     """The layer that holds the model's attention, if it has any."""
     return next((layer for layer in model.layers if isinstance(layer, KeepAttention)), None)
@@ -95,4 +110,4 @@ def attention_of(model: keras.Model) -> keras.Model:
     layer = kept_attention(model)
     if layer is None:
         raise ValueError(f"The model {model.name!r} has no attention over the history.")
-    return keras.Model(model.input, layer.by_candidate())
+    return AttentionModel(model.input, layer.by_candidate())

@@ -49,7 +49,13 @@ def feature_encoder(
     if isinstance(feature, Categorical | MultiValued):
         pool = isinstance(feature, MultiValued)
         return IdEmbedding(
-            feature.vocabulary.size, width, unknown_rate, pool, regularizer=penalty, **kwargs
+            feature.vocabulary.size,
+            width,
+            unknown_rate,
+            pool,
+            regularizer=penalty,
+            mask_zero=False,
+            **kwargs,
         )
     if isinstance(feature, Numeric):
         return NumericEmbedding(width, feature.mean, feature.scale, **kwargs)

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_interest.features import PADDING, UNKNOWN, Text
 from keras_interest.layers import IdEmbedding
-from keras_interest.layers._common import Shape, Tensor
+from keras_interest.layers._common import Layer, Shape, Tensor
 from keras_interest.layers._table import read_rows
 from keras_interest.models.graph import layers_of, with_layers
 from keras_interest.models.item_encoder import ItemEncoder
@@ -59,7 +59,7 @@ def bytes_saved(model: keras.Model) -> int:
     return sum(table.bytes_saved for table in tables if isinstance(table, StoredTable))
 
 
-class StoredTable(keras.layers.Layer):
+class StoredTable(Layer):
     """Looks up rows. They stay in their stored type, and only those that are read become floats.
 
     In int8, each row has a scale that maps its largest magnitude to 127.
@@ -88,7 +88,7 @@ class StoredTable(keras.layers.Layer):
         return (*ids_shape, self.rows.shape[1])
 
 
-class _CachedItems(keras.layers.Layer):
+class _CachedItems(Layer):
     """Gives what an `ItemEncoder` gives at inference, with one gather."""
 
     def __init__(self, encoder: ItemEncoder, quantize: Quantize | None) -> None:

@@ -10,6 +10,7 @@ from keras import ops
 from keras_interest.errors import InputError
 from keras_interest.features import (
     FIRST_ID,
+    PADDING,
     UNKNOWN,
     Categorical,
     Feature,
@@ -18,7 +19,7 @@ from keras_interest.features import (
     all_missing,
 )
 from keras_interest.layers import IdEmbedding, MiniBatchAwareL2
-from keras_interest.layers._common import Shape, Tensor, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, serializable
 from keras_interest.layers._table import distinct
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models import text_encoding
@@ -30,8 +31,18 @@ from keras_interest.schema import Schema
 serializable(Schema)
 
 
+class _Column(keras.Variable):
+    """A column of the item table, which knows whether it is still a config's placeholder."""
+
+    filled = True
+
+    def assign(self, value: Tensor) -> Tensor:
+        self.filled = True
+        return super().assign(value)
+
+
 @serializable
-class ItemEncoder(keras.layers.Layer):
+class ItemEncoder(Layer):
     """Maps item indices to vectors: the id's embedding plus one for each feature of the item.
 
     The layer holds the item table and the schema, so both are saved with the model. Call the
@@ -52,6 +63,7 @@ class ItemEncoder(keras.layers.Layer):
         prototype_events: With `k` above 0, the id embedding of an item with `n` training events
             is `(n·own + k·prototype) / (n + k)`. Each category has a learned prototype.
         category_feature: The feature whose values those categories are; see `Schema.category`.
+        mask_zero: Whether vectors carry a Keras mask, which is false at padding.
 
     Examples:
         >>> from keras_interest import Vocabulary
@@ -73,6 +85,7 @@ class ItemEncoder(keras.layers.Layer):
         text_encoder: TextEncoder | None = None,
         prototype_events: float = 0.0,
         category_feature: str | None = None,
+        mask_zero: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -88,10 +101,14 @@ class ItemEncoder(keras.layers.Layer):
         )
         self.prototype_events = prototype_events
         self.category_feature = category_feature
+        self.mask_zero = mask_zero
+        self._has_table = True
         counts, dtype = schema.item_counts, self.dtype_policy
         rows = FIRST_ID + trained_ids(schema.items, counts)
         penalty = regularizer(counts, l2, l2_counting)
-        self.ids = IdEmbedding(rows, embedding_dim, unknown_rate, regularizer=penalty, dtype=dtype)
+        self.ids = IdEmbedding(
+            rows, embedding_dim, unknown_rate, regularizer=penalty, mask_zero=False, dtype=dtype
+        )
         self.feature_encoders = [
             feature_encoder(f, embedding_dim, unknown_rate, self._penalty(f), dtype=dtype)
             for f in self._features(text=False)
@@ -151,11 +168,20 @@ class ItemEncoder(keras.layers.Layer):
         dtype = values.dtype.name
         if dtype == "int32" and keras.config.backend() == "tensorflow":
             dtype = "int64"  # TensorFlow keeps int32 variables off the GPU, out of XLA's reach.
-        column = self.add_weight(
-            values.shape, "zeros", dtype, trainable=False, autocast=False, name=name
-        )
-        column.assign(values.astype(dtype))
+        with keras.name_scope(self.name, caller=self):
+            column = _Column(
+                values.astype(dtype), dtype=dtype, trainable=False, autocast=False, name=name
+            )
+        column.filled = self._has_table or name is not None
         return column
+
+    def _require_table(self) -> None:
+        if not all(column.filled for column in self.columns):
+            raise ValueError(
+                "This `ItemEncoder` was made from a config, which doesn't hold the items' "
+                "features: they are among the weights. Call `load_weights` or `set_weights` first; "
+                "or copy a model with `keras.models.clone_model`, or through a `.keras` file."
+            )
 
     def call(
         self, items: Tensor, feature: str | None = None, training: bool | None = None
@@ -167,6 +193,7 @@ class ItemEncoder(keras.layers.Layer):
             feature: With the name of an item feature, its encoded values are returned instead.
             training: Whether ids are replaced at random, and the penalty is added.
         """
+        self._require_table()
         if isinstance(items, list):
             flat = [ops.cast(ops.reshape(part, (-1,)), "int32") for part in items]
             joined, parts = self.call(ops.concatenate(flat), feature, training), []
@@ -220,6 +247,7 @@ class ItemEncoder(keras.layers.Layer):
         """The schema, with the item table as the weights hold it."""
         if not self.built:
             return self._schema
+        self._require_table()
         table = {
             feature.name: ops.convert_to_numpy(column)[FIRST_ID:].astype(feature.dtype)
             for feature, column in zip(_tabled(self._schema), self.columns, strict=True)
@@ -241,6 +269,15 @@ class ItemEncoder(keras.layers.Layer):
             self.text_encoder,
         )
         return [w for part in parts if part for w in getattr(part, "table", part).weights]
+
+    def require_encoding(self, schema: Schema) -> None:
+        """Raise unless this layer's model can read inputs that `schema` encoded."""
+        self._schema.require_same_encoding(schema)
+
+    def compute_mask(self, items: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+        if not self.mask_zero:
+            return None
+        return keras.tree.map_structure(lambda part: ops.not_equal(part, PADDING), items)
 
     def compute_output_spec(
         self, items: Tensor, feature: str | None = None, training: bool | None = None
@@ -267,6 +304,7 @@ class ItemEncoder(keras.layers.Layer):
             "text_encoder": keras.saving.serialize_keras_object(self.text_encoder),
             "prototype_events": self.prototype_events,
             "category_feature": self.category_feature,
+            "mask_zero": self.mask_zero,
         }
 
     @classmethod
@@ -278,7 +316,10 @@ class ItemEncoder(keras.layers.Layer):
             table = {f.name: all_missing(f, len(schema.items)) for f in _tabled(schema)}
             schema = dataclasses.replace(schema, item_table=table)
         text = keras.saving.deserialize_keras_object(config["text_encoder"])
-        return cls(**{**config, "schema": schema, "text_encoder": text})
+        # A layer that was saved in format 1 made no mask.
+        encoder = cls(**{"mask_zero": False, **config, "schema": schema, "text_encoder": text})
+        encoder._has_table = not isinstance(config["schema"], dict)
+        return encoder
 
 
 @serializable
@@ -294,7 +335,13 @@ class UserEncoder(ItemEncoder):
             schema.users, schema.user_texts, schema.user_table, np.zeros(len(schema.users), int)
         )
         return cls(
-            users, embedding_dim, unknown_rate=0.0, scale=1.0, text_encoder=text, name="user-texts"
+            users,
+            embedding_dim,
+            unknown_rate=0.0,
+            scale=1.0,
+            text_encoder=text,
+            mask_zero=False,
+            name="user-texts",
         )
 
 

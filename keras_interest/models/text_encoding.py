@@ -7,7 +7,7 @@ import keras
 
 from keras_interest import layers
 from keras_interest.features import Text
-from keras_interest.layers._common import Shape, Tensor, check_choice, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_choice, serializable
 from keras_interest.layers.sentence_encoder import TOKEN_SCALE
 from keras_interest.layers.transformer_block import Weighting
 from keras_interest.options import NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -26,7 +26,7 @@ _BLOCKS = {
 
 
 @serializable
-class TextEncoder(keras.layers.Layer):
+class TextEncoder(Layer):
     """Adds up a `SentenceEncoder`'s vectors for several texts, and aligns the sum with targets.
 
     Args:

@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_interest.errors import InputError
 from keras_interest.layers import DotHead
-from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._common import Layer, Tensor, serializable
 from keras_interest.models.graph import dot_head_of
 
 Tower = Literal["user", "item"]
@@ -64,7 +64,7 @@ def _computed(model: keras.Model, tensor: Tensor, given: dict[str, Tensor]) -> T
 
 
 @serializable
-class HeadSide(keras.layers.Layer):
+class HeadSide(Layer):
     """What a head does to one of its two inputs, before it multiplies them."""
 
     def __init__(self, head: DotHead, tower: Tower, **kwargs: Any) -> None:

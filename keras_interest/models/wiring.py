@@ -140,6 +140,7 @@ class Wiring:
         }
         self._initial_stddev = initial_stddev
         self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
+        # Inside the package, masks are passed by hand: Keras drops them at many an operation.
         self.item_encoder = ItemEncoder(
             schema,
             embedding_dim,
@@ -151,6 +152,7 @@ class Wiring:
             text_encoder=text_encoder(schema.item_features, embedding_dim, **text_options),
             prototype_events=prototype_events,
             category_feature=category_feature,
+            mask_zero=False,
             name="items",
         )
 

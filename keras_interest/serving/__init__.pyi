@@ -1,3 +1,6 @@
 from .card import read_card as read_card
 from .client import Client as Client
 from .exporting import export as export
+from .replaying import Finding as Finding
+from .replaying import check as check
+from .repository import retire as retire

@@ -19,6 +19,8 @@ from keras_interest.serving.repository import version_folder
 from keras_interest.serving.signature import LIMITS
 
 _FILE = "card.json"
+# The rest of a log's summary may quote its rows, or name its files.
+_COUNTS = ("kind", "events", "users", "items", "dropped")
 
 
 def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -27,6 +29,11 @@ def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{folder}: There is no card here. Give a folder that export wrote.")
     return json.loads(path.read_bytes())
+
+
+def counts_of(summary: dict[str, Any]) -> dict[str, Any]:
+    """What a card may say of the log that has this summary."""
+    return {name: summary[name] for name in _COUNTS}
 
 
 def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
@@ -43,6 +50,7 @@ def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
         "scores": "probabilities" if schema.has_labels else "logits",
         "attention": kept and ("relative" if kept.relative else "absolute"),
         "batching": plan.batching,
+        "half_precision": plan.half_precision,
         "tower": plan.tower,
         "retriever": plan.retriever and {"model": plan.retriever.name, "shortlist": plan.shortlist},
         "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
@@ -62,7 +70,7 @@ def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
 
 
 def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
-    """The inputs of a small request, with ids that the model knows."""
+    """The inputs of a small request, with items that the model knows, and no user's values."""
     now, ids = int(datetime.now(UTC).timestamp()), schema.items.values
     if "history" not in fields:
         return {"items": ids[:2]}
@@ -71,12 +79,12 @@ def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
         "candidates": ids[2:5] or ids,
         "history_time": [now - 3600, now - 60],
         "time": now,
-        "user": schema.users.values[0] if schema.users else "",
+        "user": "",
     }
     for name, feature in schema.feature_inputs.items():
         value: Any = feature.missing
         if isinstance(feature, Categorical | MultiValued):
-            value = next(iter(feature.vocabulary.values), "")
+            value = ""
         elif feature.shape:
             value = [value] * feature.shape[0]
         if name in fields:

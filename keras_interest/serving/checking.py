@@ -16,9 +16,9 @@ from keras_interest.serving.plan import Plan
 
 
 def write_and_check(plan: Plan, scratch: Path) -> Path:
-    """Write a SavedModel into the empty folder `scratch`, and return its path."""
+    """Write a SavedModel into the new folder `scratch`, and return its path."""
     model, quantize = plan.model, plan.quantize
-    expected = plan.expected(model)
+    expected = plan.expected(model, plan.probe)
     if not np.isfinite(expected).all():
         raise ExportError("The model's scores aren't all finite, so nothing was published.")
     version = scratch / "version"
@@ -33,8 +33,7 @@ def write_and_check(plan: Plan, scratch: Path) -> Path:
         # Small probabilities would all be close to each other.
         scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores, expected))
     # Quantised tables, half precision and accelerators' products keep two or three digits.
-    half = any("16" in layer.compute_dtype for layer in layers_of(model))
-    share = 5e-2 if quantize or half or _has_accelerator() else 1e-4
+    share = 5e-2 if quantize or plan.half_precision or _has_accelerator() else 1e-4
     if not np.allclose(scores, expected, rtol=0, atol=share * max(1.0, np.abs(expected).max())):
         remedy = "Check that the model's scores don't depend on padding or chance"
         raise ExportError(

@@ -12,7 +12,7 @@ from keras_interest.errors import InputError
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
 from keras_interest.serving.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.repository import version_folder
-from keras_interest.serving.transports import Arrays, Transport
+from keras_interest.serving.transports import Arrays, Transport, without_password
 
 
 class Client:
@@ -24,7 +24,8 @@ class Client:
 
     Args:
         address: A model's folder or one of its versions, to run in this process; or a server, as
-            `http://host:8501` or `grpc://host:8500`. `https` and `grpcs` use TLS.
+            `http://host:8501` or `grpc://host:8500`. `https` and `grpcs` use TLS. No proxy is
+            used, and no redirect is followed.
         model: The model's name on the server.
         version: By default the latest.
         timeout: Seconds to wait for each reply.
@@ -123,14 +124,17 @@ def _transport(address: str, model: str | None, version: int | None, timeout: fl
         from keras_interest.serving.transports.in_process import InProcess
 
         return InProcess(version_folder(Path(address, model or ""), version), timeout)
+    shown = without_password(address)
     if scheme not in ("http", "https", "grpc", "grpcs"):
-        raise InputError(f"{address}: An address starts with http, https, grpc or grpcs.")
+        raise InputError(f"{shown}: An address starts with http, https, grpc or grpcs.")
     if not model:
-        raise InputError(f"Give the model's name too, as in Client({address!r}, 'movies').")
+        raise InputError(f"Give the model's name too, as in Client({shown!r}, 'movies').")
     if scheme.startswith("http"):
         from keras_interest.serving.transports.over_rest import Rest
 
         return Rest(address, model, version, timeout)
+    if "@" in address:
+        raise InputError(f"{shown}: A gRPC address can't carry a user or a password.")
     from keras_interest.serving.transports.over_grpc import Grpc
 
     return Grpc(address, model, version, timeout)

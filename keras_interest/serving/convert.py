@@ -12,20 +12,23 @@ import numpy as np
 from keras_interest.serving.fields import RECOMMEND
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.plan import Plan
+from keras_interest.serving.probe import anonymous
 from keras_interest.serving.transports.in_process import InProcess
 from keras_interest.serving.warm_up import warm_up_requests, write_warm_up
 
 
 def convert(plan: Plan, folder: Path) -> np.ndarray:
-    """Write the SavedModel, load it again, and replay its warm-up requests.
+    """Write the SavedModel, load it again, and send the probe to each signature.
 
     Returns:
         The probe request's scores `(N, B, C)`, from each signature that takes candidates; or a
         tower's vectors `(1, B, D)`.
     """
     write_saved_model(plan, folder)
+    stored = anonymous(plan.probe)
+    expected = {plan.output: plan.expected(plan.served, stored)}
+    write_warm_up(folder, warm_up_requests(stored, plan.signatures), expected)
     requests = warm_up_requests(plan.probe, plan.signatures)
-    write_warm_up(folder, requests, {plan.output: plan.expected(plan.served)})
     with closing(InProcess(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
     return np.stack([reply[plan.output] for name, reply in replies.items() if name != RECOMMEND])

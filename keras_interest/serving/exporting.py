@@ -1,12 +1,12 @@
 """Publishes a model as the next version in a TF Serving model repository."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, get_args
 
 import keras
 
+from keras_interest._scratch import scratch_folder
 from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.sources import Source
 from keras_interest.data.vectors import ITEM_VECTORS
@@ -16,10 +16,11 @@ from keras_interest.models.catalogue import with_catalogue
 from keras_interest.models.freezing import Quantize, bytes_saved, frozen
 from keras_interest.models.towers import Tower
 from keras_interest.options import File
-from keras_interest.serving.card import read_card, write_card
+from keras_interest.serving import server_files
+from keras_interest.serving.card import counts_of, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.plan import Plan
-from keras_interest.serving.repository import check_destination, is_repository, publish
+from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
@@ -52,7 +53,8 @@ def export(
             dict named as in its schema.
         folder: The model's folder in the repository, such as `saved_models/movies`.
         quantize: `"int8"` or `"float16"`, to store the embedding tables in that type.
-        batching: Whether to add the input `history_length`, which a server that batches needs.
+        batching: Whether a server may batch this version's requests. They then have the input
+            `history_length`.
         items: A newer item table. Its new items are scored from their features, and the others
             get its values. Items that it lacks stay as they were.
         item_vectors: With `items`, a newer file of vectors, for a model that has that feature.
@@ -72,9 +74,9 @@ def export(
         raise InputError(f"tower must be user or item, not {tower!r}.")
     if item_vectors and items is None:
         raise InputError("Give the newer item table too, which says what the new items are.")
-    given, folder = Path(folder), Path(os.path.abspath(folder))  # noqa: PTH100 (keeps symlinks)
+    given, folder = Path(folder), absolute(folder)
     check_destination(folder)
-    server_files = is_repository(folder)  # Now, before an export beside this one adds its folder.
+    listed = is_repository(folder)  # Now, before an export beside this one adds its folder.
     run = source if isinstance(source, Run) else None
     sources = [source] if retriever is None else [source, retriever]
     models = [each.model if isinstance(each, Run) else each for each in sources]
@@ -85,12 +87,6 @@ def export(
         "tower": tower,
     }
     plan = Plan(*models, **options)
-    if not batching and _is_batched(folder):
-        say(
-            f"Warning: The latest version in {given} is for a server that batches, and this one "
-            "isn't: there, its scores would be wrong. For such a server, export with --batching.",
-            verbose=True,
-        )
     if items is not None:
         # The vectors go to each model that has them; if none does, the first one says so.
         takes = [ITEM_VECTORS in schema_of(model).item_table for model in models]
@@ -102,28 +98,31 @@ def export(
     if plan.retriever:
         _check_catalogues(plan.model, plan.retriever, verbose)
 
-    with tempfile.TemporaryDirectory(prefix="keras-interest-") as scratch:
-        version = write_and_check(plan, Path(scratch))
+    with scratch_folder() as scratch:
+        version = write_and_check(plan, scratch)
         facts = {
             "quantization": quantize and _quantization(plan.model, quantize, run, verbose),
             "metrics": run and _headline_metrics(run),
-            "data": run and run.info["log"],
+            "data": run and counts_of(run.info["log"]),
         }
         write_card(version, plan, facts)
-        if not server_files:
-            say(
-                f"Note: {folder.parent} holds other things than models, so it gets no "
-                "models.config or compose.yaml. Export to saved_models/NAME for those.",
-                verbose,
-            )
-        return given / publish(version, folder, server_files).name
-
-
-def _is_batched(folder: Path) -> bool:
-    try:
-        return read_card(folder)["batching"]
-    except InputError:
-        return False
+        if batching:
+            parameters = server_files.text_of(folder.parent, server_files.BATCHING)
+            (version / "batching_params.pbtxt").write_text(parameters, encoding="utf-8")
+        published = given / publish(version, folder, listed).name
+    if not listed:
+        say(
+            f"Note: {folder.parent} holds other things than models, so it gets no models.config or "
+            "compose.yaml. Export to saved_models/NAME for those.",
+            verbose,
+        )
+    elif not batching and server_files.batches_every_version(folder.parent):
+        say(
+            f"Warning: A service in {folder.parent / server_files.COMPOSE} batches every version, "
+            f"and would give this one wrong scores. Add {server_files.PER_VERSION_FLAG}=true.",
+            verbose=True,
+        )
+    return published
 
 
 def _check_catalogues(ranker: keras.Model, retriever: keras.Model, verbose: bool) -> None:

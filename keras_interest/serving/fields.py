@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
 
+MAX_K = 1_000
+
 # What stands for padding, and for a value that a request leaves out.
 MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "int32": 0}
 

@@ -1,18 +1,17 @@
 """Turns requests as people write them into a signature's padded tensors, and trims the reply."""
 
-import math
 import numbers
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.features import SEPARATOR
-from keras_interest.serving.fields import MISSING, Field, Fields, event_fields
+from keras_interest.serving.fields import MAX_K, MISSING, Field, Fields, event_fields
 from keras_interest.serving.transports import Arrays
+from keras_interest.spelling import standard, text_of, unix_seconds
 
 Request = Mapping[str, Any]
 
@@ -44,6 +43,8 @@ def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
         array = np.array(given, object if field.dtype == "string" else field.dtype)
         if array.ndim != len(field.shape):
             raise ValueError(f"it must have shape {field.shape}, not {array.shape}")
+        if field.dtype == "int64":
+            array = unix_seconds(given)
         if field.dtype == "string":
             array = np.frompyfunc(lambda x: x if isinstance(x, bytes) else _text(x), 1, 1)(array)
     except (TypeError, ValueError, OverflowError) as error:
@@ -95,6 +96,9 @@ def _row(request: Request, fields: Fields) -> Arrays:
                 f"The history has {events} events, and {name} {len(row[name])} values. "
                 "Give one for each."
             )
+    # On a server that batches, the graph's refusal would fail other callers' requests too.
+    if "k" in row and not 1 <= given["k"] <= MAX_K:
+        raise InputError(f"k must be 1 to {MAX_K:,}. It is {given['k']}.")
     return row
 
 
@@ -120,16 +124,10 @@ def _missing(field: Field, *shape: int) -> np.ndarray:
 
 
 def _text(value: Any, shape: tuple[int, ...] = ()) -> str:
-    if isinstance(value, str):
-        return str(value)
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, Iterable):
-        return SEPARATOR.join(map(_text, value))
-    is_float = isinstance(value, float | np.floating)
-    if isinstance(value, bool | np.bool_) or (is_float and not math.isnan(value)):
-        raise TypeError("it could stand for several strings, so write it as the log does")
-    return "" if value is None or is_float else str(value)
+    if isinstance(value, float | np.floating) and abs(value) > 2 ** np.finfo(type(value)).nmant * 2:
+        raise TypeError("a float this large was rounded, so give it as a string or an integer")
+    is_typed = isinstance(value, bool | np.bool_ | float | np.floating)
+    return standard(text_of(value)) if is_typed else text_of(value)
 
 
 def _floats(value: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -146,6 +144,4 @@ def _integer(value: Any, shape: tuple[int, ...]) -> int:
         value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     if not isinstance(value, numbers.Real):
         raise TypeError("give a number")
-    if float(value) >= 1e11:  # As Unix seconds, that is the year 5138.
-        raise ValueError("it is too large; times are in seconds")
-    return math.floor(float(value))
+    return int(unix_seconds(value))

@@ -9,9 +9,9 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.freezing import Quantize, frozen
+from keras_interest.models.graph import layers_of
 from keras_interest.models.towers import Tower, require_towers
-from keras_interest.requests import encode_request
-from keras_interest.serving.probe import keras_scores, probe_request
+from keras_interest.serving.probe import encoded, keras_scores, probe_request
 from keras_interest.serving.signature import (
     Signature,
     depends_on_the_slate,
@@ -57,6 +57,11 @@ class Plan:
         return {name: getattr(self, name) for name in names}
 
     @property
+    def half_precision(self) -> bool:
+        """Whether any layer computes in 16 bits."""
+        return any("16" in layer.compute_dtype for layer in layers_of(self.model))
+
+    @property
     def output(self) -> str:
         """The name of what `serving_default` returns."""
         return "vectors" if self.tower else "scores"
@@ -76,20 +81,20 @@ class Plan:
 
     @functools.cached_property
     def probe(self) -> dict[str, np.ndarray]:
-        """A raw request that has the inputs of every signature."""
+        """A raw request that has the inputs of every signature. It holds real users' values."""
         probe = probe_request(self.model)
         if self.retriever:
             return probe_request(self.retriever, probe["history"].shape[1]) | probe
         return probe | {"items": probe["candidates"][0]} if self.tower == "item" else probe
 
-    def expected(self, model: keras.Model) -> np.ndarray:
-        """What `serving_default` should return for the probe, by the model or its served form."""
+    def expected(self, model: keras.Model, probe: dict[str, np.ndarray]) -> np.ndarray:
+        """What `serving_default` should return for a probe, by the model or its served form."""
         schema = schema_of(self.model)
         if self.tower is None:
-            return keras_scores(model, schema, self.probe)
+            return keras_scores(model, schema, probe)
         if self.tower == "item":
             return keras.ops.convert_to_numpy(
-                item_tower(model)(schema.items.encode(self.probe["items"]))
+                item_tower(model)(schema.items.encode(probe["items"]))
             )
-        tower, inputs = user_tower(model), encode_request(schema, self.probe)
+        tower, inputs = user_tower(model), encoded(schema, probe)
         return keras.ops.convert_to_numpy(tower({name: inputs[name] for name in tower.input}))

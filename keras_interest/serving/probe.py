@@ -3,14 +3,16 @@
 import keras
 import numpy as np
 
-from keras_interest.features import SEPARATOR, Categorical, Feature, MultiValued, Numeric, Text
+from keras_interest.features import Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.models import schema_of
-from keras_interest.requests import encode_request
+from keras_interest.requests import COMMON_INPUTS, encode_request
 from keras_interest.schema import Schema
 from keras_interest.serving.signature import request_fields
+from keras_interest.spelling import SEPARATOR
 
 _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000
+_UNKNOWN = "an id that no log has"
 
 
 def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np.ndarray]:
@@ -34,9 +36,24 @@ def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np
     return {name: request[name] for name in fields}
 
 
+def anonymous(probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The request, with users and categories missing or unknown. Its numbers are made up anyway."""
+    return probe | {
+        name: np.resize(np.array(["", _UNKNOWN], object), values.shape)
+        for name, values in probe.items()
+        if values.dtype == object and name not in ("history", "candidates", "items")
+    }
+
+
+def encoded(schema: Schema, probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The inputs of a model of this schema. The probe may hold a retriever's features too."""
+    own = probe.keys() & {*COMMON_INPUTS, *schema.feature_inputs}
+    return encode_request(schema, {name: probe[name] for name in own})
+
+
 def keras_scores(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
     """The scores that Keras gives the probe request."""
-    inputs = encode_request(schema, probe)
+    inputs = encoded(schema, probe)
     logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
     if tuple(logits.shape) != (_ROWS, _CANDIDATES):
         raise ValueError(
@@ -50,7 +67,7 @@ def _draw(
     known: tuple[str, ...], shape: tuple[int, ...], random: np.random.Generator
 ) -> np.ndarray:
     values = random.choice(np.array(known or [""], dtype=object), shape)
-    values.flat[1] = "an id that no log has"
+    values.flat[1] = _UNKNOWN
     return values
 
 

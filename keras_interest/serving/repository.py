@@ -1,40 +1,43 @@
 """A TF Serving model repository: a folder for each model, with numbered versions in it."""
 
-import re
+import os
 import shutil
-from importlib.resources import files
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
-from google.protobuf import text_format
-from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
 
-from keras_interest._staging import removed_on_failure, staging_area
+from keras_interest._staging import removed_on_failure, replace_file, staging_area, write_text
 from keras_interest.errors import InputError
+from keras_interest.serving.server_files import MODELS, changes_for, versions_in, without_model
 
-_MODELS = "models.config"
-_TEMPLATES = files(__package__) / "templates"
+_LOCK = ".keras-interest.lock"
 
 
 def version_folder(folder: Path, version: int | None = None) -> Path:
     """That version of a model; by default the latest, or the folder itself if it has none."""
-    versions = _versions(folder)
+    versions = versions_in(folder)
     if version is None:
         return versions[max(versions)] if versions else folder
     return versions.get(version, folder / str(version))
+
+
+def absolute(folder: str | os.PathLike[str]) -> Path:
+    """The path from the root. A model's folder that is a link stays in its repository."""
+    return Path(os.path.abspath(folder))  # noqa: PTH100
 
 
 def is_repository(folder: Path) -> bool:
     """Whether the server's files belong in `folder.parent`. In a project's root they wouldn't."""
     root = folder.parent
     others = (c for c in root.glob("*") if c != folder and not c.name.startswith("."))
-    return root.name == "saved_models" or (root / _MODELS).is_file() or not any(others)
+    return root.name == "saved_models" or (root / MODELS).is_file() or not any(others)
 
 
 def check_destination(folder: Path) -> None:
-    """Raise unless a version could be published there."""
-    is_version = _is_number(folder) or (folder / "saved_model.pb").exists()
-    if is_version or folder.is_file() or (folder / _MODELS).exists():
+    """Raise unless a version could be published there, and then be served."""
+    is_version = folder.name.isdecimal() or (folder / "saved_model.pb").exists()
+    if is_version or folder.is_file() or (folder / MODELS).exists():
         raise InputError(
             f"{folder}: Give the folder that holds, or will hold, one model's numbered versions, "
             "such as saved_models/movies. Export chooses the number."
@@ -42,7 +45,7 @@ def check_destination(folder: Path) -> None:
     with staging_area(next(place for place in (folder, *folder.parents) if place.exists())):
         pass  # Learn now, not after the conversion, whether it can be written.
     if is_repository(folder):
-        _server_files(folder)
+        changes_for(folder)
 
 
 def publish(version: Path, folder: Path, server_files: bool) -> Path:
@@ -58,62 +61,44 @@ def publish(version: Path, folder: Path, server_files: bool) -> Path:
         if not server_files:
             return _number(staged, folder)
         root = folder.parent
-        with filelock.FileLock(root / ".lock"), staging_area(root) as drafts:
-            texts = _server_files(folder)
-            for name, text in texts.items():
-                (drafts / name).write_text(text, encoding="utf-8")
+        with filelock.FileLock(root / _LOCK), ExitStack() as stack:
+            drafts = {}
+            for name, text in changes_for(folder).items():
+                path = (root / name).resolve()  # A link may lead to another disk.
+                drafts[path] = stack.enter_context(staging_area(path.parent)) / name
+                drafts[path].write_text(text, encoding="utf-8")
             published = _number(staged, folder)
             try:
-                for name in texts:
-                    (drafts / name).replace((root / name).resolve())
+                for path, draft in drafts.items():
+                    replace_file(draft, path)
             except BaseException:
                 published.rename(staged)
                 raise
             return published
 
 
-def _versions(folder: Path) -> dict[int, Path]:
-    return {int(c.name): c for c in folder.glob("*") if _is_number(c)}
+def retire(folder: str | os.PathLike[str]) -> None:
+    """Take a model off its repository's `models.config`. No version is deleted.
 
+    Delete the folder only once the server has unloaded the model: while it lists one that is
+    missing, it rolls out no other, and doesn't start again.
 
-def _is_number(path: Path) -> bool:
-    return re.fullmatch("[0-9]+", path.name) is not None
+    Args:
+        folder: The model's folder, such as `saved_models/movies`. It may be gone already.
+    """
+    folder = absolute(folder)
+    config = folder.parent / MODELS
+    if not config.is_file():
+        raise InputError(f"{config} is missing. Give a model's folder, as in saved_models/movies.")
+    with filelock.FileLock(folder.parent / _LOCK):
+        write_text(config.resolve(), without_model(folder))
 
 
 def _number(version: Path, folder: Path) -> Path:
     while True:
-        target = folder / str(max(_versions(folder), default=0) + 1)
+        target = folder / str(max(versions_in(folder), default=0) + 1)
         try:
             return version.rename(target)
         except OSError:
             if not target.exists():  # Otherwise another export has just taken the number.
                 raise
-
-
-def _server_files(folder: Path) -> dict[str, str]:
-    """The text of each file that is absent or must change. The model's entry comes last."""
-    root = folder.parent
-    texts = {
-        name: (_TEMPLATES / name).read_text("utf-8")
-        for name in ("compose.yaml", "batching.config", _MODELS)
-        if not (root / name).exists()
-    }
-    try:
-        text = texts.get(_MODELS) or (root / _MODELS).read_text("utf-8-sig")
-        listed = text_format.Parse(text, ModelServerConfig()).model_config_list.config
-    except (text_format.ParseError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{root / _MODELS}: The server couldn't read this ({error}). Correct or delete it."
-        ) from error
-    if not any(folder.name in (entry.name, Path(entry.base_path).name) for entry in listed):
-        texts[_MODELS] = _with_entry(text, folder.name)
-    return texts
-
-
-def _with_entry(text: str, name: str) -> str:
-    """Add to the text, and don't print it anew, so that the user's comments stay."""
-    entry = {"name": name, "base_path": f"/models/{name}", "model_platform": "tensorflow"}
-    lines = text_format.MessageToString(ModelConfigList(config=[entry]), indent=2).rstrip()
-    if opening := re.search(r"^[^#\n]*?model_config_list\s*:?\s*[{<]", text, re.MULTILINE):
-        return f"{text[: opening.end()]}\n{lines}{text[opening.end() :]}"
-    return f"{text}\nmodel_config_list {{\n{lines}\n}}\n"

@@ -12,7 +12,7 @@ from keras_interest.models.attention import kept_attention
 from keras_interest.models.graph import layers_of
 from keras_interest.models.towers import Tower, require_towers
 from keras_interest.options import MAX_CANDIDATES
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Field, Fields
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, MAX_K, RECOMMEND, SCORE, Field, Fields
 
 LIMITS = {
     "rows": 1_024,
@@ -20,7 +20,7 @@ LIMITS = {
     "scores": 1_000_000,
     "attention_weights": 50_000_000,
     "recommend_rows": 64,
-    "k": 1_000,
+    "k": MAX_K,
 }
 
 _ROW, _GRID = (None,), (None, None)

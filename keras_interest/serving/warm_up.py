@@ -7,10 +7,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
+from keras_interest.errors import InputError
 from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
 from keras_interest.serving.transports import Arrays
+from keras_interest.serving.transports._tensors import decoded
 
 _FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -45,3 +47,20 @@ def write_warm_up(version: Path, requests: Mapping[str, Arrays], expected: Array
             for name, values in expected.items() if signature != RECOMMEND else ():
                 log.response.outputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())
+
+
+def read_warm_up(version: Path) -> dict[str, tuple[Arrays, Arrays]]:
+    """For each signature, the request and the reply that `write_warm_up` was given."""
+    stored = {}
+    try:
+        for record in tf.data.TFRecordDataset(str(version / _FILE)).as_numpy_iterator():
+            log = PredictionLog.FromString(record).predict_log
+            request, reply = (
+                {name: tf.make_ndarray(tensor) for name, tensor in tensors.items()}
+                for tensors in (log.request.inputs, log.response.outputs)
+            )
+            request = {name: v if name == "examples" else decoded(v) for name, v in request.items()}
+            stored[log.request.model_spec.signature_name] = request, reply
+    except tf.errors.OpError as error:
+        raise InputError(f"{version / _FILE}: This is missing or damaged. Export again.") from error
+    return stored

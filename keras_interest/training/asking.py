@@ -8,6 +8,7 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.features import PADDING, UNKNOWN
 from keras_interest.requests import encode_request
+from keras_interest.spelling import standard, text_of, unix_seconds
 from keras_interest.training.progress import say
 from keras_interest.training.run import Run
 
@@ -34,7 +35,7 @@ def ask(
     features = features or {}
     if isinstance(history, str):
         raise InputError(f"The history is a list of ids, not the one string {history!r}.")
-    ids = [] if history is None else list(map(str, history))
+    ids = [] if history is None else list(map(text_of, history))
     if times is not None and len(times) != len(ids):
         raise InputError(f"There are {len(ids)} events and {len(times)} times. Give one for each.")
     if ids and times is None and "history_age" in run.model.input:
@@ -47,11 +48,15 @@ def ask(
 
     times = [0] * len(ids) if times is None else list(times)
     request: dict[str, Any] = {name: [value] for name, value in features.items()}
+    user = None if user is None else text_of(user)
+    if user is not None and user not in timeline.user_ids:
+        user = standard(user)
     request |= {"history": [ids], "history_time": [times], "user": [user or ""]}
-    request["time"] = [max(times, default=0) if time is None else time]
     try:
+        time = None if time is None else int(unix_seconds(time))
+        request["time"] = [max(unix_seconds(times), default=0) if time is None else time]
         inputs = encode_request(schema, request)
-    except (ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"A time or a numeric feature is not a usable number ({error})."
         ) from error

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_interest import losses, metrics
-from keras_interest.data.parts import PART_NAMES
+from keras_interest.data.parts import PART_NAMES, TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.features import UNKNOWN
@@ -48,10 +48,13 @@ def evaluate(
 
     Returns:
         Plain values: each metric under its name (None where it is undefined), `protocols` with a
-        sentence for each, `popularity` with the same metrics for that ranking, `samples`, and
-        `slices` for `head` and `tail` items and `short` and `long` histories. With `all_items`,
-        that key holds one more such dictionary, as `retrieved` does with a retriever. Where the
-        split has `new_items`, that key holds their ranking metrics, beside those of `chance`.
+        sentence for each, `popularity` and `chance` with the same metrics for those rankings,
+        `samples`, and `slices` for `head` and `tail` items and `short` and `long` histories. With
+        `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
+        Where the split has `new_items`, that key holds their ranking metrics, beside `chance`.
+
+    Raises:
+        InputError: When the model was built on another schema, or no event has a negative.
     """
     require_same_encoding(model, data)
     model, first_stage = (
@@ -73,9 +76,9 @@ def evaluate(
         {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
         for s in (scored.scores, protocols.popularity_scores(data)[scored.items])
     )
-    ours["relaimpr"] = metrics.rela_impr(ours["gauc"], theirs["gauc"])
+    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], int((scored.labels > 0).sum()))
     ours["log_loss"] = float(log_loss)
-    ranking = ranking_report(usual, data, number)
+    ranking = ranking_report(usual, data)
     report = {
         "part": part,
         **_defined(ours),
@@ -83,6 +86,8 @@ def evaluate(
         "samples": len(rows),
         "unknown_items": int((data.timeline.items[rows] == UNKNOWN).sum()),
         "popularity": _defined(theirs) | ranking["popularity"],
+        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": _constant_loss(data, scored.labels)}
+        | ranking["chance"],
         "protocols": {
             "auc": protocol,
             "gauc": protocol,
@@ -92,14 +97,14 @@ def evaluate(
         },
     }
     if data.new_items:
-        among_new, count = protocols.new_items_protocol(model, data, number, samples, verbose)
-        report["new_items"] = new_items_report(among_new, count)
+        among_new = protocols.new_items_protocol(model, data, number, samples, verbose)
+        report["new_items"] = new_items_report(among_new, data)
     if all_items or first_stage:
         against_all = protocols.all_items_protocol(model, data, number, samples, verbose)
-        report["all_items"] = ranking_report(against_all, data, number)
+        report["all_items"] = ranking_report(against_all, data)
     if first_stage:
         in_two = protocols.all_items_protocol(model, data, number, samples, verbose, first_stage)
-        report["retrieved"] = ranking_report(in_two, data, number)
+        report["retrieved"] = ranking_report(in_two, data)
     return report
 
 
@@ -114,7 +119,7 @@ def event_results(
     require_same_encoding(model, data)
     model = with_cached_text(model)
     number, scored = _score_part(model, data, part, None, verbose)
-    both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)
+    both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)[:2]
     rows = both[0].column("row")
     order = np.argsort(rows)
     ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
@@ -127,8 +132,25 @@ def _score_part(
     number = PART_NAMES.index(part)
     if not len(data.rows(number)):
         raise InputError(f"The {part} part joined the training part in a refit. Use the test part.")
+    data.check_rankable(number)
     batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
-    return number, protocols.score(model, batches, verbose)
+    scored = protocols.score(model, batches, verbose)
+    return number, scored.at((scored.labels == 0).any(axis=1) | data.schema.has_labels)
+
+
+def gain_over(gauc: float, baseline: float, positives: int) -> float:
+    """RelaImpr; NaN where the baseline is within noise of chance, as the ratio would be noise."""
+    # A positive's share of beaten negatives has a variance of 1/12 under chance.
+    noise = 3 / math.sqrt(12 * max(positives, 1))
+    return metrics.rela_impr(gauc, baseline) if baseline > 0.5 + noise else math.nan
+
+
+def _constant_loss(data: Split, labels: np.ndarray) -> float:
+    """Of one score for every candidate: with labels, training's click rate."""
+    if not data.schema.has_labels:
+        return float(losses.SampledSoftmax()(labels, np.zeros_like(labels)))
+    rate = data.timeline.labels[data.rows(TRAIN)].mean()
+    return float(losses.LogLoss()(labels, np.full_like(labels, math.log(rate / (1 - rate)))))
 
 
 def _defined(values: dict[str, float]) -> dict[str, float | None]:

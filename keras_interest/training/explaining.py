@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.models.attention import attention_of, kept_attention
+from keras_interest.spelling import text_of
 from keras_interest.training.asking import ask, known_items, served_scores
 from keras_interest.training.run import Run
 
@@ -78,7 +79,7 @@ def explain(
     question = ask(run, history, times, user, time, features, verbose)
     if not question.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
-    ids = list(map(str, candidates))
+    ids = list(map(text_of, candidates))
     inputs = question.inputs | {"candidates": known_items(run, ids, verbose)[None]}
     inputs = {name: inputs[name] for name in run.model.input}
     logits, weights = (

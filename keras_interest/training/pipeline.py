@@ -7,15 +7,15 @@ from typing import Any
 
 import keras
 
-from keras_interest._staging import remove
 from keras_interest.data.sources import Source
 from keras_interest.training.devices import join_processes
 from keras_interest.training.evaluation import evaluate
 from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.preparing import Prepared, prepare
+from keras_interest.training.ownership import PLAN, UNFINISHED, discard_own
+from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.recipes import Fitted, fit_new, settings_for
-from keras_interest.training.resuming import PLAN, UNFINISHED, begin, has_plan, holding
+from keras_interest.training.resuming import begin, has_plan, holding
 from keras_interest.training.run import Run, check_destination, holds_finished_run, write_run
 
 
@@ -54,7 +54,8 @@ def train(
     if not join_processes(values["distribute"]):
         _train_along(prepare(events, items, users, values, False), model, values)
         return None
-    check_destination(out, overwrite or (out / UNFINISHED / PLAN).is_file())
+    inputs = input_files(events, items, users, values)
+    check_destination(out, overwrite or (out / UNFINISHED / PLAN).is_file(), inputs=inputs)
     with holding(out):
         prepared = prepare(events, items, users, values, verbose)
         return train_into(out, prepared, model, values, overwrite, verbose)
@@ -72,7 +73,7 @@ def train_into(
     place, plan = out / UNFINISHED, plan_for(prepared, values) | {"model": model}
     del plan["epochs"]
     check_destination(out, overwrite or has_plan(place, plan))
-    begin(place, plan, overwrite or not any(place.glob("*.npz")), ["*"])
+    begin(out, plan, overwrite or not any(place.glob("*.npz")), UNFINISHED, UNFINISHED)
     with deferring_ctrl_c(verbose):
         try:
             fitted = fit_new(prepared.data, model, values, verbose, place / "epochs.npz")
@@ -81,12 +82,11 @@ def train_into(
             )
         finally:
             if not (interrupted() or any(place.glob("*.npz"))):
-                remove(place)
+                discard_own(out, UNFINISHED)
         if interrupted():
             return keep_interrupted(prepared, model, values, fitted, out, verbose)
         run = finish_run(prepared, model, values, fitted, last, out, verbose)
-        (place / PLAN).unlink(missing_ok=True)
-        remove(place)
+        discard_own(out, UNFINISHED)
         return run
 
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_interest._staging import staging_area, write_json
+from keras_interest._staging import make_private, staging_area, write_json
 from keras_interest.data import store
+from keras_interest.data.parts import TEST, VALIDATION
 from keras_interest.data.reading import read_events
-from keras_interest.data.sources import Source
+from keras_interest.data.sources import Source, files_of, is_on_disk
 from keras_interest.data.splitting import Split, split
 from keras_interest.settings import pick
 from keras_interest.training.progress import say
@@ -41,6 +42,11 @@ class Prepared:
     titles: dict[str, str]
     description: str
 
+    @property
+    def counts(self) -> dict[str, Any]:
+        """The summary for a report that others will read, less all that could quote a row."""
+        return {n: v for n, v in self.summary.items() if n not in ("dropped_examples", "warnings")}
+
     def fingerprint(self) -> str:
         """Changes with any event, feature or part, but not with a file's name or format."""
         schema = self.data.schema
@@ -49,6 +55,16 @@ class Prepared:
         for values in (values for table in tables for values in table.values()):
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()
+
+
+def input_files(
+    events: Source, items: Source | None, users: Source | None, values: Mapping[str, Any]
+) -> list[Path]:
+    """Every file that a command with these settings reads. Raises for a table that is absent."""
+    tables = [files_of(source) for source in (events, items, users) if is_on_disk(source)]
+    named = [Path(values[name]).expanduser() for name in _FILES if isinstance(values[name], str)]
+    teacher = [Path(values["teacher"], "model.keras")] if values["teacher"] else []
+    return [file for files in (*tables, named, teacher) for file in files]
 
 
 def prepare(
@@ -61,7 +77,9 @@ def prepare(
     """Read and split the files as these settings say. For a large log, that is done only once."""
     fixed = {n: v for n, v in pick(values, read_events, split).items() if n not in Split.VARIABLE}
     named = [values[name] for name in _FILES if isinstance(values[name], str)]
-    place = store.place_for([events, items, users, *named], fixed)
+    sources = [events, items, users, *named]
+    store.clear_stale()
+    stamps, place = store.stamps(sources), store.place_for(sources, fixed)
     if place and place.is_dir():
         try:
             prepared = _load(place, values)
@@ -76,13 +94,16 @@ def prepare(
     say(log.describe(), verbose)
     data = split(log, **pick({**values, "refit": False}, split))
     say(data.describe(), verbose)
+    for part in (VALIDATION, TEST):
+        data.check_rankable(part)
     refit = split(log, **pick(values, split)) if values["refit"] else None
     prepared = Prepared(data, refit, log.summary(), log.titles(), log.describe())
-    if place is None:
+    if place is None or store.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
     try:
         _save(prepared, place)
         prepared = _load(place, values)
+        store.clear_stale()
         say(f"Kept the prepared log in {place}, for later commands.", verbose)
     except OSError as error:
         say(f"Note: the prepared log can't be kept in {place} ({error}).", verbose)
@@ -90,13 +111,15 @@ def prepare(
 
 
 def _save(prepared: Prepared, place: Path) -> None:
+    place.parent.mkdir(0o700, parents=True, exist_ok=True)
     with staging_area(place.parent) as staging:
         new = staging / "new"
         notes = {name: getattr(prepared, name) for name in ("summary", "titles", "description")}
-        write_json(new / "notes.json", notes)
+        write_json(new / store.NOTES, notes)
         for name, data in {"data": prepared.data, "refit": prepared.refit}.items():
             if data is not None:
                 store.save_events(data.schema, data.timeline, new / name)
+        make_private(new)
         if not place.exists():  # Another command may have been quicker.
             new.rename(place)
 
@@ -105,6 +128,7 @@ def _load(place: Path, values: Mapping[str, Any]) -> Prepared:
     def part(name: str) -> Split:
         return Split(*store.load_events(place / name), new_items=values["new_items"]).varied(values)
 
-    store.mark_used(place)
-    notes = json.loads((place / "notes.json").read_bytes())
-    return Prepared(part("data"), part("refit") if values["refit"] else None, **notes)
+    notes = json.loads((place / store.NOTES).read_bytes())
+    prepared = Prepared(part("data"), part("refit") if values["refit"] else None, **notes)
+    store.keep_while_used(place, prepared.data.timeline)
+    return prepared

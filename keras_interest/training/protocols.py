@@ -12,7 +12,7 @@ from keras_interest.data.batches import Batches
 from keras_interest.data.negatives import NegativeSampler
 from keras_interest.data.parts import TRAIN
 from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
-from keras_interest.features import FIRST_ID, PADDING
+from keras_interest.features import FIRST_ID, PADDING, UNKNOWN
 from keras_interest.models.graph import can_share_negatives
 from keras_interest.training.progress import PredictProgress, progress_bar
 from keras_interest.training.scoring import score_items
@@ -40,10 +40,11 @@ class Scored(NamedTuple):
 
 
 class Protocol(NamedTuple):
-    """Slates to rank, in chunks of bounded size, and a sentence on how they were made."""
+    """Slates to rank, in chunks of bounded size; how they were made; and from how many items."""
 
     chunks: Iterable[Scored]
     description: str
+    items: int
 
 
 def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
@@ -69,6 +70,8 @@ def score(model: keras.Model, batches: Batches, verbose: bool) -> Scored:
     slates = ((inputs["candidates"], labels) for inputs, labels, *_ in batches)
     items, labels = map(np.concatenate, zip(*slates, strict=True))
     rows = np.broadcast_to(batches.rows[:, None], items.shape)
+    # Unknown items tie, though rounding may differ from one column to the next.
+    scores = np.where((items == UNKNOWN) & (items[:, :1] == UNKNOWN), scores[:, :1], scores)
     return Scored(rows, items, labels, np.asarray(scores, np.float32))
 
 
@@ -76,6 +79,7 @@ def usual_protocol(
     model: keras.Model, data: Split, part: int, scored: Scored, verbose: bool
 ) -> Protocol:
     """Events among sampled items; clicks among those shown with them, unless most were alone."""
+    items = len(data.sampler(part).pool)
     if data.schema.has_labels:
         rows = scored.rows[:, 0]
         _, group, sizes = np.unique(
@@ -84,19 +88,21 @@ def usual_protocol(
         clicked = data.timeline.labels[rows]
         if not clicked.any() or np.median(sizes[group[clicked]]) > 1:
             chunks = _by_impression(scored, group, sizes)
-            return Protocol(chunks, "within each impression that has a click")
+            return Protocol(
+                chunks, "within each impression that has a click and a non-click", items
+            )
         scored = score(
             model, data.fixed_batches(part, rows[clicked], EVALUATION_NEGATIVES), verbose
         )
     fewer = ", or all there are" if (scored.labels < 0).any() else ""
     description = f"each event against {EVALUATION_NEGATIVES} sampled negatives{fewer}"
-    return Protocol(_in_chunks(scored), description)
+    return Protocol(_in_chunks(scored), description, items)
 
 
-def all_items_samples(data: Split, part: int, by_product: bool) -> int:
+def all_items_samples(data: Split, by_product: bool) -> int:
     """How many events are ranked against all items by default."""
     pairs = _DOT_PAIRS if by_product else _ALL_ITEMS_PAIRS
-    return max(100, pairs // len(data.sampler(part).pool))
+    return max(100, pairs // len(data.schema.items))
 
 
 def all_items_protocol(
@@ -107,23 +113,25 @@ def all_items_protocol(
     verbose: bool,
     shortlist: Shortlist | None = None,
 ) -> Protocol:
-    """Events among all items. With a shortlist, the model ranks those, and the others come last."""
-    sampler = data.sampler(part)
+    """Events among the whole catalogue, as `recommend` ranks it; or among a shortlist of it."""
+    catalogue = np.arange(FIRST_ID, data.schema.items.size, dtype=np.int32)
+    sampler = dataclasses.replace(data.sampler(part), pool=catalogue)
     every_row = data.rows(part)[data.timeline.labels[data.rows(part)]]
     by_product = can_share_negatives(model)
-    rows = sample(data, every_row, samples or all_items_samples(data, part, by_product))
+    rows = sample(data, every_row, samples or all_items_samples(data, by_product))
     which = "each event" if len(rows) == len(every_row) else f"{len(rows):,} sampled events"
     unseen = " but those seen" if sampler.exclude_seen else ""
     description = f"{which} against all {len(sampler.pool):,} items{unseen}"
     if shortlist is not None:
         description += f", of which the model ranks the retriever's first {shortlist.size:,}"
-    return Protocol(_against_pool(model, data, rows, sampler, verbose, shortlist), description)
+    chunks = _against_pool(model, data, rows, sampler, verbose, shortlist)
+    return Protocol(chunks, description, len(catalogue))
 
 
 def new_items_protocol(
     model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
-) -> tuple[Protocol, int]:
-    """The part's events of items that training never saw, among those items; and their number."""
+) -> Protocol:
+    """The part's events of items that training never saw, among those items."""
     timeline, counts = data.timeline, np.asarray(data.schema.item_counts)
     is_new = np.pad(counts == 0, (FIRST_ID, 0))[timeline.items]
     rows = np.flatnonzero(is_new & timeline.labels & (timeline.parts == part))
@@ -132,7 +140,7 @@ def new_items_protocol(
     rows = sample(data, rows[ends > starts], samples)
     description = f"events with a history, among the {len(sampler.pool):,} items new to the model"
     chunks = _against_pool(model, data, rows, sampler, verbose) if len(rows) else ()
-    return Protocol(chunks, description), len(sampler.pool)
+    return Protocol(chunks, description, len(sampler.pool))
 
 
 def _against_pool(
@@ -165,7 +173,7 @@ def _against_pool(
                     [np.where(missed, PADDING, targets), np.broadcast_to(pool, scores.shape)]
                 ),
                 np.hstack([np.ones_like(own), np.where(allowed, 0, -1)]),
-                np.hstack([np.where(missed, np.nan, own), scores]),
+                np.hstack([np.where(missed | np.isneginf(own), np.nan, own), scores]),
             )
             show(index + 1)
 

@@ -18,44 +18,54 @@ _SLICED = ("hr@10", "ndcg@10")
 
 
 class Ranked:
-    """What one ranker did with each slate that has a positive."""
+    """What one ranker did with each slate that has a positive and a negative."""
 
     def __init__(self) -> None:
         kinds = {"hr": metrics.HitRate, "ndcg": metrics.NDCG, "precision": metrics.Precision}
         cut = {f"{name}@{k}": kind(k) for name, kind in kinds.items() for k in (5, 10)}
         self._metrics = cut | {"mrr": metrics.MRR()}
         self._columns: dict[str, list[np.ndarray]] = {"row": []} | {n: [] for n in self._metrics}
+        self._sums: dict[str, np.ndarray] = {}
         self.recommended: set[int] = set()
 
     def add(self, slates: Scored) -> None:
         """Rank one chunk."""
         positive = slates.labels > 0
-        kept = positive.any(axis=1)
+        kept = positive.any(axis=1) & (slates.labels == 0).any(axis=1)
         self._columns["row"].append(slates.rows[kept, positive[kept].argmax(axis=1)])
         for name, values in self._by_row(slates).items():
-            self._columns[name].append(keras.ops.convert_to_numpy(values)[kept])
+            self._columns[name].append(values[kept].astype(np.float32))
 
+    def cover(self, slates: Scored) -> None:
+        """Add the first items of one chunk's rankings to `recommended`."""
+        positive = slates.labels > 0
         shown = (slates.labels >= 0) & ~np.isnan(slates.scores)
-        # As in the metrics, a positive loses its ties.
+        # A positive loses its ties, or every item that is ever one would seem to be covered.
         order = np.where(shown, -slates.scores, np.inf)
         order[positive] = np.nextafter(order[positive], np.inf)
         first = np.argpartition(order, min(_COVERED, order.shape[1]) - 1)[:, :_COVERED]
         items = np.take_along_axis(np.where(shown, slates.items, 0), first, axis=1)
         self.recommended.update(items[items >= FIRST_ID].tolist())
 
-    def _by_row(self, slates: Scored) -> dict[str, Any]:
+    def _by_row(self, slates: Scored) -> dict[str, np.ndarray]:
         labels, scores = slates.labels, slates.scores
         if (labels > 0).sum(axis=1).max(initial=0) > 1:
-            return {name: metric.by_row(labels, scores) for name, metric in self._metrics.items()}
-        # One rank gives every metric, and needs no sort of what may be the whole catalogue.
+            by_row = {name: metric.by_row(labels, scores) for name, metric in self._metrics.items()}
+            return {name: keras.ops.convert_to_numpy(values) for name, values in by_row.items()}
+        # A span of ranks gives every metric, and needs no sort of what may be the whole catalogue.
         own = np.take_along_axis(scores, labels.argmax(axis=1)[:, None], axis=1)
-        ranks = 1 + ((labels == 0) & ~(scores < own)).sum(axis=1)
-        return {name: metric.by_rank(ranks) for name, metric in self._metrics.items()}
+        ahead = ((labels == 0) & ~(scores <= own)).sum(axis=1)
+        tied = 1 + ((labels == 0) & (scores == own)).sum(axis=1)
+        totals = {name: self._totals(name, labels.shape[1]) for name in self._metrics}
+        found = ~np.isnan(own[:, 0])
+        return {name: found * (t[ahead + tied] - t[ahead]) / tied for name, t in totals.items()}
 
-    def by_chance(self, items: int) -> dict[str, float]:
-        """Each metric's mean over every rank among that many items."""
-        by_rank = {name: m.by_rank(np.arange(1, items + 1)) for name, m in self._metrics.items()}
-        return {name: float(keras.ops.convert_to_numpy(v).mean()) for name, v in by_rank.items()}
+    def _totals(self, name: str, ranks: int) -> np.ndarray:
+        """At `r`, a metric's sum over the first `r` ranks."""
+        if len(self._sums.get(name, ())) <= ranks + 1:
+            values = self._metrics[name].by_rank(np.arange(1, ranks + 2))
+            self._sums[name] = np.r_[0, np.cumsum(keras.ops.convert_to_numpy(values), dtype=float)]
+        return self._sums[name]
 
     def column(self, name: str) -> np.ndarray:
         """Each slate's value of a metric; or for `"row"`, its first positive's in the timeline."""
@@ -69,26 +79,30 @@ class Ranked:
         return {n: float(v.mean(dtype=np.float64)) if len(v) else None for n, v in columns.items()}
 
 
-def rank(protocol: Protocol, data: Split) -> tuple[Ranked, Ranked]:
-    """What the model did with the protocol's slates, and what a ranking by popularity does."""
-    popularity, ours, theirs = popularity_scores(data), Ranked(), Ranked()
+def rank(protocol: Protocol, data: Split) -> tuple[Ranked, Ranked, Ranked]:
+    """What the model, a ranking by popularity, and a random one do with the protocol's slates."""
+    popularity, ours, theirs, chance = popularity_scores(data), Ranked(), Ranked(), Ranked()
     for slates in protocol.chunks:
-        ours.add(slates)
+        # Padding stands for an event's item that no ranking of the catalogue has.
         by_count = np.where(slates.items == PADDING, np.nan, popularity[slates.items])
-        theirs.add(slates._replace(scores=by_count))
-    return ours, theirs
+        for ranked, scores in ((ours, slates.scores), (theirs, by_count)):
+            ranked.add(slates._replace(scores=scores))
+            ranked.cover(slates._replace(scores=scores))
+        chance.add(slates._replace(scores=0 * by_count))
+    return ours, theirs, chance
 
 
-def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]:
-    """The model's and popularity's ranking metrics, coverage and slices under one protocol."""
-    ours, theirs = rank(protocol, data)
+def ranking_report(protocol: Protocol, data: Split) -> dict[str, Any]:
+    """Ranking metrics, coverage and slices under one protocol, beside popularity and chance."""
+    ours, theirs, chance = rank(protocol, data)
     popularity = popularity_scores(data)
-    catalogue, coverage = len(data.sampler(part).pool), f"coverage@{_COVERED}"
+    catalogue, coverage = protocol.items, f"coverage@{_COVERED}"
     return {
         "samples": len(ours.column("row")),
         **ours.means(),
         coverage: len(ours.recommended) / catalogue,
         "popularity": theirs.means() | {coverage: len(theirs.recommended) / catalogue},
+        "chance": chance.means(),
         "protocols": dict.fromkeys(ours.means(), protocol.description)
         | {coverage: f"share of the {catalogue:,} items in any of those rankings' first ten"},
         "slices": {
@@ -97,22 +111,21 @@ def ranking_report(protocol: Protocol, data: Split, part: int) -> dict[str, Any]
                 "samples": int(chosen.sum()),
                 **ours.means(_SLICED, chosen),
                 "popularity": theirs.means(_SLICED, chosen),
+                "chance": chance.means(_SLICED, chosen),
             }
             for name, (definition, chosen) in _slices(data, ours.column("row"), popularity).items()
         },
     }
 
 
-def new_items_report(protocol: Protocol, items: int) -> dict[str, Any]:
-    """The model's ranking metrics among that many items, beside a random order's."""
-    ours = Ranked()
-    for slates in protocol.chunks:
-        ours.add(slates)
+def new_items_report(protocol: Protocol, data: Split) -> dict[str, Any]:
+    """The model's ranking metrics among cold-start items, beside a random order's."""
+    ours, _, chance = rank(protocol, data)
     return {
         "samples": len(ours.column("row")),
-        "items": items,
+        "items": protocol.items,
         **ours.means(),
-        "chance": ours.by_chance(max(items, 1)),
+        "chance": chance.means(),
         "protocols": dict.fromkeys(ours.means(), protocol.description),
     }
 

@@ -42,7 +42,8 @@ def recommend(
         times: The history's Unix times, for a model that uses them.
         user: A user's id. Supplies the profile, and the id where the model embeds it.
         k: How many items.
-        time: The request's Unix time. By default that of the latest event.
+        time: The request's Unix time; a user's later events are left out. By default that of the
+            latest event. Times may be in seconds or finer.
         features: Profile and context values by name. The others count as missing.
         verbose: Whether to say which ids are unknown.
     """

@@ -1,20 +1,16 @@
 """Keeps a folder to one command, and its unfinished work to the data and settings it began with."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from keras_interest._staging import current, remove, removed_on_failure, tidy, write_json
+from keras_interest._staging import current, removed_on_failure, tidy, write_json
 from keras_interest.errors import InputError
-
-PLAN = "keras-interest-plan.json"
-# Within a folder: a run's epochs, and a search or a comparison that is to replace the one there.
-UNFINISHED, REPLACING = ".unfinished", ".replacing"
-_LOCK = ".lock"
+from keras_interest.training.ownership import LOCK, PLAN, REPLACING, discard_own
 
 
 @contextmanager
@@ -22,7 +18,7 @@ def holding(folder: Path) -> Iterator[None]:
     """Be the only command that writes to the folder. The lock ends with the process."""
     with removed_on_failure(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / _LOCK)
+        lock = filelock.FileLock(folder / LOCK)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -31,10 +27,19 @@ def holding(folder: Path) -> Iterator[None]:
             tidy(folder)
             yield
         finally:
-            if list(folder.glob("*")) == [folder / _LOCK]:
+            if list(folder.glob("*")) == [folder / LOCK]:
                 with suppress(OSError):
-                    (folder / _LOCK).unlink()
+                    (folder / LOCK).unlink()
             lock.release()
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a command is at work in the folder."""
+    try:
+        with filelock.FileLock(folder / LOCK, blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 def place_of_work(
@@ -48,20 +53,26 @@ def place_of_work(
     return out / REPLACING if replacing and current(out, result).exists() else out
 
 
-def begin(folder: Path, plan: Mapping[str, Any], overwrite: bool, work: Collection[str]) -> None:
+def begin(
+    folder: Path, plan: Mapping[str, Any], overwrite: bool, work: str, within: str = ""
+) -> None:
     """Go on with the folder's work if it has this plan, and otherwise start it.
 
-    Work with another plan is refused. With `overwrite`, the entries that match the patterns in
-    `work` are deleted instead.
+    Work with another plan is refused. With `overwrite`, it is deleted instead.
+
+    Args:
+        folder: A command's own.
+        plan: What must stay the same.
+        overwrite: Whether earlier work may go.
+        work: The entry of the folder that holds it.
+        within: The subfolder that holds the plan.
     """
-    if has_plan(folder, plan):
+    if has_plan(folder / within, plan):
         return
-    if not overwrite and (earlier := _plan_in(folder)):
-        refuse_changes(folder, earlier, plan)
-    write_json(folder / PLAN, {})  # After a kill, the next command deletes the rest.
-    for path in {p for pattern in work for p in folder.glob(pattern)} - {folder / PLAN}:
-        remove(path)
-    write_json(folder / PLAN, plan)
+    if not overwrite and (earlier := _plan_in(folder / within)):
+        refuse_changes(folder / within, earlier, plan)
+    discard_own(folder, work)
+    write_json(folder / within / PLAN, plan)
 
 
 def has_plan(folder: Path, plan: Mapping[str, Any]) -> bool:

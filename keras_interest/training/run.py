@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -14,26 +14,27 @@ from typing import Any
 
 import keras
 
-from keras_interest._staging import (
-    current,
-    entries,
-    remove,
-    replace_entries,
-    staging_area,
-    write_json,
-)
+from keras_interest._staging import current, entries, make_private, staging_area, write_json
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.graph import uncompiled
 from keras_interest.training.learning_curve import draw_learning_curve
-from keras_interest.training.resuming import PLAN, UNFINISHED
+from keras_interest.training.ownership import (
+    PLAN,
+    RUN_ENTRIES,
+    SEARCH,
+    SEARCH_ENTRIES,
+    UNFINISHED,
+    discard_own,
+    is_run,
+    own_files,
+    refuse_others,
+    replace_own,
+)
 
 FORMAT_VERSION = 1
-
-# The entry that makes a run folder a search's too.
-SEARCH = "search"
 
 _INFO, _CURVE = "run.json", "learning_curve.png"
 
@@ -129,16 +130,19 @@ class Run:
             raise InputError(f"{self.folder}: Another run has just replaced this one. Try again.")
 
 
-def check_destination(folder: Path, overwrite: bool, search: bool = False) -> None:
+def check_destination(
+    folder: Path, overwrite: bool, search: bool = False, inputs: Iterable[Path] = ()
+) -> None:
     """Raise unless a run, or with `search` that of a search, may be written there."""
+    refuse_others(folder, SEARCH_ENTRIES if search else RUN_ENTRIES, inputs)
     if not folder.exists() or (folder.is_dir() and not entries(folder)):
         return
     if search and entries(folder) == {SEARCH} and not any((folder / SEARCH).glob("*")):
         return  # A worker has come before its chief.
-    searched, has_run = (folder / SEARCH / PLAN).is_file(), current(folder, _INFO).is_file()
+    searched, has_run = (folder / SEARCH / PLAN).is_file(), is_run(folder)
     if searched and not search:
         raise InputError(f"{folder}: This holds a search. Choose another folder.")
-    if not (has_run or searched or (folder / UNFINISHED).is_dir()):
+    if not (has_run or searched or (folder / UNFINISHED / PLAN).is_file()):
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
     if has_run and not (overwrite or searched):
         raise InputError(
@@ -181,15 +185,18 @@ def write_run(
         write_json(new / "settings.json", settings)
         write_json(new / "metrics.json", metrics)
         write_json(new / "data" / "titles.json", titles)
-        replace_entries(new, folder)
-    if "history" not in metrics:
-        remove(folder / _CURVE)
+        for name in (_INFO, "data"):
+            make_private(new / name)
+        if "history" not in metrics and Path(_CURVE) in own_files(folder):
+            discard_own(folder, _CURVE)
+        replace_own(new, folder)
     return Run(folder)
 
 
 def save_model(model: keras.Model, path: Path) -> None:
-    """Write a `.keras` file, without the optimizer."""
+    """Write a `.keras` file, without the optimizer. It holds user ids, so it is private."""
     uncompiled(model).save(path)
+    make_private(path)
 
 
 def _digest(file: Path) -> str:

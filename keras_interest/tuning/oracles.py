@@ -51,6 +51,13 @@ class _SavedWhole(keras_tuner.Oracle):
         ]
         self.ongoing_trials: dict[str, Trial] = {}
 
+    def retry(self, trial_id: str) -> None:
+        """Have a trial that has ended run again, before any new one."""
+        self.trials[trial_id] = Trial(self.trials[trial_id].hyperparameters, trial_id)
+        self.end_order = [other for other in self.end_order if other != trial_id]
+        self._retry_queue = [trial_id, *(other for other in self._retry_queue if other != trial_id)]
+        self.save()
+
 
 class _Bayesian(_DefaultsFirst, _SavedWhole, keras_tuner.oracles.BayesianOptimizationOracle):
     pass

@@ -5,14 +5,14 @@ import functools
 import os
 import warnings
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, get_args
 
 import keras
 import keras_tuner
 
-from keras_interest._staging import remove, replace_entries, write_json
+from keras_interest._staging import write_json
 from keras_interest.data.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
@@ -21,20 +21,28 @@ from keras_interest.settings import settings_of
 from keras_interest.spaces import Range
 from keras_interest.training import Run, fit
 from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
+from keras_interest.training.ownership import (
+    PLAN,
+    REPLACING,
+    SEARCH,
+    UNFINISHED,
+    discard_own,
+    replace_own,
+)
 from keras_interest.training.pipeline import finish_run, keep_interrupted, plan_for, refitted
-from keras_interest.training.preparing import Prepared, prepare
+from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.progress import say
 from keras_interest.training.recipes import builder_of, settings_for, variable_settings
 from keras_interest.training.resuming import (
-    PLAN,
-    REPLACING,
-    UNFINISHED,
     begin,
     check_plan,
+    has_plan,
     holding,
+    is_held,
     place_of_work,
 )
-from keras_interest.training.run import SEARCH, check_destination
+from keras_interest.training.run import check_destination
+from keras_interest.tuning.chief import own_port, serve
 from keras_interest.tuning.hypermodel import HyperModel
 from keras_interest.tuning.oracles import Method, new_oracle
 from keras_interest.tuning.trials import MODEL, Trials, best_of, finished_trials
@@ -86,8 +94,12 @@ def tune(
     given, out = dict(settings or {}), Path(out)
     values, is_worker = settings_for(model, given, verbose), _role() == "worker"
     if not is_worker:
-        check_destination(out, overwrite or (out / REPLACING).is_dir(), search=True)
-    with nullcontext() if is_worker else holding(out):
+        inputs = input_files(events, items, users, values)
+        check_destination(out, overwrite or (out / REPLACING).is_dir(), True, inputs)
+    with ExitStack() as held:
+        server = held.enter_context(own_port()) if _role() == "chief" else None
+        if not is_worker:
+            held.enter_context(holding(out))
         prepared = prepare(events, items, users, values, verbose)
         taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
         fixed = {name: values[name] for name in given.keys() & taken.keys()}
@@ -105,20 +117,20 @@ def tune(
         place = place_of_work(out, "run.json", plan, overwrite, SEARCH)
         folder = place / SEARCH
         if is_worker:
-            _work(Trials(oracle, folder, source, model, values, lambda: None, verbose), plan)
+            _work(Trials(oracle, folder, source, model, values, lambda: None, verbose), out, plan)
             return None
 
         if place == out:
             check_destination(out, overwrite, search=True)
-        if _all_failed(folder):  # There is nothing to lose, and the cause may be gone.
-            remove(folder)
-        begin(folder, plan, overwrite, ["*"])
-        if _role() == "chief":
-            say(f"Serving {trials} trials to the workers.", verbose)
-        report = functools.partial(_report, place, model, source, prepared.summary)
+        # Where every trial failed there is nothing to lose, and the cause may be gone.
+        if _all_failed(folder) or (overwrite and not has_plan(folder, plan)):
+            for entry in (REPORT, PAGE, BEST, SEARCH):
+                discard_own(place, entry)
+        begin(place, plan, overwrite, SEARCH, SEARCH)
+        report = functools.partial(_report, place, model, source, prepared.counts)
         finish = functools.partial(_write_best, place, prepared, model, source, values, given)
         try:
-            _search(Trials(oracle, folder, source, model, values, report, verbose))
+            _search(Trials(oracle, folder, source, model, values, report, verbose), server)
         except KeyboardInterrupt:
             if best_of(finished_trials(folder), source.objective.direction):
                 finish(verbose, cut_short=True)
@@ -126,7 +138,7 @@ def tune(
         report()
         finish(verbose, cut_short=False)
         if place != out:
-            replace_entries(place, out)
+            replace_own(place, out)
         return Run(out)
 
 
@@ -154,7 +166,7 @@ def _write_best(
             run = keep_interrupted(prepared, model, values, fitted, out, verbose)
         else:
             run = finish_run(prepared, model, values, fitted, last, out, verbose)
-            remove(out / UNFINISHED)
+            discard_own(out, UNFINISHED)
         chosen = {*given, *source.space.values}
         write_json(run.folder / BEST, {n: value for n, value in values.items() if n in chosen})
 
@@ -174,22 +186,27 @@ def _role() -> str | None:
     return "chief" if "chief" in os.environ["KERASTUNER_TUNER_ID"] else "worker"
 
 
-def _work(tuner: Trials, plan: dict[str, Any]) -> None:
+def _work(tuner: Trials, out: Path, plan: dict[str, Any]) -> None:
     say("Waiting for the chief.", tuner.verbose)
     tuner.oracle.get_space()
-    if not (tuner.folder / PLAN).is_file():
+    if not ((tuner.folder / PLAN).is_file() and is_held(out)):
         raise InputError(
-            f"{tuner.folder.parent}: This isn't the chief's folder. All must share one."
+            f"{out}: This isn't the folder of the chief at that port. A search's processes must "
+            "share one folder, and have a port of their own."
         )
     check_plan(tuner.folder, plan)
     _search(tuner)
 
 
-def _search(tuner: Trials) -> None:
+def _search(tuner: Trials, server: Any = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "All-NaN")  # The oracle scoring a failed trial.
-            tuner.search()
+            if server is None:
+                tuner.search()
+            else:
+                say(f"Serving {tuner.oracle.max_trials} trials to the workers.", tuner.verbose)
+                serve(server, tuner.oracle)
     except keras_tuner.errors.FatalError as error:
         raise error.__cause__ or error from None
 

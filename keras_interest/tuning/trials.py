@@ -1,6 +1,7 @@
 """Runs a search's trials, each in a process of its own, and keeps their results."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +21,10 @@ from keras_interest.training.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
 
 RESULT, MODEL = "result.json", "model.keras"
+
+_STARVED = re.compile(
+    "(?i)out.of.memory|lack of memory|MemoryError|resource.?exhausted|alloc.*fail"
+)
 
 # A finished trial: its `number`, `settings` and `seconds`; and `score` and `history`, or `error`.
 Trial = dict[str, Any]
@@ -64,6 +69,11 @@ class Trials(BaseTuner):
         super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
         if self.oracle is oracle and (folder / "oracle.json").is_file():
             oracle.reload()
+            # The memory that they lacked may have been another process's.
+            for place, trial in finished_trials(folder).items():
+                if _STARVED.search(trial.get("error", "")):
+                    oracle.retry(place.name.removeprefix("trial_"))
+                    (place / RESULT).unlink()
             say(f"Resuming after {len(finished_trials(folder))} trials.", verbose)
         self.folder = folder
         self.source = source

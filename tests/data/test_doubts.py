@@ -37,16 +37,8 @@ def test_a_sound_log_gets_no_warning(log):
     [
         (changed("user", ROWS % 10 > 0, None), "'user' is mostly empty: 900 of 1,000"),
         (changed("user", ROWS > 300, "guest"), "'guest', has 699 of the 1,000"),
-        (changed("time", ROWS < 3, 0), "3 times .* before 1990, such as 1970-01-01"),
-        (changed("time", ROWS == 5, 9_000_000_000), "1 times .* in the future, such as 2255"),
         (changed("time", ROWS == 5, 946_684_800), "years from all others, such as 2000-01-01"),
-        (
-            changed("time", ROWS == 0, 0).astype(str).replace({"time": {"0": "1,7E+09"}}),
-            "are rounded",
-        ),
         (LOG.assign(time=1_700_000_000, user=ROWS), "Every time .* is the same"),
-        (pd.concat([LOG, LOG[10:15]]), "5 rows, such as row 1,001, are duplicates"),
-        (changed("user", ROWS == 0, "1.23457E+17"), r"rounded, such as '1.23457E\+17'"),
     ],
 )
 def test_warnings(log, warning):
@@ -75,14 +67,11 @@ def test_a_context_feature_that_gives_the_item_away():
     assert read_events(log, event_features=["category"]).warnings == []
 
 
-def test_duplicates_can_be_dropped(write):
-    path = write(
-        "user,item,time,event\na,x,5,view\na,y,5,view\na,x,5,buy\na,x,5,view\nb,x,5,view\n"
-    )
-    assert read_events(path, drop_duplicates=True).dropped == {"duplicate": 2}
-    assert read_events(path, drop_duplicates=True, target_events=["buy"]).dropped == {
-        "duplicate": 1
-    }
+@pytest.mark.parametrize("placeholder", [0, -1, 86_400, 9_000_000_000])
+def test_times_that_cant_be_true_are_dropped(placeholder):
+    log = read_events(changed("time", ROWS < 3, placeholder))
+    assert (log.dropped, log.times.min()) == ({"unreadable time": 3}, 1_700_000_180)
+    assert not read_events(LOG.assign(time=ROWS)).dropped
 
 
 def test_an_item_tables_faults_are_told_apart(write):

@@ -85,7 +85,51 @@ def test_pandas_row_numbers_are_neither_the_id_nor_a_feature(write):
     log = ki.data.read_events(LOG, write(pd.DataFrame({"key": N[::-1], "odd": N % 2}).to_csv()))
     roles = {"column0": "ignored", "key": "item", "odd": "categorical feature"}
     assert log.summary()["item_columns"] == roles
-    assert "'key', was taken" in log.warnings[0]
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0", "index", "__index_level_0__", "row"])
+def test_row_numbers_and_codes_in_a_wide_table(write, index):
+    traits = {f"trait_{letter}": N % 2 for letter in "abcdefghij"}
+    codes = {"department_no": 1000 + 37 * N % 45, "shelf": 5000 + 71 * (N % 35), "n_tags": N * N}
+    table = pd.DataFrame({index: N, "item": N, **codes, **traits})
+    table = pd.concat([table, table.assign(**{index: N + 60, "item": N + 60})])
+    roles = ki.data.read_events(LOG, write(table.to_csv(index=False))).summary()["item_columns"]
+    assert roles[index or "column0"].startswith("ignored")
+    assert [roles[name].split()[0] for name in codes] == ["categorical", "categorical", "numeric"]
+
+
+def test_a_table_with_two_columns_that_could_be_its_ids_is_refused():
+    with pytest.raises(ki.InputError, match="'id', 'film' could each be the item"):
+        ki.data.read_events(LOG, pd.DataFrame({"id": N, "film": N[::-1]}))
+
+
+@pytest.mark.parametrize("outlier", [9_999_999_999, -1e30])
+def test_an_outlier_doesnt_flatten_the_other_numbers(outlier):
+    items = pd.DataFrame({"item": N, "price": np.r_[outlier, N[1:] + 0.5]})
+    (price,) = ki.data.split(ki.data.read_events(LOG, items)).schema.item_features
+    assert (price.mean, price.scale) == pytest.approx((30.5, N[1:].std()))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"u{n % 170}@example.org" for n in range(200)],
+        [f"token{n // 2}" for n in range(200)],
+        [f"token{n}" if n < 20 else "none" for n in range(200)],
+        [f"a{n}|b{n}" for n in range(200)],
+        [f"Firstname Lastname{n}" for n in range(200)],
+        [4915100000000 + 7919 * n for n in range(200)],
+    ],
+    ids=["email", "household", "sparse", "list", "name", "phone"],
+)
+def test_a_column_that_nearly_identifies_a_user_is_used_only_when_named(values):
+    users = pd.DataFrame({"user": range(200), "contact": values, "tier": np.arange(200) % 3})
+
+    def used(**settings):
+        log = ki.data.read_events(LOG, users=users, text=True, **settings)
+        return [column.name for column in log.user_table.columns]
+
+    assert (used(), used(user_features=["contact"])) == (["tier"], ["contact"])
 
 
 def test_a_feature_may_be_named_as_a_layer_is():

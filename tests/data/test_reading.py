@@ -4,6 +4,7 @@ import json
 import re
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -48,6 +49,9 @@ def events(log):
         ("headerless.csv", CSV.partition("\n")[2]),
         ("it's [a] *file*.csv", CSV),
         ("log.csv.gz", gzip.compress(CSV.encode(), mtime=0)),
+        ("log.csv.gzip", gzip.compress(CSV.encode(), mtime=0)),
+        ("spaces.txt", CSV.replace(",", " ")),
+        ("aligned.txt", CSV.partition("\n")[2].replace(",", "   ").replace("\n", " \n")),
         ("log.jsonl", JSON_LINES),
         ("log.jsonl.gz", gzip.compress(JSON_LINES.encode(), mtime=0)),
     ],
@@ -63,6 +67,11 @@ def test_parquet_and_dataframes(tmp_path):
     frame = FRAME.assign(timestamp=pd.to_datetime(FRAME["timestamp"], unit="s"))
     duckdb.from_df(frame).write_parquet(str(tmp_path / "log.parquet"))
     assert events(read_events(frame)) == events(read_events(tmp_path / "log.parquet")) == EVENTS
+    content = (tmp_path / "log.parquet").read_bytes()
+    named = {"a.parquet.gzip": content, "part-0": content, "a.parquet.gz": gzip.compress(content)}
+    for name, saved in named.items():
+        (tmp_path / name).write_bytes(saved)
+        assert events(read_events(tmp_path / name)) == EVENTS
 
 
 def test_integer_ids_that_became_floats_are_still_integers(write):
@@ -71,6 +80,32 @@ def test_integer_ids_that_became_floats_are_still_integers(write):
         log = read_events(source)
         assert list(log.item_ids) == ["10", "30"]
         assert log.dropped == {"missing item": 1}
+
+
+def test_whole_floats_are_integers_beside_other_ids_but_not_beside_fractions(write):
+    def ids(*cells):
+        return set(read_events(write("user,item\n" + "".join(f"u,{c}\n" for c in cells))).item_ids)
+
+    assert ids("7.0", "7", "-1", "-1.0", "new") == {"7", "-1", "new"}
+    assert ids("250.0", "250", "250.1") == {"250.0", "250", "250.1"}
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["1.23457E+17", "5"],
+        ["1.2345678901234568e+18"],
+        ["12345678901234568.0"],
+        [f"12345678901234{n}0000" for n in range(9)],
+        np.array([2.0**53 + 2, 5]),
+        np.array([2**24 + 2, 5], np.float32),
+    ],
+    ids=str,
+)
+def test_rounded_ids_are_refused(ids):
+    with pytest.raises(InputError, match="ids in column 'item' were rounded"):
+        read_events(pd.DataFrame({"user": "a", "item": ids}))
+    assert len(read_events(pd.DataFrame({"user": "a", "item": ["1e+05", "12e34", 2**63]}))) == 3
 
 
 def test_a_spreadsheets_day_numbers_get_a_warning(write):
@@ -107,6 +142,9 @@ def test_json_ids_of_mixed_types(write):
         ("November 14, 2023 22:13:20 UTC", None, 1700000000),
         ("14/11/2023 22:13", "%d/%m/%Y %H:%M", 1699999980),
         ("20231114", "%Y%m%d", 1699920000),
+        ("20231114", None, 1699920000),
+        ("2023111422", None, 1699999200),
+        ("20231114221320", None, 1700000000),
     ],
 )
 def test_times(write, text, time_format, seconds):
@@ -177,11 +215,10 @@ def test_a_dropped_row_is_found_by_its_own_file(write):
     assert read_events(files).dropped_examples["missing user"].startswith(f"row 2 of {files[1]}")
 
 
-def test_lists_in_braces_are_lists_and_bare_commas_get_a_warning(write):
+def test_lists_in_braces_or_between_commas_are_lists(write):
     items = write('item,tags,genre\n7,"{a,b}","c, d"\n007,{a},c\n新,{},d\n', "items.csv")
-    log = read_events(write(CSV), items)
-    assert set(log.item_table.columns[0].values) == {"a|b", "a", ""}
-    assert "'c, d' counts as one value" in log.warnings[0]
+    tags, genres = read_events(write(CSV), items).item_table.columns
+    assert (set(tags.values), set(genres.values)) == ({"a|b", "a", ""}, {"c|d", "c", "d", ""})
 
 
 def test_long_ids_stay_apart(write):
@@ -237,12 +274,19 @@ def test_daily_files(tmp_path, write):
         read_events(days)
 
 
-@pytest.mark.parametrize("last", ["u1,i1,17000", "u1,i", 'u1,"i', '"u1","i1",17000'])
+@pytest.mark.parametrize("last", ["u1,i1,17000", "u1,i", 'u1,"i', '"u1","i1",170000009'])
 @pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
 def test_a_cut_off_last_line_is_dropped(write, last, name):
     content = (MANY + last).encode()
     log = read_events(write(gzip.compress(content) if name.endswith("gz") else content, name))
-    assert (len(log), log.dropped, log.warnings) == (100, {"cut-off last line": 1}, [])
+    reason = "unreadable time" if "17" in last else "malformed line"
+    assert (len(log), log.dropped, log.warnings) == (100, {reason: 1}, [])
+
+
+def test_a_whole_last_row_stays_though_its_id_is_short(write):
+    rows = "".join(f"{n % 9},{1700000000 + n},{1000 + n}\n" for n in range(100))
+    log = read_events(write(f"user,time,item\n{rows}1,1700000999,7"))
+    assert (len(log), log.dropped) == (101, {})
 
 
 def test_cut_off_json_and_gzip(write):
@@ -276,10 +320,21 @@ def test_a_date_before_the_item_in_a_file_without_a_header(write):
     assert events(log) == [("1", "214536502", 1396867869), ("1", "214536500", 1396868049)]
 
 
-def test_stray_quotes_that_swallow_rows_get_a_warning(write):
-    path = write('user\titem\tquery\na\tx\t"red shoes\nb\ty\tsocks\nc\tz\ttv 32"\nd\tz\ttv\n')
-    assert "quoted=false" in read_events(path).warnings[0]
-    assert len(read_events(path, quoted=False)) == 4
+@pytest.mark.parametrize("separator", ["\t", ",", ", ", ";"])
+@pytest.mark.parametrize("between", [0, 1, 60])
+def test_stray_quotes_that_swallow_rows_are_refused(write, separator, between):
+    queries = ["tea", '"red shoes', *["blue socks"] * between, 'tv 32"', "tv"]
+    rows = [f"2023-11-14 10:00:00,u{n},i{n},{query}" for n, query in enumerate(queries)]
+    path = write("\n".join(["time,user,item,query", *rows]).replace(",", separator))
+    with pytest.raises(InputError, match=r"line 3, .*quoted=false"):
+        read_events(path)
+    assert len(read_events(path, quoted=False)) == len(queries)
+    assert len(read_events(path, quoted=True)) == 3
+
+
+def test_prose_of_several_lines_is_one_cell(write):
+    items = write('item,text\n7,"Soft, warm.\nIn red, or\nblue"\n007,"a\nb"\n新,c\n', "items.csv")
+    assert len(read_events(write(CSV), items).item_table.ids) == 3
 
 
 def test_a_named_column_that_isnt_used_gets_a_warning(write):
@@ -343,14 +398,13 @@ def test_kinds_of_log(write, header, settings, kind, labels):
 
 
 def test_dropped_rows_are_counted(write):
-    log = read_events(write(MANY + ",i1,1700000000\nu1,,1700000000\nu1,i1,soon\nu1,i1,1,2,3\nu1"))
+    log = read_events(write(MANY + ",i1,1700000000\nu1,,1700000000\nu1,i1,soon\nu1,i1,1,2,3\n"))
     assert len(log) == 100
     examples = {
         "missing user": "row 101, with user ''",
         "missing item": "row 102, with user 'u1', item ''",
         "unreadable time": "time 'soon'",
         "malformed line": "line 105 of",
-        "cut-off last line": "'u1'",
     }
     assert log.dropped == dict.fromkeys(examples, 1)
     for reason, example in examples.items():
@@ -379,18 +433,14 @@ def test_minimum_counts_repeat_until_both_hold(write):
         ("user,item,time\na,x,14/11/23\n", {}, "with the day or the year first"),
         ("user,item,time\na,x,soon\nb,y,later\n", {}, "'soon' in row 1.*time_format"),
         ("user,item,time\na,x,13/01/2024\na,x,01/13/2024\n", {}, "has the day first and"),
-        ("user,item,time\na,x,20231114221320\n", {}, "such as %Y%m%d%H%M%S"),
         (CSV, {"column_names": ["user", "item"]}, "3 columns.*column_names has 2"),
         (CSV, {"encoding": "klingon"}, "no encoding 'klingon'"),
         (CSV.encode("utf-16"), {}, "isn't utf-8 text.*utf-16"),
         (CSV, {"target_events": ["buy"]}, "needs a type column"),
         ("user,item,event\na,x,view\n", {"target_events": ["buy"]}, "type 'buy'.*among 'view'"),
-        ("user,item\na,x\n", {"drop_duplicates": True}, "Without times"),
-        (
-            "user,item,time\na,x,20231114\na,y,20231115\na,z,0\n",
-            {},
-            "without separators.*time_format",
-        ),
+        ("user,item,time\na,x,1.7E+09\na,y,1.7E+09\n", {}, "times .* were rounded"),
+        ("user,item,label\na,x,4\na,y,2\n", {}, "rating_column, and give like_threshold"),
+        ("user,item,when\na,x,Tuesday\n", {"time_format": "%A"}, "needs a time_column"),
         (CSV, {"time_format": "%Q"}, "time_format '%Q' is invalid"),
         ("user,item,label\na,x,1\nb,y,1\n", {}, "Every label.*is 1.*label_column"),
         ("user,item,label\na,x,buy\nb,y,view\n", {}, "labels.*'buy'.*label_column"),

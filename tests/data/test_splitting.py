@@ -32,7 +32,8 @@ def random_log(seed, rows=120, items=25):
 def prepare(frame, reading=None, **settings):
     """With `row` as a feature, each sample and each event of a history says where it came from."""
     features = {"context_features": ["row"], "event_features": ["row"]}
-    log = ki.data.read_events(frame, **features, feature_kinds={"row": "numeric"}, **reading or {})
+    as_given = {"tie_order": "file", "drop_duplicates": False, "feature_kinds": {"row": "numeric"}}
+    log = ki.data.read_events(frame, **features, **as_given, **reading or {})
     return ki.data.split(log, max_history=HISTORY, batch_size=16, **settings)
 
 
@@ -123,10 +124,28 @@ def test_negatives(seed, exclude_seen, items):
             allowed = pool - {index[row]} - set(index[rows[:n]] if exclude_seen else ())
             negatives = candidates[labels == 0].tolist()
             assert (candidates[0], labels[0]) == (index[row], 1)
-            assert set(negatives) <= allowed
-            wanted = min(15 if part == TRAIN else 99, len(allowed))
-            assert len(set(negatives)) == len(negatives) == wanted
+            assert len(negatives) == min(15 if part == TRAIN else 99, len(allowed))
+            if index[row] == 1:
+                assert set(negatives) <= {1}
+            else:
+                assert len(allowed.intersection(negatives)) == len(negatives)
             assert not candidates[labels < 0].any()
+
+
+@pytest.mark.parametrize("items", [150, 3000])
+def test_a_cold_start_item_meets_cold_start_negatives_first(items):
+    frame, _ = random_log(0, rows=400, items=items)
+    frame["user"] = frame["row"] % (40 if items == 150 else 130)
+    table = pd.DataFrame({"item": range(items), "brand": np.arange(items) % 3})
+    data = prepare(frame, {"items": table}, exclude_seen=False)
+    cold = np.pad(data.schema.item_counts == 0, (2, 0))
+    others = cold[data.sampler(TEST).pool].sum() - 1
+    candidates = np.concatenate([x["candidates"] for x, _ in data.test])
+    assert 0 < cold[candidates[:, 0]].mean() < 1
+    assert candidates.all()
+    np.testing.assert_array_equal(
+        cold[candidates[:, 1:]].sum(axis=1), cold[candidates[:, 0]] * min(others, 99)
+    )
 
 
 def test_negatives_are_uniform(shop):
@@ -202,7 +221,16 @@ def test_refit_moves_validation_into_training():
 @pytest.mark.parametrize(("repeats", "excluded"), [(1, True), (2, False)])
 def test_seen_items_are_excluded_where_under_one_percent_repeat(repeats, excluded):
     frame = pd.DataFrame({"user": "a", "item": [0] * repeats + list(range(202 - repeats))})
-    assert ki.data.split(ki.data.read_events(frame)).schema.exclude_seen == excluded
+    log = ki.data.read_events(frame, drop_duplicates=False)
+    assert ki.data.split(log).schema.exclude_seen == excluded
+
+
+def test_exclusion_is_decided_on_the_events_to_predict():
+    views = [("a", item, 1_700_000_000 + 60 * item, "view") for item in range(1000)]
+    buys = [(*view[:2], view[2] + 20, "buy") for view in views[::200]]
+    frame = pd.DataFrame(views + buys, columns=["user", "item", "time", "event"])
+    assert ki.data.split(ki.data.read_events(frame)).schema.exclude_seen
+    assert not ki.data.split(ki.data.read_events(frame, target_events=["buy"])).schema.exclude_seen
 
 
 def test_memory_doesnt_grow_with_the_history_limit(shop):
@@ -218,7 +246,7 @@ def test_memory_doesnt_grow_with_the_history_limit(shop):
     ("columns", "message"),
     [
         ({"user": list("aabb"), "item": list("wxyz")}, "three or more events"),
-        ({"user": "a", "item": ["x"] * 4}, "only one item"),
+        ({"user": "a", "item": "x", "time": range(4)}, "only one item"),
         ({"session": list("aabb"), "item": list("wxyz")}, "three or more sessions"),
         ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0], "time": 5}, "different times"),
         ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0]}, "validation part is 1"),

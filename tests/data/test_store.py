@@ -1,8 +1,10 @@
 """A large log is prepared once."""
 
+import gc
 import os
 import pickle
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -66,10 +68,47 @@ def test_a_damaged_or_unwritable_store_costs_only_time(shop, cache):
     assert prepare(shop).fingerprint() == expected
 
 
-def test_old_entries_go_and_other_files_stay(shop, cache):
-    names = ["mine", *(f"prepared-{n:032}" for n in range(4))]
-    for age, name in enumerate(names):
-        (cache / name).mkdir(parents=True)
-        os.utime(cache / name, (0, age))
+def entries(cache):
+    return sorted(cache.glob("prepared-*"))
+
+
+def test_three_entries_stay_for_a_week_and_others_files_for_ever(shop, cache):
+    theirs = [cache / name / "log.csv" for name in ("mine", f"prepared-{0:032}", ".staging-mine")]
+    for file in theirs:
+        file.parent.mkdir(parents=True)
+        file.touch()
+    in_use = prepare(shop)
+    for least in range(2, 7):
+        prepare(shop, min_user_events=least)
+    gc.collect()
+    store.clear_stale()
+    assert len(entries(cache)) == 1 + 3 + 1
+    for notes in cache.glob(f"*/{store.NOTES}"):
+        os.utime(notes, (0, time.time() - 8 * 86_400))
+    store.clear_stale()
+    assert entries(cache) == [theirs[1].parent, in_use.data.timeline.folder.parent]
+    del in_use
+    gc.collect()
+    store.clear_stale()
+    assert sorted(cache.glob("*/*")) == sorted(theirs)
+
+
+def test_the_cache_is_its_owners_alone(shop, cache):
     prepare(shop)
-    assert [(cache / name).exists() for name in names] == [True, False, False, True, True]
+    assert {path.stat().st_mode & 0o077 for path in (cache, *cache.rglob("*"))} == {0}
+
+
+def test_a_file_that_is_edited_while_it_is_read_isnt_kept(shop, cache, tmp_path, monkeypatch):
+    log, place_for = tmp_path / "log.csv", store.place_for
+    log.write_bytes(content := shop[0].read_bytes())
+
+    def edited_after_its_digest(*arguments):
+        place = place_for(*arguments)
+        log.write_bytes(content + b"u0000,p0001,1767225600\n")
+        return place
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "place_for", edited_after_its_digest)
+        events = prepare([log, None]).summary["events"]
+    log.write_bytes(content)
+    assert prepare([log, None]).summary["events"] == events - 1

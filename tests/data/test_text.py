@@ -81,6 +81,15 @@ def test_a_bert_vocabulary_by_hub_name(tmp_path, monkeypatch):
     assert words(feature, feature.encode("Playing")) == ["Play", "##ing"]
 
 
+@pytest.mark.parametrize("name", ["bret", "./bret", "models/bret", "/models/bret", "~/a/bret"])
+def test_a_mistyped_path_isnt_sent_to_the_hub(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    monkeypatch.setattr("tokenizers.Tokenizer", None)
+    with pytest.raises(ki.InputError, match="no such folder"):
+        ki.Text.learn("title", [], vocabulary=name)
+
+
 def test_without_the_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(ki.InputError, match="pip install tokenizers"):

@@ -242,7 +242,7 @@ def test_a_kill_at_any_step_of_replacing_a_run_leaves_one_of_the_two(shop, earli
     later, seeds = train(shop, tmp_path / "later", min_item_events=3).folder, []
     for step in itertools.count():
         out = shutil.copytree(earlier, tmp_path / str(step))
-        new = shutil.copytree(later, out / ".staging-x" / "new")
+        new = shutil.copytree(later, tmp_path / f"new{step}")
         if not (child := os.fork()):
             steps = itertools.count()
 

@@ -84,6 +84,22 @@ def test_the_users_edits_stay(root, publish):
     assert (root / "compose.yaml").read_text() == "mine"
 
 
+def test_the_users_files_keep_their_content_mode_and_links(root, publish, tmp_path):
+    publish(root / "a")
+    config = (root / "models.config").rename(tmp_path / "elsewhere.config")
+    (root / "models.config").symlink_to(config)
+    config.chmod(0o640)
+    theirs = [root / ".lock", root / ".staging-mine" / "log.csv", root / "b" / ".staging-x" / "a"]
+    for file in theirs:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    publish(root / "b")
+    assert sorted(listed(root)) == ["a", "b"]
+    assert (root / "models.config").is_symlink()
+    assert config.stat().st_mode & 0o777 == 0o640
+    assert [file.read_text() for file in theirs] == ["mine"] * 3
+
+
 def test_a_projects_root_gets_no_server_files(tmp_path, publish):
     (tmp_path / "docker-compose.yml").touch()
     publish(tmp_path / "movies")

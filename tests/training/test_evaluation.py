@@ -66,12 +66,12 @@ def test_events_against_sampled_negatives_and_all_items():
     )
 
 
-def test_popularity_counts_training_events_and_loses_ties():
+def test_popularity_counts_training_events_and_ties_count_at_their_expected_value():
     # In training, item 1 has two events and the others one each. So a's 3 ties with 4, and
     # b's 2 trails 1 and ties with 5.
     data = events(a=[1, 2, 5, 3], b=[3, 4, 9, 2], c=[1, 5])
     report = ki.training.evaluate(scores_by_id(data.schema), data)
-    assert report["popularity"]["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2)
+    assert report["popularity"]["mrr"] == pytest.approx((1.5 / 2 + 5 / 6 / 2) / 2)
     assert report["relaimpr"] is None
 
 
@@ -79,7 +79,32 @@ def test_an_unknown_item_is_never_found_among_all_items():
     data = events(a=[1, 2, 99], b=[3, 4], c=[5, 6])
     report = ki.training.evaluate(scores_by_id(data.schema, -1), data, all_items=True)
     assert report["unknown_items"] == 1
-    assert (report["mrr"], report["all_items"]["mrr"]) == pytest.approx((1, 1 / 5))
+    assert report["mrr"] == pytest.approx(report["chance"]["mrr"])
+    assert report["all_items"]["hr@10"] == report["all_items"]["popularity"]["hr@10"] == 0
+
+
+def test_events_without_a_negative_give_no_figure(tmp_path):
+    everything = {f"u{n}": np.roll([1, 2, 3, 4], n) for n in range(4)}
+    data = events(**everything)
+    with pytest.raises(ki.InputError, match="No test event has a negative"):
+        ki.training.evaluate(scores_by_id(data.schema), data)
+    rows = [(user, item) for user, items in everything.items() for item in items]
+    with pytest.raises(ki.InputError, match="No test event has a negative"):
+        ki.training.train(pd.DataFrame(rows, columns=["user", "item"]), "din", tmp_path / "run")
+    data = events(**everything, other=[2, 3, 1])
+    report = ki.training.evaluate(scores_by_id(data.schema), data)
+    assert (report["samples"], report["mrr"], report["chance"]["mrr"]) == (1, 0.5, 0.75)
+
+
+def test_an_impression_of_one_row_ranks_nothing():
+    # At each time, two users click the lower of two items, and one clicks the only one.
+    rows = [("a", 1, 1), ("a", 2, 0), ("b", 1, 1), ("b", 3, 0), ("c", 2, 1)]
+    frame = pd.DataFrame(
+        [(*row, time) for row in rows for time in range(20)],
+        columns=["user", "item", "label", "time"],
+    )
+    data = ki.data.split(ki.data.read_events(frame))
+    assert ki.training.evaluate(scores_by_id(data.schema), data)["mrr"] == 0.5
 
 
 @pytest.mark.parametrize("grouped", [True, False])

@@ -4,7 +4,6 @@ import tensorflow as tf
 
 from keras_interest.features import (
     PADDING,
-    SEPARATOR,
     UNKNOWN,
     Categorical,
     Feature,
@@ -13,6 +12,8 @@ from keras_interest.features import (
 )
 from keras_interest.schema import Schema
 from keras_interest.serving.fields import Fields
+from keras_interest.serving.graph.spelling import look_up, standard_lists, unix_seconds
+from keras_interest.spelling import SEPARATOR
 
 Tensors = dict[str, tf.Tensor]
 
@@ -39,18 +40,24 @@ class Encoder:
         schema = self.schema
         inputs = {name: self._encode(f, request[name]) for name, f in self.features.items()}
         for name in sorted({"history", "candidates"} & request.keys()):
-            inputs[name] = self.tables[schema.items].lookup(request[name])
+            inputs[name] = self.item_indices(request[name])
         if "history_length" in request:
             places = tf.range(tf.shape(inputs["history"], tf.int64)[1])
             given = places < request["history_length"][:, None]
             inputs["history"] = tf.where(given, inputs["history"], PADDING)
         if schema.users is not None and "user" in request:
-            inputs["user"] = tf.maximum(self.tables[schema.users].lookup(request["user"]), UNKNOWN)
+            inputs["user"] = tf.maximum(
+                look_up(self.tables[schema.users], request["user"]), UNKNOWN
+            )
         if "time" in request:
             # Subtract as int64: float32 can't hold a Unix time.
-            ages = tf.maximum(request["time"][:, None] - request["history_time"], 0)
-            inputs["history_age"] = tf.cast(ages, tf.float32)
+            now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
+            inputs["history_age"] = tf.cast(tf.maximum(now[:, None] - then, 0), tf.float32)
         return inputs
+
+    def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
+        """The indices of items."""
+        return look_up(self.tables[self.schema.items], ids)
 
     def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
         """The raw ids of items; `""` for padding."""
@@ -58,11 +65,14 @@ class Encoder:
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         if isinstance(feature, MultiValued):
-            parts = tf.strings.split(tf.reshape(values, [-1]), SEPARATOR)
+            cells = tf.reshape(values, [-1])
+            is_one = self.tables[feature.vocabulary].lookup(cells) > UNKNOWN
+            cells = tf.where(is_one, cells, standard_lists(cells, feature.separator))
+            parts = tf.strings.split(cells, SEPARATOR)
             parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
             values = tf.reshape(parts, [*tf.unstack(tf.shape(values)), feature.max_values])
         if isinstance(feature, Categorical | MultiValued):
-            return self.tables[feature.vocabulary].lookup(values)
+            return look_up(self.tables[feature.vocabulary], values)
         return values
 
 

@@ -9,17 +9,19 @@ import tensorflow as tf
 from keras_interest.serving.fields import MISSING, Fields
 from keras_interest.serving.graph.checks import Rule, obeying
 from keras_interest.serving.graph.encoding import Tensors
+from keras_interest.serving.graph.example_bytes import misspellings, rewritten
 
 
 def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
     """The padded request. A feature that an example lacks is missing, unless it is a time."""
     specs = {name: tf.io.RaggedFeature(tf.as_dtype(field.dtype)) for name, field in fields.items()}
+    examples, names = rewritten(examples)
     parsed = tf.io.parse_example(examples, specs)
     lengths = parsed["history"].row_lengths()
     request = {name: parsed.pop(name).to_tensor("") for name in ("history", "candidates")}
     rows, events = tf.unstack(tf.shape(request["history"]))
 
-    rules: list[Rule] = []
+    rules = _spelled_right(names, fields)
     for name, values in parsed.items():
         field, counts = fields[name], values.row_lengths()
         width = math.prod(field.value_shape)
@@ -34,6 +36,21 @@ def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
         padded = values.to_tensor(MISSING[field.dtype], shape=tf.stack([rows, size]))
         request[name] = tf.reshape(padded, [*axes, *field.value_shape])
     return obeying(request, rules)
+
+
+def _spelled_right(names: tf.Tensor, fields: Fields) -> list[Rule]:
+    """An example may have other features, such as a label; but not one in an input's stead."""
+    others = tf.reduce_all(names[..., None] != list(fields), axis=-1)
+    rules: list[Rule] = []
+    for name in fields:
+        near = tf.reduce_any(
+            others & tf.strings.regex_full_match(names, misspellings(name)), axis=1
+        )
+        holds = tf.reduce_all(~near | tf.reduce_any(names == name, axis=1))
+        rules.append(
+            (holds, f"An example lacks {name}, and has a feature of nearly that name.", [])
+        )
+    return rules
 
 
 def serialize_examples(request: Mapping[str, np.ndarray], fields: Fields) -> np.ndarray:

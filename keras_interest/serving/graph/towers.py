@@ -29,7 +29,7 @@ class Towers:
         return {"vectors": self._user_vectors(checked(request, self.fields, SCORE))}
 
     def item(self, request: Tensors) -> Tensors:
-        indices = self.encode.tables[self.schema.items].lookup(request["items"])
+        indices = self.encode.item_indices(request["items"])
         return {"vectors": self._item_tower(indices, training=False)}
 
     def _user_vectors(self, request: Tensors) -> tf.Tensor:

@@ -24,18 +24,33 @@ class Transport(Protocol):
         """Release the connection or the model."""
 
 
+def without_password(address: str) -> str:
+    """The address, for a message."""
+    return re.sub(r"^(\w+://)?[^/]*:.*@", r"\1", address, flags=re.DOTALL)
+
+
 def failure(code: str, detail: str, place: str, timeout: float | None) -> Exception:
     """The error for a call that ended with a gRPC status, such as `"NOT_FOUND"`."""
     if refusal := re.search(r"assertion failed: (\[.*\])", detail):
         return InputError(" ".join(re.findall(r"\[(.*?)\]", refusal[1])).rstrip(".") + ".")
     detail = re.sub(r"\s+", " ", detail.partition("[[")[0]).strip().rstrip(".")[:500]
+    if code == "DATA_LOSS" or "Unable to parse binary protobuf" in detail:
+        return InputError(f"{place} refused the request: it holds bytes that are no tf.Example.")
     if code in ("INVALID_ARGUMENT", "FAILED_PRECONDITION"):
         return InputError(f"{place} refused the request: {detail}.")
     if code == "DEADLINE_EXCEEDED":
         return ServingError(
             f"{place} didn't answer within {timeout} s. Raise `timeout`, or ask for less."
         )
+    if code == "UNAVAILABLE" and re.search("(?i)ssl|tls|certificate", detail):
+        code = "TLS"
     remedies = {
+        "TLS": " Check that the server speaks TLS, and that its certificate is for this host. "
+        "REQUESTS_CA_BUNDLE, or GRPC_DEFAULT_SSL_ROOTS_FILE_PATH, names your own authority.",
+        "SERVER_DEADLINE": " The server ended the call at a limit of its own. Raise its "
+        "--rest_api_timeout_in_ms, which is 30 s by default; or use gRPC, or ask for less.",
+        "RESOURCE_EXHAUSTED": " The server is overloaded, or short of memory. Send less at once, "
+        "or raise max_enqueued_batches in the version's batching_params.pbtxt.",
         "NOT_FOUND": " Check the model's name and version, and the server's models.config.",
         "UNAVAILABLE": " Check that the server runs at this address, and isn't overloaded.",
     }

@@ -11,11 +11,12 @@ from google.protobuf.message import DecodeError
 
 from keras_interest.errors import InputError
 from keras_interest.serving.fields import Fields
-from keras_interest.serving.transports import Arrays, failure
+from keras_interest.serving.transports import Arrays, failure, without_password
 from keras_interest.serving.transports._tensors import decoded, inputs_of
 
 _CODES = {
     tf.errors.INVALID_ARGUMENT: "INVALID_ARGUMENT",
+    tf.errors.DATA_LOSS: "DATA_LOSS",
     tf.errors.DEADLINE_EXCEEDED: "DEADLINE_EXCEEDED",
 }
 
@@ -26,8 +27,9 @@ class InProcess:
     def __init__(self, folder: Path, timeout: float | None) -> None:
         if not (folder / "saved_model.pb").is_file():
             raise InputError(
-                f"{folder}: There is no export here. Give a folder that export wrote, or an "
-                "address such as http://localhost:8501 or grpc://localhost:8500."
+                f"{without_password(str(folder))}: There is no export here. Give a folder that "
+                "export wrote, or an address such as http://localhost:8501 or "
+                "grpc://localhost:8500."
             )
         self._place, self._timeout = str(folder), timeout
         self._options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(1000 * (timeout or 0)))

@@ -22,7 +22,8 @@ class Grpc:
         self._place, self._timeout = f"{model} at {address}", timeout
         self._spec = {"name": model, "version": None if version is None else {"value": version}}
         parts = urlsplit(address)
-        options = [("grpc.max_receive_message_length", -1)]  # By default 4 MB.
+        # By default a reply may have 4 MB, and a proxy that the environment names gets the call.
+        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         if parts.scheme == "grpcs":
             credentials = grpc.ssl_channel_credentials()
             self._channel = grpc.secure_channel(parts.netloc, credentials, options)

@@ -1,0 +1,79 @@
+"""Finds the column that says which shown items were clicked."""
+
+from collections.abc import Sequence
+
+from keras_interest.data.ids import NO_ID
+from keras_interest.data.names import listed, usual_columns, words
+from keras_interest.data.samples import FEW, follows, mostly
+from keras_interest.data.tables import Table
+from keras_interest.data.values import FALSE, TRUE, read_labels
+
+_WORDS = {"y", "label", "labels", "target", "click", "clicks", "clicked", "clk"}
+_FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
+_REMEDY = (
+    "Name the label with the setting label_column, or leave that empty if every row is an event "
+    "to learn from."
+)
+
+
+class LabelColumns:
+    """The columns that could hold the label: first by a sample, then by all their values.
+
+    Attributes:
+        candidates: The columns to load before `choose`.
+    """
+
+    def __init__(self, table: Table, free: Sequence[str], features: Sequence[str]) -> None:
+        self._table, sample = table, table.sample
+        self._named = self.candidates = usual_columns(free, "label")
+        # Rows that have stars are reviews, whatever flags stand beside them.
+        rated = any(
+            mostly(r"\d+([.,]\d+)?", sample[c]) and not mostly(_FLAG, sample[c])
+            for c in usual_columns(free, "rating")
+        )
+        if not (self._named or rated):
+            self.candidates = [c for c in free if c not in features and _may_fit(c, sample[c])]
+
+    def choose(self, owners: Sequence[str]) -> str | None:
+        """The label's column, if there is one. A flag of one of the `owners` columns is none."""
+        table = self._table
+        if self._named:
+            return self._only_named()
+        fitting = [column for column in self.candidates if self._fits(column, owners)]
+        if not fitting:
+            return None
+        table.require(fitting[:1])
+        if len(fitting) == 1 and set(words(fitting[0])) & _WORDS:
+            return fitting[0]
+        raise table.error(
+            f"The values of {listed(fitting)} could be labels, and rows with a 0 would then be "
+            f"items that were shown in vain. {_REMEDY}"
+        )
+
+    def _only_named(self) -> str:
+        table = self._table
+        flags = [c for c in self._named if mostly(_FLAG, table.sample[c])] or self._named[:1]
+        table.require(flags)
+        for column in flags[1:]:
+            if ((read_labels(table, column) > 0) != (read_labels(table, flags[0]) > 0)).any():
+                raise table.error(f"The columns {listed(flags)} could each be the label. {_REMEDY}")
+        return flags[0]
+
+    def _fits(self, column: str, owners: Sequence[str]) -> bool:
+        """Whether the whole column has two classes, and tells rows of each owner apart."""
+        table = self._table
+        values, codes = table.coded(table.ref(column))
+        # An empty cell, or a word such as NULL, may stand for either class, or for neither.
+        flags = [value for value in values if value not in ("", *NO_ID)]
+        if not all(_may_fit(column, [value]) for value in flags) or len(values) < 2:
+            return False
+        if len(codes) < FEW and not set(words(column)) & _WORDS:
+            return False
+        return not any(follows(codes, table.coded(table.ref(owner))[1]) for owner in owners)
+
+
+def _may_fit(column: str, cells: Sequence[str]) -> bool:
+    """Whether the cells are flags, or counts of clicks."""
+    cells = [cell for cell in cells if cell not in NO_ID]
+    counted = words(column) in (["clicks"], ["num", "clicks"], ["n", "clicks"], ["click", "count"])
+    return mostly(_FLAG, cells) or (counted and mostly(r"\d+", cells))

@@ -1,0 +1,29 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Tensor
+
+
+class SlateLoss(keras.losses.Loss):
+    """A loss of each row's candidates, which a mask or weights may tell apart."""
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Tensor:
+        # Keras would apply a mask of the candidates to the rows' losses.
+        if (mask := getattr(y_pred, "_keras_mask", None)) is not None:
+            y_true, y_pred = ops.cast(y_true, self.dtype), ops.reshape(y_pred, ops.shape(y_pred))
+            mask = ops.reshape(mask, ops.shape(y_pred))
+            y_true = ops.where(mask if len(y_true.shape) < 3 else mask[..., None], y_true, -1.0)
+        return self.weighted(y_true, y_pred, sample_weight)
+
+    def weighted(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any) -> Tensor:
+        """The loss, reduced. By default only whole rows can be weighed."""
+        shape = () if sample_weight is None else ops.convert_to_tensor(sample_weight).shape
+        if len(shape) > 1 and shape[1] not in (1, None):
+            raise ValueError(
+                f"`{type(self).__name__}` is a loss of a whole row, so it takes one weight for "
+                "each, `(B,)`. To weigh candidates or classes, use `keras_interest.losses.LogLoss`."
+                f" Received: sample_weight.shape={tuple(shape)}"
+            )
+        return super().__call__(y_true, y_pred, sample_weight)

@@ -1,0 +1,159 @@
+"""The files beside a repository's models that start a server, and tell it what to load."""
+
+import hashlib
+import json
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
+
+from keras_interest.errors import InputError
+
+MODELS, COMPOSE, BATCHING = "models.config", "compose.yaml", "batching.config"
+PER_VERSION_FLAG = "--enable_per_model_batching_parameters"
+
+_MOUNT = PurePosixPath("/models")
+_VOLUME = f"    - .:{_MOUNT}:ro\n"
+_TEMPLATES = files(__package__) / "templates"
+# Of the Compose file of format 1, which batches every version.
+_UNSAFE_COMPOSE = "82f9057fc416470e19b30f424fa3410e0aa1c13258aa7f5f82640e65e035507b"
+_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[{}<>]""")
+
+
+def text_of(root: Path, name: str) -> str:
+    """One of the files, as it is or as it would be written."""
+    if not (root / name).exists():
+        return (_TEMPLATES / name).read_text("utf-8")
+    try:
+        return (root / name).read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _unreadable(root / name, error) from error
+
+
+def changes_for(folder: Path) -> dict[str, str]:
+    """The text of each file that must be written for this model to be served, in a safe order.
+
+    Raises:
+        InputError: When the server would not find a model's files.
+    """
+    root = folder.parent
+    texts = {n: text_of(root, n) for n in (COMPOSE, BATCHING, MODELS) if not (root / n).exists()}
+    if hashlib.sha256(text_of(root, COMPOSE).encode()).hexdigest() == _UNSAFE_COMPOSE:
+        texts[COMPOSE] = (_TEMPLATES / COMPOSE).read_text("utf-8")
+    listed = _listed(root, text_of(root, MODELS))
+    others = [place for entry in listed if (place := _folder_of(root, entry)) not in (None, folder)]
+    for other in (other for other in others if other and not versions_in(other)):
+        raise InputError(
+            f"{root / MODELS} lists {other.name}, and {other} has no version. The server would "
+            "then roll out no model, and not start again. Restore the folder, or take the model "
+            f"off the list: keras-interest retire {other}"
+        )
+    for link, volume in _unmounted(root, [folder, *filter(None, others)]):
+        if COMPOSE not in texts:
+            raise InputError(
+                f"{link} is a link to a place that the server's container doesn't have. Add this "
+                f"line to the volumes in {root / COMPOSE}, and start the server again: - {volume}"
+            )
+        texts[COMPOSE] = texts[COMPOSE].replace(_VOLUME, f"{_VOLUME}    - {volume}\n")
+    if not any(_is_of(entry, folder) for entry in listed):
+        texts[MODELS] = _with_entry(text_of(root, MODELS), folder.name)
+    return dict(sorted(texts.items(), key=lambda pair: pair[0] == MODELS))
+
+
+def batches_every_version(root: Path) -> bool:
+    """Whether the user's own Compose file would batch versions that aren't made for it."""
+    compose = re.sub("#.*", "", text_of(root, COMPOSE))
+    return "--enable_batching" in compose and PER_VERSION_FLAG not in compose
+
+
+def without_model(folder: Path) -> str:
+    """The text of `models.config`, less the model's entry. The user's comments stay."""
+    root = folder.parent
+    text = text_of(root, MODELS)
+    listed = _listed(root, text)
+    kept = [entry for entry in listed if not _is_of(entry, folder)]
+    if len(kept) == len(listed):
+        names = ", ".join(entry.name for entry in listed) or "none"
+        raise InputError(f"{root / MODELS} doesn't list {folder.name}. It lists: {names}.")
+    for (start, end), entry in reversed(list(zip(_entry_spans(text), listed, strict=False))):
+        if _is_of(entry, folder):
+            text = text[:start].rstrip(" ") + text[end:].lstrip(" ,;").removeprefix("\n")
+    if _listed(root, text) != kept:
+        raise InputError(f"{root / MODELS}: Remove the entry of {folder.name} by hand.")
+    return text
+
+
+def versions_in(folder: Path) -> dict[int, Path]:
+    """A model's versions, by number."""
+    return {int(c.name): c for c in folder.glob("*") if re.fullmatch("[0-9]+", c.name)}
+
+
+def _listed(root: Path, text: str) -> list[Any]:
+    try:
+        return list(text_format.Parse(text, ModelServerConfig()).model_config_list.config)
+    except text_format.ParseError as error:
+        raise _unreadable(root / MODELS, error) from error
+
+
+def _unreadable(file: Path, error: Exception) -> InputError:
+    return InputError(f"{file}: The server couldn't read this ({error}). Correct or delete it.")
+
+
+def _is_of(entry: Any, folder: Path) -> bool:
+    return folder.name in (entry.name, Path(entry.base_path).name)
+
+
+def _folder_of(root: Path, entry: Any) -> Path | None:
+    """None for a model that lies elsewhere, or that a volume of its own brings."""
+    path = PurePosixPath(entry.base_path)
+    if not path.is_relative_to(_MOUNT) or _is_mounted(root, path):
+        return None
+    return root / path.relative_to(_MOUNT)
+
+
+def _is_mounted(root: Path, path: PurePosixPath) -> bool:
+    """Whether a volume other than the repository holds this path of the container."""
+    compose = re.sub("(?m)^ *#.*", "", text_of(root, COMPOSE)).replace("$$", "$")
+    places = (place for place in (path, *path.parents[:-1]) if place != _MOUNT)
+    return any(re.search(rf":\s*{re.escape(str(place))}/?[:\"'\s]", compose) for place in places)
+
+
+def _unmounted(root: Path, folders: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Each link that leads nowhere in the container, and the volume that would mend that."""
+    versions = [version for folder in folders for version in versions_in(folder).values()]
+    for link in filter(Path.is_symlink, (root / MODELS, root / BATCHING, *folders, *versions)):
+        own = _MOUNT / link.relative_to(root)
+        target = PurePosixPath(posixpath.normpath(own.parent / os.fspath(link.readlink())))
+        if not (
+            target.is_relative_to(_MOUNT) or _is_mounted(root, target) or _is_mounted(root, own)
+        ):
+            yield (
+                link,
+                json.dumps(f"{link.resolve()}:{target}:ro", ensure_ascii=False).replace("$", "$$"),
+            )
+
+
+def _with_entry(text: str, name: str) -> str:
+    """Add to the text, and don't print it anew, so that the user's comments stay."""
+    entry = {"name": name, "base_path": f"{_MOUNT}/{name}", "model_platform": "tensorflow"}
+    lines = text_format.MessageToString(ModelConfigList(config=[entry]), indent=2).rstrip()
+    if opening := re.search(r"^[^#\n]*?model_config_list\s*:?\s*[{<]", text, re.MULTILINE):
+        return f"{text[: opening.end()]}\n{lines}{text[opening.end() :]}"
+    return f"{text}\nmodel_config_list {{\n{lines}\n}}\n"
+
+
+def _entry_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each `config { ... }` starts and ends."""
+    depth = start = 0
+    for token in _TOKEN.finditer(text):
+        if depth == 1 and token[0] == "config":
+            start = token.start()
+        depth += (token[0] in "{<") - (token[0] in "}>")
+        if depth == 1 and token[0] in "}>":
+            yield start, token.end()

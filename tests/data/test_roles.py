@@ -1,0 +1,175 @@
+"""The reader takes a column by its values where only one fits, and otherwise stops."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from keras_interest import InputError
+from keras_interest.data import read_events
+
+pytestmark = pytest.mark.once
+
+RANDOM = np.random.default_rng(0)
+ROWS = 200
+IDS = pd.DataFrame(
+    {"user": RANDOM.integers(10, size=ROWS), "item": 100 + RANDOM.permutation(ROWS) % 40}
+)
+SECONDS = 1_700_000_000 + 9973 * RANDOM.permutation(ROWS)
+MOMENTS = pd.Series(pd.to_datetime(SECONDS, unit="s"))
+CLICKS = (RANDOM.random(ROWS) < 0.3).astype(int)
+LOG = IDS.assign(time=SECONDS)
+EXPECTED = read_events(LOG)
+
+
+def written(form):
+    return MOMENTS.dt.strftime(form)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"showTime": 1000 * SECONDS},
+        {"x": SECONDS},
+        {"when": written("%d %b %Y %H:%M:%S")},
+        {"stamp": written("%Y%m%d%H%M%S")},
+        {"date": written("%Y%m%d"), "time_ms": 1000 * SECONDS},
+        {"t_dat": written("%Y-%m-%d"), "logged": MOMENTS},
+        {"day": written("%Y-%m-%d"), "time_of_day": written("%H:%M:%S")},
+        {"seen": MOMENTS, "signed_up": 1_600_000_000 + IDS["user"], "out": 10**9 + IDS["item"]},
+        {"seen": MOMENTS, "order_id": 1_500_000_000 + RANDOM.permutation(ROWS)},
+        {"seen": MOMENTS, "bought": MOMENTS.where(CLICKS == 1) + pd.Timedelta(days=9)},
+    ],
+    ids=lambda columns: ",".join(columns),
+)
+def test_the_time_is_found_by_its_values(columns):
+    assert read_events(IDS.assign(**columns)).times.tolist() == EXPECTED.times.tolist()
+
+
+def test_an_hour_beside_a_date():
+    log = read_events(IDS.assign(date=written("%Y-%m-%d"), hour=MOMENTS.dt.hour))
+    assert log.times.tolist() == (EXPECTED.times // 3600 * 3600).tolist()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"shown": SECONDS, "stored": SECONDS[::-1]},
+        {"shown": SECONDS, "stored": SECONDS + 500},
+        {"timestamp": SECONDS, "created_at": SECONDS[::-1]},
+        {"time": RANDOM.integers(300, size=ROWS), "shown": MOMENTS},
+        {"step": RANDOM.permutation(ROWS)},
+    ],
+    ids=lambda columns: ",".join(columns),
+)
+def test_a_time_that_is_in_doubt_is_asked_for(columns):
+    name = next(iter(columns))
+    with pytest.raises(InputError, match=f"'{name}'.* be the time.*time_column"):
+        read_events(IDS.assign(**columns))
+    assert read_events(IDS.assign(**columns), time_column=name).has_times
+    assert not read_events(IDS.assign(**columns), time_column="").has_times
+
+
+@pytest.mark.parametrize("name", ["target", "y", "labels", "clicks", "was_clicked"])
+@pytest.mark.parametrize("no", [0, -1, None, "false"])
+def test_the_label_is_found_by_its_values_and_name(name, no):
+    log = read_events(LOG.assign(**{name: ["1" if click else no for click in CLICKS]}))
+    assert (log.kind, log.labels.sum(), len(log)) == ("impressions", CLICKS.sum(), ROWS)
+
+
+@pytest.mark.parametrize("name", ["outcome", "converted", "rating", "点击"])
+def test_a_flag_that_could_be_the_label_is_asked_about(name):
+    # The one class comes only after the rows that the reader samples.
+    log = pd.concat([LOG.assign(**{name: 0})] * 6 + [LOG.assign(**{name: CLICKS})])
+    with pytest.raises(InputError, match=f"'{name}' could be labels.*label_column"):
+        read_events(log)
+    for settings in ({"label_column": ""}, {"event_features": [name]}, {"ignored_columns": [name]}):
+        assert read_events(log, **settings).kind == "events"
+
+
+def test_flags_of_a_user_an_item_or_a_review_are_no_labels():
+    assert read_events(LOG.assign(vip=IDS["user"] % 2, sale=IDS["item"] % 2)).kind == "events"
+    assert read_events(LOG.assign(rating=4.5, verified=CLICKS)).kind == "events"
+
+
+def test_two_labels_that_disagree():
+    assert read_events(LOG.assign(label=CLICKS, click=CLICKS)).kind == "impressions"
+    with pytest.raises(InputError, match="'label', 'click' could each be the label"):
+        read_events(LOG.assign(label=CLICKS, click=1 - CLICKS))
+
+
+@pytest.mark.parametrize("folder", ["date=%Y-%m-%d", "dt=%Y%m%d", "year=%Y/month=%m/day=%d"])
+def test_folders_give_the_date_and_the_label(tmp_path, folder):
+    for (day, clicked), rows in IDS.groupby([written(folder), CLICKS]):
+        (place := tmp_path / "run=7" / day / f"clicked={clicked}").mkdir(parents=True)
+        rows.to_csv(place / "part-0.csv", index=False)
+    expected = IDS.assign(date=written("%Y-%m-%d"), clicked=CLICKS)
+    for source in (tmp_path, tmp_path / "**" / "*.csv"):
+        found, wanted = (read_events(each, tie_order="random") for each in (source, expected))
+        assert "run" not in found.roles
+        for name in ("times", "items"):
+            assert getattr(found, name).tolist() == getattr(wanted, name).tolist()
+        assert found.labels.sum() == CLICKS.sum()
+
+
+@pytest.mark.parametrize("later", [{"clicked": CLICKS}, {"z": CLICKS}, {"time": SECONDS}])
+def test_a_column_that_only_a_later_file_has(tmp_path, later):
+    IDS.to_csv(tmp_path / "1.csv", index=False)
+    IDS.assign(**later).to_csv(tmp_path / "2.csv", index=False)
+    with pytest.raises(
+        InputError, match=rf"1\.csv: It has no column '{next(iter(later))}', as .*2"
+    ):
+        read_events(tmp_path)
+
+
+def lists(separator, suffix=""):
+    some = (RANDOM.choice(IDS["item"], RANDOM.integers(2, 6)) for _ in range(ROWS))
+    return [separator.join(f"{item}{suffix}" for item in items) for items in some]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *map(lists, ["|", "^", "\x02", " ", ",", ";"]),
+        lists(" ", "-0"),
+        [list(map(int, cell.split())) for cell in lists(" ")],
+    ],
+    ids=lambda cells: repr(cells[0]),
+)
+def test_cells_that_list_items_are_refused(cells, write):
+    with pytest.raises(InputError, match=r"'item' hold lists.*one row for each event"):
+        read_events(LOG.assign(item=cells))
+    with pytest.raises(InputError, match=r"'past' hold lists of items.*ignored_columns"):
+        read_events(LOG.assign(past=cells))
+    assert len(read_events(LOG.assign(past=cells), ignored_columns=["past"])) == ROWS
+    with pytest.raises(InputError, match="'column3' hold lists"):
+        read_events(write(LOG.assign(past=cells).to_csv(sep="\t", header=False, index=False)))
+
+
+@pytest.mark.parametrize("form", ["The Film {}", "shop|{}", "Portland {}, OR", "{} 2023"])
+def test_ids_of_several_words_are_no_lists(form):
+    assert len(read_events(LOG.assign(item=IDS["item"].map(form.format))).item_ids) == 40
+
+
+def test_an_items_own_tags_are_no_history():
+    assert len(read_events(LOG.assign(tags=[f"{i}|{i + 1}|{i + 2}" for i in IDS["item"]]))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (LOG.assign(y=CLICKS)[["y", "user", "item"]], "column0, .* only 0 and 1"),
+        (LOG.reset_index(), "column0, .* differs in every row"),
+        (LOG[["time", "user", "item"]], "column0 could hold times or ids"),
+        (LOG.assign(y=CLICKS), "'column3' could be labels"),
+    ],
+)
+def test_without_a_header_other_columns_dont_become_ids(write, table, message):
+    with pytest.raises(InputError, match=message):
+        read_events(write(table.to_csv(header=False, index=False)))
+
+
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+def test_a_line_for_each_user(write, separator):
+    lines = (f"{user}{separator}{items}" for user, items in enumerate(lists(separator)))
+    with pytest.raises(InputError, match="one row for each event"):
+        read_events(write("\n".join(lines)))
