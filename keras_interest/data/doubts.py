@@ -46,8 +46,7 @@ def _about_times(log: EventLog) -> Iterator[str]:
     if times.max() < YEAR_1973:
         yield (
             f"Every time in column {column!r} is before 1974, so it counts steps, and events "
-            "are sorted by it. If it holds a spreadsheet's day numbers, save them as dates. "
-            "If it isn't a time, name another column with time_column."
+            "are sorted by it. If it isn't a time, name another column with time_column."
         )
         return
     if len(log) >= _FEW and times.min() == times.max():

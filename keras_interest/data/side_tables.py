@@ -23,6 +23,7 @@ from keras_interest.spelling import standard
 _TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
 # As pandas, R and Arrow name the row numbers that they write.
 _INDEX = re.compile(r"column0|Unnamed: 0(\.\d+)?|level_0|index|__index_level_\d+__|\.\.\.1")
+_TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")
 _FEW_ITEMS, _FEW_USERS = 32, 8
 
 
@@ -65,6 +66,9 @@ def read_side_table(
     table.load(table.columns)
     key = id_column(table, role, log_column, log_ids)
     table.require([key, *chosen])
+    (last,) = table.one(f"arg_max({table.ref(key)}, rowid)")
+    if last and plain(last) in _TOTALS and last not in log_ids:
+        table.delete("a spreadsheet's total", f"{table.ref(key)} = $total", total=last)
 
     values, codes = read_ids(table, key)
     rows = np.unique(codes, return_index=True)[1][values != ""]

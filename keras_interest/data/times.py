@@ -21,6 +21,8 @@ NO_TIME = np.iinfo(np.int64).min
 YEAR_1973 = 10**8 * SECOND
 
 _YEAR_1990, _YEARS_APART = 631_152_000 * SECOND, 5 * 365 * DAY
+# A spreadsheet's day numbers, from 1990 to 2040.
+_SERIALS, _SERIAL_OF_1970 = (32_874 * SECOND, 51_136 * SECOND), 25_569
 _REMEDY = (
     "Give their format with the setting time_format, such as %d/%m/%Y %H:%M. Or name another "
     "column with time_column, or leave that empty."
@@ -39,7 +41,7 @@ _CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 def read_times(
     table: Table, column: str, time_format: str | None, day_first: bool | None
 ) -> np.ndarray:
-    """From Unix numbers, ISO 8601, the dates that people write, or a `strptime` format.
+    """From Unix numbers, ISO 8601, a spreadsheet's days, written dates, or a `strptime` format.
 
     A time that is missing, unreadable or a mere placeholder becomes `NO_TIME`.
     """
@@ -52,6 +54,10 @@ def read_times(
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
     else:
         times = _array(table, _any_form(table, column, day_first))
+    known = times != NO_TIME
+    if known.any() and _SERIALS[0] <= times[known].min() <= times[known].max() < _SERIALS[1]:
+        days = times[known] / SECOND - _SERIAL_OF_1970
+        times[known] = np.round(days * 86_400).astype(np.int64) * SECOND
     times[_placeholders(times)] = NO_TIME
     check_readable(table, column, times == NO_TIME, "times", _REMEDY)
     return times

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_interest.layers._common import Tensor
+from keras_interest.layers._common import Tensor, on_tensorflow
 
 # Matches the path of every such table's weight, for a `keras.distribution.LayoutMap`.
 TABLE_PATH = ".*id_table/embeddings"
@@ -69,6 +69,12 @@ def read_rows(table: Tensor, ids: Tensor) -> Tensor:
 def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """The distinct values `(N,)` of ids below `most`, and each id's place among them."""
     flat = ops.reshape(ids, (-1,))
+    if on_tensorflow(flat):
+        from keras_interest.layers import _tensorflow_xla
+
+        if _tensorflow_xla.is_compiling():
+            values, places = _tensorflow_xla.distinct(flat, most)
+            return values, ops.reshape(places, ops.shape(ids))
     # JAX fixes every shape in advance, so there padding fills the longest list that could be.
     size = min(flat.shape[0], most) if keras.config.backend() == "jax" else None
     values, places = ops.unique(flat, False, return_inverse=True, size=size, fill_value=size and 0)

@@ -110,4 +110,4 @@ class IdEmbedding(Layer):
     def from_config(cls, config: dict[str, Any]) -> "IdEmbedding":
         regularizer = keras.saving.deserialize_keras_object(config.get("regularizer"))
         # A layer that was saved in format 1 made no mask.
-        return cls(**{"mask_zero": False} | config | {"regularizer": regularizer})
+        return cls(**{"mask_zero": False, **config, "regularizer": regularizer})

@@ -19,7 +19,7 @@ class SlateLoss(keras.losses.Loss):
 
     def weighted(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any) -> Tensor:
         """The loss, reduced. By default only whole rows can be weighed."""
-        shape = () if sample_weight is None else ops.convert_to_tensor(sample_weight).shape
+        shape: Any = () if sample_weight is None else ops.convert_to_tensor(sample_weight).shape
         if len(shape) > 1 and shape[1] not in (1, None):
             raise ValueError(
                 f"`{type(self).__name__}` is a loss of a whole row, so it takes one weight for "

@@ -13,8 +13,8 @@ from keras_interest import losses, metrics
 _LOG_LOSS = {"binary_crossentropy", "binarycrossentropy", "bce"}
 _SOFTMAX_LOSS = {"categorical_crossentropy", "categoricalcrossentropy"}
 _ACCURACY = {"accuracy", "acc", "binary_accuracy", "binaryaccuracy"}
-_COUNTING = ("Precision", "Recall", "TruePositives", "TrueNegatives")
-_COUNTING += ("FalsePositives", "FalseNegatives")
+_COUNTING = {"Precision", "Recall", "TruePositives", "TrueNegatives"}
+_COUNTING |= {"FalsePositives", "FalseNegatives"}
 
 
 def gives_probabilities(model: keras.Model) -> bool:

@@ -1,5 +1,6 @@
 """Turns requests as people write them into a signature's padded tensors, and trims the reply."""
 
+import math
 import numbers
 import time
 from collections.abc import Mapping, Sequence
@@ -144,4 +145,4 @@ def _integer(value: Any, shape: tuple[int, ...]) -> int:
         value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     if not isinstance(value, numbers.Real):
         raise TypeError("give a number")
-    return int(unix_seconds(value))
+    return int(unix_seconds(math.floor(value)))

@@ -71,7 +71,7 @@ def own_files(folder: Path) -> set[Path]:
         own |= {Path(UNFINISHED, PLAN), *(file.relative_to(folder) for file in epochs)}
     best = Path(UNFINISHED, "best")
     if kept := _run_files(folder / best):
-        own |= {best / file for file in (*kept, _OF_SEARCH[-1])}
+        own |= {best / file for file in (*kept, Path(_OF_SEARCH[-1]))}
     if (folder / REPLACING).is_dir():
         own |= {REPLACING / file for file in own_files(folder / REPLACING)}
     if (folder / INCOMING).is_dir():  # Each entry is on one side of the move or on the other.

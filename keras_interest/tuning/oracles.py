@@ -35,6 +35,9 @@ class _DefaultsFirst(keras_tuner.Oracle):
 class _SavedWhole(keras_tuner.Oracle):
     """Keeps its state in one file, replaced in one step. KerasTuner rewrites several in place."""
 
+    end_order: list[str]
+    _retry_queue: list[str]
+
     def _save_trial(self, trial: Trial) -> None:
         """`save` follows, wherever a trial begins or ends."""
 

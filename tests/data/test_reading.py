@@ -108,8 +108,9 @@ def test_rounded_ids_are_refused(ids):
     assert len(read_events(pd.DataFrame({"user": "a", "item": ["1e+05", "12e34", 2**63]}))) == 3
 
 
-def test_a_spreadsheets_day_numbers_get_a_warning(write):
-    assert "before 1974" in read_events(write("user,item,time\na,x,44980.3\n")).warnings[0]
+def test_small_times_count_steps(write):
+    log = read_events(write("user,item,time\na,x,44980\na,y,7\n"))
+    assert (log.times.tolist(), "before 1974" in log.warnings[0]) == ([7, 44980], True)
 
 
 def test_json_ids_of_mixed_types(write):
@@ -142,6 +143,7 @@ def test_json_ids_of_mixed_types(write):
         ("November 14, 2023 22:13:20 UTC", None, 1700000000),
         ("14/11/2023 22:13", "%d/%m/%Y %H:%M", 1699999980),
         ("20231114", "%Y%m%d", 1699920000),
+        ("45244.925925926", None, 1700000000),
         ("20231114", None, 1699920000),
         ("2023111422", None, 1699999200),
         ("20231114221320", None, 1700000000),
@@ -235,18 +237,40 @@ def test_labels(write, pair):
 
 
 @pytest.mark.parametrize(
-    "prices", ["1234.5 0.25", "1234,5 0,25", "1.234,5 0,250", "1,234.5 0.25", "1,2345e3 0,25"]
+    "prices",
+    [
+        "1234.5 0.25",
+        "1234,5 0,25",
+        "1.234,5 0,250",
+        "1,234.5 0.25",
+        "1,2345e3 0,25",
+        "$1,234.50 $0.25",
+        "1\xa0234,5\xa0€ 0,25\xa0€",
+        "1'234.5 \uff10.25",
+    ],
 )
 def test_decimal_commas(write, prices):
-    items = write("item;price\nx;{}\ny;{}\n".format(*prices.split()), "items.csv")
+    items = write("item;price\nx;{}\ny;{}\n".format(*prices.split(" ")), "items.csv")
     log = read_events(write("user;item\na;x\na;y\n"), items)
     assert log.item_table.columns[0].values[:2].tolist() == [1234.5, 0.25]
     assert log.warnings == []
 
 
+def test_a_comma_that_could_mark_decimals_or_thousands(write):
+    def prices(*cells):
+        items = write("item;price\n7;{}\n007;{}\n".format(*cells), "items.csv")
+        table = read_events(write(CSV), items, feature_kinds={"price": "numeric"}).item_table
+        return table.columns[0].values[:2].tolist()
+
+    assert prices("1,234", "950") == [1234, 950]
+    with pytest.raises(InputError, match="'1,234' could mark decimals or thousands"):
+        prices("1,234", "2,500")
+
+
 @pytest.mark.parametrize(
     "content",
     [
+        "item,brand\n007,acme\n7,zenith\n新,acme\nTotal,3\n",
         "Catalogue;\r\n\r\nItem ID;Brand\r\n007; acme\r\n;\r\n7;zenith\r\n新;acme\r\n",
         "007::acme\n7::zenith\n新::acme\n",
         "新\tacme\n007\tacme\n7\tzenith\n",
@@ -256,6 +280,7 @@ def test_every_form_of_an_item_table_gives_the_same_features(write, content):
     table = read_events(write(CSV), write(content, "items.csv")).item_table
     brands = table.columns[0].take(table.rows_of(["007", "7", "新"]))
     assert brands.values[brands.codes].tolist() == ["acme", "zenith", "acme"]
+    assert len(table.ids) == 3
 
 
 def test_daily_files(tmp_path, write):

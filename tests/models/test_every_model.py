@@ -221,6 +221,30 @@ def test_learns_from_the_history_under_jit(name):
     assert curve[-1] > 0.9
 
 
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("policy", "options"),
+    [("mixed_float16", {"sparse_rows": 10}), ("float32", {"adversarial_epsilon": 0.1})],
+    ids=["sparse", "adversarial"],
+)
+def test_xla_takes_a_step_of_free_shapes(name, policy, options):
+    """TensorFlow compiles such a step wherever there is a GPU."""
+    import tensorflow as tf
+
+    keras.config.set_dtype_policy(policy)
+    schema = ki.Schema(ki.Vocabulary(range(20)), max_history=6, has_times=True)
+    model = ki.models.MODELS[name](schema, **SMALL, **options)
+    model.compile("adam", ki.losses.SampledSoftmax())
+    model.optimizer.build(model.trainable_variables)
+    data = model_inputs(model, raw_request(schema, LENGTHS, np.random.default_rng(0))), LABELS
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), data)
+    step = tf.function(model.train_step, jit_compile=True, input_signature=[specs])
+    lowered = step.experimental_get_compiler_ir(tf.nest.map_structure(tf.constant, data))
+    # A loop over a batch's ids would start a GPU's kernels once for each.
+    recurrent = any(isinstance(layer, keras.layers.RNN) for layer in model._flatten_layers())
+    assert (" while(" in lowered(stage="hlo")) == recurrent
+
+
 @pytest.mark.parametrize(
     "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.once)]
 )

@@ -19,7 +19,7 @@ HIDDEN = re.compile("|".join(re.findall(r'"!(.*)"', (ROOT / "mkdocs.yml").read_t
 
 def public_names():
     """Each name as it follows `ki.`, and its value."""
-    for name in ki.__all__:
+    for name in dir(ki):
         value = getattr(ki, name)
         if inspect.ismodule(value):
             yield from ((f"{name}.{n}", getattr(value, n)) for n in value.__all__)

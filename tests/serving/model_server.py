@@ -1,7 +1,7 @@
 """Serves a repository on loopback: with TF Serving where it is installed, or else with a double.
 
-The double follows the server's documented rules. With batching it pads every request as if a wider
-one had shared its batch.
+The double follows the server's documented rules, under the flags of the repository's Compose file.
+Where it batches a version, it pads every request as if a wider one had shared its batch.
 """
 
 import base64
@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote
 
 import grpc
@@ -29,6 +30,7 @@ from google.protobuf import (
     message_factory,
     text_format,
 )
+from ruamel.yaml import YAML
 from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
@@ -63,33 +65,51 @@ def model_config(root):
     return config
 
 
+def flags_of(root, batching):
+    """Those of the Compose file's service, with the repository in the place of the mount."""
+    services = YAML(typ="safe").load(root / "compose.yaml")["services"]
+    command = services["cpu-batching" if batching else "cpu"]["command"]
+    return dict(flag.replace("=/models/", f"={root}/").split("=", 1) for flag in command)
+
+
 class Refusal(Exception):
     pass
 
 
 class Models(prediction_service_pb2_grpc.PredictionServiceServicer):
     def __init__(self, root, batching):
-        self.root, self.loaded = root, {}
-        self.batching = batching_parameters(root / "batching.config") if batching else None
+        self.root, self.loaded, self.flags = root, {}, flags_of(root, batching)
+
+    def batching_of(self, version):
+        if "--enable_batching" not in self.flags:
+            return None
+        if "--enable_per_model_batching_parameters" not in self.flags:
+            return batching_parameters(Path(self.flags["--batching_parameters_file"]))
+        own = Path(version, "batching_params.pbtxt")
+        return batching_parameters(own) if own.exists() else None
 
     def load(self, name, version):
-        folders = {e.name: e.base_path for e in model_config(self.root).model_config_list.config}
-        numbers = tf.io.gfile.listdir(folders[name]) if name in folders else []
-        latest = max((int(n) for n in numbers if n.isdigit()), default=None)
-        if latest is None or version not in (None, latest):
+        entries = {e.name: e for e in model_config(self.root).model_config_list.config}
+        folders = {name: entry.base_path for name, entry in entries.items()}
+        served = []
+        if name in entries:
+            numbers = [int(n) for n in tf.io.gfile.listdir(folders[name]) if n.isdigit()]
+            served = entries[name].model_version_policy.specific.versions or sorted(numbers)[-1:]
+        latest = max(served, default=None) if version is None else version
+        if latest not in served:
             raise Refusal(Code.NOT_FOUND, f"Servable not found for request: Latest({name})")
         if (path := f"{folders[name]}/{latest}") not in self.loaded:
             session = tf.compat.v1.Session(graph=tf.Graph())
             with session.graph.as_default():
                 graph = tf.compat.v1.saved_model.load(session, ["serve"], path)
-            self.loaded[path] = session, graph.signature_def
+            self.loaded[path] = session, graph.signature_def, self.batching_of(path)
         return self.loaded[path]
 
     def metadata(self, name, version):
         return get_model_metadata_pb2.SignatureDefMap(signature_def=self.load(name, version)[1])
 
     def predict(self, name, version, signature, inputs, read):
-        session, signatures = self.load(name, version)
+        session, signatures, batching = self.load(name, version)
         if signature not in signatures:
             raise Refusal(
                 Code.FAILED_PRECONDITION, f'Serving signature key "{signature}" not found'
@@ -99,23 +119,25 @@ class Models(prediction_service_pb2_grpc.PredictionServiceServicer):
         if given != set(definition.inputs):  # REST ignores inputs that the signature lacks.
             raise Refusal(Code.INVALID_ARGUMENT, "input size does not match signature")
         feeds = {
-            info.name: self.batched(read(inputs[key], tf.as_dtype(info.dtype)))
+            info.name: self.batched(read(inputs[key], tf.as_dtype(info.dtype)), batching)
             for key, info in definition.inputs.items()
         }
         try:
             return session.run({key: info.name for key, info in definition.outputs.items()}, feeds)
         except tf.errors.InvalidArgumentError as error:
             raise Refusal(Code.INVALID_ARGUMENT, error.message[-1000:]) from error
+        except tf.errors.DataLossError as error:
+            raise Refusal(Code.DATA_LOSS, error.message[-1000:]) from error
 
-    def batched(self, tensor):
-        if self.batching is None:
+    def batched(self, tensor, batching):
+        if batching is None:
             return tensor
-        if len(tensor) > (most := self.batching.max_batch_size.value):
+        if len(tensor) > (most := batching.max_batch_size.value):
             message = f"Task size {len(tensor)} is larger than maximum input batch size {most}"
             raise Refusal(Code.INVALID_ARGUMENT, message)
         if tensor.ndim == 1:
             return tensor
-        assert self.batching.pad_variable_length_inputs
+        assert batching.pad_variable_length_inputs
         if not tensor.size:
             raise Refusal(Code.INVALID_ARGUMENT, "Got empty tensor in batch of non-empty tensors.")
         wider = (len(tensor), tensor.shape[1] + 2, *tensor.shape[2:])
@@ -237,10 +259,9 @@ def real_server(root, batching):
     rest_port, grpc_port = (s.getsockname()[1] for s in sockets)
     for held in sockets:
         held.close()
-    flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}"]
-    flags += [f"--model_config_file={root / '.local.config'}"]
-    if batching:
-        flags += ["--enable_batching=true", f"--batching_parameters_file={root}/batching.config"]
+    own = {"--port": grpc_port, "--rest_api_port": rest_port}
+    own["--model_config_file"] = root / ".local.config"
+    flags = [f"{name}={value}" for name, value in (flags_of(root, batching) | own).items()]
     with subprocess.Popen(["tensorflow_model_server", *flags]) as process:
         try:
             while True:  # The server opens its ports once its models are loaded.

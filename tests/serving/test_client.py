@@ -1,3 +1,5 @@
+import base64
+import re
 import runpy
 import shutil
 import socket
@@ -5,11 +7,13 @@ import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler
 
+import keras
 import numpy as np
 import pytest
 
 import keras_interest as ki
-from tests.helpers import ROOT, SMALL, assert_close, model_inputs, randomise
+from keras_interest.serving.graph.examples import serialize_examples
+from tests.helpers import COMMAND, ROOT, SMALL, assert_close, model_inputs, randomise, run
 
 pytestmark = pytest.mark.once
 
@@ -44,11 +48,6 @@ BOTH = {
     "tags": ["x|y", ""],
     "price": [2, 0],
 }
-
-
-@pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +102,6 @@ def test_recommend(client):
 
 
 def test_serialised_examples(client):
-    from keras_interest.serving.graph.examples import serialize_examples
-
     fields = {name: field for name, field in client.inputs().items() if name in BOTH}
     tensors = {"examples": serialize_examples(BOTH, fields), "history_length": [3, 3]}
     tensors = {name: tensors[name] for name in client.inputs("score_examples")}
@@ -113,8 +110,112 @@ def test_serialised_examples(client):
 
 
 def test_the_graphs_refusal_arrives_as_one_sentence(client):
-    with pytest.raises(ki.InputError, match=r"^k must be 1 to 1,000\. It is 1001\.$"):
+    tensors = {name: values for name, values in BOTH.items() if name != "candidates"}
+    tensors |= {"k": [1, 1001], "history_length": [3, 3]}
+    message = r"^k must be 1 to 1,000\. It is 1001\.$"
+    with pytest.raises(ki.InputError, match=message):
+        client.predict({name: tensors[name] for name in client.inputs("recommend")}, "recommend")
+    with pytest.raises(ki.InputError, match=message):
         client.recommend([], k=1001)
+
+
+def test_an_unreadable_example_isnt_quoted_to_its_batch(client):
+    fields = {name: field for name, field in client.inputs().items() if name in BOTH}
+    (whole,) = serialize_examples(
+        {n: v[:1] for n, v in (BOTH | {"user": ["SECRET"]}).items()}, fields
+    )
+    # Cut off; no example at all; with a field that no example has; and an entry without a feature.
+    for faulty in (whole[:-3], b"SECRET\xff", b"\n\x08\x12\x06SECRET", b"\n\n\n\x08\n\x06SECRET"):
+        tensors = {"examples": [whole, faulty], "history_length": [3, 3]}
+        with pytest.raises(ki.InputError) as caught:
+            client.predict(
+                {n: tensors[n] for n in client.inputs("score_examples")}, "score_examples"
+            )
+        assert "SECRET" not in f"{caught.value} {caught.value.__cause__} {caught.value.__context__}"
+
+
+@pytest.mark.parametrize("way", ["rest", "grpc"])
+def test_a_proxy_gets_no_history(addresses, way, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        assert len(ki.serving.Client(addresses[way], "my shop", timeout=20).score(**EMPTY)) == 3
+
+
+@pytest.mark.parametrize("way", ["rest", "grpc"])
+def test_tls_to_a_plain_server(addresses, way):
+    with pytest.raises(ki.ServingError, match="Check that the server speaks TLS"):
+        ki.serving.Client(addresses[way].replace("://", "s://"), "my shop").score(**EMPTY)
+
+
+@pytest.mark.parametrize("way", ["rest", "grpc", None])
+def test_check_passes_a_sound_deployment(addresses, way):
+    findings = ki.serving.check(addresses["local"] / "my shop", addresses.get(way))
+    assert [(f.signature, f.together) for f in findings if f.passed] == [
+        (name, together)
+        for name in ("serving_default", "explain", "recommend", "score_examples")
+        for together in (False, True)
+        if together or name != "recommend"
+    ]
+
+
+def test_only_versions_that_were_made_for_it_are_batched(roots, tmp_path):
+    from tests.serving.model_server import serving
+
+    root = shutil.copytree(roots[False], tmp_path / "root")
+    shutil.copytree(roots[True] / "my shop" / "1", root / "my shop" / "2")
+    config, compose = root / "models.config", root / "compose.yaml"
+    policy = "model_version_policy { specific { versions: 1 versions: 2 } }"
+    config.write_text(config.read_text().replace("  model_platform", f"{policy} model_platform"))
+    assert [file.parent.name for file in root.glob("*/*/batching_params.pbtxt")] == ["2"]
+
+    def passed():
+        with serving(root, True) as addresses:
+            found = (ki.serving.check(root / "my shop" / n, addresses["grpc"]) for n in "12")
+            return [all(finding.passed for finding in findings) for findings in found]
+
+    assert passed() == [True, True]
+    compose.write_text(re.sub(".*per_model.*\n", "", compose.read_text()))
+    assert passed() == [False, True]
+
+
+def test_the_check_command_finds_other_weights(roots, tmp_path, model):
+    version = shutil.copytree(roots[False] / "my shop" / "1", tmp_path / "shop" / "1")
+    other = ki.serving.export(keras.models.clone_model(model), tmp_path / "other")
+    shutil.copytree(other / "assets.extra", version / "assets.extra", dirs_exist_ok=True)
+    result = run(COMMAND, "check", version)
+    assert (result.returncode, "WRONG" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"),
+    [(504, "--rest_api_timeout_in_ms"), (429, "overloaded"), (307, "a redirect")],
+)
+def test_statuses_get_a_remedy_and_a_password_stays_out_of_it(status, remedy):
+    from tests.serving.model_server import Handler, http_server
+
+    calls = []
+
+    class Answers(Handler):
+        def do_GET(self):
+            calls.append(self.headers["Authorization"])
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with http_server(Answers) as port, pytest.raises(ki.ServingError, match=remedy) as caught:
+        ki.serving.Client(f"http://ann:se%2Fcr@t@127.0.0.1:{port}", "shop").score(**EMPTY)
+    assert calls == [f"Basic {base64.b64encode(b'ann:se/cr@t').decode()}"]
+    assert "cr@t" not in str(caught.value)
+    for address in ("grpc://", "ftp://", "http://", ""):
+        with pytest.raises(ki.InputError) as caught:
+            ki.serving.Client(
+                f"{address}ann:secret@127.0.0.1:{port}", "shop" * (address != "http://")
+            )
+        assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize("way", ["rest", "grpc"])
@@ -182,13 +283,11 @@ def local(roots):
     [
         ({"history": "123"}, "history must be a list"),
         ({"candidates": [[1, 2]]}, "flat list"),
-        ({"candidates": [1.0]}, "write it as the log does"),
-        ({"tags": True}, "write it as the log does"),
+        ({"candidates": [1e17]}, "was rounded"),
         ({"candidates": None}, "needs 'candidates'"),
         ({"history_time": None}, "Give history_time"),
         ({"history_time": [1, 2]}, "3 events, and history_time 2 values"),
         ({"history_image": [1, 2, 3]}, "give 2 numbers"),
-        ({"time": NOW * 1000}, "times are in seconds"),
         ({"time": "noon"}, "give a number"),
         ({"price": "cheap"}, "price can't take 'cheap'"),
         ({"prize": 1}, "no input 'prize'. It takes: candidates, history, "),

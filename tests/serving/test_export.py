@@ -1,3 +1,4 @@
+import hashlib
 import json
 import signal
 import subprocess
@@ -69,12 +70,20 @@ def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
 
 
 @pytest.mark.once
-def test_a_warning_when_a_model_loses_its_batching(tmp_path, capsys):
-    (tmp_path / "1").mkdir()
-    (tmp_path / "1" / "card.json").write_text('{"batching": true}')
-    with pytest.raises(ki.InputError, match="no item features"):  # That spares the conversion.
-        ki.serving.export(ki.models.Pooling(PLAIN, **SMALL), tmp_path, items="items.csv")
-    assert "export with --batching" in " ".join(capsys.readouterr().err.split())
+def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
+    tmp_path, capsys, monkeypatch
+):
+    from keras_interest.serving import server_files
+
+    compose, model = tmp_path / "compose.yaml", ki.models.Pooling(PLAIN, **SMALL)
+    compose.write_text("command: [--enable_batching=true]")
+    (tmp_path / "models.config").touch()
+    ki.serving.export(model, tmp_path / "shop")
+    assert "Add --enable_per_model" in " ".join(capsys.readouterr().err.split())
+    monkeypatch.setattr(
+        server_files, "_UNSAFE_COMPOSE", hashlib.sha256(compose.read_bytes()).hexdigest()
+    )
+    assert "--enable_per_model" in server_files.changes_for(tmp_path / "shop")["compose.yaml"]
 
 
 KILLED = """

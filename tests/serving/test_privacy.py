@@ -32,7 +32,7 @@ def run(tmp_path_factory):
     users = [(f"USER{user}", f"CITY{user % 2}") for user in [*range(40), 0]]
     pd.DataFrame(users, columns=["user_id", "city"]).to_csv(folder / "users.csv", index=False)
     settings = {"epochs": 1, "max_history": 4, "embedding_dim": 4, "head_units": "4"}
-    settings |= {"context_features": "device", "event_features": "page"}
+    settings |= {"user_id": True, "context_features": "device", "event_features": "page"}
     return ki.training.train(
         folder / "FILE.csv",
         "pooling",
@@ -57,7 +57,7 @@ def test_a_runs_export_holds_counts_and_vocabularies(run, tmp_path):
         version = ki.serving.export(run, tmp_path / "shop")
     finally:
         os.umask(mask)
-    assert marks_in(version) == {mark: ["saved_model.pb"] for mark in USED[1:]}
+    assert marks_in(version) == {mark: ["saved_model.pb"] for mark in USED}
     assert ki.serving.read_card(version)["data"] == {
         "kind": "events",
         "events": 319,

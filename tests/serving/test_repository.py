@@ -1,5 +1,6 @@
 import errno
 import itertools
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,7 @@ def test_the_users_files_keep_their_content_mode_and_links(root, publish, tmp_pa
     config = (root / "models.config").rename(tmp_path / "elsewhere.config")
     (root / "models.config").symlink_to(config)
     config.chmod(0o640)
+    (root / "compose.yaml").write_text(f"volumes:\n- {config}:{config}:ro\n")
     theirs = [root / ".lock", root / ".staging-mine" / "log.csv", root / "b" / ".staging-x" / "a"]
     for file in theirs:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -133,6 +135,41 @@ def test_wrong_destinations(root, publish):
         repository.check_destination(root / "a")
 
 
+@pytest.mark.parametrize("gone", ["b", "b/1"])
+def test_a_listed_model_without_a_version_stops_an_export_until_it_is_retired(root, publish, gone):
+    odd = 'c "}" # config {'
+    for name in ("a", "b", odd):
+        publish(root / name)
+    config = root / "models.config"
+    config.write_text(f"{config.read_text()}# Mine.\n")
+    shutil.rmtree(root / gone)
+    with pytest.raises(ki.InputError, match=f"keras-interest retire {root / 'b'}"):
+        repository.check_destination(root / "a")
+    repository.check_destination(root / "b")
+    for retired, left in (("b", ["a", odd]), (odd, ["a"]), ("a", [])):
+        ki.serving.retire(root / retired)
+        assert sorted(listed(root)) == left
+    assert config.read_text() == (TEMPLATES / "models.config").read_text() + "# Mine.\n"
+    assert publish(root / "a").name == "2"
+    with pytest.raises(ki.InputError, match=r"doesn't list b\. It lists: a"):
+        ki.serving.retire(root / "b")
+
+
+def test_a_link_to_another_disk_gets_a_volume(root, publish, tmp_path):
+    root.mkdir()
+    for name in "ab":
+        (tmp_path / "disk" / name).mkdir(parents=True)
+    (root / "a").symlink_to(tmp_path / "disk" / "a")
+    publish(root / "a")
+    volumes = YAML(typ="safe").load(root / "compose.yaml")["services"]["gpu"]["volumes"]
+    assert volumes == [".:/models:ro", f"{tmp_path}/disk/a:{tmp_path}/disk/a:ro"]
+    (root / "b").symlink_to("../disk/b")
+    with pytest.raises(ki.InputError, match=f'- "{tmp_path}/disk/b:/disk/b:ro"'):
+        repository.check_destination(root / "b")
+    (root / "c").symlink_to("a")
+    assert publish(root / "c").name == "2"
+
+
 def test_the_compose_file():
     path = TEMPLATES / "compose.yaml"
     check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
@@ -143,11 +180,13 @@ def test_the_compose_file():
     assert sorted(services) == ["cpu", "cpu-batching", "gpu", "gpu-batching"]
     for name, service in services.items():
         assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
-        assert service["image"].endswith("-gpu") == ("deploy" in service) == ("gpu" in name)
+        assert service["image"].endswith("-gpu}") == ("deploy" in service) == ("gpu" in name)
         flags = dict(flag.split("=") for flag in service["command"])
         # The server refuses to start with the parameters alone.
         assert ("--enable_batching" in flags) == ("--batching_parameters_file" in flags)
         assert ("--enable_batching" in flags) == ("batching" in name)
+        assert ("--enable_per_model_batching_parameters" in flags) == ("batching" in name)
+        assert int(flags["--rest_api_timeout_in_ms"]) > 30_000
         files = [value for flag, value in flags.items() if flag.endswith("_file")]
         assert all((TEMPLATES / file.removeprefix("/models/")).is_file() for file in files)
 

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -107,6 +108,39 @@ def test_resumes_under_another_tuner_id(shop, tmp_path, monkeypatch):
         tune(shop, out, 1)
     tune(shop, out, 10)
     assert [trial["number"] for trial in report_of(out)["trials"]] == [1, 2, 3]
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_trial_that_lacked_memory_is_tried_again_by_the_next_call(shop, tmp_path, monkeypatch):
+    from keras_interest.tuning import trials
+
+    def starved_once(function, *arguments, call=trials.isolated, calls=iter(range(99))):  # noqa: B008
+        if next(calls) == 1:
+            raise trials.Failed("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory")
+        return call(function, *arguments)
+
+    monkeypatch.setattr(trials, "isolated", starved_once)
+    tune(shop, tmp_path, 2, space={"learning_rate": [0.002, 0.05]})
+    _, starved = report_of(tmp_path)["trials"]
+    assert "Out of memory" in starved["error"]
+    tune(shop, tmp_path, 2, space={"learning_rate": [0.002, 0.05]})
+    _, again = report_of(tmp_path)["trials"]
+    assert (again["settings"], "score" in again) == (starved["settings"], True)
+
+
+def test_two_searches_cant_share_a_port(shop, tmp_path, monkeypatch):
+    import grpc
+
+    other = grpc.server(ThreadPoolExecutor(1))
+    port = other.add_insecure_port("127.0.0.1:0")
+    other.start()
+    chief = {"ORACLE_IP": "127.0.0.1", "ORACLE_PORT": str(port), "TUNER_ID": "chief"}
+    for name, value in chief.items():
+        monkeypatch.setenv(f"KERASTUNER_{name}", value)
+    with pytest.raises(ki.InputError, match="another KERASTUNER_ORACLE_PORT"):
+        tune(shop, tmp_path / "run", 1)
+    other.stop(0)
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_command_resumes_after_a_kill(shop, tmp_path):
