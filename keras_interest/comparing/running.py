@@ -9,8 +9,8 @@ from typing import Any
 import keras
 
 from keras_interest._isolation import Failed, isolated
+from keras_interest._staging import INCOMING, write_json
 from keras_interest._staging import entries as names_in
-from keras_interest._staging import write_json
 from keras_interest.comparing import measuring
 from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
 from keras_interest.comparing.entries import Entry
@@ -151,7 +151,7 @@ def compare(
 def _check_destination(out: Path, places: list[str], overwrite: bool, inputs: list[Path]) -> None:
     touched = [f"{place}/{entry}" for place in places for entry in ownership.RUN_ENTRIES]
     touched += [f"{place}.npz" for place in places]
-    if overwrite or (out / ownership.REPLACING).exists():
+    if overwrite or any((out / name).exists() for name in (ownership.REPLACING, INCOMING)):
         touched = [ownership.RUNS]
     ownership.refuse_others(out, [*ownership.COMPARISON_ENTRIES, *touched], inputs)
 

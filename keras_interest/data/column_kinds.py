@@ -16,8 +16,11 @@ FREE_TEXT = "ignored (free text)"
 _CODE_WORDS = {
     *("category", "cat", "cate", "class", "brand", "type", "genre", "tag", "group", "department"),
     *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
+    *("dept", "author", "artist", "publisher", "onehot"),
 }
-_COUNT_WORDS = {"count", "n", "size", "total"}
+# These may follow such a word, as in `category_l2`.
+_LEVEL_WORDS = {"l", "level", "lvl", "name", "feat", "list", "path"}
+_MEASURE_WORDS = {"count", "n", "num", "per", "total", "price", "cost", "amount", "income"}
 _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
 _MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
 # Chinese and Japanese are written without spaces.
@@ -72,8 +75,10 @@ def infer_kind(table: Table, column: str) -> Kind | str:
 
 
 def _is_code(column: str) -> bool:
-    found = {form for word in words(column) for form in (word, word.removesuffix("s"))}
-    return bool(names_a_code(column) or found & _CODE_WORDS) and not found & _COUNT_WORDS
+    """By the name's last word: `shop` is a code, and `shop_visits` isn't."""
+    *_, last = ["", *(word for word in words(column) if word not in _LEVEL_WORDS)]
+    coded = names_a_code(column) or _CODE_WORDS & {last, last.removesuffix("s")}
+    return bool(coded) and not _MEASURE_WORDS.intersection(words(column)[:-1])
 
 
 def _evenly_wide(table: Table, column: str) -> bool:
@@ -81,6 +86,8 @@ def _evenly_wide(table: Table, column: str) -> bool:
 
     Counts and prices vary in length. Years and times don't, and are told by their size.
     """
+    if _MEASURE_WORDS.intersection(words(column)):
+        return False
     number = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
     least, most, shared = table.one(
         f"min({number}) FILTER ({number} > 0), max({number}), "
@@ -89,7 +96,7 @@ def _evenly_wide(table: Table, column: str) -> bool:
     if not least or not 1000 <= least <= most < 1e30 or len(f"{least:.0f}") < len(f"{most:.0f}"):
         return False
     timely = most <= _LAST_YEAR or looks_like_times(table.sample[column])
-    return not timely and (shared or least >= 1e6)
+    return not timely and (shared or least >= 1e8)
 
 
 def _separator(table: Table, column: str) -> str:

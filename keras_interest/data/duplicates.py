@@ -10,7 +10,7 @@ from keras_interest.data.rows import Rows
 from keras_interest.data.times import DAY, SECOND, YEAR_1973
 
 # A tracker that fires twice, or a double click, does so within this many seconds.
-_SECONDS = 3
+_SECONDS, _RETRY = 3, 60
 # Without times, a block of this many items isn't repeated at once by chance.
 _LONG_BLOCK = 4
 # People don't repeat themselves in this share of a log's rows.
@@ -76,11 +76,19 @@ def _by_time(rows: Rows, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, s
     times, repeats = rows.times[rows.kept], earlier >= 0
     gaps = times - times[earlier]
     at_once, none = repeats & (gaps == 0), np.zeros(len(times), bool)
+    soon = repeats & ~at_once & (gaps < _SECONDS * SECOND)
     if times.max() < YEAR_1973:
-        return none, at_once, "in the same step"
-    if not (times % DAY).any():
+        # Where events are usually many steps apart, those are seconds from some start.
+        pauses = np.diff(times)[(np.diff(rows.users[rows.kept]) == 0) & ~repeats[1:]]
+        if not len(pauses) or np.median(pauses) < 3 * _SECONDS * SECOND:
+            return none, at_once, "in the same step"
+    elif not (times % DAY).any():
         return none, at_once, "on the same day"
-    return at_once, repeats & ~at_once & (gaps < _SECONDS * SECOND), f"within {_SECONDS} seconds"
+    # A retry comes later than that, and shows in that nearly every event has one.
+    retried = repeats & (gaps < _RETRY * SECOND)
+    if np.count_nonzero(~retried[earlier[retried]]) > 0.9 * np.bincount(retried).max():
+        soon = retried & ~at_once
+    return at_once, soon, f"within {_SECONDS} seconds"
 
 
 def _by_place(rows: Rows, earlier: np.ndarray) -> np.ndarray:

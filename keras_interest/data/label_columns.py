@@ -1,6 +1,7 @@
 """Finds the column that says which shown items were clicked."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from keras_interest.data.ids import NO_ID
 from keras_interest.data.names import listed, usual_columns, words
@@ -9,7 +10,9 @@ from keras_interest.data.tables import Table
 from keras_interest.data.values import FALSE, TRUE, read_labels
 
 _WORDS = {"y", "label", "labels", "target", "click", "clicks", "clicked", "clk"}
+_FILLERS = {"is", "was", "has", "did", "flag", "true", "n", "num", "count"}
 _FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
+_SHOWN = re.compile("(?i)impression|imp|shown|exposure|exposed?|skip|skipped|no.?click")
 _REMEDY = (
     "Name the label with the setting label_column, or leave that empty if every row is an event "
     "to learn from."
@@ -31,8 +34,9 @@ class LabelColumns:
             mostly(r"\d+([.,]\d+)?", sample[c]) and not mostly(_FLAG, sample[c])
             for c in usual_columns(free, "rating")
         )
-        if not (self._named or rated):
-            self.candidates = [c for c in free if c not in features and _may_fit(c, sample[c])]
+        if not self._named:
+            unused = [c for c in free if c not in features and (not rated or _names_a_label(c))]
+            self.candidates = [column for column in unused if _may_fit(column, sample[column])]
 
     def choose(self, owners: Sequence[str]) -> str | None:
         """The label's column, if there is one. A flag of one of the `owners` columns is none."""
@@ -43,7 +47,7 @@ class LabelColumns:
         if not fitting:
             return None
         table.require(fitting[:1])
-        if len(fitting) == 1 and set(words(fitting[0])) & _WORDS:
+        if len(fitting) == 1 and _names_a_label(fitting[0]):
             return fitting[0]
         raise table.error(
             f"The values of {listed(fitting)} could be labels, and rows with a 0 would then be "
@@ -67,13 +71,36 @@ class LabelColumns:
         flags = [value for value in values if value not in ("", *NO_ID)]
         if not all(_may_fit(column, [value]) for value in flags) or len(values) < 2:
             return False
-        if len(codes) < FEW and not set(words(column)) & _WORDS:
+        if len(codes) < FEW and not _names_a_label(column):
             return False
         return not any(follows(codes, table.coded(table.ref(owner))[1]) for owner in owners)
+
+
+def refuse_unlabelled_impressions(table: Table, roles: Mapping[str, str]) -> None:
+    """Raise if a log without a label has rows of items that were merely shown."""
+    if column := roles.get("type"):
+        for shown in filter(_SHOWN.fullmatch, sorted(set(table.sample[column]))):
+            raise table.error(
+                f"Rows of the type {shown!r} in column {column!r} would count as events to "
+                "predict. Name the types that do with the setting target_events, or leave "
+                "type_column empty if all do."
+            )
+    if column := roles.get("impression"):
+        rows, slates = table.one(f"count({table.ref(column)}), count(DISTINCT {table.ref(column)})")
+        if rows >= max(FEW, 1.5 * slates):
+            raise table.error(
+                f"The column {column!r} groups rows into impressions, and no column says which "
+                f"were clicked, as 1 or 0. {_REMEDY}"
+            )
+
+
+def _names_a_label(column: str) -> bool:
+    found = set(words(column)) - _FILLERS
+    return bool(found) and found <= _WORDS
 
 
 def _may_fit(column: str, cells: Sequence[str]) -> bool:
     """Whether the cells are flags, or counts of clicks."""
     cells = [cell for cell in cells if cell not in NO_ID]
-    counted = words(column) in (["clicks"], ["num", "clicks"], ["n", "clicks"], ["click", "count"])
+    counted = _names_a_label(column) and "click" in column.lower()
     return mostly(_FLAG, cells) or (counted and mostly(r"\d+", cells))

@@ -17,7 +17,7 @@ _ONE_ROW_EACH = (
 
 def refuse_lists(table: Table, columns: Sequence[str], missing: str = "") -> None:
     """Raise if any of these columns holds lists. `missing` is a role that no column fills."""
-    if found := [column for column in columns if _separator(table, column)]:
+    if found := [column for column in columns if _lists_ids(table, column)]:
         example = max(table.sample[found[0]], key=len)
         raise table.error(
             f"The cells of {listed(found)} hold lists, such as {example!r:.60}"
@@ -35,7 +35,10 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
     usual = {shape for shape, count in shapes.items() if count >= 0.2 * shapes.total()}
     for column in unused:
         cells = table.sample[column]
-        if not (separator := _separator(table, column)) or follows(cells, items):
+        spaced = [cell.split() for cell in set(cells) if " " in cell and cell not in known]
+        of_words = len(spaced) > 2 and all(known.intersection(each) for each in spaced)
+        separator = _separator(table, column) or " " * of_words
+        if not separator or follows(cells, items):
             continue
         values = [re.sub("-[01]$", "", v) for cell in set(cells) for v in members(cell, separator)]
         alike = [value for value in values if value in known or _shape(value) in usual - {None}]
@@ -65,6 +68,17 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
         f"There is no header, and {column}, which would be the {role}, {held}. Give one row for "
         "each event, and name the columns in order, as with column_names=label,user,item,time."
     )
+
+
+def _lists_ids(table: Table, column: str) -> bool:
+    """An id may have two parts, as in `10|17`; and a title may have commas."""
+    cells, separator = set(filter(None, table.sample[column])), _separator(table, column)
+    if separator is None or all(cell[0] in "[{" for cell in cells):
+        return separator is not None
+    values = [members(cell, separator) for cell in cells]
+    if separator == "," and not all(re.search(r"\d", value) for each in values for value in each):
+        return False
+    return set(map(len, values)) != {2}
 
 
 def _separator(table: Table, column: str) -> str | None:

@@ -17,8 +17,11 @@ from keras_interest.data.names import plain
 
 # Fewer than this prove nothing, and more aren't needed.
 _FEW_ROWS, _FEW_OWNERS, _ENOUGH = 100, 30, 200_000
+_SAMPLED_USERS = 1000
 _GIVEAWAY_AUC = 0.97
 _STANDARD_ERRORS = 5
+# Where this many should lack a click, none does so by a chance of under 1%.
+_EXPECTED_WITHOUT = 5
 
 LEAKS = "ignored (gives away what is predicted)"
 
@@ -61,12 +64,12 @@ def _leaking(log: EventLog, role: str, table: SideTable) -> Iterator[str]:
         outcomes += [_popularity(log, owners[chosen], size) for chosen in (log.labels, slice(None))]
     alone = np.flatnonzero((counts[owners] == 1) & (log.kind == "impressions"))[:_ENOUGH]
 
-    for column in (c for c in table.columns if c.kind in ("numeric", "categorical")):
+    for column in (c for c in table.columns if c.kind not in ("vector", "text")):
         values = _sortable(column)
         if (
             any(outcome.explained_by(values) for outcome in outcomes)
             or gives_label_away(column.take(owners[alone]), log.labels[alone])
-            or (role == "user" and _holds_last_items(log, column, owners))
+            or (role == "user" and _describes_last_events(log, column, owners))
         ):
             yield column.name
 
@@ -83,6 +86,8 @@ class _Outcome:
     def explained_by(self, feature: np.ndarray) -> bool:
         """Whether neighbours by this feature differ by clearly less than their noise."""
         feature = feature[self.rows]
+        if self._tells_who_had_none(feature):
+            return True
         # A log may be built so that all owners are alike.
         expected = min(1.0, self._dispersion(self.sizes)[0])
         for keys in ((self.sizes, feature), (feature, self.sizes)):
@@ -91,6 +96,16 @@ class _Outcome:
             if pairs >= _FEW_OWNERS and dispersion < expected * (1 - margin) and expected > 0.25:
                 return True
         return False
+
+    def _tells_who_had_none(self, feature: np.ndarray) -> bool:
+        """As `ever_clicked` does: with it, none is without a click, where many should be."""
+        some = self.values > 0
+        if not some.any() or some.all() or np.isin(feature[~some], feature[some]).any():
+            return False
+        if len(np.unique(feature[~some])) > 1 or not self.sizes.any():
+            return False
+        expected = np.sum((1 - self.values[some].mean()) ** self.sizes[some])
+        return bool(expected > _EXPECTED_WITHOUT)
 
     def _dispersion(self, *keys: np.ndarray) -> tuple[float, int]:
         """Neighbours' squared differences over their variance: 1 or more without a leak."""
@@ -123,12 +138,32 @@ def _popularity(log: EventLog, items: np.ndarray, size: int) -> _Outcome:
     return _Outcome(np.arange(len(counts)), np.sqrt(above), noise, np.zeros(len(counts)))
 
 
-def _holds_last_items(log: EventLog, column: Column, owners: np.ndarray) -> bool:
-    last = np.cumsum(np.bincount(log.users))[:_ENOUGH] - 1
-    cells, items = column.values[column.codes[owners[last]]], log.item_ids[log.items[last]]
-    if column.kind == "numeric":
-        cells = np.char.mod("%.0f", cells).astype(object)
-    return len(set(items)) > 2 and bool(np.mean(cells == items) > 0.9)
+def _describes_last_events(log: EventLog, column: Column, owners: np.ndarray) -> bool:
+    """Whether a user's cell lists their last item, or names its category and no earlier one's."""
+    counts = np.bincount(log.users)
+    last = (np.cumsum(counts) - 1)[counts > 1][:_SAMPLED_USERS]
+    if len(last) < _FEW_OWNERS:
+        return False
+    cells = [set(text.split("|")) for text in _texts(column, owners[last])]
+
+    def named(of_items: Column) -> list[float]:
+        texts = (_texts(of_items, log.items[rows]) for rows in (last, last - 1, np.roll(last, 1)))
+        return [np.mean([t in cell for t, cell in zip(each, cells, strict=True)]) for each in texts]
+
+    ids = Column("", "categorical", log.item_ids, np.arange(len(log.item_ids)))
+    own, _, anothers = named(ids)
+    if own > 0.9 and anothers < 0.5:
+        return True
+    if log.item_table is None or column.kind != "categorical":
+        return False
+    joined = log.item_table.rows_of(log.item_ids)
+    shares = (named(c.take(joined)) for c in log.item_table.columns if c.kind == "categorical")
+    return any(own > 0.95 and earlier < 0.8 for own, earlier, _ in shares)
+
+
+def _texts(column: Column, rows: np.ndarray) -> list[str]:
+    values = column.values[column.codes[rows]]
+    return [f"{value:.0f}" for value in values] if column.kind == "numeric" else list(values)
 
 
 def _sortable(column: Column) -> np.ndarray:

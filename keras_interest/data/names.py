@@ -18,8 +18,7 @@ _USUAL = {
     "type": "eventtype event behaviortype behaviourtype behavior behaviour actiontype action btag "
     "eventname type",
 }
-_ID_WORDS = {"id", "idx", "key", "code", "sku", "isbn", "ean", "upc", "phone", "onehot"}
-# These mean a code at a name's end, and a count at its start.
+_ID_WORDS = {"id", "idx", "key", "code", "sku", "isbn", "ean", "upc", "phone", "tel", "mobile"}
 _NUMBERED = {"no", "nr", "number"}
 
 
@@ -35,9 +34,8 @@ def words(name: str) -> list[str]:
 
 def names_a_code(name: str) -> bool:
     """Whether the name says that the column's numbers identify things, and measure nothing."""
-    found = words(name)
-    singular = {word.removesuffix("s") for word in found}
-    return bool(singular & _ID_WORDS) or (len(found) > 1 and found[-1] in _NUMBERED)
+    *others, last = words(name) or [""]
+    return last.removesuffix("s") in _ID_WORDS or (last in _NUMBERED and bool(others))
 
 
 def usual_columns(columns: Sequence[str], role: str) -> list[str]:

@@ -29,8 +29,11 @@ def sort_rows(rows: Rows, tie_order: TieOrder | None) -> None:
     if timed and tie_order is None:
         backwards = _written_backwards(rows, in_file, by_user)
     if backwards.any():
-        rows.kept = _sorted(rows, by_user, np.where(backwards, -by_user, by_user))
-        _explain(rows, tie_order, "The newest rows come first", "were reversed")
+        turned = _sorted(rows, by_user, np.where(backwards, -by_user, by_user))
+        # A stable sort by falling time leaves each day's own rows forwards.
+        if tie_order or _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW:
+            rows.kept = turned
+            _explain(rows, tie_order, "The newest rows come first", "were reversed")
     cause = None if tie_order else _sorted_otherwise(rows, by_user)
     if cause or tie_order == "random":
         rows.kept = _sorted(rows, by_user, _random_keys(rows, by_user))
@@ -78,6 +81,13 @@ def _written_backwards(rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> 
     own, overall = _steps(rows, by_user, True), _steps(rows, in_file, False)
     rises, falls = np.where(sum(own) > 0, own, overall)
     return (falls > _NEARLY_ALL * (rises + falls))[rows.table.files(by_user)]
+
+
+def _continuations(rows: Rows, ordered: np.ndarray) -> int:
+    """How many steps from one time to a user's next are steps between items that ties show too."""
+    items, tied = rows.items[ordered].astype(np.int64), _tied(rows, ordered)
+    steps, across = (items[:-1] << 32) + items[1:], (np.diff(rows.users[ordered]) == 0) & ~tied
+    return int(np.isin(steps[across], steps[tied]).sum())
 
 
 def _sorted_otherwise(rows: Rows, by_user: np.ndarray) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_interest.data import layouts
 from keras_interest.data.ids import NO_ID
-from keras_interest.data.label_columns import LabelColumns
+from keras_interest.data.label_columns import LabelColumns, refuse_unlabelled_impressions
 from keras_interest.data.log import LogKind
 from keras_interest.data.names import listed, plain, usual_columns
 from keras_interest.data.samples import looks_like_dates, looks_like_times, mostly
@@ -81,6 +81,8 @@ def load_by_role(
             roles["offset"] = offset
     if labels and (label := labels.choose([roles[role] for role in _IDS if role in roles])):
         roles["label"] = label
+    elif labels:
+        refuse_unlabelled_impressions(table, roles)
 
     kind, used = _kind_of_log(ids, roles, picking)
     for role in given.keys() - used:

@@ -16,6 +16,7 @@ from keras_interest.data.ids import read_ids
 from keras_interest.data.log import SideTable
 from keras_interest.data.names import listed, plain, usual_columns
 from keras_interest.data.roles import find_column
+from keras_interest.data.samples import FEW
 from keras_interest.data.sources import Source, is_on_disk
 from keras_interest.data.tables import Table
 from keras_interest.spelling import standard
@@ -131,9 +132,12 @@ def _unsuited(column: Column, role: str) -> str | None:
         return "different in almost every row" if unique and column.kind == "categorical" else None
     values = cells if column.kind != "multi-valued" else "|".join(cells).split("|")
     counts = np.array(list(Counter(values).values()))
-    rare = len(counts) > len(values) / 3 or np.count_nonzero(counts == 1) > 0.8 * len(counts)
+    varied = len(counts) > 0.45 * len(values) or np.count_nonzero(counts == 1) > 0.8 * len(counts)
+    unique = len(counts) > max(0.8 * len(values), _FEW_USERS)
+    # An age, say, tells few people apart, however small the table.
+    rare = (unique or (varied and len(counts) > FEW)) and max(map(len, values)) > 3
     mailed = any(re.fullmatch(r"[^@\s]+@[^@\s]+\.\w+", value[:320]) for value in values[:1000])
-    return "nearly identifies a user" if mailed or (rare and len(counts) > _FEW_USERS) else None
+    return "nearly identifies a user" if mailed or rare else None
 
 
 def _report_left_out(table: Table, ids: np.ndarray, codes: np.ndarray) -> None:

@@ -5,16 +5,28 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from keras_interest.data.names import listed, names_a_code, usual_columns, words
-from keras_interest.data.samples import CLOCK, follows, looks_like_dates, looks_like_times, mostly
+from keras_interest.data.names import listed, names_a_code, plain, usual_columns, words
+from keras_interest.data.samples import (
+    CLOCK,
+    PACKED_DATE,
+    follows,
+    looks_like_dates,
+    looks_like_times,
+    mostly,
+)
 from keras_interest.data.tables import Table
 from keras_interest.data.times import DAY, NO_TIME, SECOND
+from keras_interest.errors import InputError
 
 _REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
 _CLOCK_WORDS = {"time", "hour", "hr", "clock"}
-_ORDER_WORDS = {"t", "time", "step", "timestep", "seq", "sequence", "order"}
-_ORDER_WORDS |= {"date", "day", "week", "month", "year", "hour"}
+_STEP_WORDS = {"t", "ts", "time", "step", "timestep", "seq", "sequence", "order", "elapsed"}
+_STEP_WORDS |= {"date", "day", "week", "year"}
+_UNITS = {"month", "hour", "minute", "seconds", "ms"}
 _FILLERS = {"event", "action", "of", "no", "nr", "num", "number", "index", "idx", "in", "session"}
+# A database adds such a time to each row that it stores.
+_STORED = {"loaded", "updated", "modified", "ingested", "inserted", "processed", "etl", "load"}
+_CALENDAR = ("year", "month", "day", "hour", "minute")
 
 
 class TimeColumns:
@@ -28,14 +40,29 @@ class TimeColumns:
         self._table, sample = table, table.sample
         self._clocks = [c for c in free if _holds_clocks(c, sample[c])]
         self._named = [c for c in usual_columns(free, "time") if c not in self._clocks]
-        others = [c for c in free if c not in (*self._named, *features) and not names_a_code(c)]
+        others = [
+            c for c in free if c not in (*self._named, *features) and _may_be_time(c, sample[c])
+        ]
         self._fitting = [c for c in (*self._named, *others) if looks_like_times(sample[c])]
-        if set(self._named) & set(self._fitting) and not _are_days(sample[self._fitting[0]]):
+        if kept := [c for c in self._fitting if not _STORED.intersection(words(c))]:
+            self._fitting = kept
+        # `created_at` is as often the row's time as the event's, so it settles nothing.
+        self._sure = [c for c in self._named if plain(c) != "createdat"]
+        if set(self._sure) & set(self._fitting) and not _are_days(sample[self._fitting[0]]):
             self._fitting = [column for column in self._fitting if column in self._named]
-        self._counters = []
+        self._counters, self._calendar = [], []
         if not self._named:
             self._counters = [c for c in free if c not in features and _counts(c, sample[c])]
-        self.candidates = [*self._named[:1], *self._fitting, *self._clocks, *self._counters]
+            parts = [c for name in _CALENDAR for c in free if plain(c) == name]
+            if list(map(plain, parts[:2])) in (["year", "month"], ["month", "day"]):
+                self._calendar = parts
+        self.candidates = [
+            *self._named[:1],
+            *self._fitting,
+            *self._clocks,
+            *self._counters,
+            *self._calendar,
+        ]
 
     def choose(self, ids: Mapping[str, str], read: Callable[[str], np.ndarray]) -> str | None:
         """The time column, if there is one.
@@ -59,8 +86,9 @@ class TimeColumns:
         if fitting != named[:1]:
             fitting = list(filter(describes_events, fitting)) or [c for c in named if c in fitting]
         if not fitting:
-            for column in filter(describes_events, self._counters):
-                self._refuse_other_order(column, codes(ids.get("user") or ids["session"]))
+            groups = [[column] for column in self._counters if column not in self._calendar]
+            for group in (g for g in (*groups, self._calendar) if any(map(describes_events, g))):
+                self._refuse_other_order(group, codes(ids.get("user") or ids["session"]))
             return next(iter(named or usual_columns(self._clocks, "time")), None)
         if named and not set(named) & set(self._fitting):
             raise table.error(
@@ -71,26 +99,31 @@ class TimeColumns:
     def offset(self, time: str) -> str | None:
         """The column of the time of day, where `time` gives only the day."""
         table = self._table
-        if not self._clocks or not _are_days(table.sample[time]):
+        if not _are_days(table.sample[time]):
             return None
         clocks = [c for c in self._clocks if mostly(CLOCK, table.sample[c])] or self._clocks
-        if len(clocks) > 1:
+        numbers = [c for c in self._named if c not in (time, *self._fitting)]
+        if len(clocks) > 1 or (numbers and not clocks):
             raise table.error(
-                f"The columns {listed(clocks)} could each be the time of day. Name it with the "
-                "setting offset_column, or leave that empty."
+                f"The values of {listed(clocks or numbers)} could be the time of day. Name one, "
+                "written as 22:13:20 or in milliseconds, with the setting offset_column; or leave "
+                "that empty."
             )
-        return clocks[0]
+        return next(iter(clocks), None)
 
     def _finest(self, columns: list[str], read: Callable[[str], np.ndarray]) -> str:
         """Of columns that give the same moments, as a date does beside its Unix time."""
-        table, named = self._table, columns[0] in self._named
+        table, named = self._table, columns[0] in self._sure
         # A column that is often empty, such as the time of a purchase, isn't every event's.
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
         table.require([column for column in columns if column in self._named])
         first, *others = filled or columns
         times, agreeing = {first: read(first)}, [first]
         for column in others:
-            times[column] = read(column)
+            try:
+                times[column] = read(column)
+            except InputError:  # Its first rows only happened to look like times.
+                continue
             both = (times[column] != NO_TIME) & (times[first] != NO_TIME)
             # A date may be a local one.
             if np.mean(np.abs(times[column][both] - times[first][both]) < 2 * DAY) > 0.95:
@@ -106,15 +139,24 @@ class TimeColumns:
                 raise table.error(f"The columns {listed(fine)} could each be the time. {_REMEDY}")
         return (fine or agreeing)[0]
 
-    def _refuse_other_order(self, column: str, actors: np.ndarray) -> None:
+    def _refuse_other_order(self, columns: list[str], actors: np.ndarray) -> None:
+        """The columns are one number, or the parts of a date."""
         table, order = self._table, np.argsort(actors, kind="stable")
-        numbers = table.array(f"coalesce(TRY_CAST({table.ref(column)} AS DOUBLE), 'NaN')")
-        steps = np.diff(numbers[order])[np.diff(actors[order]) == 0]
+        numbers = np.zeros(len(order))
+        for column in columns:
+            part = f"coalesce(TRY_CAST({table.ref(column)} AS DOUBLE), 'NaN')"
+            numbers = 100 * numbers + table.array(part)[order]
+        steps = np.diff(numbers)[np.diff(actors[order]) == 0]
         if (steps < 0).sum() > 0.05 * len(steps):
             raise table.error(
-                f"The column {column!r} could be the time, and the rows aren't in its order. "
-                + _REMEDY
+                f"The values of {listed(columns)} could be the time, and the rows aren't in their "
+                f"order. {'Join them into one column. ' * (len(columns) > 1)}{_REMEDY}"
             )
+
+
+def _may_be_time(column: str, cells: Sequence[str]) -> bool:
+    """An id may be as large as a Unix time by chance, but hardly spells a date."""
+    return not names_a_code(column) or looks_like_dates(cells) or mostly(PACKED_DATE, cells)
 
 
 def _are_days(cells: Sequence[str]) -> bool:
@@ -136,4 +178,6 @@ def _holds_clocks(column: str, cells: Sequence[str]) -> bool:
 def _counts(column: str, cells: Sequence[str]) -> bool:
     """Whether the column numbers steps or days, by its name."""
     found = set(words(column)) - _FILLERS
-    return len(found) == 1 and found <= _ORDER_WORDS and mostly(r"-?\d+(\.\d+)?", cells)
+    cyclic = "of" in words(column) or found in ({"day", "week"}, {"day", "hour"})
+    named = found <= _STEP_WORDS | _UNITS and found & _STEP_WORDS
+    return bool(named) and not cyclic and mostly(r"-?\d+(\.\d+)?", cells)

@@ -4,8 +4,10 @@ A run's record is its `run.json`; unfinished work's, its plan; a search's, its o
 trials; and a comparison's, its list of runs. Each is written before, or with, what it stands for.
 """
 
+import hashlib
 import json
 import os
+import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -97,7 +99,17 @@ def _run_files(folder: Path) -> set[Path]:
     names = {*_OF_RUN, "data/names.json", "data/titles.json", *info.get("sha256", ())}
     if "members" in info:
         names.remove("learning_curve.png")
+    if _is_another_model(folder / "model.keras", info.get("sha256", {}).get("model.keras")):
+        names.remove("model.keras")
     return set(map(Path, names))
+
+
+def _is_another_model(file: Path, digest: str | None) -> bool:
+    """One that a user has saved in the place of ours. A damaged one is no loss."""
+    if not zipfile.is_zipfile(file):
+        return False
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest() != digest
 
 
 def _search_files(folder: Path) -> set[Path]:

@@ -90,12 +90,18 @@ def test_pandas_row_numbers_are_neither_the_id_nor_a_feature(write):
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "index", "__index_level_0__", "row"])
 def test_row_numbers_and_codes_in_a_wide_table(write, index):
     traits = {f"trait_{letter}": N % 2 for letter in "abcdefghij"}
-    codes = {"department_no": 1000 + 37 * N % 45, "shelf": 5000 + 71 * (N % 35), "n_tags": N * N}
+    codes = {
+        "department_no": 1000 + 37 * N % 45,
+        "shelf": 5000 + 71 * (N % 35),
+        "n_tags": N * N,
+        "shop_visits": N * N,
+        "price": 1000 + 100 * N,
+    }
     table = pd.DataFrame({index: N, "item": N, **codes, **traits})
     table = pd.concat([table, table.assign(**{index: N + 60, "item": N + 60})])
     roles = ki.data.read_events(LOG, write(table.to_csv(index=False))).summary()["item_columns"]
     assert roles[index or "column0"].startswith("ignored")
-    assert [roles[name].split()[0] for name in codes] == ["categorical", "categorical", "numeric"]
+    assert [roles[name].split()[0] for name in codes] == ["categorical"] * 2 + ["numeric"] * 3
 
 
 def test_a_table_with_two_columns_that_could_be_its_ids_is_refused():

@@ -42,7 +42,7 @@ def test_counts_and_rates_of_clicks(role, spread, shown):
         "earlier": earlier.groupby("owner")["label"].sum(),
     }
     leaks = {"total_clicks": clicks.sum(), "ctr": clicks.mean(), "log": np.log1p(clicks.sum())}
-    table = pd.DataFrame(honest | leaks)
+    table = pd.DataFrame(honest | leaks | {"ever_clicked": clicks.any()})
     assert used(log, role, table) == list(honest)
     assert used(log, role, table, **{f"{role}_features": ["ctr"]}) == ["ctr"]
 
@@ -68,10 +68,11 @@ def test_an_items_count_of_events(items, skew):
     assert used(log, "item", table) == ["earlier", "appeal", "brand"]
 
 
-def test_a_users_last_item():
+def test_what_a_user_did_last():
     log = pd.DataFrame({"owner": np.arange(1500) // 5})
     log["other"] = np.random.default_rng(0).integers(60, size=len(log))
-    items = log.groupby("owner")["other"]
-    assert used(log, "user", pd.DataFrame({"first": items.first(), "last": items.last()})) == [
-        "first"
-    ]
+    items, catalogue = log.groupby("owner")["other"], pd.DataFrame({"item": range(60)})
+    table = {"first": items.first(), "last": items.last(), "last_shelf": items.last() % 6}
+    table["viewed"] = items.agg(lambda ids: "|".join(map(str, ids)))
+    shelves = catalogue.assign(shelf=catalogue["item"] % 6)
+    assert used(log, "user", pd.DataFrame(table), items=shelves) == ["first"]

@@ -41,6 +41,13 @@ def test_a_log_is_read_forwards_whichever_way_it_was_written(log, by):
     assert items(forwards[::-1], tie_order="file") != log["item"].tolist()
 
 
+def test_newest_days_first_with_each_days_rows_forwards():
+    chain = BY_DAY.assign(item=(STEP + np.arange(len(STEP)) // EVENTS) * 7 % 23)
+    assert (
+        items(chain.sort_values("time", ascending=False, kind="stable")) == chain["item"].tolist()
+    )
+
+
 def test_each_file_has_its_own_direction(tmp_path):
     BY_DAY[:120].to_csv(tmp_path / "a.csv", index=False)
     BY_DAY[120:][::-1].to_csv(tmp_path / "b.csv", index=False)
@@ -82,9 +89,10 @@ def test_times_keep_their_nanoseconds(times):
     assert log.nanoseconds.tolist() == [1_700_000_000_000_000_000 + n for n in range(4)]
 
 
-@pytest.mark.parametrize("late", [0, 1, 2.5])
-def test_a_log_that_was_fired_twice_reads_as_a_clean_one(late):
-    twice = pd.concat([LOG, LOG.assign(time=LOG["time"] + late)])
+@pytest.mark.parametrize("late", [0, 1, 2.5, 30])
+@pytest.mark.parametrize("start", [0, 1_700_000_000])
+def test_a_log_that_was_fired_twice_reads_as_a_clean_one(late, start):
+    twice = pd.concat([LOG.assign(time=LOG["time"] - start + delay) for delay in (0, late)])
     assert items(twice) == LOG["item"].tolist()
     assert read_events(twice).dropped == {"duplicate": len(LOG)}
     assert len(read_events(twice, drop_duplicates=False)) == len(twice)
@@ -109,7 +117,7 @@ def test_what_may_be_a_copy_stays_in_histories_and_isnt_predicted(log):
 
 def test_real_repeats_stay_events():
     weekly = LOG.assign(item=np.arange(len(LOG)) // EVENTS)
-    assert predicted(weekly) == weekly["item"].tolist()
+    assert predicted(weekly) == predicted(weekly.assign(time=STEP)) == weekly["item"].tolist()
     now_and_then = LOG.assign(item=np.where(STEP % 3, LOG["item"], 999)).drop(columns="time")
     assert predicted(now_and_then) == now_and_then["item"].tolist()
 

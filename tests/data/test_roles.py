@@ -36,6 +36,8 @@ def written(form):
         {"t_dat": written("%Y-%m-%d"), "logged": MOMENTS},
         {"day": written("%Y-%m-%d"), "time_of_day": written("%H:%M:%S")},
         {"seen": MOMENTS, "signed_up": 1_600_000_000 + IDS["user"], "out": 10**9 + IDS["item"]},
+        {"seen": MOMENTS, "loaded_at": MOMENTS + pd.Timedelta(hours=9)},
+        {"date_key": written("%Y%m%d"), "hour_key": written("%Y%m%d%H%M%S")},
         {"seen": MOMENTS, "order_id": 1_500_000_000 + RANDOM.permutation(ROWS)},
         {"seen": MOMENTS, "bought": MOMENTS.where(CLICKS == 1) + pd.Timedelta(days=9)},
     ],
@@ -57,7 +59,9 @@ def test_an_hour_beside_a_date():
         {"shown": SECONDS, "stored": SECONDS + 500},
         {"timestamp": SECONDS, "created_at": SECONDS[::-1]},
         {"time": RANDOM.integers(300, size=ROWS), "shown": MOMENTS},
+        {"viewed_at": SECONDS, "created_at": SECONDS + 800_000},
         {"step": RANDOM.permutation(ROWS)},
+        {"elapsed_seconds": RANDOM.permutation(ROWS)},
     ],
     ids=lambda columns: ",".join(columns),
 )
@@ -76,7 +80,7 @@ def test_the_label_is_found_by_its_values_and_name(name, no):
     assert (log.kind, log.labels.sum(), len(log)) == ("impressions", CLICKS.sum(), ROWS)
 
 
-@pytest.mark.parametrize("name", ["outcome", "converted", "rating", "点击"])
+@pytest.mark.parametrize("name", ["outcome", "is_first_click", "rating", "点击"])
 def test_a_flag_that_could_be_the_label_is_asked_about(name):
     # The one class comes only after the rows that the reader samples.
     log = pd.concat([LOG.assign(**{name: 0})] * 6 + [LOG.assign(**{name: CLICKS})])
@@ -84,6 +88,29 @@ def test_a_flag_that_could_be_the_label_is_asked_about(name):
         read_events(log)
     for settings in ({"label_column": ""}, {"event_features": [name]}, {"ignored_columns": [name]}):
         assert read_events(log, **settings).kind == "events"
+
+
+def test_a_date_in_parts_must_agree_with_the_files_order():
+    parts = {part: getattr(MOMENTS.dt, part) for part in ("year", "month", "day", "hour")}
+    log = IDS.assign(**parts, day_of_week=MOMENTS.dt.dayofweek)
+    assert len(read_events(log.iloc[np.argsort(SECONDS)])) == ROWS
+    with pytest.raises(InputError, match="Join them into one column"):
+        read_events(log)
+    with pytest.raises(InputError, match="'time' could be the time of day"):
+        read_events(IDS.assign(date=written("%Y-%m-%d"), time=written("%H%M%S")))
+
+
+def test_shown_items_without_a_label_arent_taken_for_events():
+    slates = LOG.assign(impression_id=np.arange(ROWS) // 4, response=CLICKS + 1)
+    with pytest.raises(InputError, match=r"'impression_id' groups rows.*label_column"):
+        read_events(slates)
+    typed = LOG.assign(event_type=np.where(CLICKS, "click", "impression"))
+    with pytest.raises(InputError, match=r"type 'impression'.*target_events"):
+        read_events(typed)
+    assert read_events(typed, target_events=["click"]).labels.sum() == CLICKS.sum()
+    assert (
+        len(read_events(slates, label_column="")) == len(read_events(typed, type_column="")) == ROWS
+    )
 
 
 def test_flags_of_a_user_an_item_or_a_review_are_no_labels():
@@ -148,6 +175,11 @@ def test_cells_that_list_items_are_refused(cells, write):
 @pytest.mark.parametrize("form", ["The Film {}", "shop|{}", "Portland {}, OR", "{} 2023"])
 def test_ids_of_several_words_are_no_lists(form):
     assert len(read_events(LOG.assign(item=IDS["item"].map(form.format))).item_ids) == 40
+
+
+def test_an_id_of_two_numbers_is_no_list():
+    ids = [f"{item}|{139 - item % 7}" for item in IDS["item"]]
+    assert len(read_events(LOG.assign(item=ids)).item_ids) == 40
 
 
 def test_an_items_own_tags_are_no_history():

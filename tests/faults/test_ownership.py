@@ -121,6 +121,15 @@ def test_a_comparison_leaves_the_users_own_runs(shop, finished):
     assert contents(out) == before
 
 
+def test_a_model_that_the_user_saved_over_ours_stays_but_a_damaged_one_goes(shop, finished):
+    out = finished(train)
+    ki.models.AFM(ki.training.Run(out).data.schema).save(out / "model.keras")
+    with pytest.raises(ki.InputError, match="No record"):
+        train(shop[0], out, overwrite=True)
+    (out / "model.keras").write_bytes(b"PK")
+    assert train(shop[0], out, overwrite=True).model.name == "pooling"
+
+
 def test_a_teacher_isnt_replaced_by_its_student(shop, finished):
     out = finished(train)
     with pytest.raises(ki.InputError, match="This input lies"):
