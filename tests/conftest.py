@@ -1,7 +1,9 @@
+import ctypes
 import gc
 import os
 import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -69,6 +71,20 @@ def _seeded():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(autouse=True)
+def _collected(peaks=[0]):  # noqa: B006 (kept from test to test)
+    """Traced graphs are cycles of garbage, which the lazy collector would let fill the machine."""
+    yield
+    if sys.platform == "linux" and _resident_bytes() > peaks[-1] + 500e6:
+        gc.collect()
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        peaks.append(_resident_bytes())
+
+
+def _resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 import keras_interest as ki
+from keras_interest.serving.probe import encoded
 
 ROOT = Path(__file__).parent.parent
 COMMAND = Path(sys.executable).with_name("keras-interest")
@@ -149,7 +150,7 @@ def raw_request(schema, lengths, rng, width=6, candidates=4):
 
 
 def model_inputs(model, request):
-    inputs = ki.encode_request(ki.models.schema_of(model), request)
+    inputs = encoded(ki.models.schema_of(model), request)
     return {name: inputs[name] for name in model.input}
 
 

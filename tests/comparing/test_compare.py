@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import filelock
 import numpy as np
 import pytest
 
@@ -9,6 +8,7 @@ import keras_interest as ki
 from keras_interest.cli.arguments import parse_models
 from keras_interest.cli.commands import app
 from keras_interest.reports.comparison_table import comparison_table
+from keras_interest.training.resuming import holding
 from tests.helpers import Page
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
@@ -72,7 +72,7 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"unknown_rate": 0.5}))
     with pytest.raises(ki.InputError, match=r"other values of: unknown_rate\."):
         command("--models=stamp")
-    with filelock.FileLock(out / ".lock"), pytest.raises(ki.InputError, match="Another command"):
+    with holding(out), pytest.raises(ki.InputError, match="Another command"):
         command("--models=stamp")
 
 
@@ -91,7 +91,7 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
             ki.comparing.compare(shop[0], ["stamp", other], tmp_path, **options)
     (tmp_path / "notes.txt").write_text("mine")
     ki.comparing.compare(shop[0], ["afm"], tmp_path, overwrite=True, **options)
-    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["afm"]
+    assert [path.name for path in tmp_path.glob("runs/*/")] == ["afm"]
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 

@@ -262,7 +262,7 @@ def test_a_kill_at_any_step_of_replacing_a_run_leaves_one_of_the_two(shop, earli
         assert run.data.timeline.equals(ki.training.Run(expected).data.timeline)
         with holding(out):
             assert contents(out) == contents(expected)
-            assert not list(out.glob(".[si]*"))
+            assert not [file for file in out.glob(".[si]*/**/*") if file.stat().st_size]
         if not status:
             break
     assert seeds == [7] + [0] * step

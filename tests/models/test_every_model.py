@@ -232,7 +232,8 @@ def test_xla_takes_a_step_of_free_shapes(name, policy, options):
     import tensorflow as tf
 
     keras.config.set_dtype_policy(policy)
-    schema = ki.Schema(ki.Vocabulary(range(20)), max_history=6, has_times=True)
+    kind = ki.Categorical("kind", ki.Vocabulary("a"))
+    schema = ki.Schema(SCHEMA.items, [kind], {"kind": np.full(20, 2)}, has_times=True)
     model = ki.models.MODELS[name](schema, **SMALL, **options)
     model.compile("adam", ki.losses.SampledSoftmax())
     model.optimizer.build(model.trainable_variables)

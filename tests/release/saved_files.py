@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import keras_interest as ki
+from keras_interest.serving.probe import encoded
 from keras_interest.training.run import FORMAT_VERSION
 from tests.helpers import ROOT, randomise, to_numpy
 from tests.layers.test_every_layer import CASES, wrap
@@ -59,7 +60,7 @@ REQUEST = {
 
 
 def scores(model, request):
-    inputs = ki.encode_request(ki.models.schema_of(model), request)
+    inputs = encoded(ki.models.schema_of(model), request)
     return model.predict_on_batch({name: inputs[name] for name in model.input}).tolist()
 
 

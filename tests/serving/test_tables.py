@@ -73,8 +73,8 @@ def test_a_newer_table_adds_items_and_updates_known_ones(write, rng):
 
 @pytest.mark.once
 def test_a_newer_table_with_prices_that_arent_numbers(write):
-    _, notes = updated_catalogue(SCHEMA, write("item_id,brand,price\na,x,$10\nb,y,NA\nc,x,3\n"))
-    assert "1 values of 'price', such as '$10', aren't numbers" in notes[1]
+    _, notes = updated_catalogue(SCHEMA, write("item_id,brand,price\na,x,ten\nb,y,NA\nc,x,3\n"))
+    assert "1 values of 'price', such as 'ten', aren't numbers" in notes[1]
 
 
 @pytest.mark.once

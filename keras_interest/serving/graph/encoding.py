@@ -64,16 +64,19 @@ class Encoder:
         return tf.gather(self._keys[self.schema.items], tf.maximum(indices - UNKNOWN, 0))
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
-        if isinstance(feature, MultiValued):
-            cells = tf.reshape(values, [-1])
-            is_one = self.tables[feature.vocabulary].lookup(cells) > UNKNOWN
-            cells = tf.where(is_one, cells, standard_lists(cells, feature.separator))
-            parts = tf.strings.split(cells, SEPARATOR)
-            parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
-            values = tf.reshape(parts, [*tf.unstack(tf.shape(values)), feature.max_values])
-        if isinstance(feature, Categorical | MultiValued):
-            return look_up(self.tables[feature.vocabulary], values)
-        return values
+        if not isinstance(feature, Categorical | MultiValued):
+            return values
+        table = self.tables[feature.vocabulary]
+        if isinstance(feature, Categorical):
+            return look_up(table, values)
+        cells = tf.reshape(values, [-1])
+        parts = tf.strings.split(standard_lists(cells, feature.separator), SEPARATOR)
+        parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
+        # A cell that is one known value is no list, whatever it holds.
+        whole = table.lookup(cells)[:, None]
+        alone = tf.pad(whole, [(0, 0), (0, feature.max_values - 1)])
+        indices = tf.where(whole > UNKNOWN, alone, look_up(table, parts))
+        return tf.reshape(indices, [*tf.unstack(tf.shape(values)), feature.max_values])
 
 
 def cut_history(inputs: Tensors, schema: Schema) -> Tensors:

@@ -7,16 +7,20 @@ import tensorflow as tf
 from keras_interest import spelling
 from keras_interest.features import UNKNOWN
 
+_RESPELLED = f"(?s).*(?:{'|'.join(pattern for pattern, _ in spelling.VALUE_RULES)}).*"
+
 
 def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
-    """As `Vocabulary.encode`. Only what isn't found as it is given pays for its rewriting."""
+    """As `Vocabulary.encode`. Only what a rule would change pays for being rewritten.
+
+    No work on strings waits for a lookup, so that all that follows one can stay on a GPU.
+    """
     flat = tf.reshape(texts, [-1])
-    indices = table.lookup(flat)
-    missed = tf.where(indices == UNKNOWN)
-    again = table.lookup(_rewritten(tf.gather(flat, missed[:, 0]), spelling.VALUE_RULES))
-    # A GPU scatters no int32.
-    wide = tf.tensor_scatter_nd_update(tf.cast(indices, tf.int64), missed, tf.cast(again, tf.int64))
-    return tf.reshape(tf.cast(wide, tf.int32), tf.unstack(tf.shape(texts)))
+    odd = tf.where(tf.strings.regex_full_match(flat, _RESPELLED))
+    standard = table.lookup(_rewritten(tf.gather(flat, odd[:, 0]), spelling.VALUE_RULES))
+    others = tf.scatter_nd(odd, standard - UNKNOWN, tf.shape(flat, tf.int64)) + UNKNOWN
+    given = table.lookup(flat)
+    return tf.reshape(tf.where(given == UNKNOWN, others, given), tf.unstack(tf.shape(texts)))
 
 
 def standard_lists(texts: tf.Tensor, separator: str) -> tf.Tensor:
