@@ -4,7 +4,9 @@ That order may run backwards, or come from a sort that has nothing to do with ti
 learn either as it learns a true one.
 """
 
+import functools
 import zlib
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -22,29 +24,35 @@ def sort_rows(rows: Rows, tie_order: TieOrder | None) -> None:
     """Sort the kept rows by user and time. In a log without times, all of a user's rows tie."""
     timed, in_file = "time" in rows.roles, rows.kept
     by_user = in_file[np.argsort(rows.users[in_file], kind="stable")]
-    rows.kept = _sorted(rows, by_user) if timed else by_user
+    rows.kept = by_user[np.lexsort((rows.times[by_user], rows.users[by_user]))]
     if tie_order == "file" or not _tied(rows, rows.kept).any():
         return
-    backwards = np.full(len(by_user), tie_order == "reversed")
+    backwards = np.full(rows.table.files(in_file[-1:])[0] + 1, tie_order == "reversed")
     if timed and tie_order is None:
         backwards = _written_backwards(rows, in_file, by_user)
     if backwards.any():
-        turned = _sorted(rows, by_user, np.where(backwards, -by_user, by_user))
+        turned = _with_ties_by(
+            rows, lambda some: np.where(backwards[rows.table.files(some)], -some, some)
+        )
         # A stable sort by falling time leaves each day's own rows forwards.
         if tie_order or _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW:
             rows.kept = turned
             _explain(rows, tie_order, "The newest rows come first", "were reversed")
     cause = None if tie_order else _sorted_otherwise(rows, by_user)
     if cause or tie_order == "random":
-        rows.kept = _sorted(rows, by_user, _random_keys(rows, by_user))
+        rows.kept = _with_ties_by(rows, functools.partial(_random_keys, rows))
         _explain(rows, tie_order, cause, "were put in a random order")
     if not timed:  # Places in the file stand for times.
         rows.times[rows.kept] = rows.times[by_user]
 
 
-def _sorted(rows: Rows, some: np.ndarray, *ties: np.ndarray) -> np.ndarray:
-    times = [rows.times[some]] if "time" in rows.roles else []
-    return some[np.lexsort((*ties, *times, rows.users[some]))]
+def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The kept rows, with those that tie in the order of their keys. Most logs have few."""
+    tied, ordered = _tied(rows, rows.kept), rows.kept.copy()
+    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
+    some, groups = ordered[places], np.cumsum(~np.r_[False, tied][places])
+    ordered[places] = some[np.lexsort((keys(some), groups))]
+    return ordered
 
 
 def _tied(rows: Rows, ordered: np.ndarray) -> np.ndarray:
@@ -77,10 +85,10 @@ def _steps(rows: Rows, ordered: np.ndarray, same_user: bool) -> tuple[np.ndarray
 
 
 def _written_backwards(rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> np.ndarray:
-    """For each row of `by_user`, whether its file has the newest rows first."""
+    """Whether each file has the newest rows first."""
     own, overall = _steps(rows, by_user, True), _steps(rows, in_file, False)
     rises, falls = np.where(sum(own) > 0, own, overall)
-    return (falls > _NEARLY_ALL * (rises + falls))[rows.table.files(by_user)]
+    return falls > _NEARLY_ALL * (rises + falls)
 
 
 def _continuations(rows: Rows, ordered: np.ndarray) -> int:

@@ -114,7 +114,10 @@ def _unix(cell: str) -> str:
     size = f"abs(TRY_CAST({cell} AS DOUBLE))"
     units = " ".join(f"WHEN {size} >= {least} THEN {SECOND // n}" for least, n in TIME_UNITS)
     number = f"CASE WHEN {size} < 1e19 THEN TRY_CAST({cell} AS DECIMAL(28, 9)) END"
-    return f"TRY_CAST({number} * CASE {units} ELSE {SECOND} END AS BIGINT)"
+    unit = f"CASE {units} ELSE {SECOND} END"
+    return rf"""CASE WHEN regexp_full_match({cell}, '\d{{1,18}}')
+        THEN TRY(TRY_CAST({cell} AS BIGINT) * {unit})
+        ELSE TRY_CAST({number} * {unit} AS BIGINT) END"""
 
 
 def _exact(moment: str) -> str:

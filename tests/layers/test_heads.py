@@ -1,5 +1,7 @@
 """Pooling, the MLP head and the auxiliary loss."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -60,9 +62,10 @@ def test_auxiliary_loss_counts_real_pairs_only(score, history, mask, rng):
         return reference.sigmoid(logit)
 
     terms = [
-        np.log(probability(states[b, t], history[b, t + 1]))
-        + np.log(1 - probability(states[b, t], negatives[b, t + 1]))
-        for b, t in np.argwhere(mask[:, :-1] & mask[:, 1:])
+        np.log(probability(states[b, t], history[b, later]))
+        + np.log(1 - probability(states[b, t], negatives[b, later]))
+        for b, real in enumerate(mask)
+        for t, later in itertools.pairwise(np.flatnonzero(real))
     ]
     states[~mask] = history[~mask] = negatives[~mask] = np.nan
     layer(states, history, negatives, mask, training=True)
