@@ -146,7 +146,7 @@ def _describes_last_events(log: EventLog, column: Column, owners: np.ndarray) ->
         return False
     cells = [set(text.split("|")) for text in _texts(column, owners[last])]
 
-    def named(of_items: Column) -> list[float]:
+    def named(of_items: Column) -> list[Any]:
         texts = (_texts(of_items, log.items[rows]) for rows in (last, last - 1, np.roll(last, 1)))
         return [np.mean([t in cell for t, cell in zip(each, cells, strict=True)]) for each in texts]
 

@@ -145,4 +145,4 @@ def _integer(value: Any, shape: tuple[int, ...]) -> int:
         value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     if not isinstance(value, numbers.Real):
         raise TypeError("give a number")
-    return int(unix_seconds(math.floor(value)))
+    return int(unix_seconds(int(math.floor(value))))

@@ -91,11 +91,15 @@ def test_a_kernel_that_doesnt_fit_gives_way_to_the_loop(history, mask, monkeypat
 
 
 @pytest.mark.parametrize(("chosen", "used"), [("tf32", "tf32"), ("ieee", "ieee"), ("none", "ieee")])
-def test_pytorchs_own_choice_of_precision_is_followed(monkeypatch, chosen, used):
+def test_pytorchs_own_choice_of_precision_is_followed(chosen, used):
     pytest.importorskip("triton")
     import torch
 
     from keras_interest.layers._triton_gru import _precision
 
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", chosen)
-    assert _precision(exact=True) == used
+    matmul = torch.backends.cuda.matmul
+    earlier, matmul.fp32_precision = matmul.fp32_precision, chosen
+    try:
+        assert _precision(exact=True) == used
+    finally:
+        matmul.fp32_precision = earlier
