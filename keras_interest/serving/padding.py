@@ -145,4 +145,5 @@ def _integer(value: Any, shape: tuple[int, ...]) -> int:
         value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     if not isinstance(value, numbers.Real):
         raise TypeError("give a number")
-    return int(unix_seconds(int(math.floor(value))))
+    whole: Any = math.floor(value)
+    return int(unix_seconds(whole))
