@@ -33,8 +33,8 @@ def generate(path: str, events: int) -> None:
 
 
 def prepared(path: str):
+    from keras_interest.training.building import settings_for
     from keras_interest.training.preparing import prepare
-    from keras_interest.training.recipes import settings_for
 
     started = time.perf_counter()
     data = prepare(path, None, None, settings_for("din", {"exclude_seen": True}), False).data

@@ -5,7 +5,7 @@ import sys
 from keras_interest._scratch import clear_scratch
 from keras_interest.cli.commands import app
 from keras_interest.cli.output import note
-from keras_interest.data.store import clear_stale
+from keras_interest.data.cache import clear_stale
 from keras_interest.errors import ExportError, InputError, ServingError
 
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from keras_interest.data.samples import PACKED_DATE
+from keras_interest.data.reading.values.patterns import PACKED_DATE
 from keras_interest.errors import InputError
-from keras_interest.spelling import unix_seconds
+from keras_interest.schema.spelling import unix_seconds
 
 Events = Annotated[
     list[Path],

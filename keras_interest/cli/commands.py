@@ -62,12 +62,12 @@ def inspect(
     as_json: args.Json = False,
 ) -> None:
     """Show how a log is read: columns, counts and dropped rows."""
-    from keras_interest.settings import refuse_unknown, resolve, settings_of
+    from keras_interest.settings.declarations import refuse_unknown, resolve, settings_of
 
     given, reading = args.given_settings(config, pairs), settings_of(ki.data.read_events)
     if given.keys() - reading.keys():  # Only then is it worth importing Keras, to know the rest.
         prepare_backend()
-        from keras_interest.training.recipes import known_settings
+        from keras_interest.training.building import known_settings
 
         refuse_unknown(given, known_settings())
     log = ki.data.read_events(events, items, users, **resolve(reading, given))

@@ -11,17 +11,18 @@ import keras
 import numpy as np
 
 from keras_interest._staging import staged
-from keras_interest.data.parts import TEST
+from keras_interest.data.partitioning import TEST
 from keras_interest.data.splitting import Split
-from keras_interest.models.graph import can_share_negatives
-from keras_interest.training import Run, event_results, protocols
-from keras_interest.training.objectives import OBJECTIVES
+from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.training import Run, event_results
+from keras_interest.training.building import build
+from keras_interest.training.evaluation import protocols
+from keras_interest.training.evaluation.objectives import OBJECTIVES
+from keras_interest.training.evaluation.ranking import ranking_report
 from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
-from keras_interest.training.ranking import ranking_report
-from keras_interest.training.recipes import build
-from keras_interest.training.resuming import holding
-from keras_interest.training.run import holds_finished_run
+from keras_interest.training.runs.job import holding
+from keras_interest.training.runs.run import holds_finished_run
 
 CANDIDATES = 500
 _TIMED_REQUESTS = 20

@@ -14,21 +14,22 @@ from keras_interest._staging import entries as names_in
 from keras_interest.comparing import measuring
 from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
 from keras_interest.comparing.entries import Entry
-from keras_interest.data.reading import read_events
-from keras_interest.data.sources import Source
+from keras_interest.data.reading.events import read_events
+from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import TRAINING_NEGATIVES, split
 from keras_interest.errors import InputError
+from keras_interest.progress import say
 from keras_interest.reports.comparison_page import write_comparison_page
-from keras_interest.settings import refuse_unknown, resolve, settings_of
-from keras_interest.training import Run, fit, ownership
-from keras_interest.training.objectives import objective_for
+from keras_interest.settings.declarations import refuse_unknown, resolve, settings_of
+from keras_interest.training import Run, fit
+from keras_interest.training.building import known_settings, settings_for
+from keras_interest.training.evaluation.objectives import objective_for
+from keras_interest.training.evaluation.protocols import all_items_samples
 from keras_interest.training.pipeline import plan_for
 from keras_interest.training.preparing import input_files, prepare
-from keras_interest.training.progress import say
-from keras_interest.training.protocols import all_items_samples
-from keras_interest.training.recipes import known_settings, settings_for
-from keras_interest.training.resuming import begin, holding, place_of_work, refuse_changes
-from keras_interest.training.run import holds_finished_run
+from keras_interest.training.runs import ownership
+from keras_interest.training.runs.job import begin, holding, place_of_work, refuse_changes
+from keras_interest.training.runs.run import holds_finished_run
 
 
 def compare(

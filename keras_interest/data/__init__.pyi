@@ -1,7 +1,7 @@
-from .batches import Batches as Batches
-from .device_batches import DeviceBatches as DeviceBatches
+from .batching.batches import Batches as Batches
+from .batching.device_batches import DeviceBatches as DeviceBatches
 from .log import EventLog as EventLog
-from .reading import read_events as read_events
-from .shop import write_shop as write_shop
+from .reading.events import read_events as read_events
 from .splitting import Split as Split
 from .splitting import split as split
+from .synthetic import write_shop as write_shop

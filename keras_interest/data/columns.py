@@ -5,8 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from keras_interest.features import Categorical, Feature, MultiValued, Numeric, Vector, Vocabulary
-from keras_interest.spelling import SEPARATOR
+from keras_interest.schema.features import (
+    Categorical,
+    Feature,
+    MultiValued,
+    Numeric,
+    Vector,
+    Vocabulary,
+)
+from keras_interest.schema.spelling import SEPARATOR
 
 Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
 

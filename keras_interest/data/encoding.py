@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
+from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.data.texts import REVIEWS, TextSettings, gather_reviews
-from keras_interest.data.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
-from keras_interest.features import Feature, Numeric, Vocabulary
 from keras_interest.schema import RESERVED_NAMES, Schema, event_input
+from keras_interest.schema.features import Feature, Numeric, Vocabulary
 
 # Excluding seen items may cost at most this share of the events to predict.
 _RARE_REPEATS = 0.01

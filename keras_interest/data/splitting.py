@@ -7,18 +7,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keras_interest.data import parts as split_parts
-from keras_interest.data.batches import Batches, InBatchBatches, SharedBatches
+from keras_interest.data import partitioning
+from keras_interest.data.batching.batches import Batches, InBatchBatches, SharedBatches
+from keras_interest.data.batching.hard_negatives import HardNegatives
+from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
 from keras_interest.data.encoding import encode
-from keras_interest.data.hard_negatives import HardNegatives
 from keras_interest.data.log import EventLog
-from keras_interest.data.negatives import MatchedSampler, NegativeSampler
-from keras_interest.data.parts import PART_NAMES, TEST, TRAIN, VALIDATION
+from keras_interest.data.partitioning import PART_NAMES, TEST, TRAIN, VALIDATION
 from keras_interest.data.texts import TextSettings
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
-from keras_interest.features import FIRST_ID
-from keras_interest.options import (
+from keras_interest.schema import Schema
+from keras_interest.schema.features import FIRST_ID
+from keras_interest.settings.spaces import searches
+from keras_interest.settings.types import (
     Candidates,
     File,
     Fraction,
@@ -30,8 +32,6 @@ from keras_interest.options import (
     Share,
     SmallShare,
 )
-from keras_interest.schema import Schema
-from keras_interest.spaces import searches
 
 TRAINING_NEGATIVES = 15
 EVALUATION_NEGATIVES = 99
@@ -242,19 +242,19 @@ def split(
     Raises:
         InputError: When the log is too small to split.
     """
-    groups, cutoffs = split_parts.history_cutoffs(log)
+    groups, cutoffs = partitioning.history_cutoffs(log)
     offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
     is_sample = ~log.repeats & (log.labels | (log.kind == "impressions"))
     fractions = validation_fraction, test_fraction
     if log.kind == "impressions":
-        parts = split_parts.by_time(log.nanoseconds[groups], groups, *fractions)
+        parts = partitioning.by_time(log.nanoseconds[groups], groups, *fractions)
     elif log.kind == "sessions":
-        parts = split_parts.by_time(log.nanoseconds[offsets[log.users]], log.users, *fractions)
+        parts = partitioning.by_time(log.nanoseconds[offsets[log.users]], log.users, *fractions)
         # A session's first click teaches the item prior, but tests nothing about histories.
         is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
     else:
-        parts = split_parts.leave_last_out(log)
-    held = split_parts.new_item_parts(log, new_items)[log.items]
+        parts = partitioning.leave_last_out(log)
+    held = partitioning.new_item_parts(log, new_items)[log.items]
     _check_parts(log, parts, is_sample & (held == TRAIN))
     if refit:
         parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN

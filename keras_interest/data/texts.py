@@ -10,8 +10,8 @@ import numpy as np
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
-from keras_interest.features import Text
-from keras_interest.options import File
+from keras_interest.schema.features import Text
+from keras_interest.settings.types import File
 
 REVIEWS = "gathered_reviews"
 

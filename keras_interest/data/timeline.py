@@ -8,8 +8,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from keras_interest.features import PADDING, all_missing
 from keras_interest.schema import Schema, event_input
+from keras_interest.schema.features import PADDING, all_missing
 
 _NARROWEST = 4
 

@@ -4,10 +4,10 @@ import keras
 from keras import ops
 
 from keras_interest import layers
-from keras_interest.models.wiring import Wiring
-from keras_interest.options import PositiveInt
+from keras_interest.models.parts.wiring import Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import searches
+from keras_interest.settings.spaces import searches
+from keras_interest.settings.types import PositiveInt
 
 
 @searches(pair_units=[8, 32, 64])

@@ -8,11 +8,11 @@ from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.layers.augru_cell import Variant
 from keras_interest.layers.auxiliary_loss import AuxiliaryScore
-from keras_interest.models.history import History
-from keras_interest.models.wiring import HEAD_SPACE, Wiring
-from keras_interest.options import NonNegativeFloat, Widths
+from keras_interest.models.parts.history import History
+from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import Range, searches
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import NonNegativeFloat, Widths
 
 
 @searches(

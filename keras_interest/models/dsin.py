@@ -6,11 +6,11 @@ from keras import ops
 from keras_interest import layers
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
-from keras_interest.models.attention import SpreadAttention
-from keras_interest.models.wiring import HEAD_SPACE, Wiring
-from keras_interest.options import PositiveFloat, PositiveInt, Rate, Widths
+from keras_interest.models.parts.attention import SpreadAttention
+from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import Range, searches
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate, Widths
 
 
 @searches(

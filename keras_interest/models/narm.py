@@ -4,10 +4,10 @@ import keras
 from keras import ops
 
 from keras_interest import layers
-from keras_interest.models.wiring import DOT_SPACE, Wiring
-from keras_interest.options import PositiveInt
+from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import searches
+from keras_interest.settings.spaces import searches
+from keras_interest.settings.types import PositiveInt
 
 
 @searches(gru_units=[64, 128, 256], attention_softmax=[True, False], **DOT_SPACE)

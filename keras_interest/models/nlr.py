@@ -4,10 +4,10 @@ import keras
 from keras import ops
 
 from keras_interest import layers
-from keras_interest.models.wiring import Wiring
-from keras_interest.options import NonNegativeFloat
+from keras_interest.models.parts.wiring import Wiring
 from keras_interest.schema import Schema, event_input
-from keras_interest.spaces import Range, searches
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import NonNegativeFloat
 
 
 @searches(logic_weight=Range(1e-4, 1.0, log=True), length_weight=Range(1e-6, 1e-2, log=True))

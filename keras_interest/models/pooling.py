@@ -3,9 +3,9 @@ from typing import Any
 import keras
 
 from keras_interest.layers.masked_pooling import Mode
-from keras_interest.models.wiring import HEAD_SPACE, Wiring
+from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import searches
+from keras_interest.settings.spaces import searches
 
 
 @searches(pooling=["mean", "sum"], **HEAD_SPACE)

@@ -2,11 +2,11 @@ from typing import Any
 
 import keras
 
-from keras_interest.models.self_attention import attend_to_past
-from keras_interest.models.wiring import DOT_SPACE, Wiring
-from keras_interest.options import PositiveInt, Rate
+from keras_interest.models.parts.self_attention import attend_to_past
+from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import Range, searches
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import PositiveInt, Rate
 
 
 @searches(blocks=[1, 2, 3], heads=[1, 2, 4], block_dropout=Range(0.0, 0.5), **DOT_SPACE)

@@ -7,12 +7,12 @@ from keras_interest import layers
 from keras_interest.layers._common import check_choice
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
-from keras_interest.models.attention import SpreadAttention
 from keras_interest.models.dien import evolve
-from keras_interest.models.wiring import HEAD_SPACE, Wiring
-from keras_interest.options import NonNegativeFloat, PositiveInt, Widths
+from keras_interest.models.parts.attention import SpreadAttention
+from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import searches
+from keras_interest.settings.spaces import searches
+from keras_interest.settings.types import NonNegativeFloat, PositiveInt, Widths
 
 Branch = Literal["din", "dien"]
 

@@ -2,11 +2,11 @@ from typing import Any
 
 import keras
 
-from keras_interest.models.self_attention import attend_to_past
-from keras_interest.models.wiring import DOT_SPACE, Wiring
-from keras_interest.options import PositiveFloat, PositiveInt, Rate
+from keras_interest.models.parts.self_attention import attend_to_past
+from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
 from keras_interest.schema import Schema
-from keras_interest.spaces import Range, searches
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate
 
 
 @searches(

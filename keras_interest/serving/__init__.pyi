@@ -1,5 +1,5 @@
 from .card import read_card as read_card
-from .client import Client as Client
+from .client.client import Client as Client
 from .exporting import export as export
 from .replaying import Finding as Finding
 from .replaying import check as check

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from keras_interest.errors import InputError
-from keras_interest.features import Categorical, MultiValued
 from keras_interest.models import schema_of
-from keras_interest.models.attention import kept_attention
+from keras_interest.models.parts.attention import kept_attention
 from keras_interest.schema import Schema
+from keras_interest.schema.features import Categorical, MultiValued
+from keras_interest.serving.client.padding import pad
 from keras_interest.serving.fields import SCORE, Fields
-from keras_interest.serving.padding import pad
 from keras_interest.serving.plan import Plan
 from keras_interest.serving.repository import version_folder
 from keras_interest.serving.signature import LIMITS

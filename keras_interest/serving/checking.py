@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
-from keras_interest.models.graph import layers_of, uncompiled
+from keras_interest.models.transforms.graph import layers_of, uncompiled
 from keras_interest.serving.plan import Plan
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from keras_interest.serving.client.transports.in_process import InProcess
 from keras_interest.serving.fields import RECOMMEND
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.plan import Plan
 from keras_interest.serving.probe import anonymous
-from keras_interest.serving.transports.in_process import InProcess
 from keras_interest.serving.warm_up import warm_up_requests, write_warm_up
 
 

@@ -7,24 +7,24 @@ from typing import Any, get_args
 import keras
 
 from keras_interest._scratch import scratch_folder
-from keras_interest.data.catalogue import updated_catalogue
-from keras_interest.data.sources import Source
-from keras_interest.data.vectors import ITEM_VECTORS
+from keras_interest.data.reading.catalogue import updated_catalogue
+from keras_interest.data.reading.files.sources import Source
+from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.catalogue import with_catalogue
-from keras_interest.models.freezing import Quantize, bytes_saved, frozen
-from keras_interest.models.towers import Tower
-from keras_interest.options import File
+from keras_interest.models.transforms.catalogue import with_catalogue
+from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
+from keras_interest.models.transforms.towers import Tower
+from keras_interest.progress import say
 from keras_interest.serving import server_files
 from keras_interest.serving.card import counts_of, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.plan import Plan
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
-from keras_interest.training.evaluation import evaluate
-from keras_interest.training.progress import say
-from keras_interest.training.run import Run
-from keras_interest.training.shortlist import SHORTLIST
+from keras_interest.settings.types import File
+from keras_interest.training.evaluation.report import evaluate
+from keras_interest.training.inference.shortlist import SHORTLIST
+from keras_interest.training.runs.run import Run
 
 _COMPARED_SAMPLES = 10_000
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.models import item_tower, schema_of, user_tower
-from keras_interest.models.freezing import Quantize, frozen
-from keras_interest.models.graph import layers_of
-from keras_interest.models.towers import Tower, require_towers
+from keras_interest.models.transforms.freezing import Quantize, frozen
+from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.transforms.towers import Tower, require_towers
 from keras_interest.serving.probe import encoded, keras_scores, probe_request
 from keras_interest.serving.signature import (
     Signature,
@@ -19,7 +19,7 @@ from keras_interest.serving.signature import (
     tower_signature,
     with_retriever,
 )
-from keras_interest.training.shortlist import SHORTLIST, check_shortlist
+from keras_interest.training.inference.shortlist import SHORTLIST, check_shortlist
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import keras
 import numpy as np
 
-from keras_interest.features import Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.models import schema_of
-from keras_interest.requests import COMMON_INPUTS, encode_request
 from keras_interest.schema import Schema
+from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
+from keras_interest.schema.requests import COMMON_INPUTS, encode_request
+from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.serving.signature import request_fields
-from keras_interest.spelling import SEPARATOR
 
 _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000

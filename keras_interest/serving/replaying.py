@@ -12,11 +12,11 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.serving.card import read_card
-from keras_interest.serving.client import Client
+from keras_interest.serving.client.client import Client
+from keras_interest.serving.client.transports import Arrays
 from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE, Fields, event_fields
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.repository import absolute, version_folder
-from keras_interest.serving.transports import Arrays
 from keras_interest.serving.warm_up import read_warm_up
 
 _CALLERS, _ROUNDS = 8, 4

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import keras
 
 from keras_interest.errors import InputError
-from keras_interest.features import Categorical, MultiValued
 from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
-from keras_interest.models.attention import kept_attention
-from keras_interest.models.graph import layers_of
-from keras_interest.models.towers import Tower, require_towers
-from keras_interest.options import MAX_CANDIDATES
+from keras_interest.models.parts.attention import kept_attention
+from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.transforms.towers import Tower, require_towers
+from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, MAX_K, RECOMMEND, SCORE, Field, Fields
+from keras_interest.settings.types import MAX_CANDIDATES
 
 LIMITS = {
     "rows": 1_024,

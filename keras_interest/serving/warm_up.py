@@ -8,11 +8,11 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_interest.errors import InputError
+from keras_interest.serving.client.transports import Arrays
+from keras_interest.serving.client.transports._tensors import decoded
 from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
-from keras_interest.serving.transports import Arrays
-from keras_interest.serving.transports._tensors import decoded
 
 _FILE = "assets.extra/tf_serving_warmup_requests"
 

@@ -5,7 +5,7 @@ import threading
 import keras
 import numpy as np
 
-from keras_interest.data.batches import Batch, Batches
+from keras_interest.data.batching.batches import Batch, Batches
 from keras_interest.training.devices import spread_over
 from keras_interest.training.pairing import Partner
 

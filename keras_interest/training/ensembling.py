@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_interest.data.reading import read_events
+from keras_interest.data.reading.events import read_events
 from keras_interest.data.splitting import split
 from keras_interest.errors import InputError
 from keras_interest.models import Ensemble
-from keras_interest.settings import pick
-from keras_interest.training.evaluation import Part, evaluate
-from keras_interest.training.resuming import holding
-from keras_interest.training.run import Run, check_destination, write_run
+from keras_interest.settings.declarations import pick
+from keras_interest.training.evaluation.report import Part, evaluate
+from keras_interest.training.runs.job import holding
+from keras_interest.training.runs.run import Run, check_destination, write_run
 
 
 def ensemble(

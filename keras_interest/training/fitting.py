@@ -7,23 +7,30 @@ from typing import Any, Literal
 import keras
 
 from keras_interest import losses, optimizers
-from keras_interest.data.device_batches import DeviceBatches
+from keras_interest.data.batching.device_batches import DeviceBatches
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.layers import CosineHead
-from keras_interest.models.graph import dot_head_of
-from keras_interest.options import File, NonNegativeFloat, PositiveFloat, PositiveInt, Rate, Share
-from keras_interest.spaces import Range, searches
-from keras_interest.training.checkpoint import Checkpoint
+from keras_interest.models.transforms.graph import dot_head_of
+from keras_interest.progress import say
+from keras_interest.settings.spaces import Range, searches
+from keras_interest.settings.types import (
+    File,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    Rate,
+    Share,
+)
+from keras_interest.training.callbacks.checkpoint import Checkpoint
+from keras_interest.training.callbacks.epochs import Epochs
+from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferring_ctrl_c
+from keras_interest.training.callbacks.weights import KeepBest, SettleRows, SwapInAverage
 from keras_interest.training.devices import is_only_process, spread_over
 from keras_interest.training.distilling import TaughtBatches
-from keras_interest.training.epochs import Epochs
-from keras_interest.training.interrupting import StopOnCtrlC, deferring_ctrl_c
-from keras_interest.training.objectives import Objective, direction_of, objective_for
+from keras_interest.training.evaluation.objectives import Objective, direction_of, objective_for
 from keras_interest.training.pairing import Partner, require_same_encoding
-from keras_interest.training.progress import say
-from keras_interest.training.run import Run
-from keras_interest.training.weights import KeepBest, SettleRows, SwapInAverage
+from keras_interest.training.runs.run import Run
 
 Loss = Literal["softmax", "pairwise", "log"]
 

@@ -3,13 +3,13 @@
 import keras
 import numpy as np
 
-from keras_interest.data.parts import TRAIN
+from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.features import UNKNOWN
-from keras_interest.models.catalogue import schema_of
-from keras_interest.models.freezing import with_cached_text
-from keras_interest.training.run import Run
+from keras_interest.models.transforms.catalogue import schema_of
+from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.schema.features import UNKNOWN
+from keras_interest.training.runs.run import Run
 
 _EVENTS = ("labels", "cutoffs", "seconds")
 

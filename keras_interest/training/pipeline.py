@@ -7,16 +7,16 @@ from typing import Any
 
 import keras
 
-from keras_interest.data.sources import Source
+from keras_interest.data.reading.files.sources import Source
+from keras_interest.progress import say
+from keras_interest.training.building import Fitted, fit_new, settings_for
+from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.devices import join_processes
-from keras_interest.training.evaluation import evaluate
-from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.ownership import PLAN, UNFINISHED, discard_own
+from keras_interest.training.evaluation.report import evaluate
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.progress import say
-from keras_interest.training.recipes import Fitted, fit_new, settings_for
-from keras_interest.training.resuming import begin, has_plan, holding
-from keras_interest.training.run import Run, check_destination, holds_finished_run, write_run
+from keras_interest.training.runs.job import begin, has_plan, holding
+from keras_interest.training.runs.ownership import PLAN, UNFINISHED, discard_own
+from keras_interest.training.runs.run import Run, check_destination, holds_finished_run, write_run
 
 
 def train(

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from keras_interest._staging import make_private, staging_area, write_json
-from keras_interest.data import store
-from keras_interest.data.parts import TEST, VALIDATION
-from keras_interest.data.reading import read_events
-from keras_interest.data.sources import Source, files_of, is_on_disk
+from keras_interest.data import cache
+from keras_interest.data.partitioning import TEST, VALIDATION
+from keras_interest.data.reading.events import read_events
+from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.splitting import Split, split
-from keras_interest.settings import pick
-from keras_interest.training.progress import say
+from keras_interest.progress import say
+from keras_interest.settings.declarations import pick
 
 # The settings that may name a file.
 _FILES = ("item_vectors", "teacher_vectors", "image_vectors", "protected_terms", "bert_vocabulary")
@@ -78,8 +78,8 @@ def prepare(
     fixed = {n: v for n, v in pick(values, read_events, split).items() if n not in Split.VARIABLE}
     named = [values[name] for name in _FILES if isinstance(values[name], str)]
     sources = [events, items, users, *named]
-    store.clear_stale()
-    stamps, place = store.stamps(sources), store.place_for(sources, fixed)
+    cache.clear_stale()
+    stamps, place = cache.stamps(sources), cache.place_for(sources, fixed)
     if place and place.is_dir():
         try:
             prepared = _load(place, values)
@@ -98,12 +98,12 @@ def prepare(
         data.check_rankable(part)
     refit = split(log, **pick(values, split)) if values["refit"] else None
     prepared = Prepared(data, refit, log.summary(), log.titles(), log.describe())
-    if place is None or store.stamps(sources) != stamps:  # The digest is of other content.
+    if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
     try:
         _save(prepared, place)
         prepared = _load(place, values)
-        store.clear_stale()
+        cache.clear_stale()
         say(f"Kept the prepared log in {place}, for later commands.", verbose)
     except OSError as error:
         say(f"Note: the prepared log can't be kept in {place} ({error}).", verbose)
@@ -115,10 +115,10 @@ def _save(prepared: Prepared, place: Path) -> None:
     with staging_area(place.parent) as staging:
         new = staging / "new"
         notes = {name: getattr(prepared, name) for name in ("summary", "titles", "description")}
-        write_json(new / store.NOTES, notes)
+        write_json(new / cache.NOTES, notes)
         for name, data in {"data": prepared.data, "refit": prepared.refit}.items():
             if data is not None:
-                store.save_events(data.schema, data.timeline, new / name)
+                cache.save_events(data.schema, data.timeline, new / name)
         make_private(new)
         if not place.exists():  # Another command may have been quicker.
             new.rename(place)
@@ -126,9 +126,9 @@ def _save(prepared: Prepared, place: Path) -> None:
 
 def _load(place: Path, values: Mapping[str, Any]) -> Prepared:
     def part(name: str) -> Split:
-        return Split(*store.load_events(place / name), new_items=values["new_items"]).varied(values)
+        return Split(*cache.load_events(place / name), new_items=values["new_items"]).varied(values)
 
-    notes = json.loads((place / store.NOTES).read_bytes())
+    notes = json.loads((place / cache.NOTES).read_bytes())
     prepared = Prepared(part("data"), part("refit") if values["refit"] else None, **notes)
-    store.keep_while_used(place, prepared.data.timeline)
+    cache.keep_while_used(place, prepared.data.timeline)
     return prepared

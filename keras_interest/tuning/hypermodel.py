@@ -11,10 +11,10 @@ from keras_interest import training
 from keras_interest.data.splitting import Split, split
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
-from keras_interest.settings import pick, refuse_unknown, resolve, settings_of
-from keras_interest.spaces import space_of
-from keras_interest.training.objectives import direction_of, objective_for
-from keras_interest.training.recipes import builder_of, variable_settings
+from keras_interest.settings.declarations import pick, refuse_unknown, resolve, settings_of
+from keras_interest.settings.spaces import space_of
+from keras_interest.training.building import builder_of, variable_settings
+from keras_interest.training.evaluation.objectives import direction_of, objective_for
 from keras_interest.tuning.space import SearchSpace
 
 

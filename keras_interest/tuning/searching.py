@@ -13,27 +13,19 @@ import keras
 import keras_tuner
 
 from keras_interest._staging import write_json
-from keras_interest.data.sources import Source
+from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
+from keras_interest.progress import say
 from keras_interest.reports.search_page import write_search_page
-from keras_interest.settings import settings_of
-from keras_interest.spaces import Range
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.spaces import Range
 from keras_interest.training import Run, fit
-from keras_interest.training.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.ownership import (
-    PLAN,
-    REPLACING,
-    SEARCH,
-    UNFINISHED,
-    discard_own,
-    replace_own,
-)
+from keras_interest.training.building import builder_of, settings_for, variable_settings
+from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.pipeline import finish_run, keep_interrupted, plan_for, refitted
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.progress import say
-from keras_interest.training.recipes import builder_of, settings_for, variable_settings
-from keras_interest.training.resuming import (
+from keras_interest.training.runs.job import (
     begin,
     check_plan,
     has_plan,
@@ -41,7 +33,15 @@ from keras_interest.training.resuming import (
     is_held,
     place_of_work,
 )
-from keras_interest.training.run import check_destination
+from keras_interest.training.runs.ownership import (
+    PLAN,
+    REPLACING,
+    SEARCH,
+    UNFINISHED,
+    discard_own,
+    replace_own,
+)
+from keras_interest.training.runs.run import check_destination
 from keras_interest.tuning.chief import own_port, serve
 from keras_interest.tuning.hypermodel import HyperModel
 from keras_interest.tuning.oracles import Method, new_oracle

@@ -8,8 +8,8 @@ import keras_tuner
 
 from keras_interest.data.splitting import TRAINING_NEGATIVES
 from keras_interest.errors import InputError
-from keras_interest.settings import Setting, spell
-from keras_interest.spaces import Range
+from keras_interest.settings.declarations import Setting, spell
+from keras_interest.settings.spaces import Range
 
 
 class SearchSpace:

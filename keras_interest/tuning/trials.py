@@ -13,11 +13,11 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.data.splitting import Split
-from keras_interest.settings import spell_all
-from keras_interest.training.progress import say
-from keras_interest.training.recipes import fit_new
-from keras_interest.training.resuming import read_state
-from keras_interest.training.run import save_model
+from keras_interest.progress import say
+from keras_interest.settings.declarations import spell_all
+from keras_interest.training.building import fit_new
+from keras_interest.training.runs.job import read_state
+from keras_interest.training.runs.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
 
 RESULT, MODEL = "result.json", "model.keras"

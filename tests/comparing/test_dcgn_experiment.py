@@ -7,7 +7,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.comparing.entries import Entry
-from keras_interest.settings import pick
+from keras_interest.settings.declarations import pick
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.once

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
-from keras_interest.data.parts import TEST, TRAIN, VALIDATION
+from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 
 pytestmark = pytest.mark.once
 

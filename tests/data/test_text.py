@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.catalogue import updated_catalogue
-from keras_interest.data.parts import TRAIN
+from keras_interest.data.partitioning import TRAIN
+from keras_interest.data.reading.catalogue import updated_catalogue
 
 pytestmark = pytest.mark.once
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
-from keras_interest.models.attention import kept_attention
-from keras_interest.models.graph import can_share_negatives
+from keras_interest.models.parts.attention import kept_attention
+from keras_interest.models.transforms.graph import can_share_negatives
 from tests.helpers import (
     SMALL,
     assert_close,

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.models.catalogue import with_catalogue
-from keras_interest.models.freezing import frozen, with_cached_text
+from keras_interest.models.transforms.catalogue import with_catalogue
+from keras_interest.models.transforms.freezing import frozen, with_cached_text
 from tests.helpers import (
     SMALL,
     SMALL_TEXT,

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.parts import TEST
-from keras_interest.training.run import FORMAT_VERSION, check_destination
+from keras_interest.data.partitioning import TEST
+from keras_interest.training.runs.run import FORMAT_VERSION, check_destination
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, scores

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.models.freezing import frozen
+from keras_interest.models.transforms.freezing import frozen
 from tests.helpers import (
     ROOT,
     SERVER_PYTHON,

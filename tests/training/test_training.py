@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.settings import resolve
-from keras_interest.training.recipes import known_settings
+from keras_interest.settings.declarations import resolve
+from keras_interest.training.building import known_settings
 from tests.helpers import SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.features import FIRST_ID
+from keras_interest.schema.features import FIRST_ID
 from keras_interest.serving.graph.encoding import Tensors
 
 # Fills a list of recommendations past its end. Unlike minus infinity, it is valid JSON.

@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from keras_interest.features import (
+from keras_interest.schema import Schema
+from keras_interest.schema.features import (
     PADDING,
     UNKNOWN,
     Categorical,
@@ -10,10 +11,9 @@ from keras_interest.features import (
     MultiValued,
     Vocabulary,
 )
-from keras_interest.schema import Schema
+from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.serving.fields import Fields
 from keras_interest.serving.graph.spelling import look_up, standard_lists, unix_seconds
-from keras_interest.spelling import SEPARATOR
 
 Tensors = dict[str, tf.Tensor]
 

@@ -1,11 +1,11 @@
-"""TensorFlow's counterpart of `keras_interest.spelling`."""
+"""TensorFlow's counterpart of `keras_interest.schema.spelling`."""
 
 from collections.abc import Iterable
 
 import tensorflow as tf
 
-from keras_interest import spelling
-from keras_interest.features import UNKNOWN
+from keras_interest.schema import spelling
+from keras_interest.schema.features import UNKNOWN
 
 _RESPELLED = f"(?s).*(?:{'|'.join(pattern for pattern, _ in spelling.VALUE_RULES)}).*"
 

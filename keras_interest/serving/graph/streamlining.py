@@ -3,7 +3,7 @@
 import keras
 
 from keras_interest.layers import AUGRU, ActivationUnit, InterestExtractor, MLPHead
-from keras_interest.models.graph import with_layers
+from keras_interest.models.transforms.graph import with_layers
 from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
 from keras_interest.serving.graph.lean_loops import LeanAUGRU, LeanExtractor
 

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.features import FIRST_ID, PADDING, Vocabulary
 from keras_interest.models import item_tower, schema_of, user_tower
-from keras_interest.models.freezing import Quantize, StoredTable, frozen
+from keras_interest.models.transforms.freezing import Quantize, StoredTable, frozen
+from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
 from keras_interest.serving.fields import SCORE, Fields
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows

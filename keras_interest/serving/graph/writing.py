@@ -7,8 +7,8 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from keras_interest.features import PADDING
 from keras_interest.models import attention_of, schema_of
+from keras_interest.schema.features import PADDING
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows

@@ -1,0 +1,1 @@
+"""Cuts batches from a timeline, and samples their negatives."""

@@ -1,0 +1,189 @@
+"""Cuts batches from a timeline."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest.data.batching.hard_negatives import HardNegatives
+from keras_interest.data.batching.negatives import NegativeSampler
+from keras_interest.data.timeline import Timeline
+from keras_interest.schema import Schema
+from keras_interest.schema.features import PADDING
+
+# Inputs, labels and, where there are any, sample weights.
+Batch = tuple[Any, ...]
+
+# Batches know no model, so they offer two inputs that many models don't take. That is by design.
+warnings.filterwarnings("ignore", r".* Ignored fields: ('history_age'(, 'user')?|'user')\.$")
+
+
+class Batches(keras.utils.PyDataset):
+    """Pairs of inputs and labels `(B, C)`, for `fit`, `evaluate` and `predict`.
+
+    With negatives, a row's first candidate is the event's own item. A batch is only as wide as
+    its longest history needs, rounded up to one of a few widths so that JAX compiles seldom.
+
+    Args:
+        timeline: The events.
+        schema: Their features.
+        rows: The events to predict.
+        sampler: Draws the negatives.
+        negatives: Negatives for each event. With 0, the labels are the log's own.
+        batch_size: Rows in a batch.
+        seed: With a seed, each epoch has a new order and new negatives. Without, they are fixed.
+        group_by_length: Whether a batch's histories are of like length, which saves padding.
+        item_weights: The loss's weight for an event of each item. With these, each batch has
+            sample weights `(B, 1)` as its third part.
+        hard_negatives: Draws more negatives for each event, which follow the others.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        schema: Schema,
+        rows: np.ndarray,
+        sampler: NegativeSampler,
+        negatives: int,
+        batch_size: int,
+        seed: int | None = None,
+        group_by_length: bool = True,
+        item_weights: np.ndarray | None = None,
+        hard_negatives: HardNegatives | None = None,
+    ) -> None:
+        # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
+        # otherwise holds up the end of a pass for as long as the pass itself took.
+        # The other backends may take a batch to build the model. Keras then replays what its
+        # workers had queued in place of the pass's last batches, so there it gets none.
+        super().__init__(workers=2 if keras.config.backend() == "tensorflow" else 1)
+        self.timeline = timeline
+        self.schema = schema
+        self.sampler = sampler
+        self.negatives = negatives
+        self.batch_size = batch_size
+        self.item_weights = item_weights
+        self.hard_negatives = hard_negatives
+        self._rows = rows
+        self._random = None if seed is None else np.random.default_rng(seed)
+        self._negatives_seed = 0
+
+        self._widths = timeline.widths(schema, rows)
+        if not group_by_length:
+            self._widths[:] = self._widths.max(initial=1)
+        self._arrange()
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The timeline's row for each sample, in the order of the batches."""
+        return self._rows[np.concatenate(self._batches)]
+
+    def rows_in(self, index: int) -> np.ndarray:
+        """The timeline's row for each sample of one batch."""
+        return self._rows[self._batches[index]]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.cut(index)
+
+    def cut(self, index: int, places: np.ndarray | slice = slice(None)) -> Batch:
+        """These rows of one batch, as they are in the whole of it."""
+        rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
+        inputs = self.timeline.inputs(self.schema, rows[places], width)
+        candidates, labels = self._slates_at(rows, places)
+        weights = self.item_weights
+        extra = () if weights is None else (weights[self.timeline.items[rows[places]]][:, None],)
+        return inputs | {"candidates": candidates}, labels, *extra
+
+    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
+        return self._slates(rows[places])
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' candidates and labels."""
+        candidates = self.timeline.items[rows][:, None]
+        labels = self.timeline.labels[rows][:, None].astype(np.float32)
+        if self.negatives:
+            negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
+            negatives = np.hstack([negatives, self._hard(rows)])
+            candidates = np.hstack([candidates, negatives])
+            labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
+        return candidates, labels
+
+    def _hard(self, rows: np.ndarray) -> np.ndarray:
+        if self.hard_negatives is None:
+            return np.zeros((len(rows), 0), np.int32)
+        return self.hard_negatives.draw(rows, self._negatives_seed)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self[index] for index in range(len(self)))
+
+    def on_epoch_end(self) -> None:
+        if self._random is not None:
+            self._arrange()
+
+    def _arrange(self) -> None:
+        order = np.arange(len(self._rows))
+        if self._random is not None:
+            self._random.shuffle(order)
+            self._negatives_seed = int(self._random.integers(1, 2**63))
+        order = order[np.argsort(self._widths[order], kind="stable")]
+        batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
+
+        # On TensorFlow, Keras fixes every dimension that the first two batches agree on. So the
+        # widest, which is also the one that may be short of rows, and the narrowest go first.
+        first, rest = batches[-1:] + batches[:-1][:1], batches[1:-1]
+        if self._random is not None:
+            rest = [rest[index] for index in self._random.permutation(len(rest))]
+        self._batches = first + rest
+
+
+class SharedBatches(Batches):
+    """Batches whose rows share their negatives, for a model that ends in a `DotHead`.
+
+    The candidates are one row `(1, B + N)`: each event's own item, then the negatives. In the
+    labels `(B, B + N)`, other events' items are padding, since as negatives they would
+    count against popular items. Any hard negatives follow, each for its own event alone.
+    """
+
+    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
+        candidates, labels = self._slates(rows)
+        return candidates, labels[places]
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
+        allowed = self.sampler.allowed_among(rows, negatives)
+        own, hard = self.timeline.items[rows], self._hard(rows)
+        itself = np.eye(len(rows), dtype=np.float32)
+        its_hard = np.repeat(itself, hard.shape[1], axis=1) * (hard.ravel() != PADDING)
+        labels = np.hstack([2 * itself, allowed, its_hard]) - 1
+        return np.hstack([own, negatives, hard.ravel()])[None], labels
+
+
+class InBatchBatches(SharedBatches):
+    """`SharedBatches` in which the other events' items are negatives too.
+
+    Those come by popularity, so the labels are those of `CorrectedSoftmax`: `(B, C, 2)`, with the
+    number of times that each candidate is expected among the events and the drawn negatives.
+    """
+
+    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        candidates, labels = super()._slates(rows)
+        items, places = np.unique(candidates[0, : len(rows)], return_inverse=True)
+        labels[:, : len(rows)][self.sampler.allowed_among(rows, items)[:, places]] = 0
+        in_events, in_draws = self._shares
+        expected = len(rows) * in_events[candidates] + in_draws[candidates]
+        return candidates, np.stack(np.broadcast_arrays(labels, expected), -1, dtype=np.float32)
+
+    @functools.cached_property
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's share of the events, and its chance to be among a batch's drawn negatives."""
+        size, sampler = self.schema.items.size, self.sampler
+        in_events = np.bincount(self.timeline.items[self._rows], minlength=size) / len(self._rows)
+        weights = np.ones(len(sampler.pool)) if sampler.weights is None else sampler.weights
+        in_draws = np.zeros(size)
+        in_draws[sampler.pool] = np.minimum(self.negatives * weights / weights.sum(), 1)
+        return in_events, in_draws

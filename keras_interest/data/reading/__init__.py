@@ -1,0 +1,1 @@
+"""Reads a log and its tables: `files`, then `roles` and `values`, then `rows`."""

@@ -1,0 +1,90 @@
+"""Warns of what can be read, but would spoil a model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_interest.data.log import EventLog, iso
+from keras_interest.data.reading.leaks import gives_label_away, like_values
+from keras_interest.data.reading.values.times import DAY, YEAR_1973
+
+# Fewer rows than this prove nothing, and more aren't needed.
+_FEW, _ENOUGH = 100, 200_000
+
+
+def doubts_about(log: EventLog) -> Iterator[str]:
+    """A sentence or two for each."""
+    yield from _about_users(log)
+    if log.has_times:
+        yield from _about_times(log)
+    yield from _about_features(log)
+
+
+def _column(log: EventLog, role: str) -> str:
+    return next(name for name, uses in log.roles.items() if uses.split(", ")[0] == role)
+
+
+def _about_users(log: EventLog) -> Iterator[str]:
+    actor = "user" if "user" in log.roles.values() else "session"
+    column, missing = _column(log, actor), log.dropped.get(f"missing {actor}", 0)
+    if missing >= (rows := len(log) + sum(log.dropped.values())) / 2:
+        yield (
+            f"The {actor} column {column!r} is mostly empty: {missing:,} of {rows:,} rows were "
+            f"dropped for it. Name another with {actor}_column. For anonymous visits, name a "
+            "session_column and leave user_column empty."
+        )
+    counts = np.bincount(log.users)
+    if len(counts) >= _FEW and counts.max() > len(log) / 4:
+        yield (
+            f"One {actor}, {log.user_ids[counts.argmax()]!r:.40}, has {counts.max():,} of the "
+            f"{len(log):,} events. If it stands for strangers, or is a robot, remove its rows."
+        )
+
+
+def _about_times(log: EventLog) -> Iterator[str]:
+    column, times = _column(log, "time"), log.nanoseconds
+    if times.max() < YEAR_1973:
+        yield (
+            f"Every time in column {column!r} is before 1974, so it counts steps, and events "
+            "are sorted by it. If it isn't a time, name another column with time_column."
+        )
+        return
+    if len(log) >= _FEW and times.min() == times.max():
+        yield (
+            f"Every time in column {column!r} is the same, so events stay in file order. Name "
+            "another column with time_column."
+        )
+    early, late = np.quantile(times[:: 1 + len(log) // _ENOUGH], [0.01, 0.99])
+    reach = max(3 * (late - early), 365 * DAY)
+    if (far := (times < early - reach) | (times > late + reach)).any():
+        yield (
+            f"{far.sum():,} times in column {column!r} are years from all others, such as "
+            f"{iso(times[far][0])}. If they are wrong, correct or remove those rows."
+        )
+
+
+def _about_features(log: EventLog) -> Iterator[str]:
+    if len(log) < _FEW or not log.context_columns:
+        return
+    rows = np.random.default_rng(0).choice(len(log), min(len(log), _ENOUGH), replace=False)
+    for column in (column.take(rows) for column in log.context_columns if column.kind != "vector"):
+        if log.kind != "impressions" and _follows_the_item(like_values(column), log.items[rows]):
+            yield (
+                f"The context feature {column.name!r} has one value for each item, so it gives "
+                "away which item is next. Make it one of event_features, or put it in an item "
+                "table."
+            )
+        if log.kind == "impressions" and gives_label_away(column, log.labels[rows]):
+            yield (
+                f"The feature {column.name!r} gives the label away. If it is known only after the "
+                "click, leave it out of context_features."
+            )
+
+
+def _follows_the_item(groups: np.ndarray, items: np.ndarray) -> bool:
+    """Whether rows of one item agree on the value, where other rows often don't."""
+    order = np.argsort(items, kind="stable")
+    same_item, same_value = np.diff(items[order]) == 0, np.diff(groups[order]) == 0
+    if same_item.sum() < _FEW / 2:
+        return False
+    return bool(same_value[same_item].mean() > 0.98 and np.mean(np.diff(groups) == 0) < 0.9)

@@ -1,0 +1,114 @@
+"""Finds events that were logged twice. A copy would put the event into its own history.
+
+A sure copy is dropped. A row that may be one, or may be a real repeat, stays in histories, where a
+live request would have it too, and is never predicted.
+"""
+
+import numpy as np
+
+from keras_interest.data.reading.rows import Rows
+from keras_interest.data.reading.values.times import DAY, SECOND, YEAR_1973
+
+# A tracker that fires twice, or a double click, does so within this many seconds.
+_SECONDS, _RETRY = 3, 60
+# Without times, a block of this many items isn't repeated at once by chance.
+_LONG_BLOCK = 4
+# People don't repeat themselves in this share of a log's rows.
+_WIDESPREAD = 0.25
+
+
+def treat_duplicates(rows: Rows, drop: bool | None) -> None:
+    """Drop or mark the copies among rows that are sorted by user and time.
+
+    Args:
+        rows: The log's.
+        drop: True drops the doubtful ones too, and False takes every row for a real event.
+    """
+    if drop is False:
+        return
+    earlier = _earlier_alike(rows)
+    if "time" in rows.roles:
+        sure, doubtful, when = _by_time(rows, earlier)
+        drop = drop or doubtful.mean() >= _WIDESPREAD
+    else:
+        sure, doubtful, when = (
+            np.zeros(len(earlier), bool),
+            _by_place(rows, earlier),
+            "at once",
+        )
+    if rows.impressions is not None:
+        # An item may be shown again at once, beside others. Within one impression it is a copy.
+        impressions = rows.impressions[rows.kept]
+        within = (earlier >= 0) & (impressions == impressions[earlier])
+        copied = (np.bincount(impressions, ~(sure | doubtful | within)) == 0)[impressions]
+        sure, doubtful = within | (sure & copied), doubtful & copied & ~within
+
+    if drop:
+        sure |= doubtful
+    elif doubtful.any():
+        rows.repeats[rows.kept[doubtful]] = True
+        rows.table.warn(
+            f"{doubtful.sum():,} rows, such as {rows.table.where(rows.kept[doubtful].min())}, "
+            f"repeat a user's item {when}. They could be copies, so they stay in histories but "
+            "aren't predicted. If they are real, give the setting drop_duplicates=false."
+        )
+    rows.drop("duplicate", sure)
+
+
+def _earlier_alike(rows: Rows) -> np.ndarray:
+    """For each kept row, the place of the latest one before it of the same event; or −1."""
+    table, kept = rows.table, rows.kept
+    keys = (rows.users[kept].astype(np.int64) << 32) + rows.items[kept]
+    kinds = []
+    if "type" in rows.roles:
+        kinds = [table.coded(f"lower({table.ref(rows.roles['type'])})")[1][kept]]
+    elif "label" in rows.roles:  # An item may be logged when shown, and again when clicked.
+        kinds = [rows.labels[kept] > 0]
+    order = np.lexsort((*kinds, keys))
+    same = np.logical_and.reduce([np.diff(key[order]) == 0 for key in (keys, *kinds)])
+    earlier = np.full(len(kept), -1)
+    earlier[order[1:][same]] = order[:-1][same]
+    return earlier
+
+
+def _by_time(rows: Rows, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """Which rows are sure copies, which are doubtful, and how soon those follow."""
+    times, repeats = rows.times[rows.kept], earlier >= 0
+    gaps = times - times[earlier]
+    at_once, none = repeats & (gaps == 0), np.zeros(len(times), bool)
+    soon = repeats & ~at_once & (gaps < _SECONDS * SECOND)
+    if times.max() < YEAR_1973:
+        # Where events are usually many steps apart, those are seconds from some start.
+        pauses = np.diff(times)[(np.diff(rows.users[rows.kept]) == 0) & ~repeats[1:]]
+        if not len(pauses) or np.median(pauses) < 3 * _SECONDS * SECOND:
+            return none, at_once, "in the same step"
+    elif not (times % DAY).any():
+        return none, at_once, "on the same day"
+    # A retry comes later than that, and shows in that nearly every event has one.
+    retried = repeats & (gaps < _RETRY * SECOND)
+    if np.count_nonzero(~retried[earlier[retried]]) > 0.9 * np.bincount(retried).max():
+        soon = retried & ~at_once
+    return at_once, soon, f"within {_SECONDS} seconds"
+
+
+def _by_place(rows: Rows, earlier: np.ndarray) -> np.ndarray:
+    """Without times: the rows, or the blocks of rows, that a user's events repeat at once."""
+    repeats, places = earlier >= 0, np.arange(len(earlier))
+    # Nearly every event is there exactly twice, in whatever order.
+    if np.count_nonzero(~repeats[earlier[repeats]]) > 0.9 * np.bincount(repeats).max():
+        return repeats
+    distances = np.where(repeats, places - earlier, 0)
+    runs = np.cumsum(np.diff(distances, prepend=-1) != 0)
+    replayed = repeats & (np.bincount(runs)[runs] >= distances)
+
+    # A user's second half is their first, even if that has repeats of its own.
+    users, items = rows.users[rows.kept], rows.items[rows.kept]
+    sizes = np.bincount(users)[users]
+    later = places - np.searchsorted(users, users) >= sizes / 2
+    differs = (sizes % 2 == 1) | (later & (items != items[places - sizes // 2]))
+    doubled = later & repeats & (np.bincount(users, differs) == 0)[users]
+
+    sure = (replayed & ((distances == 1) | (distances >= _LONG_BLOCK))) | (
+        doubled & (sizes >= 2 * _LONG_BLOCK)
+    )
+    return replayed | doubled if (replayed | doubled).mean() >= _WIDESPREAD else sure

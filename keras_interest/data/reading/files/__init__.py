@@ -1,0 +1,1 @@
+"""Loads files and DataFrames into DuckDB, as columns of text."""

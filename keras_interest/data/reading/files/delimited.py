@@ -1,0 +1,192 @@
+"""Finds the table in a file of delimited text, as people and spreadsheets save it.
+
+DuckDB parses the cells, and sets aside lines that don't fit. It gets a copy in UTF-8 with one kind
+of line end. Its own detection is off: that misreads `::`, titles and tables of text alone, and
+takes quadratic time on ragged lines.
+"""
+
+import dataclasses
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from keras_interest.data.reading.files.sources import unpacked
+from keras_interest.data.reading.limits import MAX_COLUMNS, MAX_LINE
+from keras_interest.data.reading.names import is_usual
+from keras_interest.errors import InputError
+
+_SEPARATORS = ("\t", ";", ",", "::", "|")
+# Or a date.
+_NUMBER = re.compile(r"[-+]?\d[-+\d.,:/ TZeE]*")
+_SAMPLED_LINES = 50
+_CHUNK = 2**18
+TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or remove it."
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How delimited text is written. What is None is detected."""
+
+    separator: str | None = None
+    quoted: bool | None = None
+    encoding: str = "utf-8"
+    header: bool | None = None
+    column_names: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """What the start of a file shows.
+
+    Attributes:
+        separator: Between cells.
+        spaced: Whether a space follows each separator.
+        columns: The cells in a row.
+        header: Whether the table starts with one.
+        skip: How many rows stand above the table.
+        above: Those of them that could have been rows.
+    """
+
+    separator: str
+    spaced: bool
+    columns: int
+    header: bool
+    skip: int
+    above: list[str]
+
+
+def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
+    """Write the file for DuckDB to read, and say how its table is laid out."""
+    chunks, quoted = _chunks(path, dialect.encoding), dialect.quoted is not False
+    first = next(chunks, "").removeprefix("\ufeff")
+    if not first.strip():
+        raise InputError(f"{path}: The file is empty. Give one that has rows.")
+    separator = dialect.separator or _separator(_head(first), quoted)
+    separator = "\t" if separator == r"\t" else separator
+    aligned = separator == " " and not dialect.separator
+    shape = _shape(path, _head(_single_spaced(first) if aligned else first), separator, dialect)
+
+    with copy.open("w", encoding="utf-8", newline="") as plain:
+        for text in itertools.chain([first], chunks):
+            text = _single_spaced(text) if aligned else text
+            # DuckDB would keep a copy of a line for each cell that it has too many.
+            if text.count(separator) >= text.count("\n") * shape.columns + MAX_COLUMNS:
+                bare = (line for line in text.split("\n") if '"' not in line)
+                check_width(path, 1 + max((line.count(separator) for line in bare), default=0))
+            plain.write(text)
+    return shape
+
+
+def check_width(name: object, columns: int) -> None:
+    """Raise past the limit."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name}: There are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some "
+            "out."
+        )
+
+
+def _head(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]
+
+
+def _single_spaced(text: str) -> str:
+    return re.sub("(?m)^ | $", "", re.sub("  +", " ", text))
+
+
+def _separator(lines: list[str], quoted: bool) -> str:
+    """The one that divides most rows into the same number of cells; a space as a last resort.
+
+    Of two that do equally well, the earlier wins: a row starts with an id, and commas and bars
+    stand in later cells.
+    """
+
+    def fit(separator: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in _cells(lines, separator, quoted) if len(row) > 1)
+        before = sum(len(line.partition(separator)[0]) for line in lines)
+        return max(widths.values(), default=0), -before
+
+    best = max(_SEPARATORS, key=fit)
+    spaced = sum(" " in line.strip() and best not in line for line in lines)
+    return " " if spaced > 10 * fit(best)[0] else best
+
+
+def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Shape:
+    rows = _cells(lines, separator, dialect.quoted is not False)
+    check_width(path, max(map(len, rows)))
+    header, skip = _start_of_table(rows, dialect)
+    widths = Counter(len(row) for row in rows[skip:] if any(row))
+    (columns, alike), *_ = widths.most_common(1) or [(1, 0)]
+    if len(widths) > 2 and alike <= widths.total() / 2:
+        raise InputError(
+            f"{path}: Its lines have from {min(widths):,} to {max(widths):,} cells, as where a "
+            "line lists all of a user's items. Give one row for each event. If a cell may hold "
+            f"{separator!r}, quote it, or name another separator with that setting."
+        )
+    if header:
+        columns = max(
+            min(columns, len(rows[skip])), *(n + 1 for n, c in enumerate(rows[skip]) if c), 1
+        )
+    above = [] if _names_ids(rows[skip]) else [row for row in rows[:skip] if _filled(row) > header]
+    text = "\n".join(lines)
+    spaced = text.count(f"{separator} ") > 0.9 * text.count(separator)
+    return Shape(separator, spaced, columns, header, skip, [" ".join(r).strip() for r in above])
+
+
+def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]:
+    """Whether the table has a header, and the row at which it starts."""
+    # A title fills one cell, or at least fewer than the table's rows. pandas's header lacks one.
+    first = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0)
+    usual = statistics.median_low([_filled(row[1:]) for row in rows[first:] if any(row)] or [0])
+    full = next(n for n in range(first, len(rows)) if _filled(rows[n][1:]) >= usual)
+    if dialect.header is False:
+        return False, first
+    for n in range(first, full + 1):
+        if _names_ids(rows[n]) and len(rows[n]) >= len(rows[full]) - 1:
+            return True, n
+    # In a table of text alone, the first row is a header, unless the user has named the columns.
+    numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows[full:]]
+    header = dialect.header or not (numbers[0] or (dialect.column_names and not any(numbers)))
+    return (True, full) if header else (False, first)
+
+
+def _names_ids(row: list[str]) -> bool:
+    """Whether the row is a header by its names. Only later columns may be named by numbers."""
+    names = list(filter(None, row))
+    return any(map(is_usual, names[:1] if any(map(_NUMBER.fullmatch, names)) else names))
+
+
+def _chunks(path: Path, encoding: str) -> Iterator[str]:
+    """The file's text, in pieces that end where a line does."""
+    try:
+        with unpacked(path, encoding) as file:
+            while chunk := file.read(_CHUNK):
+                rest = file.readline(MAX_LINE)
+                if len(rest) == MAX_LINE:
+                    raise InputError(f"{path}: {TOO_LONG}")
+                yield chunk + rest
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: This isn't {encoding} text. Save every file as UTF-8, or all in one encoding "
+            "that the setting encoding names: utf-16, say, or cp1252 from Western Windows."
+        ) from error
+    except LookupError as error:
+        raise InputError(
+            f"{path}: There is no encoding {encoding!r}. Give one such as utf-16, cp1252 or gbk."
+        ) from error
+
+
+def _cells(lines: list[str], separator: str, quoted: bool) -> list[list[str]]:
+    """Each row's cells. Of a quoted one only the letters stay, lest a separator show within it."""
+    text, edge = "\n".join(lines), rf"[^\s;,:|{re.escape(separator)}]"
+    if quoted:
+        cell = rf'(?<!{edge})"(?:[^"]|"")*+(?:"(?!{edge})|\Z)'
+        text = re.sub(cell, lambda match: re.sub(r"\W", "", match[0]), text)
+    return [[cell.strip() for cell in line.split(separator)] for line in text.split("\n")]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))

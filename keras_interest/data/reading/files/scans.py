@@ -1,0 +1,253 @@
+"""The SQL that reads one file or DataFrame. Files and users' text are bound as parameters."""
+
+import glob
+import mmap
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from keras_interest.data.reading.files.delimited import (
+    TOO_LONG,
+    Dialect,
+    Shape,
+    check_width,
+    copy_as_plain_text,
+)
+from keras_interest.data.reading.files.sources import is_gzipped, name_of, unpacked
+from keras_interest.data.reading.names import plain
+from keras_interest.errors import InputError
+
+# RecBole's atomic files give each column's type after its name.
+_DECLARED = re.compile(r"(.+):(token|token_seq|float|float_seq)")
+_UNREADABLE = (".xls", ".xlsx", ".ods", ".zip", ".7z", ".bz2", ".xz", ".zst", ".pkl", ".feather")
+# Where a type no longer holds every whole number, and the digits that it does hold.
+_EXACT_BELOW = {"FLOAT": (2**24, "%.6e"), "DOUBLE": (2**53, "%.16e")}
+_STRAY_QUOTE = (
+    "A quote opens a cell in line {}, and swallows the lines after it. Close it, or give the "
+    "setting quoted=false if quotes are ordinary characters."
+)
+
+
+class Scan:
+    """One part of a table.
+
+    Attributes:
+        name: How messages refer to it.
+        format: `"text"`, `"json"`, or `"typed"` for Parquet and DataFrames.
+        columns: The names of its columns, then those that its folders give.
+        declared: The types that its header gives, by column.
+        has_header: False when the names are made up: `column0`, `column1` and so on.
+        above: Lines above the table that could have been rows.
+    """
+
+    def __init__(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        source: Any,
+        dialect: Dialect,
+        partition: Mapping[str, str],
+    ) -> None:
+        self.name, self.format, self.has_header = name_of(source), "typed", True
+        self.above: list[str] = []
+        self._database, self._dialect = database, dialect
+        self._parameters: dict[str, Any] = {}
+        with self._explained():
+            if isinstance(source, Path):
+                self._sql = self._file(source)
+            else:
+                self._sql = f"frame{id(source)}"
+                database.register(self._sql, source)
+        if self.format == "text":
+            names = self._header()
+            kinds = ["VARCHAR"] * len(names)
+        else:
+            described = self.run("DESCRIBE SELECT *").fetchall()
+            names, kinds = ([row[place] for row in described] for place in (0, 1))
+        check_width(self.name, len(names))
+        self._types = dict(zip(self._named(names), kinds, strict=True))
+        own = set(map(plain, self._types))
+        self._partition = {key: v for key, v in partition.items() if plain(key) not in own}
+        self.columns = [*self._types, *self._partition]
+
+    def _named(self, names: list[str]) -> list[str]:
+        typed = [match for name in names if (match := _DECLARED.fullmatch(name))]
+        self.declared = {match[1]: match[2] for match in typed}
+        if given := list(self._dialect.column_names):
+            if len(given) != len(names) or len(set(given)) < len(given):
+                raise self.error(
+                    f"There are {len(names)} columns, and the setting column_names has "
+                    f"{len(set(given))} different names. Give one for each column, in order."
+                )
+            self.has_header = True
+        return given or (list(self.declared) if len(self.declared) == len(names) else names)
+
+    def run(self, before: str, after: str = "", whole: bool = False) -> duckdb.DuckDBPyConnection:
+        """Run a statement, given as the SQL on either side of its `FROM`.
+
+        With `whole`, it reads every line, and `rejects` then tells of those that didn't fit.
+        """
+        faults = "store_rejects = true, rejects_table = 'rejects', rejects_scan = 'scans'"
+        source = self._sql.format(faults=faults if whole else "ignore_errors = true")
+        with self._explained():
+            if whole:
+                self._database.execute("DROP TABLE IF EXISTS rejects; DROP TABLE IF EXISTS scans")
+            return self._database.execute(f"{before} FROM {source} {after}", self._parameters)
+
+    def rejects(self) -> tuple[int, str]:
+        """How many lines the latest statement couldn't divide into the columns, and the first."""
+        count, line, text, cause, too_long, unclosed = self._database.execute(
+            "SELECT count(DISTINCT line), min(line), arg_min(csv_line[:200], line), "
+            "arg_min(error_message, line), bool_or(error_type = 'LINE SIZE OVER MAXIMUM'), "
+            r"min(line) FILTER (error_type = 'UNQUOTED VALUE' "
+            r"AND (regexp_matches(csv_line, '\S\s*\n\s*\S') OR length(csv_line) >= 9000)) "
+            r"FROM rejects WHERE regexp_matches(csv_line, '[^\s,;|:]')"
+        ).fetchall()[0]
+        if too_long:
+            raise self.error(TOO_LONG)
+        if unclosed:
+            raise self.error(_STRAY_QUOTE.format(unclosed))
+        return count, f"line {line} of {self.name}, {(text or '').strip()!r:.80} ({cause})"
+
+    def row(self) -> str:
+        """SQL for all of a row's cells, joined."""
+        return f"concat({', '.join(f'#{n + 1}' for n in range(len(self._types)))})"
+
+    def swallowed(self) -> str:
+        """SQL for the start of a cell that two stray quotes made of several rows, or NULL.
+
+        Such a cell holds about a row's separators for each of its line ends. Prose has fewer, and
+        puts a space after them.
+        """
+        if self.format != "text" or self._dialect.quoted is not None or len(self._types) < 2:
+            return "NULL"
+        row, width = self.row(), len(self._types) - 1
+
+        def count(part: str) -> str:
+            return f"((strlen({row}) - strlen(replace({row}, {part}, ''))) / strlen({part}))"
+
+        loose = "0" if self._shape.spaced else count("$separator || ' '")
+        share = f"({count('$separator')} - {loose}) / {count('chr(10)')} / {width}"
+        cells = ", ".join(f"#{n + 1}" for n in range(len(self._types)))
+        return (
+            f"CASE WHEN contains({row}, chr(10)) THEN CASE WHEN {share} BETWEEN 0.6 AND 1.1 THEN "
+            f"list_filter([{cells}], lambda c: contains(c, chr(10)) AND c NOT LIKE '%\"%')[1][:200]"
+            " END END"
+        )
+
+    def stray_quote(self, swallowed: str) -> InputError:
+        """The error for a cell that `swallowed` gave."""
+        with (
+            self._copy.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+        ):
+            line = 1 + text[: max(text.find(f'"{swallowed}'.encode()), 0)].count(b"\n")
+        return self.error(
+            f"{_STRAY_QUOTE.format(line)} If the cell does have several lines, give quoted=true."
+        )
+
+    def text(self, column: str | None) -> str:
+        """SQL for a column of any type as text, so that every format reads as a CSV would."""
+        if column is None:
+            return "NULL::VARCHAR"
+        if column in self._partition:
+            return f"nullif(decode(unhex('{self._partition[column].encode().hex()}')), '')"
+        cell, kind = f"#{list(self._types).index(column) + 1}", self._types[column]
+        if kind in _EXACT_BELOW or (kind.startswith("DECIMAL") and kind.endswith(")")):
+            # One missing value turns a DataFrame's integer ids into floats.
+            limit, form = _EXACT_BELOW.get(kind, (None, ""))
+            rounded = f"WHEN abs({cell}) > {limit} THEN printf('{form}', {cell})" * bool(limit)
+            cell = (
+                f"CASE WHEN isnan({cell}) THEN NULL {rounded} WHEN {cell} = trunc({cell}) "
+                f"THEN {cell}::HUGEINT::VARCHAR ELSE {cell}::VARCHAR END"
+            )
+        elif kind == "JSON":
+            cell = f"{cell} ->> '$'"
+        elif self._parameters.get("quote"):  # DuckDB sees a quote after one space at most.
+            unquoted = rf"""regexp_replace({cell}, '^ +"(.*)" *$', '\1')"""
+            cell = f"CASE WHEN starts_with({cell}, '  ') THEN {unquoted} ELSE {cell} END"
+        return f"nullif(trim(({cell})::VARCHAR), '')"
+
+    def error(self, message: str) -> InputError:
+        """An error that names this part."""
+        return InputError(f"{self.name}: {message}")
+
+    def _file(self, path: Path) -> str:
+        self._parameters = {"path": glob.escape(str(path.resolve()))}
+        with unpacked(path) as content:
+            if content.read(4) == b"PAR1":
+                if is_gzipped(path):
+                    with self._new_copy().open("wb") as copy:
+                        content.seek(0)
+                        shutil.copyfileobj(content, copy)
+                return "read_parquet($path, hive_partitioning = false)"
+        suffix = Path(re.sub(r"\.gz(ip)?$", "", path.name.lower())).suffix
+        if suffix in _UNREADABLE:
+            raise self.error(f"{suffix} files can't be read. Save or unpack the table as CSV.")
+        if suffix in (".parquet", ".pq"):
+            raise self.error("This isn't Parquet, or it is damaged. Fetch or export it again.")
+        if suffix not in (".json", ".jsonl", ".ndjson"):
+            return self._delimited(path)
+        self.format = "json"
+        self._parameters["packing"] = "gzip" if is_gzipped(path) else "uncompressed"
+        # At depth 1, values stay as written: DuckDB would rewrite dates and UUIDs.
+        options = "sample_size = -1, maximum_depth = 1, ignore_errors = true"
+        return f"read_json($path, {options}, compression = $packing, hive_partitioning = false)"
+
+    def _new_copy(self) -> Path:
+        """Where to write what DuckDB then reads in the file's place."""
+        ((spill,),) = self._database.execute("SELECT current_setting('temp_directory')").fetchall()
+        self._copy = Path(tempfile.mkdtemp(dir=spill), "table")
+        self._parameters["path"] = glob.escape(str(self._copy))
+        return self._copy
+
+    def _delimited(self, path: Path) -> str:
+        self._shape: Shape = copy_as_plain_text(path, self._new_copy(), self._dialect)
+        shape, self.format = self._shape, "text"
+        self.has_header, self.above = shape.header, shape.above
+        self._parameters |= {
+            "separator": shape.separator,
+            "quote": "" if self._dialect.quoted is False else '"',
+            "skip": shape.skip,
+            "header": shape.header,
+            "columns": {f"column{place}": "VARCHAR" for place in range(shape.columns)},
+        }
+        return (
+            "read_csv($path, auto_detect = false, columns = $columns, delim = $separator, "
+            "quote = $quote, escape = $quote, skip = $skip, header = $header, comment = '', "
+            "hive_partitioning = false, {faults})"
+        )
+
+    def _header(self) -> list[str]:
+        """A distinct name for each column of delimited text."""
+        cells: tuple[str | None, ...] = (None,) * self._shape.columns
+        if self._shape.header:
+            self._parameters["header"] = False
+            cells = self.run("SELECT *", "LIMIT 1").fetchone() or cells
+            self._parameters["header"] = True
+        names: dict[str, None] = {}
+        for place, cell in enumerate(cells):
+            name = (cell or "").strip() or f"column{place}"
+            names[f"{name}_{place}" if name in names else name] = None
+        return list(names)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise
+        except duckdb.Error as error:
+            if "Maximum line size" in str(error):
+                raise self.error(TOO_LONG) from error
+            cause = str(error).strip().splitlines()[0][:300]
+            raise self.error(
+                f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
+                "with the matching extension. If quotes are ordinary characters, give the setting "
+                "quoted=false."
+            ) from error

@@ -1,0 +1,241 @@
+"""Loads files or a DataFrame into DuckDB, as columns of text.
+
+Users' names never enter SQL: columns go by position.
+"""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from keras_interest._scratch import scratch_folder
+from keras_interest.data.log import Dropped
+from keras_interest.data.reading.files.delimited import Dialect
+from keras_interest.data.reading.files.scans import Scan
+from keras_interest.data.reading.files.sources import (
+    Source,
+    files_of,
+    is_on_disk,
+    name_of,
+    partitions_of,
+)
+from keras_interest.data.reading.limits import MAX_UNREADABLE
+from keras_interest.data.reading.names import listed, plain
+from keras_interest.errors import InputError
+
+_SAMPLED_ROWS, _SAMPLED_CELLS, _SAMPLED_FILES, _SAMPLED_LENGTH = 1000, 100_000, 4, 500
+
+_table_numbers = itertools.count()
+
+
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database that spills to a temporary folder, and never downloads an extension."""
+    with scratch_folder() as spill:
+        config: dict[str, Any] = {"temp_directory": str(spill)}
+        config["autoinstall_known_extensions"] = False
+        with duckdb.connect(config=config) as database:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            try:
+                yield database
+            except duckdb.OutOfMemoryException as error:
+                raise MemoryError(str(error).splitlines()[0]) from error
+            except duckdb.IOException as error:
+                raise OSError(str(error).splitlines()[0]) from error
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # So DuckDB reports Ctrl-C.
+                    raise KeyboardInterrupt from None
+                raise
+
+
+class Table:
+    """One source. After `load`, its rows are in the SQL table `sql`, numbered by `rowid`.
+
+    Attributes:
+        name: How messages refer to the source.
+        columns: The names of the columns that any of its files has.
+        declared: The types that its header gives, by column.
+        has_header: False when those names are made up: `column0`, `column1` and so on.
+        dropped: The lines that `load` could not take as rows.
+    """
+
+    def __init__(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        source: Source,
+        dialect: Dialect,
+        warnings: list[str],
+    ) -> None:
+        self.database = database
+        self.sql = f"table{next(_table_numbers)}"
+        self.name = name_of(source)
+        self.dropped = Dropped()
+        self._warnings = warnings
+        if is_on_disk(source):
+            files = files_of(source)
+            parts = zip(files, partitions_of(files), strict=True)
+            self._scans = [Scan(database, file, dialect, values) for file, values in parts]
+        else:
+            self._scans = [Scan(database, source, dialect, {})]
+        self._starts: list[int] = []
+        first = self._scans[0]
+        self.columns = list(first.columns)
+        self.declared, self.has_header = first.declared, first.has_header
+        self._own_names = [self._matched(scan) for scan in self._scans]
+
+    def _matched(self, scan: Scan) -> dict[str, str]:
+        """What one file calls each column that it has. Its order of columns may differ."""
+        if not (scan.has_header and self.has_header) and len(scan.columns) == len(self.columns):
+            return dict(zip(self.columns, scan.columns, strict=True))
+        exact, alike = set(self.columns), {plain(name): name for name in reversed(self.columns)}
+        names = {own: own for own in scan.columns if own in exact}
+        for own in (own for own in scan.columns if own not in exact):
+            name = alike.get(plain(own), own)
+            names[own if name in names else name] = own
+        self.columns += [name for name in names if name not in exact]
+        return names
+
+    @functools.cached_property
+    def sample(self) -> dict[str, list[str]]:
+        """Each column's cells in the first rows of a few files, cut short. Missing is `""`."""
+        by_columns = {tuple(names): part for part, names in enumerate(self._own_names)}
+        spread = np.linspace(0, len(self._scans) - 1, _SAMPLED_FILES, dtype=int)
+        limit, rows = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(self.columns)), []
+        for part in sorted({*spread, *by_columns.values()}):
+            scan, names = self._scans[part], self._own_names[part]
+            cells = (f"left({scan.text(names.get(c))}, {_SAMPLED_LENGTH})" for c in self.columns)
+            rows += scan.run(f"SELECT {', '.join(cells)}", f"LIMIT {limit}").fetchall()
+        rows = [row for row in rows if any(row)]
+        return {c: [row[place] or "" for row in rows] for place, c in enumerate(self.columns)}
+
+    def first_cells(self, column: str, rows: int) -> list[str | None]:
+        """More of one column than the sample has, from the first file."""
+        scan, name = self._scans[0], self._own_names[0].get(column)
+        return [v for (v,) in scan.run(f"SELECT {scan.text(name)}", f"LIMIT {rows}").fetchall()]
+
+    def require(self, columns: Sequence[str]) -> None:
+        """Raise unless every file has these columns."""
+        for scan, names in zip(self._scans, self._own_names, strict=True):
+            for column in (column for column in columns if column not in names):
+                other = self._scans[[column in n for n in self._own_names].index(True)]
+                raise scan.error(
+                    f"It has no column {column!r}, as {other.name} has, but "
+                    f"{listed(scan.columns)}. Give only files of one table, as with a glob, and a "
+                    "table of items with --items."
+                )
+
+    def load(self, columns: Sequence[str]) -> None:
+        """Read these columns as trimmed text, and skip empty rows.
+
+        An empty cell is NULL, as is a column that a file lacks.
+        """
+        columns = list(dict.fromkeys(columns))
+        fields = ", ".join(f"{self.ref(column)} VARCHAR" for column in columns)
+        self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallowed VARCHAR)")
+        for scan, names in zip(self._scans, self._own_names, strict=True):
+            self._starts.append(self.one("count(*)")[0])
+            self._load(scan, [names.get(column) for column in columns])
+        rows, row, swallowed = self.one(
+            "count(*), min(rowid) FILTER (swallowed IS NOT NULL), arg_min(swallowed, rowid)"
+        )
+        if swallowed:
+            raise self._scans[bisect.bisect_right(self._starts, row) - 1].stray_quote(swallowed)
+        malformed = self.dropped.counts.get("malformed line", 0)
+        if malformed > max(1, MAX_UNREADABLE * (rows + malformed)):
+            raise self.error(
+                f"{malformed:,} lines don't fit the columns, such as "
+                f"{self.dropped.examples['malformed line']}. Give one row for each event, with the "
+                "same fields, and quote any with a separator."
+            )
+        if not rows:
+            raise self.error("There are no rows. Give a table that has some.")
+
+    def _load(self, scan: Scan, columns: list[str | None]) -> None:
+        row, texts = scan.row(), ", ".join(map(scan.text, columns))
+        filled = {"text": rf"regexp_matches({row}, '\S')", "json": f"{row} <> ''", "typed": "true"}
+        insert = f"INSERT INTO {self.sql} SELECT {texts}, {scan.swallowed()}"
+        ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}", whole=True).fetchall()
+        if scan.format == "text":
+            self.dropped.add("malformed line", *scan.rejects())
+        elif scan.format == "json":  # DuckDB gives a line that it can't parse as an empty record.
+            ((lines,),) = scan.run("SELECT count(*)").fetchall()
+            self.dropped.add("malformed line", lines - rows, f"one in {scan.name} that isn't JSON")
+        for line in scan.above:
+            self.dropped.add("line above the table", 1, f"{line!r:.80} in {scan.name}")
+
+    def files(self, rows: np.ndarray) -> np.ndarray:
+        """The number of each row's file."""
+        return np.searchsorted(self._starts, rows, side="right") - 1
+
+    def delete(self, reason: str, condition: str, **parameters: Any) -> None:
+        """Drop the rows that meet the condition, and number the others anew."""
+        (rows,) = self.one(f"list(rowid ORDER BY rowid) FILTER ({condition})", **parameters)
+        if not rows:
+            return
+        if len(rows) == self.one("count(*)")[0]:
+            raise self.error("There are no rows. Give a table that has some.")
+        self.dropped.add(reason, len(rows), self.where(rows[0]))
+        self._starts = [start - bisect.bisect_left(rows, start) for start in self._starts]
+        others = f"FROM {self.sql} WHERE ({condition}) IS NOT true"
+        self.database.execute(f"CREATE OR REPLACE TABLE {self.sql} AS {others}", parameters)
+
+    def where(self, row: int) -> str:
+        """How messages refer to a row: by its number among the rows of its own file."""
+        part = bisect.bisect_right(self._starts, row) - 1
+        file = f" of {self._scans[part].name}" * (len(self._scans) > 1)
+        return f"row {row - self._starts[part] + 1:,}{file}"
+
+    def ref(self, column: str) -> str:
+        """The column's name in SQL."""
+        return f"c{self.columns.index(column)}"
+
+    def one(self, expressions: str, **parameters: Any) -> tuple[Any, ...]:
+        """The one row of aggregate expressions over the table."""
+        query = f"SELECT {expressions} FROM {self.sql}"
+        return self.database.execute(query, parameters).fetchall()[0]
+
+    def cells(self, row: int, columns: Sequence[str]) -> list[str]:
+        """What one row holds in these columns."""
+        query = f"SELECT {', '.join(map(self.ref, columns))} FROM {self.sql} WHERE rowid = {row}"
+        return [cell or "" for cell in self.database.execute(query).fetchall()[0]]
+
+    def array(self, expression: str, **parameters: Any) -> np.ndarray:
+        """The expression's value for every row, in file order."""
+        query = f"SELECT {expression} AS value FROM {self.sql}"  # DuckDB keeps a scan's order.
+        return np.asarray(self.database.execute(query, parameters).fetchnumpy()["value"])
+
+    def coded(self, expression: str) -> tuple[np.ndarray, np.ndarray]:
+        """A text expression's sorted distinct values, and each row's index among them.
+
+        A missing value is `""`. Only the distinct values become Python strings.
+        """
+        text = f"coalesce({expression}, '')"
+        self.database.execute(
+            "CREATE OR REPLACE TABLE codes AS "
+            "SELECT value, (row_number() OVER (ORDER BY value) - 1)::INTEGER AS code "
+            f"FROM (SELECT DISTINCT {text} AS value FROM {self.sql})"
+        )
+        values = self.database.execute("SELECT value FROM codes ORDER BY code").fetchnumpy()
+        # A join loses the order, and sorting its result would take far more memory than this. With
+        # the expression in its condition, DuckDB may compare every row with every value.
+        rows = f"SELECT rowid AS place, {text} AS value FROM {self.sql}"
+        joined = self.database.execute(
+            f"SELECT place, code FROM ({rows}) JOIN codes USING (value)"
+        ).fetchnumpy()
+        codes = np.empty(len(joined["code"]), np.int32)
+        codes[joined["place"]] = joined["code"]
+        return np.asarray(values["value"], dtype=object), codes
+
+    def warn(self, message: str) -> None:
+        """Add a warning that names this source, once."""
+        if (warning := f"{self.name}: {message}") not in self._warnings:
+            self._warnings.append(warning)
+
+    def error(self, message: str) -> InputError:
+        """An error that names this source."""
+        return InputError(f"{self.name}: {message}")

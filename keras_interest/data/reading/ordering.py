@@ -1,0 +1,156 @@
+"""Puts each user's events in order. Where times are equal or absent, the file's order decides.
+
+That order may run backwards, or come from a sort that has nothing to do with time. A model would
+learn either as it learns a true one.
+"""
+
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from keras_interest.data.random_bits import random_bits
+from keras_interest.data.reading.rows import Rows
+from keras_interest.data.reading.values.patterns import FEW
+
+TieOrder = Literal["file", "reversed", "random"]
+
+_NEARLY_ALL = 0.9
+
+
+def sort_rows(rows: Rows, tie_order: TieOrder | None) -> None:
+    """Sort the kept rows by user and time. In a log without times, all of a user's rows tie."""
+    timed, in_file = "time" in rows.roles, rows.kept
+    by_user = in_file[np.argsort(rows.users[in_file], kind="stable")]
+    rows.kept = by_user[np.lexsort((rows.times[by_user], rows.users[by_user]))]
+    if tie_order == "file" or not _tied(rows, rows.kept).any():
+        return
+    backwards = np.full(rows.table.files(in_file[-1:])[0] + 1, tie_order == "reversed")
+    if timed and tie_order is None:
+        backwards = _written_backwards(rows, in_file, by_user)
+    if backwards.any():
+        turned = _with_ties_by(
+            rows, lambda some: np.where(backwards[rows.table.files(some)], -some, some)
+        )
+        # A stable sort by falling time leaves each day's own rows forwards.
+        if tie_order or _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW:
+            rows.kept = turned
+            _explain(rows, tie_order, "The newest rows come first", "were reversed")
+    cause = None if tie_order else _sorted_otherwise(rows, by_user)
+    if cause or tie_order == "random":
+        rows.kept = _with_ties_by(rows, functools.partial(_random_keys, rows))
+        _explain(rows, tie_order, cause, "were put in a random order")
+    if not timed:  # Places in the file stand for times.
+        rows.times[rows.kept] = rows.times[by_user]
+
+
+def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The kept rows, with those that tie in the order of their keys. Most logs have few."""
+    tied, ordered = _tied(rows, rows.kept), rows.kept.copy()
+    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
+    some, groups = ordered[places], np.cumsum(~np.r_[False, tied][places])
+    ordered[places] = some[np.lexsort((keys(some), groups))]
+    return ordered
+
+
+def _tied(rows: Rows, ordered: np.ndarray) -> np.ndarray:
+    """Whether each row but the first ties with the one before it."""
+    same_user = np.diff(rows.users[ordered]) == 0
+    return same_user & (np.diff(rows.times[ordered]) == 0) if "time" in rows.roles else same_user
+
+
+def _random_keys(rows: Rows, some: np.ndarray) -> np.ndarray:
+    """They depend on the two ids alone, so any order of the file, or a longer log, agrees."""
+    users, items = (
+        np.fromiter((zlib.crc32(id_.encode()) for id_ in ids), np.uint64, len(ids))
+        for ids in (rows.user_ids, rows.item_ids)
+    )
+    pairs = (users[rows.users[some]] << np.uint64(32)) + items[rows.items[some]]
+    return random_bits(0, pairs, 1)[:, 0]
+
+
+def _steps(rows: Rows, ordered: np.ndarray, same_user: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each file, how often the time rises from one of these rows to the next, and falls."""
+    files, steps = rows.table.files(ordered), np.diff(rows.times[ordered])
+    counted = np.diff(files) == 0
+    if same_user:
+        counted &= np.diff(rows.users[ordered]) == 0
+    rises, falls = (
+        np.bincount(files[1:][counted & way], minlength=files.max() + 1)
+        for way in (steps > 0, steps < 0)
+    )
+    return rises, falls
+
+
+def _written_backwards(rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> np.ndarray:
+    """Whether each file has the newest rows first."""
+    own, overall = _steps(rows, by_user, True), _steps(rows, in_file, False)
+    rises, falls = np.where(sum(own) > 0, own, overall)
+    return falls > _NEARLY_ALL * (rises + falls)
+
+
+def _continuations(rows: Rows, ordered: np.ndarray) -> int:
+    """How many steps from one time to a user's next are steps between items that ties show too."""
+    items, tied = rows.items[ordered].astype(np.int64), _tied(rows, ordered)
+    steps, across = (items[:-1] << 32) + items[1:], (np.diff(rows.users[ordered]) == 0) & ~tied
+    return int(np.isin(steps[across], steps[tied]).sum())
+
+
+def _sorted_otherwise(rows: Rows, by_user: np.ndarray) -> str | None:
+    """Why the order of tied rows says nothing of time, if it doesn't."""
+    ordered, tied = rows.kept, _tied(rows, rows.kept)
+    if "time" in rows.roles:
+        rises, falls = _steps(rows, by_user, True)
+        unordered = np.minimum(rises, falls).sum() > (1 - _NEARLY_ALL) * (rises + falls).sum()
+        # Sessions may stand in any order, and still each be in its own.
+        if unordered and _tied(rows, by_user).sum() < _NEARLY_ALL * tied.sum():
+            return "The rows aren't in order of time"
+    elif rows.roles.keys() & {"label", "impression"} == {"label"}:
+        changes = np.diff(rows.labels[ordered])
+        if _one_way(changes[tied]):
+            return "The rows are sorted by label"
+    others = (np.diff(rows.users[ordered]) == 0) & ~tied
+    tied = tied & (np.diff(rows.table.files(ordered)) == 0)
+    for ranks in _item_ranks(rows):
+        steps = np.diff(ranks[rows.items[ordered]])
+        # Ids that truly count up, as episodes do, go on doing so from one time to the next.
+        if (way := _one_way(steps[tied])) and not _counts_up(steps[tied], steps[others], way):
+            return "The rows are sorted by item"
+    return None
+
+
+def _one_way(steps: np.ndarray) -> int:
+    """1 if enough steps all go up, −1 if they all go down, and otherwise 0."""
+    signs = np.sign(steps[steps != 0])
+    return int(np.sign(signs.sum())) if len(signs) >= FEW and abs(signs.mean()) > 0.98 else 0
+
+
+def _counts_up(tied: np.ndarray, others: np.ndarray, way: int) -> bool:
+    even = np.unique(tied, return_counts=True)[1].max() > _NEARLY_ALL * len(tied)
+    return bool(even or (len(others) and np.mean(np.sign(others) == way) > _NEARLY_ALL))
+
+
+def _item_ranks(rows: Rows) -> list[np.ndarray]:
+    """Each item's place in the orders that a sort by item gives."""
+    ids = rows.item_ids
+    by_number = np.argsort(np.fromiter(map(len, ids), np.int32), kind="stable")
+    by_letters = np.argsort(np.array([id_.casefold() for id_ in ids], object), kind="stable")
+    ranks = [np.argsort(by_number), np.arange(len(ids)), np.argsort(by_letters)]
+    # A sort by title or by price, too, leaves each item's rows together.
+    starts = np.flatnonzero(np.diff(rows.items, prepend=-1))
+    if len(starts) <= len(ids) / _NEARLY_ALL and len(starts) < _NEARLY_ALL * len(rows.items):
+        ranks.append(np.zeros(len(ids), np.int64))
+        ranks[-1][rows.items[starts]] = starts
+    return ranks
+
+
+def _explain(rows: Rows, tie_order: TieOrder | None, cause: str | None, done: str) -> None:
+    # Impressions of one instant never enter each other's histories.
+    if tie_order is None and not {"time", "label"} <= rows.roles.keys():
+        which = "a user's events of equal time" if "time" in rows.roles else "each user's events"
+        rows.table.warn(
+            f"{cause}, so {which} {done}. To keep the file's order, give the setting "
+            "tie_order=file."
+        )

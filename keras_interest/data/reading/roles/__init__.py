@@ -1,0 +1,1 @@
+"""Finds which column holds the user, the item, the time and the label."""

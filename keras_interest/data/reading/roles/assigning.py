@@ -1,0 +1,200 @@
+"""Finds which column of a log holds the user, the item, the time and so on."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from keras_interest.data.log import LogKind
+from keras_interest.data.reading.files.tables import Table
+from keras_interest.data.reading.names import listed, plain, usual_columns
+from keras_interest.data.reading.roles import layouts
+from keras_interest.data.reading.roles.label_columns import (
+    LabelColumns,
+    refuse_unlabelled_impressions,
+)
+from keras_interest.data.reading.roles.time_columns import TimeColumns
+from keras_interest.data.reading.values.ids import NO_ID
+from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
+
+_UNUSED_WHEN = {
+    "session": "beside a user column. To learn within sessions, leave user_column empty",
+    "rating": "without like_threshold",
+    "label": "with like_threshold or target_events",
+    "impression": "in a log that has no labels",
+    "type": "without target_events",
+    "offset": "without a time column",
+}
+_IDS = ("user", "item", "session", "impression")
+_NAME_THEM = "name them in order, as with column_names=item,user,rating,time"
+
+
+def load_by_role(
+    table: Table,
+    named: Mapping[str, str | None],
+    picking: str | None,
+    features: Sequence[str],
+    ignored: Sequence[str],
+    read_times: Callable[[str], np.ndarray],
+) -> tuple[LogKind, dict[str, str]]:
+    """Load the log. Returns its kind, and the column for each role that this kind uses.
+
+    No role stays open while an unused column could fill it.
+
+    Args:
+        table: The log.
+        named: The user's choice for each role: a column, `""` for none, or None to look for one.
+        picking: `"rating"` or `"type"`, where that role picks the events to predict.
+        features: Other columns to load.
+        ignored: Columns to pass over.
+        read_times: Parses a loaded column's times.
+    """
+    if len(table.columns) == 1:
+        raise table.error(
+            f"Only one column was found, {listed(table.columns)}. Name the separator with the "
+            "setting separator, or give quoted=false if quotes are ordinary characters. Text in "
+            "UTF-16 needs the setting encoding."
+        )
+    given = {role: find_column(table, name) for role, name in named.items() if name}
+    if len(set(given.values())) < len(given):
+        raise table.error("One column is named for two roles. Give each role its own column.")
+    open_roles = [role for role, name in named.items() if name is None]
+    free = [column for column in table.columns if column not in (*given.values(), *ignored)]
+    found = (_by_name if table.has_header else _by_place)(table, free, open_roles)
+    roles = given | {role: columns[0] for role, columns in found.items() if columns}
+    if "user" in open_roles and {"user", "session"} <= roles.keys():
+        _prefer_sessions_of_strangers(table, roles)
+    ids = _check_roles(table, roles, picking, free)
+
+    free = [c for c in free if c not in (roles.get(role) for role in _IDS)]
+    layouts.refuse_unread_items(table, roles, [c for c in free if c not in features])
+    times = TimeColumns(table, free, features) if "time" in open_roles else None
+    labels = LabelColumns(table, free, features) if "label" in open_roles and not picking else None
+    needed = [*ids.values(), *given.values(), *features, *([roles[picking]] if picking else [])]
+    table.require(needed)
+    optional = [roles[role] for role in ("session", "impression", "offset") if role in roles]
+    table.load(needed + optional + [c for each in (times, labels) if each for c in each.candidates])
+    _drop_repeated_headers(table, ids)
+
+    for role in ("user", "item") if not table.has_header else ():
+        if role in found:
+            layouts.refuse_other_ids(table, roles[role], role)
+    if times and (time := times.choose(ids, read_times)):
+        roles["time"] = time
+        if "offset" in open_roles and "offset" not in roles and (offset := times.offset(time)):
+            roles["offset"] = offset
+    if labels and (label := labels.choose([roles[role] for role in _IDS if role in roles])):
+        roles["label"] = label
+    elif labels:
+        refuse_unlabelled_impressions(table, roles)
+
+    kind, used = _kind_of_log(ids, roles, picking)
+    for role in given.keys() - used:
+        table.warn(f"The setting {role}_column has no effect {_UNUSED_WHEN[role]}.")
+    roles = {role: column for role, column in roles.items() if role in used}
+    table.require(list(roles.values()))
+    _explain_guesses(table, {r: found.get(r) or [c] for r, c in roles.items() if r not in given})
+    return kind, roles
+
+
+def find_column(table: Table, name: str) -> str:
+    """The column of this name, whatever its case and spacing."""
+    if name in table.columns:
+        return name
+    for column in table.columns:
+        if plain(column) and plain(column) == plain(name):
+            return column
+    raise table.error(f"There is no column {name!r}. Choose among {listed(table.columns)}.")
+
+
+def _by_name(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
+    found = {role: usual_columns(columns, role) for role in roles if role not in ("time", "label")}
+    # Only Diginetica's `timeframe` is known to count milliseconds from the event's date.
+    return found if "eventdate" in map(plain, columns) else found | {"offset": []}
+
+
+def _by_place(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
+    """The field's habit: user, item, and then perhaps a rating or a type."""
+    sample, ids = table.sample, [role for role in ("user", "item") if role in roles]
+    layouts.refuse_lists(table, columns[:1], "user" * (len(ids) == 2))
+    layouts.refuse_lists(table, columns)
+    others = [column for column in columns if not looks_like_dates(sample[column])]
+    first, rest = others[: len(ids)], others[len(ids) :][::-1]
+    timed = [column for column in columns if looks_like_times(sample[column])]
+    if rest and timed and set(timed) <= set(first):
+        raise table.error(
+            f"There is no header, and {timed[0]} could hold times or ids. Give the columns' roles: "
+            f"{_NAME_THEM}."
+        )
+    patterns = {"rating": r"(\d|10)([.,]\d+)?", "type": r"[A-Za-z_ -]+"}
+    return {role: [column] for role, column in zip(ids, first, strict=False)} | {
+        role: [column for column in rest[-20:] if mostly(pattern, sample[column])]
+        for role, pattern in patterns.items()
+        if role in roles
+    }
+
+
+def _prefer_sessions_of_strangers(table: Table, roles: dict[str, str]) -> None:
+    users = table.first_cells(roles["user"], 100_000)
+    if sum(user is None or user in NO_ID for user in users) > len(users) / 2:
+        table.warn(
+            f"The user column {roles['user']!r} is mostly empty, so each {roles['session']!r} "
+            "stands for a user. To learn from the known users alone, name it with user_column."
+        )
+        del roles["user"]
+
+
+def _check_roles(
+    table: Table, roles: Mapping[str, str], picking: str | None, free: Sequence[str]
+) -> dict[str, str]:
+    """The columns of the item and of who acted. Raises where a role that is needed has none."""
+    actor = "session" if "session" in roles and "user" not in roles else "user"
+    for role in ("item", actor):
+        if role not in roles:
+            layouts.refuse_lists(table, [c for c in free if c not in roles.values()], role)
+            raise table.error(
+                f"There is no {role} column among {listed(table.columns)}. Name it with the "
+                f"setting {role}_column. If those aren't the columns' names, give header=false."
+            )
+    if picking and picking not in roles:
+        setting = "like_threshold" if picking == "rating" else "target_events"
+        raise table.error(
+            f"The setting {setting} needs a {picking} column. Name it with {picking}_column."
+        )
+    ids = {role: roles[role] for role in (actor, "item")}
+    layouts.refuse_lists(table, list(ids.values()))
+    return ids
+
+
+def _drop_repeated_headers(table: Table, ids: Mapping[str, str]) -> None:
+    """Files that were joined end to end have one for each."""
+    # Each file may have begun with a byte-order mark.
+    header = " AND ".join(
+        f"ltrim({table.ref(name)}, chr(65279)) IN (${key}, ${key} || ':token')"
+        for key, name in ids.items()
+    )
+    table.delete("repeated header", header, **ids)
+
+
+def _kind_of_log(
+    ids: Collection[str], roles: Collection[str], picking: str | None
+) -> tuple[LogKind, set[str]]:
+    kind: LogKind = "events" if "user" in ids else "sessions"
+    used = {*ids, *(("time", "offset") if "time" in roles else ())}
+    if picking:
+        return "ratings" if picking == "rating" else kind, used | {picking}
+    return ("impressions", used | {"label", "impression"}) if "label" in roles else (kind, used)
+
+
+def _explain_guesses(table: Table, found: Mapping[str, list[str]]) -> None:
+    taken = ", ".join(f"{columns[0]} as the {role}" for role, columns in found.items())
+    if taken and not table.has_header:
+        table.warn(
+            f"There is no header, so columns were taken by their place and values: {taken}. If "
+            f"that is wrong, {_NAME_THEM}."
+        )
+    for role, columns in found.items():
+        if len(columns) > 1:
+            table.warn(
+                f"The columns {listed(columns)} could each be the {role}; {columns[0]!r} was "
+                f"taken. Choose with the setting {role}_column."
+            )

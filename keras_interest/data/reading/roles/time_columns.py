@@ -1,0 +1,183 @@
+"""Finds the columns that say when each event happened."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from keras_interest.data.reading.files.tables import Table
+from keras_interest.data.reading.names import listed, names_a_code, plain, usual_columns, words
+from keras_interest.data.reading.values.patterns import (
+    CLOCK,
+    PACKED_DATE,
+    follows,
+    looks_like_dates,
+    looks_like_times,
+    mostly,
+)
+from keras_interest.data.reading.values.times import DAY, NO_TIME, SECOND
+from keras_interest.errors import InputError
+
+_REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
+_CLOCK_WORDS = {"time", "hour", "hr", "clock"}
+_STEP_WORDS = {"t", "ts", "time", "step", "timestep", "seq", "sequence", "order", "elapsed"}
+_STEP_WORDS |= {"date", "day", "week", "year"}
+_UNITS = {"month", "hour", "minute", "seconds", "ms"}
+_FILLERS = {"event", "action", "of", "no", "nr", "num", "number", "index", "idx", "in", "session"}
+# A database adds such a time to each row that it stores.
+_STORED = {"loaded", "updated", "modified", "ingested", "inserted", "processed", "etl", "load"}
+_CALENDAR = ("year", "month", "day", "hour", "minute")
+
+
+class TimeColumns:
+    """The columns that could hold the time: first by a sample, then by all their values.
+
+    Attributes:
+        candidates: The columns to load before `choose`.
+    """
+
+    def __init__(self, table: Table, free: Sequence[str], features: Sequence[str]) -> None:
+        self._table, sample = table, table.sample
+        self._clocks = [c for c in free if _holds_clocks(c, sample[c])]
+        self._named = [c for c in usual_columns(free, "time") if c not in self._clocks]
+        others = [
+            c for c in free if c not in (*self._named, *features) and _may_be_time(c, sample[c])
+        ]
+        self._fitting = [c for c in (*self._named, *others) if looks_like_times(sample[c])]
+        if kept := [c for c in self._fitting if not _STORED.intersection(words(c))]:
+            self._fitting = kept
+        # `created_at` is as often the row's time as the event's, so it settles nothing.
+        self._sure = [c for c in self._named if plain(c) != "createdat"]
+        if set(self._sure) & set(self._fitting) and not _are_days(sample[self._fitting[0]]):
+            self._fitting = [column for column in self._fitting if column in self._named]
+        self._counters, self._calendar = [], []
+        if not self._named:
+            self._counters = [c for c in free if c not in features and _counts(c, sample[c])]
+            parts = [c for name in _CALENDAR for c in free if plain(c) == name]
+            if list(map(plain, parts[:2])) in (["year", "month"], ["month", "day"]):
+                self._calendar = parts
+        self.candidates = [
+            *self._named[:1],
+            *self._fitting,
+            *self._clocks,
+            *self._counters,
+            *self._calendar,
+        ]
+
+    def choose(self, ids: Mapping[str, str], read: Callable[[str], np.ndarray]) -> str | None:
+        """The time column, if there is one.
+
+        Args:
+            ids: The columns of the item, and of the user or the session.
+            read: Parses a column's times.
+        """
+        table, named = self._table, self._named
+        owners = [column for role, column in ids.items() if role != "session"]
+
+        @functools.cache
+        def codes(column: str) -> np.ndarray:
+            return table.coded(table.ref(column))[1]
+
+        def describes_events(column: str) -> bool:
+            """A sign-up or a release has one date for each user or item."""
+            return not any(follows(codes(column), codes(owner)) for owner in owners)
+
+        fitting = self._fitting
+        if fitting != named[:1]:
+            fitting = list(filter(describes_events, fitting)) or [c for c in named if c in fitting]
+        if not fitting:
+            groups = [[column] for column in self._counters if column not in self._calendar]
+            for group in (g for g in (*groups, self._calendar) if any(map(describes_events, g))):
+                self._refuse_other_order(group, codes(ids.get("user") or ids["session"]))
+            return next(iter(named or usual_columns(self._clocks, "time")), None)
+        if named and not set(named) & set(self._fitting):
+            raise table.error(
+                f"The columns {listed([named[0], *fitting])} could each be the time. {_REMEDY}"
+            )
+        return fitting[0] if len(fitting) == 1 else self._finest(fitting, read)
+
+    def offset(self, time: str) -> str | None:
+        """The column of the time of day, where `time` gives only the day."""
+        table = self._table
+        if not _are_days(table.sample[time]):
+            return None
+        clocks = [c for c in self._clocks if mostly(CLOCK, table.sample[c])] or self._clocks
+        numbers = [c for c in self._named if c not in (time, *self._fitting)]
+        if len(clocks) > 1 or (numbers and not clocks):
+            raise table.error(
+                f"The values of {listed(clocks or numbers)} could be the time of day. Name one, "
+                "written as 22:13:20 or in milliseconds, with the setting offset_column; or leave "
+                "that empty."
+            )
+        return next(iter(clocks), None)
+
+    def _finest(self, columns: list[str], read: Callable[[str], np.ndarray]) -> str:
+        """Of columns that give the same moments, as a date does beside its Unix time."""
+        table, named = self._table, columns[0] in self._sure
+        # A column that is often empty, such as the time of a purchase, isn't every event's.
+        filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
+        table.require([column for column in columns if column in self._named])
+        first, *others = filled or columns
+        times, agreeing = {first: read(first)}, [first]
+        for column in others:
+            try:
+                times[column] = read(column)
+            except InputError:  # Its first rows only happened to look like times.
+                continue
+            both = (times[column] != NO_TIME) & (times[first] != NO_TIME)
+            # A date may be a local one.
+            if np.mean(np.abs(times[column][both] - times[first][both]) < 2 * DAY) > 0.95:
+                agreeing.append(column)
+            elif not named or column in self._named:
+                raise table.error(
+                    f"The columns {listed([first, column])} could each be the time. {_REMEDY}"
+                )
+        fine = [c for c in agreeing if not _are_days(table.sample[c])]
+        # The time at which a row was stored is near its event's, and may give another order.
+        for column in fine[1:] if fine and fine[0] not in self._named else ():
+            if np.mean(np.abs(times[fine[0]] - times[column]) > SECOND) > 0.05:
+                raise table.error(f"The columns {listed(fine)} could each be the time. {_REMEDY}")
+        return (fine or agreeing)[0]
+
+    def _refuse_other_order(self, columns: list[str], actors: np.ndarray) -> None:
+        """The columns are one number, or the parts of a date."""
+        table, order = self._table, np.argsort(actors, kind="stable")
+        numbers = np.zeros(len(order))
+        for column in columns:
+            part = f"coalesce(TRY_CAST({table.ref(column)} AS DOUBLE), 'NaN')"
+            numbers = 100 * numbers + table.array(part)[order]
+        steps = np.diff(numbers)[np.diff(actors[order]) == 0]
+        if (steps < 0).sum() > 0.05 * len(steps):
+            raise table.error(
+                f"The values of {listed(columns)} could be the time, and the rows aren't in their "
+                f"order. {'Join them into one column. ' * (len(columns) > 1)}{_REMEDY}"
+            )
+
+
+def _may_be_time(column: str, cells: Sequence[str]) -> bool:
+    """An id may be as large as a Unix time by chance, but hardly spells a date."""
+    return not names_a_code(column) or looks_like_dates(cells) or mostly(PACKED_DATE, cells)
+
+
+def _are_days(cells: Sequence[str]) -> bool:
+    """Whether times have no time of day, or only midnight."""
+    if looks_like_dates(cells):
+        return mostly(r"[^:]*([ T]00:00[:.0]*(Z| UTC|[-+][\d:]+)?)?", cells)
+    days = [c.isdecimal() and (len(c) == 8 or int(c) % 86_400 == 0) for c in cells if c]
+    return sum(days) > 0.9 * len(days)
+
+
+def _holds_clocks(column: str, cells: Sequence[str]) -> bool:
+    found = set(words(column)) - _FILLERS - {"day", "local", "utc"}
+    if found in ({"hour"}, {"hr"}) and mostly(r"[01]?\d|2[0-3]", cells):
+        return True
+    timely = usual_columns([column], "time") or (found and found <= _CLOCK_WORDS)
+    return bool(timely) and mostly(CLOCK, cells)
+
+
+def _counts(column: str, cells: Sequence[str]) -> bool:
+    """Whether the column numbers steps or days, by its name."""
+    found = set(words(column)) - _FILLERS
+    cyclic = "of" in words(column) or found in ({"day", "week"}, {"day", "hour"})
+    named = found <= _STEP_WORDS | _UNITS and found & _STEP_WORDS
+    return bool(named) and not cyclic and mostly(r"-?\d+(\.\d+)?", cells)

@@ -1,0 +1,1 @@
+"""Parses a column of text as ids, times, labels or a feature."""

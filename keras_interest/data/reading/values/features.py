@@ -1,0 +1,202 @@
+"""Decides what kind of feature a column of text holds, and reads it as that kind."""
+
+import numpy as np
+
+from keras_interest.data.columns import MAX_VALUES, Column, Kind
+from keras_interest.data.reading.files.tables import Table
+from keras_interest.data.reading.limits import MAX_FIELD_VALUES
+from keras_interest.data.reading.names import names_a_code, words
+from keras_interest.data.reading.values.lists import list_separator
+from keras_interest.data.reading.values.numbers import with_points
+from keras_interest.data.reading.values.patterns import looks_like_times
+from keras_interest.schema.spelling import SEPARATOR, standard, standard_list
+
+FREE_TEXT = "ignored (free text)"
+
+_CODE_WORDS = {
+    *("category", "cat", "cate", "class", "brand", "type", "genre", "tag", "group", "department"),
+    *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
+    *("dept", "author", "artist", "publisher", "onehot"),
+}
+# These may follow such a word, as in `category_l2`.
+_LEVEL_WORDS = {"l", "level", "lvl", "name", "feat", "list", "path"}
+_MEASURE_WORDS = {"count", "n", "num", "per", "total", "price", "cost", "amount", "income"}
+_TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
+_MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
+# Chinese and Japanese are written without spaces.
+_SEVERAL_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}]{4}"
+_FEW_VALUES = 32
+_SHORT_LIST = 8
+_LAST_YEAR = 2100
+
+
+def infer_kind(table: Table, column: str) -> Kind | str:
+    """The kind of a loaded column, or `"ignored (<why>)"`."""
+    cell, declared = _cell(table, column), table.declared.get(column)
+    is_code, is_text = _is_code(column), bool(_TEXT_WORDS.intersection(words(column)))
+    number = r"([-+.\deE]+|(?i:nan|-?inf))"
+    decimals = rf"{number}([|\s]+{number})+"
+    filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
+        f"""count({cell}), count(DISTINCT {cell}),
+        count_if(isfinite(TRY_CAST({cell} AS DOUBLE))),
+        count_if(lower({cell}) IN {_MISSING_NUMBERS}),
+        NOT bool_or(isfinite(TRY_CAST({cell} AS DOUBLE)) AND TRY_CAST({cell} AS DOUBLE) % 1 <> 0),
+        bool_or(regexp_matches({cell}, '^0\\d')), count_if(contains({cell}, '|')),
+        bool_and(regexp_full_match({cell}, '{decimals}')) AND bool_or(contains({cell}, '.')),
+        avg(regexp_matches(split_part({cell}, '|', 1), '{_SEVERAL_WORDS}')::INTEGER),
+        avg(length(split_part({cell}, '|', 1)))"""
+    )
+    if not filled:
+        return "ignored (empty)"
+    if declared == "token_seq":
+        return FREE_TEXT if is_text else "multi-valued"
+    if declared in ("float", "float_seq"):
+        return "numeric" if declared == "float" else "vector"
+    if vectors:
+        # Short lists of unequal length, such as shoe sizes, are sets of values.
+        narrowest, widest = vector_widths(table, column)
+        if narrowest == widest or narrowest >= _SHORT_LIST:
+            return "vector"
+    if numbers and numbers >= 0.95 * (filled - markers):
+        coded = whole and (is_code or distinct <= _FEW_VALUES or _evenly_wide(table, column))
+        return "categorical" if zero_led or coded or declared == "token" else "numeric"
+    varied = distinct > filled / 2
+    if varied and is_text:
+        return FREE_TEXT
+    if _separator(table, column) != SEPARATOR and (length <= 60 or spaced <= 0.5):
+        return "multi-valued"
+    if length > 60:
+        return FREE_TEXT
+    if lists >= 0.05 * filled:
+        return "multi-valued"
+    if varied and spaced > 0.5 and distinct > _FEW_VALUES and not is_code:
+        return FREE_TEXT
+    return "categorical"
+
+
+def _is_code(column: str) -> bool:
+    """By the name's last word: `shop` is a code, and `shop_visits` isn't."""
+    *_, last = ["", *(word for word in words(column) if word not in _LEVEL_WORDS)]
+    coded = names_a_code(column) or _CODE_WORDS & {last, last.removesuffix("s")}
+    return bool(coded) and not _MEASURE_WORDS.intersection(words(column)[:-1])
+
+
+def _evenly_wide(table: Table, column: str) -> bool:
+    """Whether whole numbers are codes by their shape: long, all equally so, and shared by rows.
+
+    Counts and prices vary in length. Years and times don't, and are told by their size.
+    """
+    if _MEASURE_WORDS.intersection(words(column)):
+        return False
+    number = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
+    least, most, shared = table.one(
+        f"min({number}) FILTER ({number} > 0), max({number}), "
+        f"count({number}) >= 2 * count(DISTINCT {number})"
+    )
+    if not least or not 1000 <= least <= most < 1e30 or len(f"{least:.0f}") < len(f"{most:.0f}"):
+        return False
+    timely = most <= _LAST_YEAR or looks_like_times(table.sample[column])
+    return not timely and (shared or least >= 1e8)
+
+
+def _separator(table: Table, column: str) -> str:
+    """What else than a bar or brackets makes the column's cells lists; or the bar."""
+    if table.declared.get(column) == "token_seq":
+        return " "
+    cell = table.ref(column)
+    some = (
+        f"SELECT DISTINCT {cell} FROM {table.sql} WHERE strlen({cell}) < 500 ORDER BY hash({cell})"
+    )
+    cells = [text for (text,) in table.database.execute(f"{some} LIMIT 1000").fetchall()]
+    return (not looks_like_times(cells) and list_separator(cells)) or SEPARATOR
+
+
+def read_column(table: Table, column: str, kind: Kind) -> Column:
+    """The column's values, followed by one row that is missing, for row index −1."""
+    cell = _cell(table, column)
+    if kind in ("categorical", "multi-valued", "text"):
+        return _read_words(table, column, kind)
+
+    if kind == "numeric":
+        values = table.array(f"coalesce(TRY_CAST({cell} AS FLOAT), 'NaN')")
+    else:
+        values = _read_vectors(table, column)
+    if not np.isfinite(values).any() and table.one(f"count({cell})")[0]:
+        raise table.error(f"The column {column!r} holds no numbers, so it can't be {kind}.")
+    if kind == "numeric":
+        unread = f"TRY_CAST({cell} AS FLOAT) IS NULL AND lower({cell}) NOT IN {_MISSING_NUMBERS}"
+        count, example = table.one(f"count_if({unread}), min({cell}) FILTER ({unread})")
+        if count:
+            table.warn(
+                f"{count:,} values of {column!r}, such as {example!r:.40}, aren't numbers, so they "
+                "count as missing."
+            )
+    values = np.concatenate([values, np.full_like(values[:1], np.nan)])
+    return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
+
+
+def _read_words(table: Table, column: str, kind: Kind) -> Column:
+    """Categories and lists get their standard spelling, by which a request's are found too."""
+    values, codes = table.coded(table.ref(column))
+    separator = _separator(table, column) if kind == "multi-valued" else SEPARATOR
+    if kind == "multi-valued":
+        lists = [standard_list(value, separator).split(SEPARATOR) for value in values]
+        most = _checked(table, column, max(map(len, lists)))
+        if most > MAX_VALUES:
+            table.warn(
+                f"The column {column!r} lists up to {most:,} values in a row. The first "
+                f"{MAX_VALUES} are used."
+            )
+        spelled = [SEPARATOR.join(map(standard, each[:MAX_VALUES])) for each in lists]
+    if kind == "categorical":
+        spelled = list(map(standard, values))
+    if kind != "text":
+        values, places = np.unique(np.array(spelled, object), return_inverse=True)
+        codes = places.astype(np.int32)[codes]
+    return Column(column, kind, np.append(values, ""), np.append(codes, len(values)), separator)
+
+
+def _vector_parts(table: Table, column: str) -> str:
+    return rf"regexp_split_to_array({_cell(table, column)}, '[|\s]+')"
+
+
+def vector_widths(table: Table, column: str) -> tuple[int, ...]:
+    """How many numbers the column's narrowest and widest vectors have."""
+    parts = _vector_parts(table, column)
+    narrowest, widest = table.one(f"min(len({parts})), max(len({parts}))")
+    _checked(table, column, widest or 0)
+    return narrowest, widest
+
+
+def _checked(table: Table, column: str, most: int) -> int:
+    """The most values in any one cell. Raises past the limit."""
+    if most > MAX_FIELD_VALUES:
+        raise table.error(
+            f"A cell in column {column!r} has {most:,} values, and the limit is "
+            f"{MAX_FIELD_VALUES:,}. Shorten it, or leave the column out."
+        )
+    return most
+
+
+def _read_vectors(table: Table, column: str) -> np.ndarray:
+    parts = _vector_parts(table, column)
+    narrowest, width = vector_widths(table, column)
+    if narrowest != width:
+        raise table.error(
+            f"The vectors in column {column!r} have from {narrowest} to {width} numbers. Make "
+            "them equally long, or give the column another kind with the setting feature_kinds."
+        )
+    numbers = f"list_transform({parts}, lambda x: coalesce(TRY_CAST(x AS FLOAT), 'NaN'))"
+    missing = f"list_resize([]::FLOAT[], {width or 1}, 'NaN'::FLOAT)"
+    return np.stack(list(table.array(f"coalesce({numbers}, {missing})")))
+
+
+def _cell(table: Table, column: str) -> str:
+    """SQL for the column, with lists such as `[a, b]` spelled `a|b`, and decimal points."""
+    cell = table.ref(column)
+    if table.one(f"""bool_and({cell} LIKE '{{%}}' AND NOT contains({cell}, ':'))""")[0]:
+        cell = f"('[' || {cell}[2:-2] || ']')"  # PostgreSQL's arrays.
+    elif not table.one(f"bool_and({cell} LIKE '[%]')")[0]:
+        # Among ids, 2,11 is a list.
+        return cell if _is_code(column) else with_points(table, column)
+    return f"nullif(array_to_string(TRY_CAST({cell} AS VARCHAR[]), '|'), '')"

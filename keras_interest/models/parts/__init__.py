@@ -1,0 +1,1 @@
+"""What builders are made of: inputs, encoders, the head and the `Ranker`."""

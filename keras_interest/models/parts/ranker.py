@@ -1,0 +1,232 @@
+"""The model class that every builder returns."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._table import Table
+from keras_interest.models.parts.compiling import (
+    gives_probabilities,
+    loss_for_logits,
+    metric_for_logits,
+)
+from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
+from keras_interest.models.parts.sparse_step import is_replicated, sparse_step
+from keras_interest.optimizers.row_sparse import RowSparse, adam_in
+from keras_interest.schema import Schema
+
+SPARSE_ROWS = 50_000
+
+
+@serializable
+class Ranker(keras.Model):
+    """A functional model that trains large tables by row. Build it as you would a `keras.Model`.
+
+    It returns logits. So in `compile`, `"binary_crossentropy"`, `"AUC"` and `"accuracy"` stand for
+    their forms for logits, and a loss or a metric that expects probabilities is refused.
+    `class_weight` weighs each candidate. Batches that another schema encoded are refused.
+
+    Compiled with Adam, AdamW or `AveragedAdam`, a step costs nothing for the rows of a large
+    `IdEmbedding` that its batch doesn't look up. `optimizer` is then a wrapper of the given one.
+
+    With `ε` above 0, each step also pays the compiled loss at the worst nearby embeddings:
+
+        L = L(w) + L(w + δ), with δ_j = ε·‖w_j‖·g_j / ‖g_j‖ and g = ∇L(w)
+
+    `w_j` is a row of any weight that is named `embeddings`, as Keras's `Embedding` names its table.
+    `δ` grows with the row, so that the model can't escape it by making its rows longer.
+
+    Args:
+        *args: The inputs and the outputs.
+        adversarial_epsilon: `ε`, usually 0.1 to 0.3. A step then takes three passes, not one,
+            and updates whole tables.
+        sparse_rows: A table of this many rows or more is large. With 0, none is.
+        **kwargs: Those of `keras.Model`.
+
+    References:
+        He et al., 2018: https://arxiv.org/abs/1808.03908
+    """
+
+    optimizer: Any
+    train_function: Any
+
+    def __init__(
+        self,
+        *args: Any,
+        adversarial_epsilon: float = 0.0,
+        sparse_rows: int = SPARSE_ROWS,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if not adversarial_epsilon >= 0:
+            raise ValueError(
+                "`adversarial_epsilon` must be 0 or more. "
+                f"Received: adversarial_epsilon={adversarial_epsilon}"
+            )
+        self.adversarial_epsilon = adversarial_epsilon
+        self.sparse_rows = sparse_rows
+        self._weighs_rows_by_class = False
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        given = _by_name(super().compile, args, kwargs)
+        if not gives_probabilities(self):
+            loss = given["loss"] = _each(loss_for_logits, given.get("loss"))
+            for kind in ("metrics", "weighted_metrics"):
+                given[kind] = _each(lambda each: metric_for_logits(each, loss), given.get(kind))
+        self._compile_as_given(**given)
+
+    def _compile_as_given(self, **arguments: Any) -> None:
+        super().compile(**arguments)
+        tables = self._large_tables()
+        if not tables or self.optimizer is None or self.adversarial_epsilon or is_replicated():
+            return
+        if adam_in(self.optimizer) is None or self.optimizer.built:
+            warnings.warn(
+                f"Each step will update all {max(t.rows for t in tables):,} rows of a table. To "
+                "update only a batch's rows, compile with a new Adam or AdamW, without `amsgrad`, "
+                "`clipnorm`, `clipvalue`, `ema_overwrite_frequency` or gradient accumulation.",
+                stacklevel=3,
+            )
+            return
+        self.optimizer = RowSparse(self.optimizer, [table.embeddings for table in tables])
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Keras's own refuses a model that has its own `compile`."""
+        self._compile_as_given(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        given = _by_name(super().fit, args, kwargs)
+        self._require_encoding(given.get("x"), given.get("validation_data"))
+        with self._weighing_classes(given):
+            return super().fit(**given)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        given = _by_name(super().train_on_batch, args, kwargs)
+        with self._weighing_classes(given):
+            return super().train_on_batch(**given)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._require_encoding(x)
+        return super().evaluate(x, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._require_encoding(x)
+        return super().predict(x, *args, **kwargs)
+
+    def save(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(filepath, str | os.PathLike) and str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError(
+                "A model can't be loaded again from Keras's legacy HDF5 format. Save it to a "
+                f"`.keras` file, or only its weights with `save_weights`. Received: {filepath}"
+            )
+        super().save(filepath, *args, **kwargs)
+
+    def _require_encoding(self, *data_sets: Any) -> None:
+        schemas = [d.schema for d in data_sets if isinstance(getattr(d, "schema", None), Schema)]
+        for layer in self._flatten_layers() if schemas else ():
+            if isinstance(layer, ItemEncoder) and not isinstance(layer, UserEncoder):
+                for schema in schemas:
+                    layer.require_encoding(schema)
+
+    @contextmanager
+    def _weighing_classes(self, given: dict[str, Any]) -> Iterator[None]:
+        """Keras takes a row's labels for one class, one-hot. Ours are each a candidate's."""
+        classes, labels = given.get("class_weight"), given.get("y")
+        if classes and labels is not None and given.get("sample_weight") is None:
+            labels = np.asarray(ops.convert_to_numpy(labels)).round()
+            weights = np.select([labels == label for label in classes], list(classes.values()), 1)
+            given |= {"class_weight": None, "sample_weight": weights.astype(np.float32)}
+        self._weighs_rows_by_class = bool(given.get("class_weight"))
+        try:
+            yield
+        finally:
+            self._weighs_rows_by_class = False
+
+    def _large_tables(self) -> list[Table]:
+        return [
+            layer
+            for layer in self._flatten_layers()
+            if isinstance(layer, Table)
+            and 0 < self.sparse_rows <= layer.rows
+            and any(weight is layer.embeddings for weight in layer.trainable_weights)
+        ]
+
+    def train_step(self, *args: Any) -> Any:
+        if isinstance(self.optimizer, RowSparse):
+            return sparse_step(self, self._large_tables(), *args)
+        return super().train_step(*args)
+
+    def make_train_function(self, force: bool = False) -> None:
+        earlier = self.train_function
+        super().make_train_function(force)
+        stock = type(self).train_step is Ranker.train_step
+        stock = stock and not isinstance(self.optimizer, RowSparse)
+        compiled = self.jit_compile and self.train_function is not earlier
+        if stock and compiled and keras.config.backend() == "torch" and not is_replicated():
+            from keras_interest.models.parts._torch_compile import with_gradients_traced
+
+            self.train_function = with_gradients_traced(self.train_function)
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if self._weighs_rows_by_class and training and tuple(y.shape[1:]) not in ((), (1,)):
+            raise ValueError(
+                "With a data set, `class_weight` needs one candidate in a row. For several, let "
+                "the data set give a `sample_weight` `(B, C)`, or pass arrays."
+            )
+        compiled_loss = super().compute_loss
+        loss = compiled_loss(x, y, y_pred, sample_weight, training)
+        variables = self.trainable_variables
+        tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}
+        symbolic = keras.backend.is_keras_tensor(y_pred)
+        if not (training and self.adversarial_epsilon and tables) or symbolic:
+            return loss
+        state = [variable.value for variable in self.non_trainable_variables]
+
+        def loss_at(tables: dict[int, Tensor]) -> Tensor:
+            # A stateless call leaves Dice's statistics alone, and repeats its dropout.
+            weights = [tables.get(i, variable.value) for i, variable in enumerate(variables)]
+            logits, _ = self.stateless_call(weights, state, x, training=True)
+            return compiled_loss(x, y, logits, sample_weight, training) - sum(self.losses)
+
+        gradients = ops.grad(loss_at)(tables)
+        steps = {i: self._step(tables[i], gradients[i]) for i in tables}
+        return loss + loss_at({i: tables[i] + ops.stop_gradient(steps[i]) for i in tables})
+
+    def _step(self, table: Tensor, gradient: Tensor) -> Tensor:
+        gradient = ops.convert_to_tensor(gradient, sparse=False)
+        direction = ops.divide_no_nan(gradient, ops.norm(gradient, axis=-1, keepdims=True))
+        return self.adversarial_epsilon * ops.norm(table, axis=-1, keepdims=True) * direction
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | training_options(self)
+
+
+def _by_name(method: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict(inspect.signature(method).bind_partial(*args, **kwargs).arguments)
+
+
+def _each(function: Callable[[Any], Any], given: Any) -> Any:
+    return None if given is None else keras.tree.map_structure(function, given)
+
+
+def training_options(model: keras.Model) -> dict[str, Any]:
+    """The model's own arguments of `Ranker`, if it is one."""
+    names = ("adversarial_epsilon", "sparse_rows") if isinstance(model, Ranker) else ()
+    return {name: getattr(model, name) for name in names}

@@ -1,0 +1,368 @@
+"""The inputs, encoders and head that every model shares."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Literal
+
+import keras
+from keras import ops
+
+from keras_interest import layers
+from keras_interest.errors import InputError
+from keras_interest.layers._common import Tensor, check_choice
+from keras_interest.layers._mlp_tail import Activation
+from keras_interest.layers.masked_pooling import Mode
+from keras_interest.layers.mini_batch_aware_l2 import Counting
+from keras_interest.models.parts.attention import KeepAttention
+from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
+from keras_interest.models.parts.history import History
+from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
+from keras_interest.models.parts.ranker import SPARSE_ROWS, Ranker
+from keras_interest.models.parts.text_encoding import text_encoder
+from keras_interest.schema import Schema, event_input
+from keras_interest.schema.features import PADDING, Categorical, Feature, Vocabulary
+from keras_interest.settings.spaces import Range, Space, searches
+from keras_interest.settings.types import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Rate,
+    Widths,
+)
+
+Position = Literal["recency", "time", "none"]
+
+HEAD_SPACE: Space = {"head_units": [(64,), (200, 80), (512, 256)], "head_dropout": Range(0.0, 0.4)}
+"""For the search space of a builder that ends with `Wiring.model`."""
+
+DOT_SPACE: Space = {"negatives": [None], "shared_negatives": [256, 1024, 4096]}
+"""For that of one that ends with `Wiring.dot_model`, whose batches share their negatives."""
+
+
+@searches(embedding_dim=[32, 64, 128], embedding_dropout=Range(0.0, 0.5))
+class Wiring:
+    """Both ends of a functional model: symbolic inputs, encoded, and a head to finish with.
+
+    A builder, or a model of your own, puts its layers between the two.
+
+    Args:
+        schema: The features to encode.
+        embedding_dim: Width `D` of one behaviour, and of every other encoded vector.
+        embedding_scale: Multiplies item vectors; see `ItemEncoder`.
+        embedding_dropout: Dropout rate on the encoded history and candidates.
+        embedding_max_norm: Item vectors that are longer are scaled down to it; 0 sets no bound.
+        embedding_l2: Strength of a `MiniBatchAwareL2` on the tables of item ids, item features
+            and user ids; 0 leaves it out.
+        embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
+        adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
+        sparse_rows: A table of this many rows or more trains by row; see `Ranker`.
+        initial_stddev: Above 0, every table and kernel starts from a normal distribution this
+            wide, in place of its layer's own initialiser.
+        unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
+        position: What tells the model when an event happened: its place counted from the latest
+            (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
+        time_decay: Whether a learned `TimeDecay` makes old events count less.
+        user_id: Whether to embed the user's id.
+        text: With False, the schema's text is left out.
+        prototype_events: Above 0, an id's embedding is blended with its category's prototype, by
+            half at this many training events; see `ItemEncoder`.
+        category_feature: The item feature that counts as the category; see `Schema.category`.
+        head_units: Hidden widths of the head.
+        head_activation: The head's activation.
+        head_dropout: Dropout rate inside the head.
+        **text_options: Those of `text_encoder`.
+
+    Attributes:
+        inputs: The `keras.Input`s, by name.
+        item_encoder: The one `ItemEncoder`, for history and candidates.
+        history: A `History`, with the events' `vectors` `(B, T, D)` and their `mask`.
+        candidate_ids: `(B, C)`.
+        candidates: `(B, C, D)`.
+        candidate_mask: `(B, C)`.
+        user: `(B, D)` from the profile, the id and the user's text, or None.
+        context: `(B, D)`, or None.
+        fields: The terms of those two sums, each `(B, D)`.
+
+    Examples:
+        >>> from keras_interest import Vocabulary
+        >>> x = Wiring(Schema(items=Vocabulary("abc")))
+        >>> interest = layers.ActivationUnit("dot")(x.history.vectors, x.candidates, x.history.mask)
+        >>> x.model(interest).output_shape
+        (None, None)
+    """
+
+    passes_on = (text_encoder,)
+
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        embedding_dim: PositiveInt = 64,
+        embedding_scale: PositiveFloat = 4.0,
+        embedding_dropout: Rate = 0.3,
+        embedding_max_norm: NonNegativeFloat = 0.0,
+        embedding_l2: NonNegativeFloat = 0.0,
+        embedding_l2_counting: Counting = "once",
+        adversarial_epsilon: NonNegativeFloat = 0.0,
+        sparse_rows: NonNegativeInt = SPARSE_ROWS,
+        initial_stddev: NonNegativeFloat = 0.0,
+        unknown_rate: Rate = 0.02,
+        position: Position = "recency",
+        time_decay: bool = False,
+        user_id: bool = False,
+        text: bool | None = None,
+        prototype_events: NonNegativeFloat = 0.0,
+        category_feature: str | None = None,
+        head_units: Widths = (200, 80),
+        head_activation: Activation = "dice",
+        head_dropout: Rate = 0.0,
+        **text_options: Any,
+    ) -> None:
+        check_choice("position", position, Position)
+        if user_id and schema.users is None:
+            raise InputError("The setting user_id needs user ids, and this data has none.")
+        # The schema is saved with the model, which shouldn't carry what it never reads.
+        if text is False:
+            schema = schema.without_text()
+        if not (user_id or schema.user_texts):
+            schema = dataclasses.replace(schema, users=None, user_counts=None)
+        self.schema = schema
+        self.category_feature = category_feature
+        self.embedding_dim = embedding_dim
+        self.inputs: dict[str, Tensor] = {}
+        self._unknown_rate = unknown_rate
+        self._training: dict[str, Any] = {
+            "adversarial_epsilon": adversarial_epsilon,
+            "sparse_rows": sparse_rows,
+        }
+        self._initial_stddev = initial_stddev
+        self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
+        # Inside the package, masks are passed by hand: Keras drops them at many an operation.
+        self.item_encoder = ItemEncoder(
+            schema,
+            embedding_dim,
+            unknown_rate=unknown_rate,
+            scale=embedding_scale,
+            max_norm=embedding_max_norm,
+            l2=embedding_l2,
+            l2_counting=embedding_l2_counting,
+            text_encoder=text_encoder(schema.item_features, embedding_dim, **text_options),
+            prototype_events=prototype_events,
+            category_feature=category_feature,
+            mask_zero=False,
+            name="items",
+        )
+
+        history_ids = self._input("history", (None,), "int32")
+        self.candidate_ids = self._input("candidates", (None,), "int32")
+        both = [history_ids, self.candidate_ids]
+        mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in both)
+        # In one call, an item that is in both is regularised once, and its text encoded once.
+        together = embedding_l2 or self.item_encoder.text_encoder is not None
+        items, candidates = self.item_encoder(both) if together else map(self.item_encoder, both)
+
+        events = self._events(items, mask, position)
+        events = keras.layers.Dropout(embedding_dropout)(events)
+        bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
+        self.history = History(history_ids, events, items, mask, bias)
+        self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
+
+        user = self._user_fields(user_id, text_options)
+        context = [self._encode(f, f.name) for f in schema.context_features]
+        self.user, self.context, self.fields = _total(user), _total(context), user + context
+
+    def _events(self, items: Tensor, mask: Tensor, position: Position) -> Tensor:
+        """`(B, T, D)`: the history's items, plus each event's features and position."""
+        features = [self._encode(f, event_input(f.name), None) for f in self.schema.event_features]
+        events = _total([items, *features])
+        if position == "recency":
+            return layers.RecencyEmbedding(self.schema.max_history)(events, mask=mask)
+        if position == "time":
+            return events + layers.AgeEmbedding(self.embedding_dim)(self.ages("position=time"))
+        return events
+
+    def _user_fields(self, user_id: bool, text_options: dict[str, Any]) -> list[Tensor]:
+        """A vector `(B, D)` for the user's id, one for the texts, and one for each feature."""
+        schema, items, fields = self.schema, self.item_encoder, []
+        if user_id:
+            penalty = regularizer(schema.user_counts, items.l2, items.l2_counting)
+            fields.append(self._encode(_trained_users(schema), "user", penalty=penalty))
+        if schema.user_texts:
+            reader = text_encoder(schema.user_texts, self.embedding_dim, **text_options)
+            encoder = UserEncoder.of(schema, self.embedding_dim, reader)
+            fields.append(encoder(self._input("user", (), "int32")))
+        return fields + [self._encode(f, f.name) for f in schema.user_features]
+
+    def ages(self, needed_by: str = "This model") -> Tensor:
+        """`(B, T)`: seconds from each event to the request. Using this adds the input."""
+        if not self.schema.has_times:
+            raise InputError(
+                f"{needed_by} needs the time of each event, and the log has no time column. "
+                "Name one with the setting time_column, or choose a model and settings that "
+                "don't use times."
+            )
+        return self._input("history_age", (None,), "float32")
+
+    def bias_by_category(self, query_ids: Tensor) -> Tensor:
+        """`(B, Q, T)`: a `SimilarityBias` from these items to the events, and any time decay."""
+        feature = self.schema.category(self.category_feature, "The setting category_bias")
+        embed = feature_encoder(feature, self.embedding_dim, 0.0)
+        queries, events = (
+            embed(self.item_encoder(ids, feature=feature.name))
+            for ids in (query_ids, self.history.ids)
+        )
+        bias = layers.SimilarityBias()(queries, events)
+        return bias if self.history.bias is None else bias + self.history.bias[:, None]
+
+    def latest(self, count: int) -> Tensor:
+        """`(B, count)`: the places of the latest events, for `History.at`."""
+        return layers.LatestEvents(count)(self.history.mask)
+
+    def pooled(self, mode: Mode = "mean") -> Tensor:
+        """`(B, D)`: the history's mean or sum, with any time decay."""
+        history = self.history
+        return layers.MaskedPooling(mode)(history.vectors, history.mask, history.bias)
+
+    def user_or_mean(self) -> Tensor:
+        """`(B, D)`: the user's vector, or the history's mean where there is no profile or id."""
+        return self.pooled() if self.user is None else self.user
+
+    def attend(
+        self, unit: layers.ActivationUnit, events: Tensor, mask: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Each candidate's interest `(B, C, D)` in the events, and its weights `(B, C, T)`."""
+        return unit(
+            events, self.candidates, mask, self.candidate_mask, bias, return_attention_scores=True
+        )
+
+    def model(
+        self,
+        *interests: Tensor,
+        products: Sequence[Tensor] = (),
+        features: Sequence[Tensor] = (),
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+    ) -> keras.Model:
+        """Finish the model with the shared head.
+
+            logit = MLP([v, v⊙q, q, user, context]) + vᵀq
+
+        Args:
+            *interests: One or more `v`, each `(B, D)` or `(B, C, D)`.
+            products: More terms like `v⊙q`, `(B, C, D)`, for both the MLP and the sum.
+            features: More inputs for the MLP alone, each `(B, N)` or `(B, C, N)`.
+            attention: Weights `(B, C, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
+            name: The model's name.
+
+        Returns:
+            A `Ranker` from `inputs` to logits `(B, C)`.
+        """
+        matches = [
+            *((ops.expand_dims(v, 1) if v.ndim == 2 else v) * self.candidates for v in interests),
+            *products,
+        ]
+        request = [x for x in (self.user, self.context) if x is not None]
+        logits = self._head(
+            [*interests, *matches, self.candidates, *request, *features], mask=self.candidate_mask
+        )
+        logits = ops.cast(logits, "float32") + ops.sum(ops.cast(_total(matches), "float32"), -1)
+        return self.ranker(logits, attention, relative, name)
+
+    def dot_model(
+        self,
+        interest: Tensor,
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+        temperature: float | None = None,
+    ) -> keras.Model:
+        """Finish a model whose interest `v` `(B, D)` doesn't depend on the candidate.
+
+            logit = (v + user + context + b)ᵀq
+
+        Args:
+            interest: `v`.
+            attention: Weights `(B, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
+            name: The model's name.
+            temperature: With one, the logit is the two vectors' cosine, divided by it.
+        """
+        head = (
+            layers.DotHead(dtype="float32")
+            if temperature is None
+            else layers.CosineHead(temperature, dtype="float32")
+        )
+        logits = head(_total([interest, *self.fields]), self.candidates)
+        return self.ranker(logits, attention, relative, name)
+
+    def ranker(
+        self,
+        logits: Tensor,
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+    ) -> keras.Model:
+        """Finish a model that has a head of its own.
+
+        Args:
+            logits: `(B, C)`.
+            attention: Weights `(B, C, T)` or `(B, T)` on the history, for `attention_of` to show.
+            relative: Whether those are shares of a whole, as a softmax gives.
+            name: The model's name.
+        """
+        if logits.dtype != "float32":
+            logits = ops.cast(logits, "float32")
+        if attention is not None:
+            logits = KeepAttention(relative)(logits, attention)
+        _free_names(logits, self.inputs)
+        model = Ranker(self.inputs, logits, name=name, **self._training)
+        for weight in model.trainable_weights if self._initial_stddev else ():
+            if weight.ndim > 1 and weight.name != "bias":
+                weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))
+        return model
+
+    def _input(self, name: str, shape: tuple[int | None, ...], dtype: str) -> Tensor:
+        if name not in self.inputs:
+            self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
+        return self.inputs[name]
+
+    def _encode(
+        self,
+        feature: Feature,
+        name: str,
+        *axes: None,
+        penalty: layers.MiniBatchAwareL2 | None = None,
+    ) -> Tensor:
+        values = self._input(name, (*axes, *feature.shape), feature.dtype)
+        return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
+
+
+def _trained_users(schema: Schema) -> Categorical:
+    """The users who get an id embedding. Any after them have only text."""
+    assert schema.users is not None
+    trained = trained_ids(schema.users, schema.user_counts)
+    return Categorical("user", Vocabulary(schema.users.values[:trained]))
+
+
+def _total(vectors: Iterable[Tensor]) -> Tensor:
+    """The sum, or None when there is nothing to add."""
+    vectors = list(vectors)
+    return functools.reduce(operator.add, vectors) if vectors else None
+
+
+def _free_names(output: Tensor, inputs: Collection[str]) -> None:
+    """Rename operations that are named as an input is: Keras keeps both in one namespace."""
+    tensors, seen = [output], set()
+    while tensors:
+        operation, node, _ = tensors.pop()._keras_history
+        if (id(operation), node) in seen or isinstance(operation, keras.layers.InputLayer):
+            continue
+        seen.add((id(operation), node))
+        if operation.name in inputs:
+            operation.name += "-op"
+        tensors += operation._inbound_nodes[node].input_tensors

@@ -1,0 +1,52 @@
+"""Looks into a model's graph, and makes new models of it."""
+
+from collections.abc import Callable, Iterator
+
+import keras
+
+from keras_interest.layers import DotHead
+from keras_interest.layers._common import Tensor
+from keras_interest.models.parts.attention import KeepAttention
+from keras_interest.models.parts.ranker import Ranker, training_options
+
+
+def uncompiled(model: keras.Model) -> Ranker:
+    """A view of the same layers without the optimizer, whose state would triple a saved file."""
+    return Ranker(model.input, model.output, name=model.name, **training_options(model))
+
+
+def with_layers(
+    model: keras.Model, replace: Callable[[keras.Operation], keras.Operation]
+) -> keras.Model:
+    """A new model of the same graph, with `replace(layer)` in each layer's place."""
+
+    def new(layer: keras.Operation) -> keras.Operation:
+        # A shared layer's `input` would stay that of the first model.
+        return (
+            KeepAttention.from_config(layer.get_config())
+            if isinstance(layer, KeepAttention)
+            else replace(layer)
+        )
+
+    return keras.models.clone_model(uncompiled(model), clone_function=new, recursive=True)
+
+
+def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
+    """The model's layers, with those of any model among them in its place."""
+    for layer in model.layers:
+        yield from layers_of(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:
+    """The `DotHead` that the model ends in, if it does, and its request and candidates."""
+    source, node, _ = model.outputs[0]._keras_history
+    if isinstance(source, KeepAttention):
+        source, node, _ = source.input[0]._keras_history
+    return (
+        (source, source._inbound_nodes[node].input_tensors) if isinstance(source, DotHead) else None
+    )
+
+
+def can_share_negatives(model: keras.Model) -> bool:
+    """Whether the model ends in a `DotHead`, and so takes one row of candidates for a batch."""
+    return dot_head_of(model) is not None

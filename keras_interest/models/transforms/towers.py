@@ -1,0 +1,84 @@
+"""The two halves of a model that ends in a `DotHead`, each as a model of its own."""
+
+from typing import Any, Literal
+
+import keras
+from keras import ops
+
+from keras_interest.errors import InputError
+from keras_interest.layers import DotHead
+from keras_interest.layers._common import Layer, Tensor, serializable
+from keras_interest.models.transforms.graph import dot_head_of
+
+Tower = Literal["user", "item"]
+
+
+def user_tower(model: keras.Model) -> keras.Model:
+    """A model from the same inputs, but for `candidates`, to vectors `(B, D)`.
+
+    It shares the weights. The product of its vector and `item_tower`'s is the model's logit.
+
+    Raises:
+        InputError: When the model's score isn't such a product.
+    """
+    head, (request, _) = require_towers(model)
+    inputs = {
+        name: keras.Input(batch_shape=x.shape, dtype=x.dtype, name=name)
+        for name, x in model.input.items()
+        if name != "candidates"
+    }
+    given = inputs | {"candidates": inputs["history"][:, :0]}
+    vectors = HeadSide(head, "user")(_computed(model, request, given))
+    return keras.Model(inputs, vectors, name="user-tower")
+
+
+def item_tower(model: keras.Model) -> keras.Model:
+    """A model from item indices `(B,)` to vectors `(B, D)`. See `user_tower`."""
+    head, (_, candidates) = require_towers(model)
+    items = keras.Input((), dtype="int32", name="items")
+    slates = ops.expand_dims(items, 1)
+    vectors = _computed(model, candidates, {"candidates": slates, "history": slates[:, :0]})
+    return keras.Model(items, HeadSide(head, "item")(vectors[:, 0]), name="item-tower")
+
+
+def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:
+    """As `dot_head_of`, but a model without one is an error."""
+    found = dot_head_of(model)
+    if found is None:
+        raise InputError(
+            f"The model {model.name} has no towers: its score isn't the product of a user's vector "
+            "and an item's. Train one whose score is, such as two-tower or gru4rec."
+        )
+    return found
+
+
+def _computed(model: keras.Model, tensor: Tensor, given: dict[str, Tensor]) -> Tensor:
+    """One of the model's inner tensors, from other inputs.
+
+    Where history and candidates are encoded in one call, either depends on both inputs. So each
+    tower gives an empty one in place of the other's.
+    """
+    sources = set(map(id, keras.utils.get_source_inputs(tensor)))
+    inputs = {name: x for name, x in model.input.items() if id(x) in sources}
+    return keras.Model(inputs, tensor, name="tower-body")({name: given[name] for name in inputs})
+
+
+@serializable
+class HeadSide(Layer):
+    """What a head does to one of its two inputs, before it multiplies them."""
+
+    def __init__(self, head: DotHead, tower: Tower, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": head.dtype_policy})
+        self.head = head
+        self.tower = tower
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.head.request_side(x) if self.tower == "user" else self.head.item_side(x)
+
+    def get_config(self) -> dict[str, Any]:
+        head = keras.saving.serialize_keras_object(self.head)
+        return {**super().get_config(), "head": head, "tower": self.tower}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "HeadSide":
+        return cls(**config | {"head": keras.saving.deserialize_keras_object(config["head"])})

@@ -1,0 +1,235 @@
+"""One description of a model's inputs, from the log to the server."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.schema.features import (
+    Categorical,
+    Feature,
+    MultiValued,
+    Text,
+    Vector,
+    Vocabulary,
+    feature_from_dict,
+    feature_to_dict,
+)
+
+# No feature's input may be named as another input of a model or a signature is.
+RESERVED_NAMES = frozenset(
+    {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
+    | {"examples"}
+)
+_GROUPS = (
+    "item_features",
+    "user_features",
+    "context_features",
+    "event_features",
+    "item_targets",
+    "user_texts",
+)
+_COUNTS = ("item_counts", "user_counts")
+_SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")
+_CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
+
+
+def event_input(name: str) -> str:
+    """The name of the input that holds an event feature for the whole history."""
+    return f"history_{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The features of items, users, events and context, with their vocabularies.
+
+    `keras_interest.data.split` makes one from a log. Write one by hand to bring your own arrays.
+
+    Args:
+        items: The catalogue.
+        item_features: Joined by id inside the model, so a request carries ids only.
+        item_table: For each item feature and target, its encoded values, in the order of `items`.
+        item_counts: Training events of each item, in the order of `items`. Items after the last
+            one that has any share the unknown item's id embedding.
+        users: User ids, for models that embed them.
+        user_counts: Training events of each user, in the order of `users`.
+        user_features: The user's profile. Each is an input `(B,)` of its own name.
+        context_features: Facts about the request. Each is an input `(B,)` of its own name.
+        event_features: Facts about each past event. Each is an input `history_<name>` `(B, T)`.
+        max_history: How many of the latest events a model sees.
+        has_times: Whether the input `history_age` `(B, T)`, in seconds, is available.
+        has_labels: Whether training uses real labels, so that a score is a probability.
+        exclude_seen: Whether a user's earlier items are kept out of recommendations.
+        item_targets: Vectors that training pulls the items' text towards. No score reads them.
+        user_texts: Joined by the user's id inside the model, since a server can't split text.
+        user_table: For each of those, its encoded values, in the order of `users`.
+
+    Examples:
+        >>> from keras_interest import Categorical
+        >>> brand = Categorical("brand", Vocabulary(["acme", "zenith"]))
+        >>> schema = Schema(
+        ...     items=Vocabulary(["a", "b", "c"]),
+        ...     item_features=[brand],
+        ...     item_table={"brand": brand.encode(["acme", "acme", "zenith"])},
+        ... )
+        >>> schema.items.encode([["c", "a", ""]]).tolist()
+        [[4, 2, 0]]
+    """
+
+    items: Vocabulary
+    item_features: Sequence[Feature] = ()
+    item_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    item_counts: np.ndarray | None = field(default=None, repr=False)
+    users: Vocabulary | None = None
+    user_counts: np.ndarray | None = field(default=None, repr=False)
+    user_features: Sequence[Feature] = ()
+    context_features: Sequence[Feature] = ()
+    event_features: Sequence[Feature] = ()
+    max_history: int = 50
+    has_times: bool = False
+    has_labels: bool = False
+    exclude_seen: bool = False
+    item_targets: Sequence[Vector] = ()
+    user_texts: Sequence[Text] = ()
+    user_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.items, Vocabulary) or len(self.items) < 2:
+            raise ValueError("`items` must be a `Vocabulary` of two or more item ids.")
+        if self.max_history < 1:
+            raise ValueError(f"`max_history` must be positive. Received: {self.max_history}")
+        if self.item_counts is not None and len(self.item_counts) != len(self.items):
+            raise ValueError("`item_counts` must have one count for each item.")
+        if self.user_counts is not None and len(self.user_counts) != len(self.users or ()):
+            raise ValueError("`user_counts` must have one count for each user.")
+        self._check_text()
+        names = [f.name for f in (*self.user_features, *self.context_features)]
+        names += [event_input(f.name) for f in self.event_features]
+        for name in names:
+            if name in RESERVED_NAMES or names.count(name) > 1:
+                raise ValueError(f"The input name {name!r} is taken. Rename the feature.")
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+                raise ValueError(
+                    "An input's name must start with a letter, and hold only ASCII letters, "
+                    f"digits and underscores. Received: {name!r}"
+                )
+
+    def _check_text(self) -> None:
+        if any(isinstance(feature, Text) for feature in self.feature_inputs.values()):
+            raise ValueError(
+                "A request can't carry `Text`. Put it in `item_features` or `user_texts`."
+            )
+        texts = [feature for feature in self.item_features if isinstance(feature, Text)]
+        if any(len({f.vocabulary for f in group}) > 1 for group in (texts, self.user_texts)):
+            raise ValueError("An item's `Text` features, or a user's, must share one vocabulary.")
+        if self.item_targets and not texts:
+            raise ValueError("`item_targets` are for the items' text, and they have no `Text`.")
+        if self.user_texts and len(self.users or ()) < 2:
+            raise ValueError("`user_texts` are joined by id, so they need two or more `users`.")
+
+    def require_same_encoding(self, other: "Schema") -> None:
+        """Raise unless inputs that `other` encoded mean the same to a model of this schema.
+
+        A vocabulary may have grown at its end. What a model doesn't take from its inputs may
+        differ: the item table, text, counts and `max_history`.
+
+        Raises:
+            InputError: Names what is encoded differently.
+        """
+        differing = [] if _agree(self.items, other.items) else ["item ids"]
+        if self.users is not None and not (other.users and _agree(self.users, other.users)):
+            differing.append("user ids")
+        theirs = other.feature_inputs
+        for name, feature in self.feature_inputs.items():
+            if name not in theirs or not _encode_alike(feature, theirs[name]):
+                differing.append(f"the feature {name}")
+        if differing:
+            raise InputError(
+                "The model was built on another schema than this data's: they differ in "
+                f"{', '.join(differing)}, so the model would misread the data. Use the split that "
+                "it was built on, such as `run.data`, or build a model on this `data.schema`."
+            )
+
+    def without_text(self) -> "Schema":
+        """The same, less all text and its targets."""
+        kept = [feature for feature in self.item_features if not isinstance(feature, Text)]
+        table = {f.name: self.item_table[f.name] for f in kept if f.name in self.item_table}
+        return replace(
+            self,
+            item_features=kept,
+            item_table=table,
+            item_targets=(),
+            user_texts=(),
+            user_table={},
+        )
+
+    def category(
+        self, name: str | None = None, needed_by: str = "This"
+    ) -> Categorical | MultiValued:
+        """The named item feature; by default the first named like a category, or the first."""
+        usable = {f.name: f for f in self.item_features if isinstance(f, Categorical | MultiValued)}
+        if not usable:
+            raise InputError(
+                f"{needed_by} needs each item's category, and the items have no categorical or "
+                "multi-valued feature. Give an item table that has one."
+            )
+        if name is None:
+            name = min(usable, key=lambda name: not _CATEGORY_LIKE.search(name.lower()))
+        if name not in usable:
+            raise InputError(
+                f"The setting category_feature can't be {name!r}. The items' categorical and "
+                f"multi-valued features are: {', '.join(usable)}."
+            )
+        return usable[name]
+
+    @property
+    def feature_inputs(self) -> dict[str, Feature]:
+        """The features that a request carries, by the name of their input."""
+        per_request = {f.name: f for f in (*self.user_features, *self.context_features)}
+        return per_request | self.event_inputs
+
+    @property
+    def event_inputs(self) -> dict[str, Feature]:
+        """Those of `feature_inputs` that have a value for each event of the history."""
+        return {event_input(f.name): f for f in self.event_features}
+
+    def get_config(self) -> dict[str, str]:
+        """Everything but the two tables, which a model keeps among its weights."""
+        fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
+        fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
+        fields["items"] = self.items.values
+        if self.users is not None:
+            fields["users"] = self.users.values
+        for name in _COUNTS:
+            if getattr(self, name) is not None:
+                fields[name] = np.asarray(getattr(self, name)).tolist()
+        # One string, because Keras walks a config value by value, and vocabularies are long.
+        return {"json": json.dumps(fields)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, str]) -> "Schema":
+        fields = json.loads(config["json"])
+        fields |= {group: tuple(map(feature_from_dict, fields[group])) for group in _GROUPS}
+        fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
+        fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
+        return cls(**fields)
+
+
+def _agree(first: Vocabulary, second: Vocabulary) -> bool:
+    """Whether each index that both have stands for one value."""
+    shared = min(len(first), len(second))
+    return first is second or first.values[:shared] == second.values[:shared]
+
+
+def _encode_alike(first: Feature, second: Feature) -> bool:
+    # A missing number is encoded as its feature's mean. The scale is the model's own.
+    if (first.kind, first.shape, first.missing) != (second.kind, second.shape, second.missing):
+        return False
+    if isinstance(first, Categorical | MultiValued):
+        assert isinstance(second, Categorical | MultiValued)
+        return _agree(first.vocabulary, second.vocabulary)
+    return True

@@ -1,0 +1,1 @@
+"""Sends requests to an export, in this process or on a server."""

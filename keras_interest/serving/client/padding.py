@@ -1,0 +1,149 @@
+"""Turns requests as people write them into a signature's padded tensors, and trims the reply."""
+
+import math
+import numbers
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.schema.spelling import standard, text_of, unix_seconds
+from keras_interest.serving.client.transports import Arrays
+from keras_interest.serving.fields import MAX_K, MISSING, Field, Fields, event_fields
+
+Request = Mapping[str, Any]
+
+# A caller may always send these, and so needn't change when the model behind a name does.
+_OPTIONAL = {"user", "time", "history_time"}
+
+
+def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
+    """A row for each request."""
+    if "history" not in fields:
+        raise InputError("An item tower takes no user's request. Give its `items` to `predict`.")
+    rows = [_row(request, fields) for request in requests]
+    tensors = {}
+    for name, field in fields.items():
+        if not field.is_list:
+            tensors[name] = np.stack([row[name] for row in rows])
+            continue
+        # A server that batches can't pad a tensor that is empty.
+        width = max(1, *(len(row[name]) for row in rows))
+        tensors[name] = _missing(field, len(rows), width)
+        for padded, row in zip(tensors[name], rows, strict=True):
+            padded[: len(row[name])] = row[name]
+    return tensors
+
+
+def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
+    """An input that is padded already, in the field's type. Bytes stay as they are."""
+    try:
+        array = np.array(given, object if field.dtype == "string" else field.dtype)
+        if array.ndim != len(field.shape):
+            raise ValueError(f"it must have shape {field.shape}, not {array.shape}")
+        if field.dtype == "int64":
+            array = unix_seconds(given)
+        if field.dtype == "string":
+            array = np.frompyfunc(lambda x: x if isinstance(x, bytes) else _text(x), 1, 1)(array)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} can't take {given!r:.80}: {error}.") from error
+    return array
+
+
+def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
+    """Each request's own part of the reply, which padding may have made wider."""
+    parts = []
+    for number, request in enumerate(requests):
+        row = {name: values[number] for name, values in reply.items()}
+        if "vectors" in row:
+            parts.append(row)
+            continue
+        count = (
+            np.count_nonzero(row["items"] != "") if "items" in row else len(request["candidates"])
+        )
+        row = {name: values[:count] for name, values in row.items()}
+        if "attention" in row:
+            row["attention"] = row["attention"][:, : len(request["history"])]
+        parts.append(row)
+    return parts
+
+
+def _row(request: Request, fields: Fields) -> Arrays:
+    known = fields.keys() - {"history_length"}
+    if unknown := request.keys() - known - _OPTIONAL:
+        raise InputError(
+            f"The model has no input {min(unknown)!r}. It takes: {', '.join(sorted(known))}."
+        )
+    given = {name: value for name, value in request.items() if value is not None}
+    if absent := known & {"history", "candidates", "k"} - given.keys():
+        raise InputError(f"The request needs {min(absent)!r}.")
+    events = len(_values("history", given["history"], fields["history"]))
+    if events and "history_time" in fields and "history_time" not in given:
+        raise InputError("This model uses the time of each event. Give history_time.")
+
+    given = {"time": time.time(), "history_length": events} | given
+    row = {
+        name: _values(name, given[name], field)
+        if name in given
+        else _missing(field, *[events] * field.is_list)
+        for name, field in fields.items()
+    }
+    for name in event_fields(fields):
+        if len(row[name]) != events:
+            raise InputError(
+                f"The history has {events} events, and {name} {len(row[name])} values. "
+                "Give one for each."
+            )
+    # On a server that batches, the graph's refusal would fail other callers' requests too.
+    if "k" in row and not 1 <= given["k"] <= MAX_K:
+        raise InputError(f"k must be 1 to {MAX_K:,}. It is {given['k']}.")
+    return row
+
+
+def _values(name: str, given: Any, field: Field) -> np.ndarray:
+    if field.is_list and (isinstance(given, str | bytes) or not hasattr(given, "__len__")):
+        raise InputError(f"{name} must be a list, not {given!r:.80}.")
+    values = list(given) if field.is_list else [given]
+    result = _missing(field, len(values))
+    convert = {"string": _text, "float32": _floats}.get(field.dtype, _integer)
+    for place, value in enumerate(values):
+        try:
+            if name in ("history", "candidates") and isinstance(value, list | tuple | np.ndarray):
+                raise TypeError("give one user's ids as a flat list")
+            result[place] = convert(value, field.value_shape)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"{name} can't take {value!r:.80}: {error}.") from error
+    return result if field.is_list else result.reshape(field.value_shape)
+
+
+def _missing(field: Field, *shape: int) -> np.ndarray:
+    dtype = object if field.dtype == "string" else field.dtype
+    return np.full(shape + field.value_shape, MISSING[field.dtype], dtype)
+
+
+def _text(value: Any, shape: tuple[int, ...] = ()) -> str:
+    if isinstance(value, float | np.floating) and abs(value) > 2 ** np.finfo(type(value)).nmant * 2:
+        raise TypeError("a float this large was rounded, so give it as a string or an integer")
+    is_typed = isinstance(value, bool | np.bool_ | float | np.floating)
+    return standard(text_of(value)) if is_typed else text_of(value)
+
+
+def _floats(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(value, np.float32)
+    if value is not None and array.shape != shape:
+        raise ValueError(f"give {shape[0]} numbers" if shape else "give one number")
+    return array
+
+
+def _integer(value: Any, shape: tuple[int, ...]) -> int:
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[s]").item()
+    if isinstance(value, datetime):
+        value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+    if not isinstance(value, numbers.Real):
+        raise TypeError("give a number")
+    whole: Any = math.floor(value)
+    return int(unix_seconds(whole))

@@ -1,0 +1,55 @@
+"""TF Serving's gRPC API."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+import tensorflow as tf
+from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
+from tensorflow_serving.apis.predict_pb2 import PredictRequest
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
+
+from keras_interest.serving.client.transports import Arrays, failure
+from keras_interest.serving.client.transports._tensors import decoded, inputs_of
+from keras_interest.serving.fields import Fields
+
+
+class Grpc:
+    """One model on a server."""
+
+    def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
+        self._place, self._timeout = f"{model} at {address}", timeout
+        self._spec = {"name": model, "version": None if version is None else {"value": version}}
+        parts = urlsplit(address)
+        # By default a reply may have 4 MB, and a proxy that the environment names gets the call.
+        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        if parts.scheme == "grpcs":
+            credentials = grpc.ssl_channel_credentials()
+            self._channel = grpc.secure_channel(parts.netloc, credentials, options)
+        else:
+            self._channel = grpc.insecure_channel(parts.netloc, options)
+        self._stub = PredictionServiceStub(self._channel)
+
+    def inputs(self) -> dict[str, Fields]:
+        message = GetModelMetadataRequest(model_spec=self._spec, metadata_field=["signature_def"])
+        found = SignatureDefMap()
+        self._send(self._stub.GetModelMetadata, message).metadata["signature_def"].Unpack(found)
+        return inputs_of(found.signature_def)
+
+    def predict(self, signature: str, request: Arrays) -> Arrays:
+        message = PredictRequest(
+            model_spec=self._spec | {"signature_name": signature},
+            inputs={name: tf.make_tensor_proto(values) for name, values in request.items()},
+        )
+        outputs = self._send(self._stub.Predict, message).outputs
+        return {name: decoded(tf.make_ndarray(tensor)) for name, tensor in outputs.items()}
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _send(self, method: Callable[..., Any], message: Any) -> Any:
+        try:
+            return method(message, timeout=self._timeout)
+        except grpc.RpcError as error:
+            raise failure(error.code().name, error.details(), self._place, self._timeout) from error

@@ -1,0 +1,114 @@
+"""TF Serving's REST API."""
+
+import base64
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+import requests
+
+from keras_interest.errors import ServingError
+from keras_interest.serving.client.transports import Arrays, failure, without_password
+from keras_interest.serving.fields import Field, Fields
+
+_DTYPES = {"DT_STRING": "string", "DT_FLOAT": "float32", "DT_INT64": "int64", "DT_INT32": "int32"}
+_CODES = {
+    400: "INVALID_ARGUMENT",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+    504: "SERVER_DEADLINE",
+}
+_OPEN_CONNECTIONS = 64
+
+
+class Rest:
+    """One model on a server."""
+
+    def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
+        secret, address = address, without_password(address)
+        self._place, self._timeout = f"{model} at {address}", timeout
+        self._url = f"{address.rstrip('/')}/v1/models/{quote(model, safe='')}"
+        self._url += "" if version is None else f"/versions/{version}"
+        self._session = requests.Session()
+        self._outputs: dict[str, list[str]] = {}
+        # Histories go to this address alone, and to no proxy that the environment names.
+        self._session.trust_env = False
+        bundles = filter(None, map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))
+        self._session.verify = next(bundles, True)
+        if secret != address:
+            user, _, password = secret.partition("://")[2].rpartition("@")[0].partition(":")
+            self._session.auth = unquote(user), unquote(password)
+        self._session.mount(address, requests.adapters.HTTPAdapter(pool_maxsize=_OPEN_CONNECTIONS))
+
+    def inputs(self) -> dict[str, Fields]:
+        found = self._send("GET", "/metadata", None, "metadata")["signature_def"]["signature_def"]
+        self._outputs = {name: list(each.get("outputs", ())) for name, each in found.items()}
+        return {
+            name: {key: _field(info) for key, info in signature["inputs"].items()}
+            for name, signature in found.items()
+            if signature.get("inputs")
+        }
+
+    def predict(self, signature: str, request: Arrays) -> Arrays:
+        inputs = {name: values.tolist() for name, values in request.items()}
+        # The server reads NaN, which `requests` wouldn't write.
+        body = json.dumps({"signature_name": signature, "inputs": inputs}, default=_binary)
+        outputs = self._send("POST", ":predict", body, "outputs")
+        if not isinstance(outputs, dict):  # A lone output loses its name.
+            outputs = {self._outputs[signature][0]: outputs}
+        return {n: np.array(v, object if n == "items" else np.float32) for n, v in outputs.items()}
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _send(self, method: str, path: str, body: str | None, key: str) -> Any:
+        headers = {"Content-Type": "application/json"}
+        try:
+            reply = self._session.request(
+                method,
+                self._url + path,
+                data=body,
+                headers=headers,
+                timeout=self._timeout,
+                allow_redirects=False,
+            )
+        except requests.Timeout as error:
+            raise failure("DEADLINE_EXCEEDED", "", self._place, self._timeout) from error
+        except requests.exceptions.SSLError as error:
+            cause = "".join(re.findall(r"\[SSL[^(]*", str(error))[:1])
+            raise failure("TLS", f"no TLS connection {cause}", self._place, None) from error
+        except requests.RequestException as error:
+            raise failure("UNAVAILABLE", "no HTTP connection", self._place, None) from error
+        if reply.is_redirect:
+            target = without_password(reply.headers["Location"])
+            raise ServingError(
+                f"{self._place} answered with a redirect, and requests go only to the address that "
+                f"you give. If you trust it, give {target!r:.200}."
+            )
+        try:
+            content = json.loads(reply.content)[key if reply.ok else "error"]
+        except (ValueError, KeyError, TypeError) as error:
+            if reply.status_code in (429, 503, 504):  # A gateway before the server answers so too.
+                code, status = _CODES[reply.status_code], f"status {reply.status_code}"
+                raise failure(code, status, self._place, None) from error
+            raise ServingError(
+                f"{self._place} answered with status {reply.status_code}, and not as TF Serving "
+                f"does: {reply.text[:200]!r}. Check the address."
+            ) from error
+        if not reply.ok:
+            raise failure(_CODES.get(reply.status_code, ""), str(content), self._place, None)
+        return content
+
+
+def _field(info: dict[str, Any]) -> Field:
+    sizes = (int(axis["size"]) for axis in info["tensor_shape"].get("dim", ()))
+    dtype = _DTYPES.get(info["dtype"], info["dtype"])
+    return Field(dtype, tuple(None if size < 0 else size for size in sizes))
+
+
+def _binary(value: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(value).decode()}

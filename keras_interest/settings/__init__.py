@@ -1,0 +1,1 @@
+"""Declares each setting once, and resolves what a user gives into typed sections."""

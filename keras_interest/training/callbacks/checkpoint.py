@@ -1,0 +1,71 @@
+"""Saves all that training needs to go on after an epoch.
+
+Keras's `BackupAndRestore` keeps neither the best epoch nor the state of dropout.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest._staging import staged
+from keras_interest.progress import say
+from keras_interest.training.callbacks.epochs import Epochs
+from keras_interest.training.callbacks.interrupting import StopOnCtrlC
+from keras_interest.training.callbacks.weights import KeepBest
+from keras_interest.training.devices import global_generators, on_host, set_generators
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Replaces one file after each whole epoch. It goes after the callbacks that it is given."""
+
+    def __init__(self, path: Path, record: Epochs, best: KeepBest, stop: StopOnCtrlC) -> None:
+        super().__init__()
+        self._path, self._record, self._best, self._stop = path, record, best, stop
+        self._generators: list[list[int]] = []
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        set_generators(self._generators)  # Only now, since building the model draws from them.
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._stop.cut_short:
+            return
+        arrays = [*map(on_host, _state(self.model)), *self._best.weights]
+        notes = {
+            "epochs": self._record.epochs,
+            "scores": self._best.scores,
+            "generators": [generator.get_state().tolist() for generator in global_generators()],
+        }
+        with staged(self._path) as draft, draft.open("wb") as file:
+            np.savez(file, json.dumps(notes), *arrays, allow_pickle=False)
+
+    def restore(self, model: keras.Model) -> int:
+        """Give the compiled model and the callbacks their saved state. Returns the epochs done."""
+        if not self._path.is_file():
+            return 0
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        variables = _state(model)
+        try:
+            with np.load(self._path, allow_pickle=False) as saved:
+                text, *arrays = saved.values()
+            notes = json.loads(text.item())
+            expected = [*variables, *(model.weights if notes["scores"] else ())]
+            if [array.shape for array in arrays] != [tuple(v.shape) for v in expected]:
+                raise ValueError("its weights are another model's")
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            say(f"Warning: {self._path} can't be used ({error}), so training starts anew.", True)
+            return 0
+        for variable, array in zip(variables, arrays, strict=False):
+            variable.assign(array)
+        self._record.epochs, self._best.scores = notes["epochs"], notes["scores"]
+        self._best.weights = arrays[len(variables) :]
+        self._generators = notes["generators"]
+        return len(notes["epochs"])
+
+
+def _state(model: keras.Model) -> list[keras.Variable]:
+    return [*model.variables, *model.optimizer.variables]

@@ -1,0 +1,83 @@
+"""The callback that validates and records each epoch."""
+
+import math
+import time
+from contextlib import ExitStack
+from typing import Any, Self
+
+import keras
+
+from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
+from keras_interest.progress import progress_bar, say
+from keras_interest.training.devices import OneDevice
+from keras_interest.training.evaluation.objectives import OBJECTIVES
+from keras_interest.training.evaluation.report import evaluate
+
+
+class Epochs(keras.callbacks.Callback):
+    """Adds each validation metric to the logs. As a context, it clears its bar after a fault.
+
+    Attributes:
+        epochs: Each epoch's `loss`, `seconds` and validation metrics, such as `val_gauc`.
+    """
+
+    def __init__(self, data: Split, objective: str | None, samples: int, verbose: bool) -> None:
+        super().__init__()
+        self.data = data
+        self.objective = objective
+        self.samples = samples
+        self.verbose = verbose
+        self.epochs: list[dict[str, float]] = []
+        self._bars = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.close()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._validated = OneDevice(self.model)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._started = time.perf_counter()
+        bar = progress_bar(f"Epoch {epoch + 1}", self.params["steps"], self.verbose)
+        self._show = self._bars.enter_context(bar)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._show(batch + 1)
+        self.model.stop_training |= not math.isfinite(logs["loss"])
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._bars.close()
+        result = {"loss": float(logs["loss"])}
+        if not math.isfinite(result["loss"]):
+            earlier = (
+                f" Then add --overwrite; or keep the best epoch so far, with --epochs {epoch}."
+                * (epoch > 0)
+            )
+            raise InputError(
+                f"The loss became {result['loss']} in epoch {epoch + 1}. Lower the setting "
+                f"learning_rate, and keep clip_norm above 0.{earlier}"
+            )
+        shown = f"Epoch {epoch + 1}  loss {result['loss']:.4f}"
+        if self.objective:
+            result |= self._validate(self.objective)
+            logs.update(result)
+            shown += f"  val_{self.objective} {result[f'val_{self.objective}']:.4f}"
+        seconds = time.perf_counter() - self._started
+        say(f"{shown}  ({seconds:.0f} s)", self.verbose)
+        self.epochs.append(result | {"seconds": round(seconds, 1)})
+
+    def _validate(self, objective: str) -> dict[str, float]:
+        with self._validated.model() as model:
+            report = evaluate(
+                model, self.data, "validation", samples=self.samples, verbose=self.verbose
+            )
+        if report[objective] is None:
+            raise InputError(
+                f"The objective {objective} is undefined on the validation sample. "
+                "Choose another objective, or raise the setting validation_samples."
+            )
+        return {f"val_{name}": report[name] for name in OBJECTIVES if report[name] is not None}

@@ -1,0 +1,158 @@
+"""Measures a model, beside a ranking by popularity, on a part of a split."""
+
+import math
+from typing import Any, Literal
+
+import keras
+import numpy as np
+
+from keras_interest import losses, metrics
+from keras_interest.data.partitioning import PART_NAMES, TRAIN
+from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
+from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.schema.features import UNKNOWN
+from keras_interest.training.evaluation import protocols
+from keras_interest.training.evaluation.ranking import new_items_report, rank, ranking_report
+from keras_interest.training.inference.shortlist import SHORTLIST, Shortlist
+from keras_interest.training.pairing import require_same_encoding
+from keras_interest.training.runs.run import Run
+
+Part = Literal["validation", "test"]
+
+
+def evaluate(
+    model: keras.Model,
+    data: Split,
+    part: Part = "test",
+    *,
+    samples: int | None = None,
+    all_items: bool = False,
+    verbose: bool = False,
+    retriever: Run | None = None,
+    shortlist: int = SHORTLIST,
+) -> dict[str, Any]:
+    """Measure a model on the validation or the test part.
+
+    Args:
+        model: Built on `data.schema`.
+        data: The split.
+        part: `"validation"` or `"test"`.
+        samples: Measure a seeded sample of about this many events, not all. Against all items,
+            the default is as many as 20 million scores allow, or 500 million by a `DotHead`.
+        all_items: Whether to rank against all items too.
+        verbose: Whether to show progress.
+        retriever: A run with towers, on the same events. The same events are then ranked against
+            all items twice: by the model alone, and by the model on that run's shortlist.
+        shortlist: How many items that has.
+
+    Returns:
+        Plain values: each metric under its name (None where it is undefined), `protocols` with a
+        sentence for each, `popularity` and `chance` with the same metrics for those rankings,
+        `samples`, and `slices` for `head` and `tail` items and `short` and `long` histories. With
+        `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
+        Where the split has `new_items`, that key holds their ranking metrics, beside `chance`.
+
+    Raises:
+        InputError: When the model was built on another schema, or no event has a negative.
+    """
+    require_same_encoding(model, data)
+    model, first_stage = (
+        with_cached_text(model),
+        retriever and Shortlist(retriever, data, shortlist),
+    )
+    number, scored = _score_part(model, data, part, samples, verbose)
+    usual = protocols.usual_protocol(model, data, number, scored, verbose)
+    if data.schema.has_labels:
+        protocol = loss_protocol = "the log's own labels"
+        log_loss = losses.LogLoss()(scored.labels, scored.scores)
+    else:
+        protocol, loss_protocol = usual.description, f"{usual.description}, as a softmax"
+        log_loss = losses.SampledSoftmax()(scored.labels, scored.scores)
+
+    rows = scored.rows[:, 0]
+    users = np.broadcast_to(data.timeline.users_of(rows)[:, None], scored.labels.shape)
+    ours, theirs = (
+        {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
+        for s in (scored.scores, protocols.popularity_scores(data)[scored.items])
+    )
+    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], int((scored.labels > 0).sum()))
+    ours["log_loss"] = float(log_loss)
+    ranking = ranking_report(usual, data)
+    report = {
+        "part": part,
+        **_defined(ours),
+        **ranking,
+        "samples": len(rows),
+        "unknown_items": int((data.timeline.items[rows] == UNKNOWN).sum()),
+        "popularity": _defined(theirs) | ranking["popularity"],
+        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": _constant_loss(data, scored.labels)}
+        | ranking["chance"],
+        "protocols": {
+            "auc": protocol,
+            "gauc": protocol,
+            "relaimpr": f"{protocol}; gAUC over popularity's",
+            "log_loss": loss_protocol,
+            **ranking["protocols"],
+        },
+    }
+    if data.new_items:
+        among_new = protocols.new_items_protocol(model, data, number, samples, verbose)
+        report["new_items"] = new_items_report(among_new, data)
+    if all_items or first_stage:
+        against_all = protocols.all_items_protocol(model, data, number, samples, verbose)
+        report["all_items"] = ranking_report(against_all, data)
+    if first_stage:
+        in_two = protocols.all_items_protocol(model, data, number, samples, verbose, first_stage)
+        report["retrieved"] = ranking_report(in_two, data)
+    return report
+
+
+def event_results(
+    model: keras.Model, data: Split, part: Part = "test", *, verbose: bool = False
+) -> dict[str, Any]:
+    """Each event's ranking metrics, whose means `evaluate` reports, and its `user`'s number.
+
+    Events are in the log's order, so the results of two runs on one log pair up for
+    `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
+    """
+    require_same_encoding(model, data)
+    model = with_cached_text(model)
+    number, scored = _score_part(model, data, part, None, verbose)
+    both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)[:2]
+    rows = both[0].column("row")
+    order = np.argsort(rows)
+    ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
+    return {"user": data.timeline.users_of(rows[order]), **ours, "popularity": theirs}
+
+
+def _score_part(
+    model: keras.Model, data: Split, part: Part, samples: int | None, verbose: bool
+) -> tuple[int, protocols.Scored]:
+    number = PART_NAMES.index(part)
+    if not len(data.rows(number)):
+        raise InputError(f"The {part} part joined the training part in a refit. Use the test part.")
+    data.check_rankable(number)
+    batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
+    scored = protocols.score(model, batches, verbose)
+    return number, scored.at((scored.labels == 0).any(axis=1) | data.schema.has_labels)
+
+
+def gain_over(gauc: float, baseline: float, positives: int) -> float:
+    """RelaImpr; NaN where the baseline is within noise of chance, as the ratio would be noise."""
+    # A positive's share of beaten negatives has a variance of 1/12 under chance.
+    noise = 3 / math.sqrt(12 * max(positives, 1))
+    return metrics.rela_impr(gauc, baseline) if baseline > 0.5 + noise else math.nan
+
+
+def _constant_loss(data: Split, labels: np.ndarray) -> float:
+    """Of one score for every candidate: with labels, training's click rate."""
+    if not data.schema.has_labels:
+        return float(losses.SampledSoftmax()(labels, np.zeros_like(labels)))
+    rate = data.timeline.labels[data.rows(TRAIN)].mean()
+    return float(losses.LogLoss()(labels, np.full_like(labels, math.log(rate / (1 - rate)))))
+
+
+def _defined(values: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}

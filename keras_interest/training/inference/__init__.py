@@ -1,0 +1,1 @@
+"""Scores, recommends and explains with a trained run."""

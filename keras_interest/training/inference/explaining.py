@@ -1,0 +1,96 @@
+"""Shows which past events a run's model attends to when it scores a candidate."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.models.parts.attention import attention_of, kept_attention
+from keras_interest.schema.spelling import text_of
+from keras_interest.training.inference.queries import ask, known_items, served_scores
+from keras_interest.training.runs.run import Run
+
+MAX_CANDIDATES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    """Each candidate's score, and its attention on each event.
+
+    Attributes:
+        events: The ids that the model saw, oldest first; `""` for an unknown one in the log.
+        candidates: Their ids.
+        scores: `(C,)`, as an export would give them.
+        weights: `(C, T)`.
+        relative: Whether the weights are shares of a whole, as a softmax gives, or absolute.
+        titles: Of those events and candidates that have one.
+    """
+
+    events: list[str]
+    candidates: list[str]
+    scores: np.ndarray
+    weights: np.ndarray
+    relative: bool
+    titles: dict[str, str]
+
+    @property
+    def meaning(self) -> str:
+        """A sentence on how to read the weights."""
+        if len(self.weights) > 1 and np.allclose(self.weights, self.weights[0], atol=1e-6):
+            kind = "relative (softmax)" if self.relative else "absolute"
+            return f"The weights are {kind}: here they don't depend on the candidate."
+        if self.relative:
+            return "The weights are relative (softmax): each is a share of a candidate's attention."
+        return "The weights are absolute: they needn't sum to 1, and may be negative."
+
+    def label(self, item: str) -> str:
+        """An item's id, and its title if it has one."""
+        return f"{item}: {self.titles[item]}" if item in self.titles else item or "(unknown item)"
+
+    def strongest(self, count: int) -> np.ndarray:
+        """The places of `count` events: each candidate's strongest, then each one's next."""
+        sizes = np.abs(self.weights)
+        ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        return np.lexsort((-sizes.max(axis=0), ranks.min(axis=0)))[:count]
+
+
+def explain(
+    run: Run,
+    candidates: Sequence[str],
+    history: Sequence[str] | None = None,
+    *,
+    times: Sequence[int] | None = None,
+    user: str | None = None,
+    time: int | None = None,
+    features: Mapping[str, Any] | None = None,
+    verbose: bool = False,
+) -> Explanation:
+    """Score up to 100 candidates, with their attention. The other arguments are `recommend`'s."""
+    if isinstance(candidates, str) or not 1 <= len(candidates) <= MAX_CANDIDATES:
+        raise InputError(f"Give a list of 1 to {MAX_CANDIDATES} candidates.")
+    kept = kept_attention(run.model)
+    if kept is None:
+        raise InputError(
+            f"This {run.info['model']} model has no attention over the history, so no event can "
+            "be singled out. Train one that has, such as din."
+        )
+    question = ask(run, history, times, user, time, features, verbose)
+    if not question.events:
+        raise InputError("There are no events to show. Give a history, or a user who has one.")
+    ids = list(map(text_of, candidates))
+    inputs = question.inputs | {"candidates": known_items(run, ids, verbose)[None]}
+    inputs = {name: inputs[name] for name in run.model.input}
+    logits, weights = (
+        np.asarray(model.predict_on_batch(inputs)[0], np.float32)
+        for model in (run.model, attention_of(run.model))
+    )
+    return Explanation(
+        question.events,
+        ids,
+        served_scores(run, logits),
+        weights[:, : len(question.events)],
+        kept.relative,
+        {item: run.titles[item] for item in (*question.events, *ids) if item in run.titles},
+    )

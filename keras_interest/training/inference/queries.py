@@ -1,0 +1,87 @@
+"""Turns a question about one user into the inputs of a run's model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.progress import say
+from keras_interest.schema.features import PADDING, UNKNOWN
+from keras_interest.schema.requests import encode_request
+from keras_interest.schema.spelling import standard, text_of, unix_seconds
+from keras_interest.training.runs.run import Run
+
+
+class Question(NamedTuple):
+    """One row of inputs, without candidates; the ids in its history; and all that the user saw."""
+
+    inputs: dict[str, np.ndarray]
+    events: list[str]
+    seen: np.ndarray
+
+
+def ask(
+    run: Run,
+    history: Sequence[str] | None,
+    times: Sequence[int] | None,
+    user: str | None,
+    time: int | None,
+    features: Mapping[str, Any] | None,
+    verbose: bool,
+) -> Question:
+    """Encode a question. `recommend` explains the arguments."""
+    schema, timeline = run.data.schema, run.data.timeline
+    features = features or {}
+    if isinstance(history, str):
+        raise InputError(f"The history is a list of ids, not the one string {history!r}.")
+    ids = [] if history is None else list(map(text_of, history))
+    if times is not None and len(times) != len(ids):
+        raise InputError(f"There are {len(ids)} events and {len(times)} times. Give one for each.")
+    if ids and times is None and "history_age" in run.model.input:
+        raise InputError("This model uses the time of each event. Give the history's times.")
+    names = [f.name for f in (*schema.user_features, *schema.context_features)]
+    for name in features.keys() - set(names):
+        raise InputError(
+            f"There is no feature {name!r}. The model has: {', '.join(names) or 'none'}."
+        )
+
+    times = [0] * len(ids) if times is None else list(times)
+    request: dict[str, Any] = {name: [value] for name, value in features.items()}
+    user = None if user is None else text_of(user)
+    if user is not None and user not in timeline.user_ids:
+        user = standard(user)
+    request |= {"history": [ids], "history_time": [times], "user": [user or ""]}
+    try:
+        time = None if time is None else int(unix_seconds(time))
+        request["time"] = [max(unix_seconds(times), default=0) if time is None else time]
+        inputs = encode_request(schema, request)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"A time or a numeric feature is not a usable number ({error})."
+        ) from error
+    seen, events = known_items(run, ids, verbose), list(filter(None, ids))[-schema.max_history :]
+    if user is not None and user not in timeline.user_ids:
+        say(f"Note: the user {user} is in neither the log nor the user table.", verbose)
+    elif user is not None:
+        row = timeline.user_ids.index(user)
+        profile = timeline.profile(schema, np.array([row]))
+        inputs |= {name: value for name, value in profile.items() if name not in features}
+        if history is None:
+            logged, seen = timeline.latest(schema, row, time)
+            inputs |= logged
+            events = schema.items.decode(logged["history"][logged["history"] != PADDING])
+    return Question(inputs, events, seen)
+
+
+def known_items(run: Run, ids: Sequence[str], verbose: bool) -> np.ndarray:
+    """The items' indices, with a note on any that are unknown."""
+    indices = run.data.schema.items.encode(ids)
+    if unknown := [id_ for id_, index in zip(ids, indices, strict=True) if index == UNKNOWN]:
+        say(f"Note: the model doesn't know the items {', '.join(unknown)}.", verbose)
+    return indices
+
+
+def served_scores(run: Run, logits: np.ndarray) -> np.ndarray:
+    """The scores that an export gives for these logits."""
+    return np.exp(-np.logaddexp(0, -logits)) if run.data.schema.has_labels else logits

@@ -1,0 +1,1 @@
+"""The folders that commands write: a finished run, and the job that leads to one."""
