@@ -13,7 +13,6 @@ from . import tuning as tuning
 from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .errors import ServingError as ServingError
-from .schema import Schema as Schema
 from .schema.features import Categorical as Categorical
 from .schema.features import MultiValued as MultiValued
 from .schema.features import Numeric as Numeric
@@ -21,5 +20,7 @@ from .schema.features import Text as Text
 from .schema.features import Vector as Vector
 from .schema.features import Vocabulary as Vocabulary
 from .schema.requests import encode_request as encode_request
+from .schema.schema import Schema as Schema
+from .schema.tasks import Task as Task
 from .settings.spaces import Range as Range
 from .settings.spaces import searches as searches

@@ -25,13 +25,15 @@ class Failed(Exception):
 
 
 def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(*arguments)`, on this process's backend and with its precision.
+    """`function(*arguments)`, on this process's backend, with its precision and progress.
 
     Raises:
         Failed: When it gives no result.
         OSError: When the function does, as on a full disk.
     """
     import keras
+
+    from keras_interest.progress import progress
 
     paths = os.pathsep.join(sys.path)
     environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
@@ -41,7 +43,8 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
         assert child.stdin is not None
         assert child.stdout is not None
         with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
-            pickle.dump((keras.config.dtype_policy().name, function, arguments), pipe)
+            state = keras.config.dtype_policy().name, progress.is_shown
+            pickle.dump((*state, function, arguments), pipe)
         reply = child.stdout.read()
         status = child.wait()
     if status:
@@ -72,16 +75,18 @@ def _serve() -> None:
         import keras
 
         from keras_interest.errors import InputError
+        from keras_interest.progress import progress
 
         try:
-            policy, function, arguments = pickle.load(sys.stdin.buffer)
+            policy, shown, function, arguments = pickle.load(sys.stdin.buffer)
         except (EOFError, pickle.UnpicklingError):
             sys.exit(1)  # The caller was killed while it sent them.
     keras.config.set_dtype_policy(policy)
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     outcome: tuple[Any, Any]
     try:
-        outcome = function(*arguments), None
+        with progress.shown(shown):
+            outcome = function(*arguments), None
     except OSError as error:
         outcome = None, error
     except InputError as error:

@@ -1,57 +1,119 @@
-"""Progress, on standard error."""
+"""Messages and progress bars.
 
+Messages go to the standard logger `keras_interest`. A public function's `verbose=True` shows them,
+and the bars, on standard error while it runs. Nothing below such a function knows of `verbose`.
+"""
+
+import functools
+import inspect
+import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import ParamSpec, TypeVar
 
-import keras
+import rich.progress
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from keras_interest._text import printable
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 _SECONDS_BETWEEN_LINES = 60
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+def get_logger(name: str) -> logging.Logger:
+    """A module's logger. Users' text in its messages can't drive a terminal."""
+    logger = logging.getLogger(name)
+    logger.addFilter(_make_printable)
+    return logger
 
 
-def say(message: str, verbose: bool) -> None:
-    """Print a line, if `verbose`."""
-    if verbose:
-        _console.print(printable(message))
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
 
 
-@contextmanager
-def progress_bar(description: str, total: int, verbose: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the steps done. A terminal gets a bar, and a log a few lines."""
-    last_line = time.monotonic()
-
-    def show(done: int) -> None:
-        nonlocal last_line
-        progress.update(task, completed=done)
-        if not _console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            say(f"  {description}: step {done:,} of {total:,}", verbose)
-
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=_console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not (verbose and _console.is_terminal),
-    ) as progress:
-        task = progress.add_task(description, total=total)
-        yield show
+_logger = get_logger("keras_interest")
 
 
-class PredictProgress(keras.callbacks.Callback):
-    """Tells a bar how many batches of `predict` are done."""
+class Progress(logging.Handler):
+    """Standard error, where messages are printed above any bar."""
 
-    def __init__(self, show: Callable[[int], None]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.show = show
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._viewers, self._counting = 0, threading.Lock()
 
-    def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.show(batch + 1)
+    @property
+    def is_shown(self) -> bool:
+        """Whether a running function was asked to be verbose."""
+        return self._viewers > 0
+
+    @contextmanager
+    def shown(self, verbose: bool) -> Iterator[None]:
+        """With `verbose`, show messages and bars. Without, leave them as they are."""
+        self._count(+bool(verbose))
+        try:
+            yield
+        finally:
+            self._count(-bool(verbose))
+
+    def _count(self, viewers: int) -> None:
+        with self._counting:
+            was_shown, self._viewers = self.is_shown, self._viewers + viewers
+            if self.is_shown and not was_shown:
+                self._earlier = _logger.level, _logger.propagate
+                _logger.addHandler(self)
+                _logger.setLevel(logging.INFO)
+                # TensorFlow gives the root logger a handler, which would print each line again.
+                _logger.propagate = False
+            elif was_shown and not self.is_shown:
+                level, _logger.propagate = self._earlier
+                _logger.setLevel(level)
+                _logger.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+    @contextmanager
+    def bar(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yield a function that takes the steps done. A terminal gets a bar, and a log lines."""
+        drawn, last_line = self.is_shown and self._console.is_terminal, time.monotonic()
+
+        def advance(done: int) -> None:
+            nonlocal last_line
+            bars.update(task, completed=done)
+            if not drawn and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                _logger.info(f"  {description}: step {done:,} of {total:,}")
+
+        with rich.progress.Progress(
+            *rich.progress.Progress.get_default_columns(),
+            rich.progress.MofNCompleteColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not drawn,
+        ) as bars:
+            task = bars.add_task(description, total=total)
+            yield advance
+
+
+progress = Progress()
+
+
+def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A decorator that acts on the function's argument `verbose`."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with progress.shown(signature.bind(*args, **kwargs).arguments.get("verbose", False)):
+            return function(*args, **kwargs)
+
+    return call

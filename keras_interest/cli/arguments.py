@@ -83,7 +83,7 @@ def given_settings(
     return settings | parse_pairs(pairs) | given_flags
 
 
-def given_question(
+def given_query(
     history: str | None,
     times: str | None,
     time: str | None,

@@ -62,9 +62,11 @@ def inspect(
     as_json: args.Json = False,
 ) -> None:
     """Show how a log is read: columns, counts and dropped rows."""
-    from keras_interest.settings.declarations import refuse_unknown, resolve, settings_of
+    from keras_interest.settings.declarations import settings_of
+    from keras_interest.settings.resolving import refuse_unknown, resolve
+    from keras_interest.settings.sections import Reading
 
-    given, reading = args.given_settings(config, pairs), settings_of(ki.data.read_events)
+    given, reading = args.given_settings(config, pairs), settings_of(Reading)
     if given.keys() - reading.keys():  # Only then is it worth importing Keras, to know the rest.
         prepare_backend()
         from keras_interest.training.building import known_settings
@@ -263,9 +265,9 @@ def recommend(
     as_json: args.Json = False,
 ) -> None:
     """Rank the catalogue for one history."""
-    question = args.given_question(history, times, time, user, feature)
+    query = args.given_query(history, times, time, user, feature)
     prepare_backend(backend)
-    found = ki.training.recommend(ki.training.Run(folder), k=k, verbose=True, **question)
+    found = ki.training.recommend(ki.training.Run(folder), k=k, verbose=True, **query)
     if as_json:
         output.show_json([dataclasses.asdict(item) for item in found])
     else:
@@ -291,10 +293,10 @@ def explain(
     as_json: args.Json = False,
 ) -> None:
     """Show the past events that drove a score."""
-    question = args.given_question(history, times, time, user, feature)
+    query = args.given_query(history, times, time, user, feature)
     prepare_backend(backend)
     candidates = args.parse_list(",".join(candidate))
-    found = ki.training.explain(ki.training.Run(folder), candidates, verbose=True, **question)
+    found = ki.training.explain(ki.training.Run(folder), candidates, verbose=True, **query)
     if plot is not None:
         ki.reports.draw_heat_map(found, plot)
     if as_json:

@@ -63,7 +63,7 @@ def _beside(rivals: list[str], results: Mapping[str, Any], name: str) -> list[st
 
 def show_search(report: Mapping[str, Any]) -> None:
     """The best trial's score and settings, beside the first one's."""
-    from keras_interest.settings.declarations import brief
+    from keras_interest.settings.text import brief
 
     trials = {trial["number"]: trial for trial in report["trials"]}
     failed = sum("error" in trial for trial in trials.values())

@@ -13,8 +13,8 @@ from keras_interest.comparing.entries import Entry
 from keras_interest.comparing.measuring import read_record
 from keras_interest.errors import InputError
 from keras_interest.metrics import Difference, paired_bootstrap
+from keras_interest.training.evaluation.baselines import gain_over
 from keras_interest.training.evaluation.objectives import direction_of
-from keras_interest.training.evaluation.report import gain_over
 
 REPORT, PAGE = "comparison.json", "comparison.html"
 POPULARITY = "popularity"

@@ -13,7 +13,10 @@ import numpy as np
 from keras_interest._staging import staged
 from keras_interest.data.partitioning import TEST
 from keras_interest.data.splitting import Split
-from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.transforms.graph import head_of
+from keras_interest.schema.requests import candidate_inputs
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sampling import Head
 from keras_interest.training import Run, event_results
 from keras_interest.training.building import build
 from keras_interest.training.evaluation import protocols
@@ -21,17 +24,17 @@ from keras_interest.training.evaluation.objectives import OBJECTIVES
 from keras_interest.training.evaluation.ranking import ranking_report
 from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
-from keras_interest.training.runs.job import holding
+from keras_interest.training.runs.job import TrainingJob
+from keras_interest.training.runs.lock import holding
 from keras_interest.training.runs.run import holds_finished_run
 
 CANDIDATES = 500
 _TIMED_REQUESTS = 20
 
 
-def all_can_share(data: Split, models: Sequence[tuple[str, Mapping[str, Any]]]) -> bool:
-    """Whether each model can share its negatives. Raises for one that doesn't suit the data."""
-    shares = [can_share_negatives(build(data, model, values)) for model, values in models]
-    return all(shares)
+def heads_of(data: Split, models: Sequence[Settings]) -> list[Head]:
+    """What each model ends in. Raises for one that doesn't suit the data."""
+    return [head_of(build(data, settings)) for settings in models]
 
 
 def record_of(folder: Path) -> Path:
@@ -47,27 +50,20 @@ def read_record(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def train_and_measure(
-    prepared: Prepared,
-    model: str,
-    values: dict[str, Any],
-    folder: Path,
-    all_items_samples: int | None,
-    verbose: bool,
+    prepared: Prepared, settings: Settings, folder: Path, all_items_samples: int | None
 ) -> None:
     """Write the run, unless it is there, and then its record."""
     with holding(folder):
         if not holds_finished_run(folder):
-            train_into(folder, prepared, model, values, True, verbose)
+            train_into(TrainingJob(folder, overwrite=True), prepared, settings)
     run = Run(folder)
     history = run.metrics["history"]
     reports = {part: run.metrics[part] for part in ("validation", "test")}
     if all_items_samples:
-        protocol = protocols.all_items_protocol(
-            run.model, run.data, TEST, all_items_samples, verbose
-        )
+        protocol = protocols.all_items_protocol(run.model, run.data, TEST, all_items_samples)
         reports["all_items"] = ranking_report(protocol, run.data)
     figures = {
-        "seed": values["seed"],
+        "seed": settings.splitting.seed,
         **{part: _metrics(report) for part, report in reports.items()},
         "popularity": {part: _metrics(report["popularity"]) for part, report in reports.items()},
         "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
@@ -78,7 +74,7 @@ def train_and_measure(
         "best_epoch": history["best_epoch"],
         "curve": [epoch[f"val_{history['objective']}"] for epoch in history["epochs"]],
     }
-    events = event_results(run.model, run.data, "test", verbose=verbose)
+    events = event_results(run.model, run.data, "test")
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
     with staged(record_of(folder)) as draft:
         np.savez(draft, figures=json.dumps(figures), **events, **floor)
@@ -97,7 +93,7 @@ def _latency(model: keras.Model, data: Split) -> float:
     )
     inputs = data.timeline.inputs(data.schema, data.rows(TEST)[:1], length)
     inputs["history"] = random.choice(pool, (1, length)).astype(np.int32)
-    inputs["candidates"] = random.choice(pool, (1, CANDIDATES)).astype(np.int32)
+    inputs |= candidate_inputs(data.schema, random.choice(pool, (1, CANDIDATES)).astype(np.int32))
     inputs, seconds = {name: inputs[name] for name in model.input}, []
     for _ in range(1 + _TIMED_REQUESTS):
         started = time.perf_counter()

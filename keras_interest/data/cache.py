@@ -20,7 +20,7 @@ from keras_interest._staging import clear_staging, discard
 from keras_interest.data.reading.files.sources import files_of, is_on_disk
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 
 VARIABLE = "KERAS_INTEREST_CACHE"
 # Smaller files are read in a few seconds.

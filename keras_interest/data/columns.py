@@ -1,7 +1,6 @@
 """A column of raw feature values, and the feature that is fitted to it."""
 
 import dataclasses
-from typing import Literal
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from keras_interest.schema.features import (
     Vocabulary,
 )
 from keras_interest.schema.spelling import SEPARATOR
-
-Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
+from keras_interest.settings.types import Kind
 
 MAX_VALUES = 64
 
@@ -40,7 +38,7 @@ class Column:
     def fit(self, rows: np.ndarray | slice = slice(None)) -> Feature:
         """The feature, with a vocabulary or a scale that comes from these rows alone.
 
-        Columns of text share a vocabulary, so `TextSettings.fit` fits those.
+        Columns of text share a vocabulary, so `fit_texts` fits those.
         """
         if self.kind in ("categorical", "multi-valued"):
             return self._fit_vocabulary(self.values[np.unique(self.codes[rows])])

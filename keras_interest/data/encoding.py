@@ -10,10 +10,13 @@ import numpy as np
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
-from keras_interest.data.texts import REVIEWS, TextSettings, gather_reviews
+from keras_interest.data.texts import REVIEWS, fit_texts, gather_reviews
 from keras_interest.errors import InputError
-from keras_interest.schema import RESERVED_NAMES, Schema, event_input
 from keras_interest.schema.features import Feature, Numeric, Vocabulary
+from keras_interest.schema.inputs import event_input
+from keras_interest.schema.schema import Schema, taken_names
+from keras_interest.schema.tasks import NEXT_ITEM, ctr_task
+from keras_interest.settings.sections import Splitting
 
 # Excluding seen items may cost at most this share of the events to predict.
 _RARE_REPEATS = 0.01
@@ -36,13 +39,7 @@ class Encoded:
     reviewed: np.ndarray
 
 
-def encode(
-    log: EventLog,
-    training: np.ndarray,
-    max_history: int,
-    exclude_seen: bool | None,
-    text: TextSettings,
-) -> Encoded:
+def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded:
     """Vocabularies, counts and scales come from the `training` rows and the side tables only."""
     items, counts = _catalogue(log, training)
     item_columns = _joined(log.item_table, items.values)
@@ -61,7 +58,7 @@ def encode(
         sides = [(item_columns, log.items, log.item_ids, items.values)]
         sides += [] if anonymous else [(user_columns, log.users, log.user_ids, tuple(user_ids))]
         for columns, owners, owner_ids, ids in sides:
-            texts, rows = gather_reviews(log, owners, training, text.review_tokens)
+            texts, rows = gather_reviews(log, owners, training, splitting.review_tokens)
             by_id = {owner_ids[owner]: joined for owner, joined in texts.items()}
             cells = np.array([by_id.get(id_, "") for id_ in ids], object)
             columns.append(Column(REVIEWS, "text", cells, np.arange(len(ids))))
@@ -73,7 +70,7 @@ def encode(
     if user_texts:
         users = np.r_[users, np.setdiff1d(np.arange(len(user_ids)), users)]
     item_texts = [c for c in item_columns if c.kind == "text"]
-    fitted = text.fit(item_texts + [column.take(users) for column in user_texts])
+    fitted = fit_texts(item_texts + [column.take(users) for column in user_texts], splitting)
     of_users = fitted[len(item_texts) :]
     of_items = [*(_fitted(c) for c in item_columns if c.kind != "text"), *fitted[: len(item_texts)]]
     of_targets = list(map(_fitted, targets))
@@ -86,6 +83,7 @@ def encode(
         values[event_input("liked")] = log.labels.astype(np.float32)
     event_features += _fit(log.event_columns, training, values, event_input)
 
+    exclude_seen = splitting.exclude_seen
     schema = Schema(
         items=items,
         item_features=[feature for feature, _ in of_items],
@@ -96,13 +94,13 @@ def encode(
         user_features=_fit([c for c in user_columns if c.kind != "text"], trained_users, values),
         context_features=_fit(log.context_columns, training, values),
         event_features=event_features,
-        max_history=max_history,
+        max_history=splitting.max_history,
         has_times=log.has_times,
-        has_labels=log.kind == "impressions",
         exclude_seen=_targets_are_new(log, training) if exclude_seen is None else exclude_seen,
         item_targets=[feature for feature, _ in of_targets],
         user_texts=[feature for feature, _ in of_users],
         user_table={feature.name: cells for feature, cells in of_users},
+        tasks=(ctr_task(log.column("label")) if log.kind == "impressions" else NEXT_ITEM,),
     )
     return Encoded(schema, user_ids, values, np.concatenate(reviewed))
 
@@ -160,7 +158,7 @@ def _fit(
         # The name becomes that of a tensor in the SavedModel, which allows few characters.
         name = re.sub(r"[^A-Za-z0-9_]+", "_", column.name).strip("_")
         name = name if name[:1].isalpha() else f"feature_{name or len(values)}"
-        while input_name(name) in {*RESERVED_NAMES, *values}:
+        while input_name(name) in {*taken_names(), *values}:
             name += "_feature"
         feature = dataclasses.replace(column, name=name).fit(rows)
         values[input_name(name)] = column.encode(feature)

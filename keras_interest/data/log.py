@@ -72,7 +72,7 @@ class EventLog:
         roles: The role of each column, or that it is ignored.
         dropped: The number of rows left out, by reason.
         dropped_examples: A description of the first such row, by reason.
-        warnings: Guesses and doubts, as sentences.
+        warnings: What was guessed, and what looks wrong, as sentences.
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
     """
@@ -110,6 +110,10 @@ class EventLog:
         """Each event's Unix time in seconds, or its place in the file if not `has_times`."""
         whole, rest = np.divmod(self.nanoseconds, 10**9 if self.has_times else 1)
         return whole + rest / 1e9
+
+    def column(self, role: str) -> str:
+        """The name of the column that has this role."""
+        return next(name for name, uses in self.roles.items() if role in uses.split(", "))
 
     def summary(self) -> dict[str, Any]:
         """What was read, as plain values."""

@@ -26,7 +26,7 @@ def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
     return firsts[impression], instant_starts[firsts[impression]]
 
 
-def leave_last_out(log: EventLog) -> np.ndarray:
+def leave_one_out(log: EventLog) -> np.ndarray:
     """A user's last liked event is test, and the one before it is validation.
 
     A user with under three is all training. Other events go with the liked one before them.

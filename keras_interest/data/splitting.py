@@ -2,39 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
+import keras
 import numpy as np
 
 from keras_interest.data import partitioning
 from keras_interest.data.batching.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
+from keras_interest.data.batching.views import ForStockKeras
 from keras_interest.data.encoding import encode
 from keras_interest.data.log import EventLog
 from keras_interest.data.partitioning import PART_NAMES, TEST, TRAIN, VALIDATION
-from keras_interest.data.texts import TextSettings
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
-from keras_interest.schema import Schema
 from keras_interest.schema.features import FIRST_ID
-from keras_interest.settings.spaces import searches
-from keras_interest.settings.types import (
-    Candidates,
-    File,
-    Fraction,
-    HistoryLength,
-    NonNegativeInt,
-    PositiveInt,
-    Power,
-    Seed,
-    Share,
-    SmallShare,
-)
+from keras_interest.schema.inputs import EXPECTED_COUNTS
+from keras_interest.schema.schema import Schema
+from keras_interest.settings.declarations import takes
+from keras_interest.settings.sampling import Sampling, evaluation_negatives, training_sampling
+from keras_interest.settings.sections import Fitting, Splitting
 
-TRAINING_NEGATIVES = 15
-EVALUATION_NEGATIVES = 99
+_BATCHES = {"log": Batches, "event": Batches, "shared": SharedBatches, "in-batch": InBatchBatches}
 
 # Rows × candidates × events in one forward pass of evaluation, which bounds its memory.
 SCORING_BUDGET = 200_000
@@ -42,86 +32,61 @@ SCORING_BUDGET = 200_000
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Split:
-    """A schema and three sets of batches. `split` makes one, and explains the other fields."""
+    """A schema and three sets of batches. `split` makes one."""
 
     schema: Schema
     timeline: Timeline
-    negatives: int | None = None
-    batch_size: int = 256
-    group_by_length: bool = True
-    seed: int = 0
-    negative_power: float = 0.0
-    inverse_frequency: float = 0.0
-    hard_negatives: int = 0
-    category_feature: str | None = None
-    new_items: float = 0.0
+    settings: Splitting
 
-    # The settings of `split` that change the batches, but not the events or their parts.
-    VARIABLE: ClassVar = (
-        "max_history",
-        "negatives",
-        "batch_size",
-        "group_by_length",
-        "seed",
-        "negative_power",
-        "inverse_frequency",
-        "hard_negatives",
-        "category_feature",
-    )
-
-    def varied(self, settings: Mapping[str, Any]) -> "Split":
-        """The same events, batched as those of these settings that are in `VARIABLE` say."""
-        changes = {name: settings[name] for name in self.VARIABLE if name in settings}
-        max_history = changes.pop("max_history", self.schema.max_history)
-        schema = dataclasses.replace(self.schema, max_history=max_history)
-        return dataclasses.replace(self, schema=schema, **changes)
+    def varied(self, splitting: Splitting) -> "Split":
+        """The same events, batched as these settings say."""
+        settings = self.settings.updated(splitting.flat("protocol", "model"))
+        schema = dataclasses.replace(self.schema, max_history=settings.max_history)
+        return Split(schema, self.timeline, settings)
 
     @functools.cached_property
     def train(self) -> Batches:
         """Shuffled, with new negatives each epoch."""
-        negatives = 0 if self.schema.has_labels else self.negatives or TRAINING_NEGATIVES
-        return self._training_batches(Batches, negatives)
+        sampling = training_sampling(self.schema.task, self.settings, Fitting(), head=None)
+        return self.training_batches(sampling)
 
-    def train_sharing(self, negatives: int, in_batch: bool = False) -> Batches:
+    def train_sharing(self, negatives: int, in_batch: bool = False) -> keras.utils.PyDataset:
         """As `train`, but a batch's rows share this many negatives, for a `DotHead`.
 
         With `in_batch`, the other rows' items are negatives too, and the labels are those of
         `keras_interest.losses.CorrectedSoftmax`.
         """
-        if self.schema.has_labels:
+        if not self.schema.task.implicit:
             raise InputError("A log of impressions brings its own negatives. Use `train`.")
-        return self._training_batches(InBatchBatches if in_batch else SharedBatches, negatives)
+        sampling = Sampling("in-batch" if in_batch else "shared", negatives, "softmax")
+        batches = self.training_batches(sampling)
+        return ForStockKeras(batches, EXPECTED_COUNTS) if in_batch else batches
 
-    def _training_batches(self, kind: type[Batches], negatives: int) -> Batches:
-        rows, sampler, item_weights = self.rows(TRAIN), self.sampler(TRAIN), None
+    def training_batches(self, sampling: Sampling) -> Batches:
+        """Shuffled, with such negatives."""
+        settings, rows, sampler = self.settings, self.rows(TRAIN), self.sampler(TRAIN)
         trained = self.timeline.items[self.timeline.parts == TRAIN]
         counts = np.maximum(np.bincount(trained, minlength=self.schema.items.size), 1.0)
-        if self.negative_power:
-            sampler = dataclasses.replace(
-                sampler, weights=counts[sampler.pool] ** self.negative_power
-            )
-        if self.inverse_frequency:
-            item_weights = (counts**-self.inverse_frequency).astype(np.float32)
+        item_weights = hard = None
+        if settings.negative_power:
+            weights = counts[sampler.pool] ** settings.negative_power
+            sampler = dataclasses.replace(sampler, weights=weights)
+        if settings.inverse_frequency:
+            item_weights = (counts**-settings.inverse_frequency).astype(np.float32)
             item_weights /= item_weights[self.timeline.items[rows]].mean()
-        hard = None
-        if self.hard_negatives:
-            if self.schema.has_labels:
-                raise InputError(
-                    "A log of impressions brings its own negatives. Leave hard_negatives out."
-                )
-            category = self.schema.category(self.category_feature, "The setting hard_negatives")
-            hard = HardNegatives(
-                sampler, self.schema.item_table[category.name], self.hard_negatives
-            )
-        return kind(
+        if settings.hard_negatives:
+            category = self.schema.category(settings.category_feature, "The setting hard_negatives")
+            categories = self.schema.item_table[category.name]
+            hard = HardNegatives(sampler, categories, settings.hard_negatives)
+        return _BATCHES[sampling.source](
             self.timeline,
             self.schema,
             rows,
             sampler,
-            negatives,
-            self.batch_size,
-            self.seed,
-            self.group_by_length,
+            sampling.count,
+            settings.batch_size,
+            settings.seed,
+            settings.group_by_length,
             item_weights,
             hard,
         )
@@ -154,7 +119,8 @@ class Split:
         """Raise if no event of the part has a negative to be ranked against."""
         rows, sampler = self.rows(part), self.sampler(part)
         chunks = (rows[start : start + 256] for start in range(0, len(rows), 256))
-        if self.schema.has_labels or any(sampler.draw(chunk, 1, 0).any() for chunk in chunks):
+        sampled = evaluation_negatives(self.schema.task)
+        if not sampled or any(sampler.draw(chunk, 1, 0).any() for chunk in chunks):
             return
         raise InputError(
             f"No {PART_NAMES[part]} event has a negative: each user has seen every other item, and "
@@ -167,7 +133,7 @@ class Split:
     ) -> Batches:
         """Batches for evaluating a part, or some of its rows."""
         if negatives is None:
-            negatives = 0 if self.schema.has_labels else EVALUATION_NEGATIVES
+            negatives = evaluation_negatives(self.schema.task)
         size = int(np.clip(SCORING_BUDGET // ((1 + negatives) * self.schema.max_history), 1, 1024))
         rows = self.rows(part) if rows is None else rows
         return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
@@ -182,70 +148,30 @@ class Split:
         return f"Split({self.describe()})"
 
 
-@searches(max_history=[10, 20, 50, 100], negatives=[15, 7, 31, 63])
-def split(
-    log: EventLog,
-    *,
-    max_history: HistoryLength = 50,
-    negatives: Candidates | None = None,
-    negative_power: Power = 0.0,
-    inverse_frequency: Share = 0.0,
-    hard_negatives: NonNegativeInt = 0,
-    category_feature: str | None = None,
-    batch_size: PositiveInt = 256,
-    exclude_seen: bool | None = None,
-    validation_fraction: Fraction = 0.1,
-    test_fraction: Fraction = 0.1,
-    new_items: SmallShare = 0.0,
-    vocabulary_size: PositiveInt = 8000,
-    bert_vocabulary: File | None = None,
-    protected_terms: File | list[str] | None = None,
-    description_tokens: PositiveInt = 256,
-    review_tokens: PositiveInt = 128,
-    group_by_length: bool = True,
-    refit: bool = False,
-    seed: Seed = 0,
-) -> Split:
+@takes(Splitting)
+def split(log: EventLog, **settings: Any) -> Split:
     """Split a log in the way that suits its kind, and fit a schema to the training part.
 
-    Events and ratings: each user's last (liked) event is test, and the one before is validation.
-    Sessions and impressions: the latest are test, and those before them are validation.
+    Events and ratings are split leave-one-out: each user's last (liked) event is test, and the
+    one before is validation. Sessions and impressions are split by time: the latest are test, and
+    those before them are validation.
 
     Args:
         log: From `read_events`.
-        max_history: A sample's history is cut to this many latest events.
-        negatives: Sampled negatives for each training event. By default 15, unless `fit` can
-            share a larger pool among a batch. Impressions bring their own.
-        negative_power: An item is drawn as a training negative in proportion to its count to
-            this power: 0 is uniform, above 0 favours popular items, and below 0 the tail.
-        inverse_frequency: A training event's loss is divided by its item's count to this power.
-            The weights are scaled to a mean of 1.
-        hard_negatives: More negatives for each training event, from its item's own category.
-        category_feature: The item feature that counts as the category; see `Schema.category`.
-        batch_size: Training samples in a batch.
-        exclude_seen: Whether a user's earlier items are kept out of negatives, evaluation against
-            all items, and recommendations. By default, on where that would hide under 1% of the
-            training events to predict.
-        validation_fraction: Share of sessions or impressions for validation.
-        test_fraction: Share of sessions or impressions for test.
-        new_items: Share of the items to keep out of training and of every history, half for
-            validation and half for test. `evaluate` then ranks their events among them.
-        vocabulary_size: Subwords to learn from the text. Every character is kept, even past it.
-        bert_vocabulary: A BERT model's folder or hub name, whose subwords to use instead.
-        protected_terms: Terms to keep as one token each: a list, or a file with one on each line.
-        description_tokens: Each text of the item and user tables is cut to this many.
-        review_tokens: An item's or a user's gathered reviews are cut to this many.
-        group_by_length: Whether a training batch holds histories of like length, which is faster.
-        refit: Whether the validation part joins the training part, for a last fit.
-        seed: Of training's order and negatives. Those of evaluation never change.
+        **settings: Those of splitting.
 
     Raises:
         InputError: When the log is too small to split.
     """
+    return split_log(log, Splitting(**settings))
+
+
+def split_log(log: EventLog, splitting: Splitting) -> Split:
+    """`split`, with its settings as a section."""
     groups, cutoffs = partitioning.history_cutoffs(log)
     offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
     is_sample = ~log.repeats & (log.labels | (log.kind == "impressions"))
-    fractions = validation_fraction, test_fraction
+    fractions = splitting.validation_fraction, splitting.test_fraction
     if log.kind == "impressions":
         parts = partitioning.by_time(log.nanoseconds[groups], groups, *fractions)
     elif log.kind == "sessions":
@@ -253,18 +179,15 @@ def split(
         # A session's first click teaches the item prior, but tests nothing about histories.
         is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
     else:
-        parts = partitioning.leave_last_out(log)
-    held = partitioning.new_item_parts(log, new_items)[log.items]
+        parts = partitioning.leave_one_out(log)
+    held = partitioning.new_item_parts(log, splitting.new_items)[log.items]
     _check_parts(log, parts, is_sample & (held == TRAIN))
-    if refit:
+    if splitting.refit:
         parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN
     is_new = held != TRAIN
     parts, is_sample = np.where(is_new, held, parts), is_sample & ~is_new
 
-    text = TextSettings(
-        vocabulary_size, bert_vocabulary, protected_terms, description_tokens, review_tokens
-    )
-    encoded = encode(log, np.flatnonzero(parts == TRAIN), max_history, exclude_seen, text)
+    encoded = encode(log, np.flatnonzero(parts == TRAIN), splitting)
     is_sample[encoded.reviewed] = False
     if not is_sample[parts == TRAIN].any():
         raise InputError(
@@ -281,24 +204,12 @@ def split(
         is_sample=is_sample,
         groups=groups,
         cutoffs=cutoffs,
-        remembered=np.flatnonzero((log.labels | (not schema.has_labels)) & ~is_new),
+        history_rows=np.flatnonzero((log.labels | (log.kind != "impressions")) & ~is_new),
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=encoded.features,
     )
-    return Split(
-        schema,
-        timeline,
-        negatives,
-        batch_size,
-        group_by_length,
-        seed,
-        negative_power,
-        inverse_frequency,
-        hard_negatives,
-        category_feature,
-        new_items,
-    )
+    return Split(schema, timeline, splitting)
 
 
 def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
 from keras_interest.schema.features import Text
-from keras_interest.settings.types import File
+from keras_interest.settings.sections import Splitting
 
 REVIEWS = "gathered_reviews"
 
@@ -19,49 +19,42 @@ _CHARACTERS_PER_TOKEN = 5
 _ROUNDING = 16
 
 
-@dataclasses.dataclass(frozen=True)
-class TextSettings:
-    """Those of `split`, which explains them."""
+def fit_texts(columns: Sequence[Column], splitting: Splitting) -> list[tuple[Text, np.ndarray]]:
+    """For each column of text, its feature, no wider than it needs to be, and its tokens."""
+    if not columns:
+        return []
+    texts = (text for column in columns for text in column.values[np.unique(column.codes)])
+    source = splitting.bert_vocabulary
+    vocabulary = str(Path(source).absolute()) if isinstance(source, os.PathLike) else source
+    shared = Text.learn(
+        "",
+        texts,
+        splitting.description_tokens,
+        vocabulary or splitting.vocabulary_size,
+        _protected_terms(splitting),
+    )
+    fitted = []
+    for column in columns:
+        cut = splitting.review_tokens if column.name == REVIEWS else splitting.description_tokens
+        feature = dataclasses.replace(shared, name=column.name, max_tokens=cut)
+        tokens = column.encode(feature)
+        longest = int(np.count_nonzero(tokens, axis=1).max())
+        width = min(cut, (longest // _ROUNDING + 1) * _ROUNDING)
+        fitted.append((dataclasses.replace(feature, max_tokens=width), tokens[:, :width].copy()))
+    return fitted
 
-    vocabulary_size: int
-    bert_vocabulary: File | None
-    protected_terms: File | Sequence[str] | None
-    description_tokens: int
-    review_tokens: int
 
-    def fit(self, columns: Sequence[Column]) -> list[tuple[Text, np.ndarray]]:
-        """For each column of text, its feature, no wider than it needs to be, and its tokens."""
-        if not columns:
-            return []
-        texts = (text for column in columns for text in column.values[np.unique(column.codes)])
-        source = self.bert_vocabulary
-        vocabulary = str(Path(source).absolute()) if isinstance(source, os.PathLike) else source
-        shared = Text.learn(
-            "", texts, self.description_tokens, vocabulary or self.vocabulary_size, self._terms()
-        )
-        fitted = []
-        for column in columns:
-            cut = self.review_tokens if column.name == REVIEWS else self.description_tokens
-            feature = dataclasses.replace(shared, name=column.name, max_tokens=cut)
-            tokens = column.encode(feature)
-            longest = int(np.count_nonzero(tokens, axis=1).max())
-            width = min(cut, (longest // _ROUNDING + 1) * _ROUNDING)
-            fitted.append(
-                (dataclasses.replace(feature, max_tokens=width), tokens[:, :width].copy())
-            )
-        return fitted
-
-    def _terms(self) -> Sequence[str]:
-        terms = self.protected_terms or ()
-        if isinstance(terms, Sequence) and not isinstance(terms, str):
-            return terms
-        try:
-            return Path(terms).expanduser().read_text("utf-8-sig").splitlines()
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{terms}: The protected terms can't be read ({error}). Give a UTF-8 file with a "
-                "term on each line."
-            ) from error
+def _protected_terms(splitting: Splitting) -> Sequence[str]:
+    terms = splitting.protected_terms or ()
+    if isinstance(terms, Sequence) and not isinstance(terms, str):
+        return terms
+    try:
+        return Path(terms).expanduser().read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{terms}: The protected terms can't be read ({error}). Give a UTF-8 file with a "
+            "term on each line."
+        ) from error
 
 
 def gather_reviews(

@@ -8,8 +8,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from keras_interest.schema import Schema, event_input
 from keras_interest.schema.features import PADDING, all_missing
+from keras_interest.schema.inputs import AGE, Axis, names_along
+from keras_interest.schema.schema import Schema
 
 _NARROWEST = 4
 
@@ -27,7 +28,7 @@ class Timeline:
         is_sample: Whether each row is something to predict.
         groups: The first row of each row's impression.
         cutoffs: Each row's history comes from its user's rows before this one.
-        remembered: The rows that may enter a history, in order.
+        history_rows: The rows that may enter a history, in order.
         user_indices: Each user's index in the schema's users.
         user_ids: Each user's id.
         features: Encoded values by input name: a row for each user, or else for each event.
@@ -42,7 +43,7 @@ class Timeline:
     is_sample: np.ndarray
     groups: np.ndarray
     cutoffs: np.ndarray
-    remembered: np.ndarray
+    history_rows: np.ndarray
     user_indices: np.ndarray
     user_ids: list[str]
     features: dict[str, np.ndarray]
@@ -57,9 +58,9 @@ class Timeline:
         return np.searchsorted(self.offsets, rows, side="right") - 1
 
     def history_spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each row's whole history starts and ends in `remembered`."""
-        starts = np.searchsorted(self.remembered, self.offsets[self.users_of(rows)])
-        return starts, np.searchsorted(self.remembered, self.cutoffs[rows])
+        """Where each row's whole history starts and ends in `history_rows`."""
+        starts = np.searchsorted(self.history_rows, self.offsets[self.users_of(rows)])
+        return starts, np.searchsorted(self.history_rows, self.cutoffs[rows])
 
     def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
         """Each row's length of history, rounded up to one of a few so that JAX compiles seldom."""
@@ -71,8 +72,14 @@ class Timeline:
         """A model's inputs for these rows, but for the candidates. Padding is on the right."""
         starts, ends = self.history_spans(rows)
         inputs = self._history(schema, starts, ends, width, self.seconds[self.cutoffs[rows]])
-        inputs |= {f.name: self.features[f.name][rows] for f in schema.context_features}
-        return inputs | self.profile(schema, self.users_of(rows))
+        inputs |= self.profile(schema, self.users_of(rows))
+        of_rows = set(names_along(Axis.REQUEST, schema.inputs)) - inputs.keys()
+        return inputs | {name: self.features[name][rows] for name in sorted(of_rows)}
+
+    def own_candidates(self, schema: Schema, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The candidates' inputs `(B, 1)` that these rows were logged with."""
+        logged = self.features | {"candidates": self.items}
+        return {n: logged[n][rows][:, None] for n in names_along(Axis.CANDIDATE, schema.inputs)}
 
     def latest(
         self, schema: Schema, user: int, time: int | None = None
@@ -81,12 +88,12 @@ class Timeline:
 
         By default the time is their last event's. A log without times has no later events.
         """
-        start, end = np.searchsorted(self.remembered, self.offsets[user : user + 2])
+        start, end = np.searchsorted(self.history_rows, self.offsets[user : user + 2])
         if time is not None and schema.has_times:
-            end = start + np.searchsorted(self.seconds[self.remembered[start:end]], time, "right")
-        now = self.seconds[self.remembered[[end - 1]]] if time is None else np.array([time])
+            end = start + np.searchsorted(self.seconds[self.history_rows[start:end]], time, "right")
+        now = self.seconds[self.history_rows[[end - 1]]] if time is None else np.array([time])
         inputs = self._history(schema, np.array([start]), np.array([end]), schema.max_history, now)
-        return inputs, self.items[self.remembered[start:end]]
+        return inputs, self.items[self.history_rows[start:end]]
 
     def profile(self, schema: Schema, users: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs that describe these users."""
@@ -98,13 +105,12 @@ class Timeline:
     ) -> dict[str, np.ndarray]:
         lengths = np.minimum(ends - starts, min(width, schema.max_history))
         real = np.arange(width) < lengths[:, None]
-        events = self.remembered[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
+        events = self.history_rows[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
         inputs = {"history": np.where(real, self.items[events], np.int32(PADDING))}
         if schema.has_times:
             ages = real * np.maximum(now[:, None] - self.seconds[events], 0)
-            inputs["history_age"] = ages.astype(np.float32)
-        for feature in schema.event_features:
-            name = event_input(feature.name)
+            inputs[AGE.name] = ages.astype(np.float32)
+        for name, feature in schema.event_inputs.items():
             inputs[name] = all_missing(feature, *real.shape)
             inputs[name][real] = self.features[name][events[real]]
         return inputs
@@ -129,9 +135,9 @@ class Timeline:
     @functools.cached_property
     def _first_meetings(self) -> tuple[np.ndarray, np.ndarray]:
         """Sorted (user, item) pairs, and the row in which each first occurs."""
-        pairs = (self.users_of(self.remembered) << 32) + self.items[self.remembered]
+        pairs = (self.users_of(self.history_rows) << 32) + self.items[self.history_rows]
         pairs, firsts = np.unique(pairs, return_index=True)
-        return pairs, self.remembered[firsts]
+        return pairs, self.history_rows[firsts]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Every array, by name."""
@@ -148,8 +154,8 @@ class Timeline:
     def save(self, folder: Path) -> None:
         """Write a `.npy` file for each array. Nothing is pickled."""
         folder.mkdir()
-        for name in _ARRAYS:
-            np.save(folder / f"{name}.npy", getattr(self, name), allow_pickle=False)
+        for name, file in _ARRAYS.items():
+            np.save(folder / f"{file}.npy", getattr(self, name), allow_pickle=False)
         for number, values in enumerate(self.features.values()):
             np.save(folder / f"feature{number}.npy", values, allow_pickle=False)
         names = {"user_ids": self.user_ids, "features": list(self.features)}
@@ -164,8 +170,10 @@ class Timeline:
 
         names = json.loads((folder / "names.json").read_text(encoding="utf-8"))
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
-        arrays = {name: array(name) for name in _ARRAYS}
+        arrays = {name: array(file) for name, file in _ARRAYS.items()}
         return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
 
 
-_ARRAYS = [field.name for field in dataclasses.fields(Timeline) if field.type is np.ndarray]
+# Each array's file. Their names are part of the run format.
+_ARRAYS = {f.name: f.name for f in dataclasses.fields(Timeline) if f.type is np.ndarray}
+_ARRAYS["history_rows"] = "remembered"

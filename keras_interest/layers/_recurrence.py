@@ -1,6 +1,5 @@
 """The one form in which fast paths run a GRU, an AUGRU and its variants."""
 
-import os
 from typing import NamedTuple
 
 import keras
@@ -8,8 +7,6 @@ from keras import ops
 
 from keras_interest.layers._common import Tensor
 
-# One wider matrix fits in no GPU's shared memory.
-_WIDEST_FUSED = 128
 # A sigmoid of this is 1 in every precision.
 _WIDE_OPEN = 100.0
 
@@ -46,24 +43,3 @@ def recurrence_of(cell: keras.layers.Layer, projected: Tensor, gains: Tensor) ->
     inputs = ops.concatenate([x_u, x_r + b_r, x_c], axis=-1)
     kernel = ops.concatenate([w_u, w_r, w_c], axis=-1)
     return Recurrence(inputs, ops.cast(gains, inputs.dtype), kernel, b_c)
-
-
-def uses_triton(units: int, dtype: str) -> bool:
-    """Whether the user has opted into the fused kernel, and this GPU has room for it."""
-    opted_in = os.environ.get("KERAS_INTEREST_TRITON") == "1"
-    if not (opted_in and keras.config.backend() == "torch" and units <= _WIDEST_FUSED):
-        return False
-    try:
-        from keras_interest.layers._triton_gru import fits
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            "KERAS_INTEREST_TRITON=1 needs Triton. Run: pip install triton"
-        ) from error
-    return fits(units, exact=dtype == "float32")
-
-
-def fused_states(form: Recurrence) -> Tensor:
-    """The state after each step, `(B, C, T, H)`, from the Triton kernel."""
-    from keras_interest.layers._triton_gru import all_states
-
-    return all_states(form)

@@ -2,10 +2,8 @@
 
 import tensorflow as tf
 
-from keras_interest.layers._common import Tensor
 
-
-def zero_padding(x: Tensor, mask: Tensor) -> Tensor:
+def zero_padding(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Selecting whole rows takes a fifth of the time of a selection that broadcasts."""
     x, shape = tf.convert_to_tensor(x), tf.shape(x)
     real = tf.reshape(tf.broadcast_to(mask, shape[:-1]), [-1])
@@ -15,14 +13,16 @@ def zero_padding(x: Tensor, mask: Tensor) -> Tensor:
     return zeroed
 
 
-def dice(x: Tensor, alpha: Tensor, shares: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+def dice(
+    x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """`Dice` of `x` `(N, D)` by its own moments, which weigh rows by `shares` `(1, N)`; and those.
 
     Its gradient is written out, in half as many passes over `x` as TensorFlow would make.
     """
 
     @tf.custom_gradient
-    def gated(x: Tensor, alpha: Tensor) -> Tensor:
+    def gated(x: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
         mean = tf.matmul(shares, x)[0]
         centred = x - mean
         variance = tf.matmul(shares, tf.square(centred))[0]
@@ -30,7 +30,7 @@ def dice(x: Tensor, alpha: Tensor, shares: Tensor, epsilon: float) -> tuple[Tens
         p = tf.sigmoid(centred * scale)
         gate = p * (1 - alpha) + alpha
 
-        def gradient(upstream: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+        def gradient(upstream: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             d_gate = upstream * x
             d_alpha = tf.reduce_sum(d_gate, 0) - tf.reduce_sum(d_gate * p, 0)
             d_centred = tf.raw_ops.SigmoidGrad(y=p, dy=d_gate) * ((1 - alpha) * scale)

@@ -14,7 +14,8 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
-from keras_interest.layers._recurrence import fused_states, recurrence_of, uses_triton
+from keras_interest.layers._fused import fused_states, uses_triton
+from keras_interest.layers._recurrence import recurrence_of
 
 Cell = Literal["gru", "lstm"]
 

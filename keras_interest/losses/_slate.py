@@ -9,6 +9,9 @@ from keras_interest.layers._common import Tensor
 class SlateLoss(keras.losses.Loss):
     """A loss of each row's candidates, which a mask or weights may tell apart."""
 
+    # The name of a batch's values that the loss needs besides the labels.
+    _reads: str | None = None
+
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Tensor:
         # Keras would apply a mask of the candidates to the rows' losses.
         if (mask := getattr(y_pred, "_keras_mask", None)) is not None:
@@ -27,3 +30,15 @@ class SlateLoss(keras.losses.Loss):
                 f" Received: sample_weight.shape={tuple(shape)}"
             )
         return super().__call__(y_true, y_pred, sample_weight)
+
+
+def read_by(loss: Any) -> str | None:
+    """The name of the values in a batch that the loss needs besides the labels, if any."""
+    return loss._reads if isinstance(loss, SlateLoss) else None
+
+
+def y_true_for(loss: Any, inputs: Any, labels: Tensor) -> Tensor:
+    """The labels, with any such values. Keras hands a loss one tensor, so they are stacked."""
+    if (name := read_by(loss)) is None or not isinstance(inputs, dict) or name not in inputs:
+        return labels
+    return ops.stack([labels, inputs[name] + ops.zeros_like(labels)], axis=-1)

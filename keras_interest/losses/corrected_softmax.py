@@ -3,11 +3,12 @@ from keras import ops
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.losses._checks import paired
 from keras_interest.losses.sampled_softmax import SampledSoftmax
+from keras_interest.schema.inputs import EXPECTED_COUNTS
 
 
 @serializable
 class CorrectedSoftmax(SampledSoftmax):
-    """A `SampledSoftmax` that doesn't count against an item how often it is drawn.
+    """A `SampledSoftmax` with the logQ correction, for items that are drawn unequally often.
 
         L = SampledSoftmax(s_c − log Q_c)
 
@@ -25,6 +26,8 @@ class CorrectedSoftmax(SampledSoftmax):
     References:
         Yi et al., 2019: https://doi.org/10.1145/3298689.3346996
     """
+
+    _reads = EXPECTED_COUNTS
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         labels, expected = paired(self, y_true, "how often its candidate is expected")

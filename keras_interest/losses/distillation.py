@@ -7,6 +7,7 @@ from keras_interest.layers._common import Tensor, check_positive, or_zero, seria
 from keras_interest.losses._checks import paired
 from keras_interest.losses._slate import SlateLoss
 from keras_interest.losses.log_loss import LogLoss
+from keras_interest.schema.inputs import TEACHER_LOGITS
 
 
 @serializable
@@ -33,6 +34,8 @@ class Distillation(SlateLoss):
     References:
         Hinton et al., 2015: https://arxiv.org/abs/1503.02531
     """
+
+    _reads = TEACHER_LOGITS
 
     def __init__(
         self, loss: keras.losses.Loss, weight: float = 0.5, temperature: float = 1.0, **kwargs: Any

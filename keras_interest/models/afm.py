@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.models.parts.wiring import Wiring
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import PositiveInt
 

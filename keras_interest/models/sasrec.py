@@ -4,7 +4,7 @@ import keras
 
 from keras_interest.models.parts.self_attention import attend_to_past
 from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveInt, Rate
 

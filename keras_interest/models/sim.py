@@ -10,7 +10,7 @@ from keras_interest.layers.activation_unit import Score
 from keras_interest.models.dien import evolve
 from keras_interest.models.parts.attention import SpreadAttention
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import NonNegativeFloat, PositiveInt, Widths
 

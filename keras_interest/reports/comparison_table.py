@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from keras_interest.settings.declarations import brief
+from keras_interest.settings.text import brief
 
 
 class Table(NamedTuple):

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from keras_interest._staging import write_text
-from keras_interest.settings.declarations import brief
+from keras_interest.settings.text import brief
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),

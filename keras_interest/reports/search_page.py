@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from keras_interest._text import one_line
 from keras_interest.reports.pages import as_address, logarithmic_x, new_axes, write_page
 from keras_interest.reports.style import BLUE, GREY, ORANGE, plain_text
-from keras_interest.settings.declarations import brief
+from keras_interest.settings.text import brief
 
 
 def write_search_page(report: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

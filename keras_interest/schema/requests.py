@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
-from keras_interest.schema import Schema, event_input
 from keras_interest.schema.features import PADDING, UNKNOWN, all_missing
+from keras_interest.schema.inputs import AGE, IDS, SERIALIZED, Axis, names_along
+from keras_interest.schema.schema import Schema, taken_names
 from keras_interest.schema.spelling import unix_seconds
-
-# What any request may hold, whether its model reads it or not.
-COMMON_INPUTS = ("history", "candidates", "history_time", "time", "user", "history_length", "k")
 
 
 def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
@@ -33,43 +31,49 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
         >>> encode_request(schema, {"history": [["a", "b", "", "c"]]})["history"].tolist()
         [[3, 4]]
     """
-    for name in sorted(request.keys() - {*COMMON_INPUTS, *schema.feature_inputs}):
+    for name in sorted(request.keys() - known_fields(schema)):
         raise InputError(
             f"There is no feature {name!r}. The schema has: "
             f"{', '.join(schema.feature_inputs) or 'none'}."
         )
     if "history_time" in request and "time" not in request:
         raise InputError("The request has history_time, so it needs its own time too.")
-    history = schema.items.encode(request["history"])
+    declared = schema.inputs
+    inputs = {n: each.feature.encode(request[n]) for n, each in declared.items() if n in request}
+    rows, events = inputs["history"].shape
     if "history_length" in request:
-        given = np.arange(history.shape[1]) < np.asarray(request["history_length"])[:, None]
-        history = np.where(given, history, PADDING)
-    rows = len(history)
-    kept = [np.flatnonzero(row != PADDING)[-schema.max_history :] for row in history]
-    width = max([1, *map(len, kept)])
-
-    def cut(values: np.ndarray, padding: np.ndarray) -> np.ndarray:
-        for row, places in enumerate(kept):
-            padding[row, : len(places)] = values[row, places]
-        return padding
-
-    inputs = {"history": cut(history, np.zeros((rows, width), np.int32))}
-    if "candidates" in request:
-        inputs["candidates"] = schema.items.encode(request["candidates"])
+        given = np.arange(events) < np.asarray(request["history_length"])[:, None]
+        inputs["history"] = np.where(given, inputs["history"], PADDING)
     if "history_time" in request:
         now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
-        ages = np.maximum(now[:, None] - then, 0)
-        inputs["history_age"] = cut(ages, np.zeros((rows, width), np.float32))
-    if schema.users is not None:
-        users = schema.users.encode(request.get("user", [""] * rows))
-        inputs["user"] = np.maximum(users, UNKNOWN)
-    for feature in (*schema.user_features, *schema.context_features):
-        name = feature.name
-        sent = name in request
-        inputs[name] = feature.encode(request[name]) if sent else all_missing(feature, rows)
-    for feature in schema.event_features:
-        name = event_input(feature.name)
-        inputs[name] = all_missing(feature, rows, width)
-        if name in request:
-            cut(feature.encode(request[name]), inputs[name])
+        inputs[AGE.name] = np.maximum(now[:, None] - then, 0)
+
+    kept = [np.flatnonzero(row != PADDING)[-schema.max_history :] for row in inputs["history"]]
+    for name in inputs.keys() & names_along(Axis.EVENT, declared):
+        cut = all_missing(declared[name].feature, rows, max([1, *map(len, kept)]))
+        for row, indices in enumerate(kept):
+            cut[row, : len(indices)] = inputs[name][row, indices]
+        inputs[name] = cut
+
+    sizes = {axis: inputs[ids].shape for axis, ids in IDS.items() if ids in inputs}
+    sizes[Axis.REQUEST] = (rows,)
+    for name, each in declared.items():
+        if name not in inputs and each.axis in sizes and each is not AGE:
+            inputs[name] = all_missing(each.feature, *sizes[each.axis])
+    if "user" in inputs:
+        inputs["user"] = np.maximum(inputs["user"], UNKNOWN)
     return inputs
+
+
+def known_fields(schema: Schema) -> set[str]:
+    """What a request may hold, whether its model reads it or not."""
+    return {*taken_names(), *schema.feature_inputs} - {AGE.name, *SERIALIZED}
+
+
+def candidate_inputs(schema: Schema, items: np.ndarray) -> dict[str, np.ndarray]:
+    """The inputs of candidates `(B, C)` of which only the item is known, as of sampled ones."""
+    declared = schema.inputs
+    names = set(names_along(Axis.CANDIDATE, declared)) - {"candidates"}
+    return {"candidates": items} | {
+        n: all_missing(declared[n].feature, *items.shape) for n in names
+    }

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,17 @@ from keras_interest.schema.features import (
     feature_from_dict,
     feature_to_dict,
 )
-
-# No feature's input may be named as another input of a model or a signature is.
-RESERVED_NAMES = frozenset(
-    {"history", "history_age", "history_length", "history_time", "candidates", "k", "time", "user"}
-    | {"examples"}
+from keras_interest.schema.inputs import (
+    AGE,
+    HISTORY_LENGTH,
+    SERIALIZED,
+    Axis,
+    Input,
+    K,
+    event_input,
 )
+from keras_interest.schema.tasks import NEXT_ITEM, Task, ctr_task
+
 _GROUPS = (
     "item_features",
     "user_features",
@@ -34,13 +39,8 @@ _GROUPS = (
     "user_texts",
 )
 _COUNTS = ("item_counts", "user_counts")
-_SCALARS = ("max_history", "has_times", "has_labels", "exclude_seen")
+_SCALARS = ("max_history", "has_times", "exclude_seen")
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
-
-
-def event_input(name: str) -> str:
-    """The name of the input that holds an event feature for the whole history."""
-    return f"history_{name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +62,12 @@ class Schema:
         event_features: Facts about each past event. Each is an input `history_<name>` `(B, T)`.
         max_history: How many of the latest events a model sees.
         has_times: Whether the input `history_age` `(B, T)`, in seconds, is available.
-        has_labels: Whether training uses real labels, so that a score is a probability.
+        has_labels: Short for a CTR task in `tasks`: real labels, and scores that are probabilities.
         exclude_seen: Whether a user's earlier items are kept out of recommendations.
         item_targets: Vectors that training pulls the items' text towards. No score reads them.
         user_texts: Joined by the user's id inside the model, since a server can't split text.
         user_table: For each of those, its encoded values, in the order of `users`.
+        tasks: What the model predicts, which is one `Task`. By default the next item.
 
     Examples:
         >>> from keras_interest import Categorical
@@ -96,8 +97,18 @@ class Schema:
     item_targets: Sequence[Vector] = ()
     user_texts: Sequence[Text] = ()
     user_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    tasks: Sequence[Task] = (NEXT_ITEM,)
 
     def __post_init__(self) -> None:
+        if len(self.tasks) != 1:
+            raise ValueError(f"A model has one output, so give one task. Received: {self.tasks}")
+        if self.has_labels and self.task.implicit:
+            if self.task != NEXT_ITEM:
+                raise ValueError(
+                    f"With `has_labels`, the task needs a label. Received: {self.task}"
+                )
+            object.__setattr__(self, "tasks", (ctr_task("label"),))
+        object.__setattr__(self, "has_labels", not self.task.implicit)
         if not isinstance(self.items, Vocabulary) or len(self.items) < 2:
             raise ValueError("`items` must be a `Vocabulary` of two or more item ids.")
         if self.max_history < 1:
@@ -107,10 +118,12 @@ class Schema:
         if self.user_counts is not None and len(self.user_counts) != len(self.users or ()):
             raise ValueError("`user_counts` must have one count for each user.")
         self._check_text()
-        names = [f.name for f in (*self.user_features, *self.context_features)]
-        names += [event_input(f.name) for f in self.event_features]
+        self._check_names()
+
+    def _check_names(self) -> None:
+        names = [each.name for each in self._feature_inputs()]
         for name in names:
-            if name in RESERVED_NAMES or names.count(name) > 1:
+            if name in taken_names() or names.count(name) > 1:
                 raise ValueError(f"The input name {name!r} is taken. Rename the feature.")
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
                 raise ValueError(
@@ -187,21 +200,39 @@ class Schema:
         return usable[name]
 
     @property
+    def task(self) -> Task:
+        """The main one, whose scores rank the candidates."""
+        return self.tasks[0]
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """Every input that a model of this schema may take, with its axis."""
+        declared = [*_id_inputs(self.items, self.users), AGE, *self._feature_inputs()]
+        return {each.name: each for each in declared}
+
+    def _feature_inputs(self) -> list[Input]:
+        """The one place that gives each group of features its axis."""
+        return [
+            *(Input(f.name, Axis.REQUEST, f) for f in self.user_features),
+            *(Input(f.name, Axis.REQUEST, f) for f in self.context_features),
+            *(Input(event_input(f.name), Axis.EVENT, f) for f in self.event_features),
+        ]
+
+    @property
     def feature_inputs(self) -> dict[str, Feature]:
         """The features that a request carries, by the name of their input."""
-        per_request = {f.name: f for f in (*self.user_features, *self.context_features)}
-        return per_request | self.event_inputs
+        return {each.name: each.feature for each in self._feature_inputs()}
 
     @property
     def event_inputs(self) -> dict[str, Feature]:
         """Those of `feature_inputs` that have a value for each event of the history."""
-        return {event_input(f.name): f for f in self.event_features}
+        return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.EVENT}
 
     def get_config(self) -> dict[str, str]:
         """Everything but the two tables, which a model keeps among its weights."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
         fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
-        fields["items"] = self.items.values
+        fields["tasks"], fields["items"] = list(map(asdict, self.tasks)), self.items.values
         if self.users is not None:
             fields["users"] = self.users.values
         for name in _COUNTS:
@@ -216,7 +247,22 @@ class Schema:
         fields |= {group: tuple(map(feature_from_dict, fields[group])) for group in _GROUPS}
         fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
         fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
+        if "tasks" in fields:  # Format 1 has `has_labels` instead.
+            fields["tasks"] = tuple(Task(**task) for task in fields["tasks"])
         return cls(**fields)
+
+
+def taken_names() -> set[str]:
+    """The names of the inputs and the fields that are there without any feature."""
+    inputs = [*_id_inputs(Vocabulary(()), Vocabulary(())), AGE]
+    own = (name for each in inputs for name in (each.name, *each.fields))
+    return {*own, *HISTORY_LENGTH, *K, *SERIALIZED}
+
+
+def _id_inputs(items: Vocabulary, users: Vocabulary | None) -> list[Input]:
+    item = Categorical("item", items)
+    user = [] if users is None else [Input("user", Axis.REQUEST, Categorical("user", users))]
+    return [Input("history", Axis.EVENT, item), Input("candidates", Axis.CANDIDATE, item), *user]
 
 
 def _agree(first: Vocabulary, second: Vocabulary) -> bool:

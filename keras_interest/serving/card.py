@@ -10,13 +10,17 @@ from typing import Any
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.parts.attention import kept_attention
-from keras_interest.schema import Schema
 from keras_interest.schema.features import Categorical, MultiValued
+from keras_interest.schema.inputs import (
+    IDS,
+    Fields,
+)
+from keras_interest.schema.schema import Schema
 from keras_interest.serving.client.padding import pad
-from keras_interest.serving.fields import SCORE, Fields
-from keras_interest.serving.plan import Plan
+from keras_interest.serving.fields import SCORE
 from keras_interest.serving.repository import version_folder
 from keras_interest.serving.signature import LIMITS
+from keras_interest.serving.spec import ExportSpec
 
 _FILE = "card.json"
 # The rest of a log's summary may quote its rows, or name its files.
@@ -36,9 +40,9 @@ def counts_of(summary: dict[str, Any]) -> dict[str, Any]:
     return {name: summary[name] for name in _COUNTS}
 
 
-def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
+def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
     """Describe the model's export, and add the `facts` that the model doesn't hold."""
-    model, signatures = plan.model, plan.signatures
+    model, signatures = spec.model, spec.signatures
     schema, kept = schema_of(model), kept_attention(model)
     card = {
         "model": model.name,
@@ -47,12 +51,12 @@ def write_card(version: Path, plan: Plan, facts: dict[str, Any]) -> None:
         "items": len(schema.items),
         "max_history": schema.max_history,
         "exclude_seen": schema.exclude_seen,
-        "scores": "probabilities" if schema.has_labels else "logits",
+        "scores": "logits" if schema.task.link == "identity" else "probabilities",
         "attention": kept and ("relative" if kept.relative else "absolute"),
-        "batching": plan.batching,
-        "half_precision": plan.half_precision,
-        "tower": plan.tower,
-        "retriever": plan.retriever and {"model": plan.retriever.name, "shortlist": plan.shortlist},
+        "batching": spec.batching,
+        "half_precision": spec.half_precision,
+        "tower": spec.tower,
+        "retriever": spec.retriever and {"model": spec.retriever.name, "shortlist": spec.shortlist},
         "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
         "limits": LIMITS,
         "signatures": {
@@ -87,7 +91,7 @@ def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
             value = ""
         elif feature.shape:
             value = [value] * feature.shape[0]
-        if name in fields:
-            request[name] = [value] * 2 if name in schema.event_inputs else value
+        ids_along = IDS.get(schema.inputs[name].axis)
+        request[name] = [value] * len(request[ids_along]) if ids_along else value
     request = {name: value for name, value in request.items() if name in fields}
     return {name: values.tolist() for name, values in pad([request], fields).items()}

@@ -12,28 +12,28 @@ import numpy as np
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.graph import layers_of, uncompiled
-from keras_interest.serving.plan import Plan
+from keras_interest.serving.spec import ExportSpec
 
 
-def write_and_check(plan: Plan, scratch: Path) -> Path:
+def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
     """Write a SavedModel into the new folder `scratch`, and return its path."""
-    model, quantize = plan.model, plan.quantize
-    expected = plan.expected(model, plan.probe)
+    model, quantize = spec.model, spec.quantize
+    expected = spec.expected(model, spec.probe)
     if not np.isfinite(expected).all():
         raise ExportError("The model's scores aren't all finite, so nothing was published.")
     version = scratch / "version"
     if _can_convert_here():
         from keras_interest.serving.convert import convert
 
-        scores = convert(plan, version)
+        scores = convert(spec, version)
     else:
-        scores = _convert_elsewhere(plan, version)
+        scores = _convert_elsewhere(spec, version)
 
-    if schema_of(model).has_labels and not plan.tower:
+    if schema_of(model).task.link == "sigmoid" and not spec.tower:
         # Small probabilities would all be close to each other.
         scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores, expected))
     # Quantised tables, half precision and accelerators' products keep two or three digits.
-    share = 5e-2 if quantize or plan.half_precision or _has_accelerator() else 1e-4
+    share = 5e-2 if quantize or spec.half_precision or _has_accelerator() else 1e-4
     if not np.allclose(scores, expected, rtol=0, atol=share * max(1.0, np.abs(expected).max())):
         remedy = "Check that the model's scores don't depend on padding or chance"
         raise ExportError(
@@ -53,9 +53,9 @@ def _has_accelerator() -> bool:
     return any(not device.lower().startswith("cpu") for device in keras.distribution.list_devices())
 
 
-def _convert_elsewhere(plan: Plan, version: Path) -> np.ndarray:
+def _convert_elsewhere(spec: ExportSpec, version: Path) -> np.ndarray:
     """Convert in a TensorFlow process that sees no GPU."""
-    modules = {type(layer).__module__ for model in plan.models for layer in layers_of(model)}
+    modules = {type(layer).__module__ for model in spec.models for layer in layers_of(model)}
     if "__main__" in modules:
         raise InputError(
             "The model has a layer that is defined in the running script, and export loads the "
@@ -63,10 +63,10 @@ def _convert_elsewhere(plan: Plan, version: Path) -> np.ndarray:
             "`keras.saving.register_keras_serializable`."
         )
     scores_file = version.with_name("scores.npy")
-    files = [str(version.with_name(f"model{n}.keras")) for n in range(len(plan.models))]
-    for model, file in zip(plan.models, files, strict=True):
+    files = [str(version.with_name(f"model{n}.keras")) for n in range(len(spec.models))]
+    for model, file in zip(spec.models, files, strict=True):
         uncompiled(model).save(file)
-    arguments = [str(version), str(scores_file), json.dumps([files, plan.options, sorted(modules)])]
+    arguments = [str(version), str(scores_file), json.dumps([files, spec.options, sorted(modules)])]
     environment = {
         "KERAS_BACKEND": "tensorflow",
         "CUDA_VISIBLE_DEVICES": "-1",

@@ -12,26 +12,26 @@ import numpy as np
 from keras_interest.serving.client.transports.in_process import InProcess
 from keras_interest.serving.fields import RECOMMEND
 from keras_interest.serving.graph.writing import write_saved_model
-from keras_interest.serving.plan import Plan
 from keras_interest.serving.probe import anonymous
+from keras_interest.serving.spec import ExportSpec
 from keras_interest.serving.warm_up import warm_up_requests, write_warm_up
 
 
-def convert(plan: Plan, folder: Path) -> np.ndarray:
+def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     """Write the SavedModel, load it again, and send the probe to each signature.
 
     Returns:
         The probe request's scores `(N, B, C)`, from each signature that takes candidates; or a
         tower's vectors `(1, B, D)`.
     """
-    write_saved_model(plan, folder)
-    stored = anonymous(plan.probe)
-    expected = {plan.output: plan.expected(plan.served, stored)}
-    write_warm_up(folder, warm_up_requests(stored, plan.signatures), expected)
-    requests = warm_up_requests(plan.probe, plan.signatures)
+    write_saved_model(spec, folder)
+    stored = anonymous(spec.probe)
+    expected = {spec.output: spec.expected(spec.served, stored)}
+    write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected)
+    requests = warm_up_requests(spec.probe, spec.signatures)
     with closing(InProcess(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
-    return np.stack([reply[plan.output] for name, reply in replies.items() if name != RECOMMEND])
+    return np.stack([reply[spec.output] for name, reply in replies.items() if name != RECOMMEND])
 
 
 def main(folder: str, scores_file: str, job: str) -> None:
@@ -39,7 +39,7 @@ def main(folder: str, scores_file: str, job: str) -> None:
     for module in modules:
         importlib.import_module(module)  # Registers the user's own layers.
     models = (keras.saving.load_model(file, compile=False) for file in model_files)
-    np.save(scores_file, convert(Plan(*models, **options), Path(folder)))
+    np.save(scores_file, convert(ExportSpec(*models, **options), Path(folder)))
 
 
 if __name__ == "__main__":

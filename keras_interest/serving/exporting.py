@@ -15,20 +15,24 @@ from keras_interest.models import schema_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
 from keras_interest.models.transforms.towers import Tower
-from keras_interest.progress import say
+from keras_interest.progress import get_logger, shows_progress
 from keras_interest.serving import server_files
 from keras_interest.serving.card import counts_of, write_card
 from keras_interest.serving.checking import write_and_check
-from keras_interest.serving.plan import Plan
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
+from keras_interest.serving.spec import ExportSpec
 from keras_interest.settings.types import File
+from keras_interest.training.evaluation.objectives import objective_for
 from keras_interest.training.evaluation.report import evaluate
 from keras_interest.training.inference.shortlist import SHORTLIST
 from keras_interest.training.runs.run import Run
 
+_logger = get_logger(__name__)
+
 _COMPARED_SAMPLES = 10_000
 
 
+@shows_progress
 def export(
     source: Run | keras.Model,
     folder: str | os.PathLike[str],
@@ -86,46 +90,44 @@ def export(
         "shortlist": shortlist,
         "tower": tower,
     }
-    plan = Plan(*models, **options)
+    spec = ExportSpec(*models, **options)
     if items is not None:
         # The vectors go to each model that has them; if none does, the first one says so.
         takes = [ITEM_VECTORS in schema_of(model).item_table for model in models]
         models = [
-            _restocked(each, items, item_vectors if taken or not any(takes) else None, verbose)
+            _with_newer_items(each, items, item_vectors if taken or not any(takes) else None)
             for each, taken in zip(sources, takes, strict=True)
         ]
-        plan = Plan(*models, **options)
-    if plan.retriever:
-        _check_catalogues(plan.model, plan.retriever, verbose)
+        spec = ExportSpec(*models, **options)
+    if spec.retriever:
+        _check_catalogues(spec.model, spec.retriever)
 
     with scratch_folder() as scratch:
-        version = write_and_check(plan, scratch)
+        version = write_and_check(spec, scratch)
         facts = {
-            "quantization": quantize and _quantization(plan.model, quantize, run, verbose),
+            "quantization": quantize and _quantization(spec.model, quantize, run),
             "metrics": run and _headline_metrics(run),
             "data": run and counts_of(run.info["log"]),
         }
-        write_card(version, plan, facts)
+        write_card(version, spec, facts)
         if batching:
             parameters = server_files.text_of(folder.parent, server_files.BATCHING)
             (version / "batching_params.pbtxt").write_text(parameters, encoding="utf-8")
         published = given / publish(version, folder, listed).name
     if not listed:
-        say(
+        _logger.info(
             f"Note: {folder.parent} holds other things than models, so it gets no models.config or "
-            "compose.yaml. Export to saved_models/NAME for those.",
-            verbose,
+            "compose.yaml. Export to saved_models/NAME for those."
         )
     elif not batching and server_files.batches_every_version(folder.parent):
-        say(
-            f"Warning: A service in {folder.parent / server_files.COMPOSE} batches every version, "
+        _logger.warning(
+            f"A service in {folder.parent / server_files.COMPOSE} batches every version, "
             f"and would give this one wrong scores. Add {server_files.PER_VERSION_FLAG}=true.",
-            verbose=True,
         )
     return published
 
 
-def _check_catalogues(ranker: keras.Model, retriever: keras.Model, verbose: bool) -> None:
+def _check_catalogues(ranker: keras.Model, retriever: keras.Model) -> None:
     items = schema_of(ranker).items.values
     unknown = sorted(set(items) - set(schema_of(retriever).items.values))
     if not unknown:
@@ -136,11 +138,11 @@ def _check_catalogues(ranker: keras.Model, retriever: keras.Model, verbose: bool
     )
     if len(unknown) > len(items) / 2:
         raise InputError(f"{cause}. Train both on the same log and item table.")
-    say(f"Warning: {cause}. It retrieves them as it would any unknown item.", verbose)
+    _logger.warning(f"{cause}. It retrieves them as it would any unknown item.")
 
 
-def _restocked(
-    source: Run | keras.Model, items: Source, item_vectors: File | None, verbose: bool
+def _with_newer_items(
+    source: Run | keras.Model, items: Source, item_vectors: File | None
 ) -> keras.Model:
     run, model = (source, source.model) if isinstance(source, Run) else (None, source)
     schema, reading = schema_of(model), {}
@@ -151,15 +153,12 @@ def _restocked(
             "encoding": run.settings["encoding"],
             "quoted": run.settings["quoted"],
         }
-    updated, notes = updated_catalogue(schema, items, item_vectors=item_vectors, **reading)
-    for note in notes:
-        say(note, verbose)
-    return with_catalogue(model, updated)
+    return with_catalogue(
+        model, updated_catalogue(schema, items, item_vectors=item_vectors, **reading)
+    )
 
 
-def _quantization(
-    model: keras.Model, quantize: Quantize, run: Run | None, verbose: bool
-) -> dict[str, Any]:
+def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> dict[str, Any]:
     """What quantising saves and, where there is data, what it does to the run's metric."""
     quantized = frozen(model, quantize)
     facts = {"type": quantize, "bytes_saved": bytes_saved(quantized)}
@@ -167,10 +166,9 @@ def _quantization(
         return facts
     # A refit has no validation part, and a choice mustn't rest on the test part.
     part: Any = "training" if run.data.validation is None else "validation"
-    metric = "auc" if run.data.schema.has_labels else "ndcg@10"
+    metric = objective_for(run.data.schema.task, None)
     before, after = (
-        evaluate(each, run.data, part, samples=_COMPARED_SAMPLES, verbose=verbose)
-        for each in (model, quantized)
+        evaluate(each, run.data, part, samples=_COMPARED_SAMPLES) for each in (model, quantized)
     )
     measured = {"metric": metric, "part": part, "samples": before["samples"]}
     return facts | measured | {"before": before[metric], "after": after[metric]}

@@ -1,6 +1,9 @@
 """The names and the types that an export and its clients agree on."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
+
+from keras_interest.schema.inputs import Axis, Field
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
 
@@ -10,26 +13,15 @@ MAX_K = 1_000
 MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "int32": 0}
 
 
-class Field(NamedTuple):
-    """An input or an output of a signature. A free axis is None."""
+def served_field(name: str, dtype: str, dimensions: Sequence[tuple[int, str]]) -> Field:
+    """An input as a signature's metadata has it: with each dimension's size and name.
 
-    dtype: str
-    shape: tuple[int | None, ...]
-
-    @property
-    def is_list(self) -> bool:
-        """Whether each row has any number of values, as a history does."""
-        return self.shape[1:2] == (None,)
-
-    @property
-    def value_shape(self) -> tuple[int, ...]:
-        """The shape of one value: that of a vector, or else `()`."""
-        return tuple(size for size in self.shape if size is not None)
-
-
-Fields = dict[str, Field]
-
-
-def event_fields(fields: Fields) -> list[str]:
-    """The names of the inputs that have a value for each event of the history."""
-    return [name for name, field in fields.items() if field.is_list and name != "candidates"]
+    Export names the second dimension of a list for its axis.
+    """
+    shape = tuple(None if size < 0 else size for size, _ in dimensions)
+    if shape[1:2] != (None,):
+        return Field(dtype, shape, Axis.REQUEST)
+    if dimensions[1][1] in list(Axis):
+        return Field(dtype, shape, Axis(dimensions[1][1]))
+    # Versions of format 1 name none, and have no other list of candidates than their ids.
+    return Field(dtype, shape, Axis.CANDIDATE if name == "candidates" else Axis.EVENT)

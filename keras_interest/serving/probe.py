@@ -4,9 +4,11 @@ import keras
 import numpy as np
 
 from keras_interest.models import schema_of
-from keras_interest.schema import Schema
+from keras_interest.models.transforms.scores import scores_of
 from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
-from keras_interest.schema.requests import COMMON_INPUTS, encode_request
+from keras_interest.schema.inputs import IDS, Axis
+from keras_interest.schema.requests import encode_request, known_fields
+from keras_interest.schema.schema import Schema
 from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.serving.signature import request_fields
 
@@ -23,16 +25,17 @@ def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np
     fields = request_fields(model)
     schema, random = schema_of(model), np.random.default_rng(0)
     grid = (_ROWS, events or schema.max_history + 3)
+    shapes = {Axis.REQUEST: (_ROWS,), Axis.EVENT: grid, Axis.CANDIDATE: (_ROWS, _CANDIDATES)}
     request = {
         "history": _draw(schema.items.values, grid, random),
-        "candidates": _draw(schema.items.values, (_ROWS, _CANDIDATES), random),
+        "candidates": _draw(schema.items.values, shapes[Axis.CANDIDATE], random),
         "history_time": _NOW - np.sort(random.integers(10**6, size=grid))[:, ::-1],
         "time": np.full(_ROWS, _NOW),
         "user": _draw(schema.users.values if schema.users else ("",), (_ROWS,), random),
     }
     request["history"][1, ::2] = request["history"][2, 1:] = request["history"][3] = ""
     for name, feature in schema.feature_inputs.items():
-        request[name] = _values(feature, grid if name in schema.event_inputs else (_ROWS,), random)
+        request[name] = _values(feature, shapes[schema.inputs[name].axis], random)
     return {name: request[name] for name in fields}
 
 
@@ -41,13 +44,13 @@ def anonymous(probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return probe | {
         name: np.resize(np.array(["", _UNKNOWN], object), values.shape)
         for name, values in probe.items()
-        if values.dtype == object and name not in ("history", "candidates", "items")
+        if values.dtype == object and name not in (*IDS.values(), "items")
     }
 
 
 def encoded(schema: Schema, probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The inputs of a model of this schema. The probe may hold a retriever's features too."""
-    own = probe.keys() & {*COMMON_INPUTS, *schema.feature_inputs}
+    own = probe.keys() & known_fields(schema)
     return encode_request(schema, {name: probe[name] for name in own})
 
 
@@ -60,7 +63,7 @@ def keras_scores(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray
             "To be exported, a model must return one logit for each candidate, here "
             f"{(_ROWS, _CANDIDATES)}. Received: shape={tuple(logits.shape)}"
         )
-    return keras.ops.convert_to_numpy(keras.ops.sigmoid(logits) if schema.has_labels else logits)
+    return keras.ops.convert_to_numpy(scores_of(schema.task, logits))
 
 
 def _draw(

@@ -11,10 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.errors import InputError
+from keras_interest.schema.inputs import (
+    Axis,
+    Fields,
+    names_along,
+)
 from keras_interest.serving.card import read_card
 from keras_interest.serving.client.client import Client
 from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE, Fields, event_fields
+from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.repository import absolute, version_folder
 from keras_interest.serving.warm_up import read_warm_up
@@ -142,9 +147,8 @@ def _cases(
 
 def _cut(request: Arrays, row: int, events: int, candidates: int | None, fields: Fields) -> Arrays:
     cut = {name: values[row : row + 1] for name, values in request.items()}
-    cut |= {name: cut[name][:, :events] for name in event_fields(fields)}
-    if "candidates" in cut:
-        cut["candidates"] = cut["candidates"][:, :candidates]
+    for axis, length in ((Axis.EVENT, events), (Axis.CANDIDATE, candidates)):
+        cut |= {name: cut[name][:, :length] for name in names_along(axis, fields)}
     if "history_length" in cut:
         cut["history_length"] = np.array([events], np.int64)
     return cut

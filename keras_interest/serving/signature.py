@@ -10,8 +10,16 @@ from keras_interest.models import schema_of
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.towers import Tower, require_towers
-from keras_interest.schema.features import Categorical, MultiValued
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, MAX_K, RECOMMEND, SCORE, Field, Fields
+from keras_interest.schema.inputs import (
+    HISTORY_LENGTH,
+    IDS,
+    SERIALIZED,
+    Axis,
+    Field,
+    Fields,
+    K,
+)
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, MAX_K, RECOMMEND, SCORE
 from keras_interest.settings.types import MAX_CANDIDATES
 
 LIMITS = {
@@ -23,7 +31,9 @@ LIMITS = {
     "k": MAX_K,
 }
 
-_ROW, _GRID = (None,), (None, None)
+_SCORES = {"scores": Field.along(Axis.CANDIDATE, "float32")}
+_ATTENTION = {"attention": Field("float32", (None, None, None), Axis.CANDIDATE)}
+_RANKED = {"items": Field.along(Axis.CANDIDATE, "string")} | _SCORES
 
 
 class Signature(NamedTuple):
@@ -35,18 +45,14 @@ class Signature(NamedTuple):
 
 def signatures_of(model: keras.Model, batching: bool) -> dict[str, Signature]:
     """Each signature that the model's export has, by name."""
-    length = {"history_length": Field("int64", _ROW)} if batching else {}
-    request, scores = request_fields(model) | length, {"scores": Field("float32", _GRID)}
-    signatures = {SCORE: Signature(request, scores)}
+    length = HISTORY_LENGTH if batching else {}
+    request = request_fields(model) | length
+    signatures = {SCORE: Signature(request, _SCORES)}
     if kept_attention(model):
-        attention = Field("float32", (*_GRID, None))
-        signatures[EXPLAIN] = Signature(request, scores | {"attention": attention})
-    asked = _without_candidates(request)
+        signatures[EXPLAIN] = Signature(request, _SCORES | _ATTENTION)
     return signatures | {
-        RECOMMEND: Signature(
-            asked | {"k": Field("int32", _ROW)}, {"items": Field("string", _GRID)} | scores
-        ),
-        EXAMPLES: Signature({"examples": Field("string", _ROW)} | length, scores),
+        RECOMMEND: Signature(_without_candidates(request) | K, _RANKED),
+        EXAMPLES: Signature(SERIALIZED | length, _SCORES),
     }
 
 
@@ -69,14 +75,13 @@ def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[st
     """The one signature of a tower that is exported alone."""
     inputs = _without_candidates(signatures_of(model, batching)[SCORE].inputs)
     _, (request, _) = require_towers(model)
-    vectors = {"vectors": Field("float32", (None, request.shape[-1]))}
-    return {
-        SCORE: Signature(inputs if tower == "user" else {"items": Field("string", _ROW)}, vectors)
-    }
+    vectors = {"vectors": Field.along(Axis.REQUEST, "float32", (request.shape[-1],))}
+    items = {"items": Field.along(Axis.REQUEST, "string")}
+    return {SCORE: Signature(inputs if tower == "user" else items, vectors)}
 
 
 def _without_candidates(fields: Fields) -> Fields:
-    return {name: field for name, field in fields.items() if name != "candidates"}
+    return {name: field for name, field in fields.items() if field.axis is not Axis.CANDIDATE}
 
 
 def depends_on_the_slate(model: keras.Model) -> bool:
@@ -87,24 +92,11 @@ def depends_on_the_slate(model: keras.Model) -> bool:
 
 def request_fields(model: keras.Model) -> Fields:
     """The raw values that the model's inputs are made from."""
-    schema = schema_of(model)
-    offered = {
-        "history": {"history": Field("string", _GRID)},
-        "candidates": {"candidates": Field("string", _GRID)},
-        "history_age": {"history_time": Field("int64", _GRID), "time": Field("int64", _ROW)},
-    }
-    if schema.users is not None:
-        offered["user"] = {"user": Field("string", _ROW)}
-    for name, feature in schema.feature_inputs.items():
-        axes = _GRID if name in schema.event_inputs else _ROW
-        is_text = isinstance(feature, Categorical | MultiValued)
-        field = Field("string", axes) if is_text else Field("float32", axes + feature.shape)
-        offered[name] = {name: field}
-
+    offered = schema_of(model).inputs
     names = set(model.input) if isinstance(model.input, dict) else set()
-    if not {"history", "candidates"} <= names <= offered.keys():
+    if not set(IDS.values()) <= names <= offered.keys():
         raise ValueError(
             "To be exported, a model's inputs must be a dict with `history` and `candidates`, and "
             f"no names but its schema's: {sorted(offered)}. Received: {model.input}"
         )
-    return {name: field for key in model.input for name, field in offered[key].items()}
+    return {name: field for key in model.input for name, field in offered[key].fields.items()}

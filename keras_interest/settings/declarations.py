@@ -1,26 +1,39 @@
-"""Settings are the keyword-only arguments of the library's functions.
-
-Their names, types and defaults are read from the signatures, so they are written down once.
-"""
+"""Reads what is declared of each setting: by a section's field, or by a builder's argument."""
 
 import dataclasses
-import difflib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import pydantic
 
 from keras_interest.errors import InputError
+from keras_interest.settings.spaces import Function, Range
+from keras_interest.settings.text import spell
+
+# What a setting may change. The prepared `"log"`, which is cached by such settings; the
+# `"protocol"`, which models that are compared have in common too; or one `"model"` alone.
+Scope = Literal["log", "protocol", "model"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One keyword-only argument."""
+    """One key of `--set`.
+
+    Attributes:
+        search: The values that `tune` tries by default, if any.
+        names_file: Whether a value is an input file, which is then protected and hashed.
+    """
 
     name: str
     annotation: Any
     default: Any
+    description: str = ""
+    search: Sequence[Any] | Range | None = None
+    scope: Scope = "model"
+    names_file: bool = False
 
     def parse(self, value: Any) -> Any:
         """Check a value. Text may spell a list `a,b`, a mapping `a:x,b:y`, and None `auto`."""
@@ -47,52 +60,83 @@ class Setting:
         )
 
 
-def settings_of(*functions: Callable[..., Any]) -> dict[str, Setting]:
-    """The settings of these functions, and of those in their attribute `passes_on`, by name."""
-    return {
-        name: Setting(name, parameter.annotation, parameter.default)
-        for given in functions
-        for function in (given, *getattr(given, "passes_on", ()))
-        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY
-    }
+def setting(default: Any, description: str, **facts: Any) -> Any:
+    """A field of a `Section`. `facts` are further attributes of its `Setting`."""
+    return dataclasses.field(default=default, metadata={"description": description, **facts})
 
 
-def resolve(settings: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting's value: the given one, checked, or else the default."""
-    return {n: s.parse(given[n]) if n in given else s.default for n, s in settings.items()}
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """Settings that one stage of the pipeline takes as an argument.
+
+    Attributes:
+        scope: That of each field which names no other.
+    """
+
+    scope: ClassVar[Scope]
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """The section with those of the values that are its own, and otherwise its defaults."""
+        return cls().updated(values)
+
+    def updated(self, values: Mapping[str, Any]) -> Self:
+        """The same, with those of the values that are its own."""
+        return dataclasses.replace(self, **{n: values[n] for n in self.flat() if n in values})
+
+    def flat(self, *scopes: Scope) -> dict[str, Any]:
+        """The values by key: all, or those of these scopes."""
+        declared = settings_of(type(self)).values()
+        return {s.name: getattr(self, s.name) for s in declared if s.scope in (scopes or [s.scope])}
+
+    def files(self) -> list[str]:
+        """The input files that it names."""
+        named = (getattr(self, s.name) for s in settings_of(type(self)).values() if s.names_file)
+        return [value for value in named if isinstance(value, str)]
 
 
-def pick(values: Mapping[str, Any], *functions: Callable[..., Any]) -> dict[str, Any]:
-    """Those of the values that the functions take."""
-    return {name: values[name] for name in settings_of(*functions) if name in values}
+def settings_of(*sources: Callable[..., Any]) -> dict[str, Setting]:
+    """The settings of sections and builders, and of the functions in a builder's `passes_on`."""
+    found = (each for source in sources for each in (source, *getattr(source, "passes_on", ())))
+    return {setting.name: setting for source in found for setting in _declared_by(source)}
 
 
-def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
-    """Raise an error that lists the known settings, if a given one isn't among them."""
-    known = sorted(known)
-    for name in given:
-        if name not in known:
-            hint = "".join(f" Did you mean {m}?" for m in difflib.get_close_matches(name, known, 1))
-            raise InputError(
-                f"There is no setting {name!r}.{hint} The settings are: {', '.join(known)}."
-            )
+def space_of(*sources: Callable[..., Any]) -> dict[str, Sequence[Any] | Range]:
+    """The default search space of sections and builders. A later entry replaces an earlier one."""
+    space: dict[str, Sequence[Any] | Range] = {}
+    for source in sources:
+        space |= {s.name: s.search for s in _declared_by(source) if s.search is not None}
+        space |= getattr(source, "search_space", {})
+    return space
 
 
-def spell(value: Any) -> str:
-    """A value as one would type it after `--set KEY=`."""
-    if value is None or isinstance(value, bool):
-        return {None: "auto", True: "true", False: "false"}[value]
-    if isinstance(value, tuple | list):
-        return ",".join(map(str, value)) or "empty"
-    return str(value)
+def takes(section: type[Section]) -> Callable[[Function], Function]:
+    """A decorator that spells out a function's `**settings`, for `help` and for completion."""
+
+    def decorate(function: Any) -> Any:
+        own, declared = inspect.signature(function), _declared_by(section)
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [p for p in own.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters += [
+            inspect.Parameter(s.name, keyword, default=s.default, annotation=s.annotation)
+            for s in declared
+        ]
+        function.__signature__ = own.replace(parameters=parameters)
+        lines = textwrap.indent("\n".join(f"{s.name}: {s.description}" for s in declared), " " * 4)
+        function.__doc__ = f"{inspect.getdoc(function)}\n\nSettings:\n{lines}"
+        return function
+
+    return decorate
 
 
-def brief(value: Any) -> str:
-    """As `spell`, with a fraction cut to three significant digits."""
-    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 100 else spell(value)
-
-
-def spell_all(values: Mapping[str, Any]) -> str:
-    """Several settings on one line, briefly."""
-    return " ".join(f"{name}={brief(value)}" for name, value in values.items())
+def _declared_by(source: Callable[..., Any]) -> list[Setting]:
+    if isinstance(source, type) and issubclass(source, Section):
+        usual: dict[str, Any] = {"scope": source.scope}
+        fields = dataclasses.fields(source)
+        return [Setting(f.name, f.type, f.default, **usual | dict(f.metadata)) for f in fields]
+    described = dict(re.findall(r"(?m)^ {4}(\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(source) or ""))
+    return [
+        Setting(name, p.annotation, p.default, " ".join(described.get(name, "").split()))
+        for name, p in inspect.signature(source, eval_str=True).parameters.items()
+        if p.kind is p.KEYWORD_ONLY
+    ]

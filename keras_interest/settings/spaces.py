@@ -26,7 +26,7 @@ def searches(**space: Sequence[Any] | Range) -> Callable[[Function], Function]:
     Examples:
         >>> @searches(units=[32, 64], dropout=Range(0.0, 0.5))
         ... def build(schema, *, units: int = 32, dropout: float = 0.1): ...
-        >>> space_of(build)["units"]
+        >>> build.search_space["units"]
         [32, 64]
     """
 
@@ -35,8 +35,3 @@ def searches(**space: Sequence[Any] | Range) -> Callable[[Function], Function]:
         return function
 
     return decorate
-
-
-def space_of(*functions: Callable[..., Any]) -> dict[str, Sequence[Any] | Range]:
-    """What `searches` gave these functions. A later function's entry replaces an earlier one's."""
-    return {k: v for f in functions for k, v in getattr(f, "search_space", {}).items()}

@@ -1,7 +1,7 @@
-"""Types of arguments. The command line checks settings against these annotations."""
+"""Types of settings. What a user gives is checked against these annotations."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import AfterValidator
@@ -23,3 +23,21 @@ Power = Annotated[float, Ge(-1), Le(1)]
 Widths = Annotated[tuple[PositiveInt, ...], MinLen(1)]
 # As a setting it becomes text, which JSON can hold.
 File = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
+
+Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
+TieOrder = Literal["file", "reversed", "random"]
+Loss = Literal["softmax", "pairwise", "log"]
+Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+Distribute = Literal["none", "data", "tables"]
+Objective = Literal[
+    "ndcg@10",
+    "ndcg@5",
+    "hr@10",
+    "hr@5",
+    "precision@10",
+    "precision@5",
+    "mrr",
+    "auc",
+    "gauc",
+    "log_loss",
+]

@@ -6,19 +6,20 @@ from typing import Any
 
 import keras
 
-from keras_interest.data.reading.events import read_events
-from keras_interest.data.splitting import Split, split
+from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Wiring
-from keras_interest.progress import say
-from keras_interest.settings.declarations import Setting, pick, refuse_unknown, resolve, settings_of
-from keras_interest.training.devices import copy_weights, hardware
-from keras_interest.training.fitting import fit
+from keras_interest.progress import get_logger
+from keras_interest.settings.declarations import Setting, settings_of
+from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
+from keras_interest.settings.sections import Fitting, Hardware, Reading, Splitting
+from keras_interest.training.devices import copy_weights, running_on
+from keras_interest.training.fitting import fit_model
 
 # A trained model, and what `fit` returned.
 Fitted = tuple[keras.Model, dict[str, Any]]
 
-_BY_CATEGORY = ("category_bias", "hard_negatives", "prototype_events")
+_logger = get_logger(__name__)
 
 
 def builder_of(model: str) -> Callable[..., keras.Model]:
@@ -29,57 +30,58 @@ def builder_of(model: str) -> Callable[..., keras.Model]:
 
 
 def known_settings(*models: str) -> dict[str, Setting]:
-    """The settings of reading, splitting, fitting, and these models; by default all models."""
-    return settings_of(
-        read_events, split, Wiring, *map(builder_of, models or MODELS), fit, hardware
+    """The settings of every section, and of these models; by default of all models."""
+    builders = map(builder_of, models or MODELS)
+    return settings_of(Reading, Splitting, Wiring, *builders, Fitting, Hardware)
+
+
+def variable_settings(*builders: Callable[..., Any]) -> dict[str, Setting]:
+    """The settings in which models that are measured against each other may differ."""
+    declared = settings_of(Splitting, *builders, Fitting)
+    return {name: setting for name, setting in declared.items() if setting.scope == "model"}
+
+
+def settings_for(model: str, given: Mapping[str, Any]) -> Settings:
+    """Each of the model's settings: the given value, checked, or else the default."""
+    declared = known_settings(model)
+    refuse_unknown(given, known_settings())
+    values = resolve(declared, given)
+    builder = {name: values[name] for name in settings_of(Wiring, MODELS[model])}
+    return Settings(
+        model,
+        Reading.of(values),
+        Splitting.of(values),
+        builder,
+        Fitting.of(values),
+        Hardware.of(values),
     )
 
 
-def settings_for(model: str, given: Mapping[str, Any], verbose: bool = False) -> dict[str, Any]:
-    """Each of the model's settings: the given value, checked, or else the default."""
-    settings = known_settings(model)
-    refuse_unknown(given, known_settings())
-    for name in sorted(given.keys() - settings.keys()):
-        say(f"Note: the setting {name} has no effect on {model}.", verbose)
-    return resolve(settings, given)
+def note_unused(given: Mapping[str, Any], *models: str) -> None:
+    """Say which of the given settings only other models have."""
+    which = models[0] if len(set(models)) == 1 else "these models"
+    for name in sorted(given.keys() - known_settings(*models).keys()):
+        _logger.info(f"Note: the setting {name} has no effect on {which}.")
 
 
-def variable_settings(*functions: Callable[..., Any]) -> dict[str, Setting]:
-    """The settings in which models that are measured against each other may differ.
-
-    They are those of batches and of fitting, and these functions'. The others choose the events,
-    or how a model is measured on them.
-    """
-    batches = {name: s for name, s in settings_of(split).items() if name in Split.VARIABLE}
-    fitting = settings_of(fit)
-    del batches["seed"], fitting["objective"], fitting["validation_samples"]
-    return batches | settings_of(*functions) | fitting
-
-
-def build(data: Split, model: str, values: Mapping[str, Any]) -> keras.Model:
+def build(data: Split, settings: Settings) -> keras.Model:
     """The untrained model that these settings, and their seed, give."""
-    keras.utils.set_random_seed(values["seed"])
-    return MODELS[model](data.varied(values).schema, **pick(values, Wiring, MODELS[model]))
+    keras.utils.set_random_seed(settings.splitting.seed)
+    return MODELS[settings.model](data.varied(settings.splitting).schema, **settings.builder)
 
 
-def fit_new(
-    data: Split,
-    model: str,
-    values: Mapping[str, Any],
-    verbose: bool,
-    checkpoint: Path | None = None,
-) -> Fitted:
-    """Build a model and fit it. Whatever `hardware` it trains with, the result needs none."""
-    if model == "sim" or any(map(values.get, _BY_CATEGORY)):
-        feature = data.schema.category(values["category_feature"], "The setting hard_negatives")
-        say(f"An item's category is its feature {feature.name}.", verbose)
-    with hardware(**pick(values, hardware)):
-        network = build(data, model, values)
+def fit_new(data: Split, settings: Settings, checkpoint: Path | None = None) -> Fitted:
+    """Build a model and fit it. Whatever hardware it trains on, the result needs none."""
+    data, builder = data.varied(settings.splitting), settings.builder
+    by_category = builder.get("category_bias") or builder["prototype_events"]
+    if by_category or settings.model == "sim" or data.settings.hard_negatives:
+        feature = data.schema.category(data.settings.category_feature, "The setting hard_negatives")
+        _logger.info(f"An item's category is its feature {feature.name}.")
+    with running_on(settings.hardware):
+        network = build(data, settings)
         if distribution := keras.distribution.distribution():
-            say(f"Training on {distribution.num_model_replicas} devices.", verbose)
-        history = fit(
-            network, data.varied(values), verbose, checkpoint=checkpoint, **pick(values, fit)
-        )
-    if values["precision"] or values["distribute"] != "none":
-        network = copy_weights(network, build(data, model, values))
+            _logger.info(f"Training on {distribution.num_model_replicas} devices.")
+        history = fit_model(network, data, settings.fitting, checkpoint=checkpoint)
+    if settings.hardware != Hardware():
+        network = copy_weights(network, build(data, settings))
     return network, history

@@ -3,8 +3,8 @@
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,25 +12,28 @@ from keras import distribution
 
 from keras_interest.errors import InputError
 from keras_interest.layers._table import TABLE_PATH
+from keras_interest.settings.declarations import takes
+from keras_interest.settings.sections import Hardware
+from keras_interest.settings.types import Distribute
 
-Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
-Distribute = Literal["none", "data", "tables"]
 
-
-@contextmanager
-def hardware(
-    *, precision: Precision | None = None, distribute: Distribute = "none"
-) -> Iterator[None]:
+@takes(Hardware)
+def hardware(**settings: Any) -> AbstractContextManager[None]:
     """A context in which to build a model and fit it.
 
     Args:
-        precision: Keras's dtype policy. By default the global one, which is usually `"float32"`.
-        distribute: On JAX, `"data"` gives each device a share of every batch. `"tables"` gives it
-            a share of the rows of every id table too.
+        **settings: `precision` and `distribute`.
     """
+    return running_on(Hardware(**settings))
+
+
+@contextmanager
+def running_on(hardware: Hardware) -> Iterator[None]:
+    """`hardware`, with its settings as a section."""
+    distribute = hardware.distribute
     policy = keras.config.dtype_policy()
     with spread_over(distribution.distribution() if distribute == "none" else _layout(distribute)):
-        keras.config.set_dtype_policy(precision or policy)
+        keras.config.set_dtype_policy(hardware.precision or policy)
         try:
             yield
         finally:

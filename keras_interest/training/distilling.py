@@ -2,47 +2,37 @@
 
 import threading
 
-import keras
 import numpy as np
 
 from keras_interest.data.batching.batches import Batch, Batches
+from keras_interest.data.batching.views import BatchesView
+from keras_interest.schema.inputs import TEACHER_LOGITS
+from keras_interest.schema.requests import candidate_inputs
 from keras_interest.training.devices import spread_over
-from keras_interest.training.pairing import Partner
+from keras_interest.training.pairing import PairedRun
 
 
-class TaughtBatches(keras.utils.PyDataset):
-    """The same batches, with the teacher's logit beside each label, for `losses.Distillation`.
+class DistillationBatches(BatchesView):
+    """The same batches, with the teacher's logit for each candidate.
 
     Negatives are new in each epoch, so the teacher scores each batch as it is cut.
     """
 
-    def __init__(self, batches: Batches, teacher: Partner) -> None:
-        super().__init__(workers=batches.workers)
-        self._batches = batches
+    def __init__(self, batches: Batches, teacher: PairedRun) -> None:
+        super().__init__(batches)
         self._teacher = teacher
         self._lock = threading.Lock()  # A Keras model predicts for one thread at a time.
 
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __getitem__(self, index: int) -> Batch:
-        return self.cut(index)
-
-    def rows_in(self, index: int) -> np.ndarray:
-        """As in `Batches`."""
-        return self._batches.rows_in(index)
-
-    def cut(self, index: int, places: np.ndarray | slice = slice(None)) -> Batch:
-        """As in `Batches`."""
+    def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
         teacher = self._teacher
         # The lock also keeps the epoch, and so the rows, from changing between these lines.
         with self._lock, spread_over(None):
-            inputs, labels, *weights = self._batches.cut(index, places)
-            given = teacher.inputs(self.rows_in(index)[places])
-            given["candidates"] = teacher.indices[inputs["candidates"]]
+            inputs, *rest = super().cut(index, indices)
+            given = teacher.inputs(self.rows_in(index)[indices])
+            given |= candidate_inputs(teacher.schema, teacher.indices[inputs["candidates"]])
             logits = teacher.model.predict_on_batch({n: given[n] for n in teacher.model.input})
-        return inputs, np.stack([labels, logits], axis=-1, dtype=np.float32), *weights
+        return inputs | {TEACHER_LOGITS: np.asarray(logits, np.float32)}, *rest
 
     def on_epoch_end(self) -> None:
         with self._lock:
-            self._batches.on_epoch_end()
+            super().on_epoch_end()

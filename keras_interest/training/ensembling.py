@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_interest.data.reading.events import read_events
-from keras_interest.data.splitting import split
 from keras_interest.errors import InputError
 from keras_interest.models import Ensemble
-from keras_interest.settings.declarations import pick
+from keras_interest.progress import shows_progress
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.sections import Reading, Splitting
 from keras_interest.training.evaluation.report import Part, evaluate
-from keras_interest.training.runs.job import holding
-from keras_interest.training.runs.run import Run, check_destination, write_run
+from keras_interest.training.runs.job import check_run_folder
+from keras_interest.training.runs.lock import holding
+from keras_interest.training.runs.run import Run, write_run
 
 
+@shows_progress
 def ensemble(
     runs: Sequence[Run],
     out: str | os.PathLike[str],
@@ -34,7 +36,7 @@ def ensemble(
     for run in runs:
         if run.folder.resolve() == out.resolve():
             raise InputError(f"{out}: This is one of the members. Choose another folder.")
-    check_destination(out, overwrite)
+    check_run_folder(out, overwrite)
     model = Ensemble([run.model for run in runs])
     first, data = runs[0], runs[0].data
     for run in runs[1:]:
@@ -46,10 +48,10 @@ def ensemble(
             )
 
     parts: tuple[Part, ...] = ("test",) if data.validation is None else ("validation", "test")
-    metrics: dict[str, Any] = {part: evaluate(model, data, part, verbose=verbose) for part in parts}
+    metrics: dict[str, Any] = {part: evaluate(model, data, part) for part in parts}
     members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
     info = {"model": "ensemble", "members": members, "log": first.info["log"]}
-    settings = pick(first.settings, read_events, split)
+    settings = {n: v for n, v in first.settings.items() if n in settings_of(Reading, Splitting)}
     with holding(out):
-        check_destination(out, overwrite)
+        check_run_folder(out, overwrite)
         return write_run(out, model, data, info, settings, metrics, first.titles)

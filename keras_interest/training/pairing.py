@@ -23,11 +23,12 @@ def require_same_encoding(model: keras.Model, data: Split) -> None:
     schema.require_same_encoding(data.schema)
 
 
-class Partner:
+class PairedRun:
     """A run on the same events as `data`. Its features and its history's length may differ.
 
     Attributes:
         model: The run's.
+        schema: The run's.
         indices: For each item index of `data`, the run's own.
 
     Raises:
@@ -35,7 +36,7 @@ class Partner:
     """
 
     def __init__(self, run: Run, data: Split) -> None:
-        self._data = run.data
+        self.schema, self._timeline = run.data.schema, run.data.timeline
         known = run.data.schema.items.encode(data.schema.items.values)
         self.indices = np.r_[np.arange(UNKNOWN + 1, dtype=np.int32), known]
 
@@ -58,5 +59,5 @@ class Partner:
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The run's own inputs for these rows of the timeline, but for the candidates."""
-        schema, timeline = self._data.schema, self._data.timeline
+        schema, timeline = self.schema, self._timeline
         return timeline.inputs(schema, rows, timeline.widths(schema, rows).max())

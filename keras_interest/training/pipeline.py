@@ -8,15 +8,18 @@ from typing import Any
 import keras
 
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.progress import say
-from keras_interest.training.building import Fitted, fit_new, settings_for
+from keras_interest.progress import get_logger, progress
+from keras_interest.settings.resolving import Settings
+from keras_interest.training.building import Fitted, fit_new, note_unused, settings_for
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.devices import join_processes
 from keras_interest.training.evaluation.report import evaluate
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.runs.job import begin, has_plan, holding
-from keras_interest.training.runs.ownership import PLAN, UNFINISHED, discard_own
-from keras_interest.training.runs.run import Run, check_destination, holds_finished_run, write_run
+from keras_interest.training.runs.job import TrainingJob
+from keras_interest.training.runs.ownership import UNFINISHED
+from keras_interest.training.runs.run import Run, holds_finished_run, write_run
+
+_logger = get_logger(__name__)
 
 
 def train(
@@ -50,102 +53,80 @@ def train(
     Returns:
         The run. Where several processes train together, all but the first return None.
     """
-    values, out = settings_for(model, settings or {}, verbose), Path(out)
-    if not join_processes(values["distribute"]):
-        _train_along(prepare(events, items, users, values, False), model, values)
+    resolved = settings_for(model, settings or {})
+    tables = events, items, users
+    if not join_processes(resolved.hardware.distribute):
+        # Take the steps that the first process takes, and leave the results to it.
+        prepared = prepare(*tables, resolved.reading, resolved.splitting)
+        refitted(prepared, resolved, fit_new(prepared.data, resolved))
         return None
-    inputs = input_files(events, items, users, values)
-    check_destination(out, overwrite or (out / UNFINISHED / PLAN).is_file(), inputs=inputs)
-    with holding(out):
-        prepared = prepare(events, items, users, values, verbose)
-        return train_into(out, prepared, model, values, overwrite, verbose)
+    job = TrainingJob(out, overwrite)
+    with progress.shown(verbose), job.locked(input_files(*tables, resolved)):
+        note_unused(settings or {}, model)
+        return train_into(job, prepare(*tables, resolved.reading, resolved.splitting), resolved)
 
 
-def train_into(
-    out: Path,
-    prepared: Prepared,
-    model: str,
-    values: dict[str, Any],
-    overwrite: bool,
-    verbose: bool,
-) -> Run:
+def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
     """Train and write a run, going on from any epochs that an earlier call finished there."""
-    place, plan = out / UNFINISHED, plan_for(prepared, values) | {"model": model}
+    plan = plan_for(prepared, settings.flat()) | {"model": settings.model}
     del plan["epochs"]
-    check_destination(out, overwrite or has_plan(place, plan))
-    begin(out, plan, overwrite or not any(place.glob("*.npz")), UNFINISHED, UNFINISHED)
-    with deferring_ctrl_c(verbose):
+    job.begin(plan)
+    with deferring_ctrl_c():
         try:
-            fitted = fit_new(prepared.data, model, values, verbose, place / "epochs.npz")
-            last = (
-                None if interrupted() else refitted(prepared, model, values, fitted, verbose, place)
-            )
+            fitted = fit_new(prepared.data, settings, job.checkpoints / "epochs.npz")
+            last = None if interrupted() else refitted(prepared, settings, fitted, job.checkpoints)
         finally:
-            if not (interrupted() or any(place.glob("*.npz"))):
-                discard_own(out, UNFINISHED)
+            if not (interrupted() or job.has_checkpoints):
+                job.finish()
         if interrupted():
-            return keep_interrupted(prepared, model, values, fitted, out, verbose)
-        run = finish_run(prepared, model, values, fitted, last, out, verbose)
-        discard_own(out, UNFINISHED)
+            return keep_interrupted(prepared, settings, fitted, job.out)
+        run = finish_run(prepared, settings, fitted, last, job.out)
+        job.finish()
         return run
 
 
 def plan_for(prepared: Prepared, values: Mapping[str, Any]) -> dict[str, Any]:
-    """What must stay the same for work to be resumed."""
+    """What must stay the same for work with these settings to be resumed."""
     teacher = values["teacher"] and Run(values["teacher"]).info["sha256"]["model.keras"]
     sources = {"data": prepared.fingerprint(), "backend": keras.config.backend()}
     return {**values, **sources, "teacher": teacher}
 
 
-def _train_along(prepared: Prepared, model: str, values: dict[str, Any]) -> None:
-    """Take the steps that the first process takes, and leave the results to it."""
-    refitted(prepared, model, values, fit_new(prepared.data, model, values, False), False)
-
-
 def refitted(
-    prepared: Prepared,
-    model: str,
-    values: dict[str, Any],
-    fitted: Fitted,
-    verbose: bool,
-    checkpoints: Path | None = None,
+    prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
 ) -> keras.Model | None:
     """With the setting `refit`, a new model that trains on the validation part too."""
     if prepared.refit is None:
         return None
-    say("Training again, with the validation part included.", verbose)
+    _logger.info("Training again, with the validation part included.")
     epochs = fitted[1]["best_epoch"]
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
-    return fit_new(prepared.refit, model, values | {"epochs": epochs}, verbose, checkpoint)[0]
+    return fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)[0]
 
 
 def finish_run(
     prepared: Prepared,
-    model: str,
-    values: dict[str, Any],
+    settings: Settings,
     fitted: Fitted,
     last: keras.Model | None,
     out: Path,
-    verbose: bool,
     **notes: Any,
 ) -> Run:
     """Evaluate, and write the run, with `notes` in its info. `last` is what `refitted` gave."""
-    (network, history), data = fitted, prepared.data.varied(values)
-    metrics = {"validation": evaluate(network, data, "validation", verbose=verbose)}
+    (network, history), data = fitted, prepared.data.varied(settings.splitting)
+    metrics = {"validation": evaluate(network, data, "validation")}
     if last is not None and prepared.refit is not None:
-        network, data = last, prepared.refit.varied(values)
-    metrics |= {"test": evaluate(network, data, "test", verbose=verbose), "history": history}
-    info = {"model": model, "log": prepared.summary, **notes}
-    return write_run(out, network, data, info, values, metrics, prepared.titles)
+        network, data = last, prepared.refit.varied(settings.splitting)
+    metrics |= {"test": evaluate(network, data, "test"), "history": history}
+    info = {"model": settings.model, "log": prepared.summary, **notes}
+    return write_run(out, network, data, info, settings.flat(), metrics, prepared.titles)
 
 
-def keep_interrupted(
-    prepared: Prepared, model: str, values: dict[str, Any], fitted: Fitted, out: Path, verbose: bool
-) -> Run:
+def keep_interrupted(prepared: Prepared, settings: Settings, fitted: Fitted, out: Path) -> Run:
     """After Ctrl-C, write the best model so far as a run, without any refit."""
-    values = values | {"refit": False}
+    settings = settings.updated({"refit": False})
     if holds_finished_run(out):  # That gives way only to another.
         out = out / UNFINISHED / "best"
-    run = finish_run(prepared, model, values, fitted, None, out, verbose, interrupted=True)
-    say(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.", verbose)
+    run = finish_run(prepared, settings, fitted, None, out, interrupted=True)
+    _logger.info(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.")
     return run

@@ -2,10 +2,10 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import shutil
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,14 @@ import numpy as np
 from keras_interest._staging import make_private, staging_area, write_json
 from keras_interest.data import cache
 from keras_interest.data.partitioning import TEST, VALIDATION
-from keras_interest.data.reading.events import read_events
+from keras_interest.data.reading.events import read_log
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
-from keras_interest.data.splitting import Split, split
-from keras_interest.progress import say
-from keras_interest.settings.declarations import pick
+from keras_interest.data.splitting import Split, split_log
+from keras_interest.progress import get_logger
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sections import Reading, Splitting
 
-# The settings that may name a file.
-_FILES = ("item_vectors", "teacher_vectors", "image_vectors", "protected_terms", "bert_vocabulary")
+_logger = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,55 +58,54 @@ class Prepared:
 
 
 def input_files(
-    events: Source, items: Source | None, users: Source | None, values: Mapping[str, Any]
+    events: Source, items: Source | None, users: Source | None, settings: Settings
 ) -> list[Path]:
     """Every file that a command with these settings reads. Raises for a table that is absent."""
     tables = [files_of(source) for source in (events, items, users) if is_on_disk(source)]
-    named = [Path(values[name]).expanduser() for name in _FILES if isinstance(values[name], str)]
-    teacher = [Path(values["teacher"], "model.keras")] if values["teacher"] else []
-    return [file for files in (*tables, named, teacher) for file in files]
+    named = [Path(f).expanduser() for f in settings.reading.files() + settings.splitting.files()]
+    teacher = settings.fitting.teacher
+    return [*itertools.chain(*tables), *named, *([Path(teacher, "model.keras")] if teacher else [])]
 
 
 def prepare(
     events: Source,
     items: Source | None,
     users: Source | None,
-    values: Mapping[str, Any],
-    verbose: bool,
+    reading: Reading,
+    splitting: Splitting,
 ) -> Prepared:
     """Read and split the files as these settings say. For a large log, that is done only once."""
-    fixed = {n: v for n, v in pick(values, read_events, split).items() if n not in Split.VARIABLE}
-    named = [values[name] for name in _FILES if isinstance(values[name], str)]
-    sources = [events, items, users, *named]
+    fixed = reading.flat("log") | splitting.flat("log")
+    sources = [events, items, users, *reading.files(), *splitting.files()]
     cache.clear_stale()
     stamps, place = cache.stamps(sources), cache.place_for(sources, fixed)
     if place and place.is_dir():
         try:
-            prepared = _load(place, values)
+            prepared = _load(place, splitting)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             shutil.rmtree(place, ignore_errors=True)
         else:
             reused = f"Using the log as it was prepared in {place}."
-            say(f"{prepared.description}\n{prepared.data.describe()}\n{reused}", verbose)
+            _logger.info(f"{prepared.description}\n{prepared.data.describe()}\n{reused}")
             return prepared
 
-    log = read_events(events, items, users, **pick(values, read_events))
-    say(log.describe(), verbose)
-    data = split(log, **pick({**values, "refit": False}, split))
-    say(data.describe(), verbose)
+    log = read_log(events, items, users, reading)
+    _logger.info(log.describe())
+    data = split_log(log, dataclasses.replace(splitting, refit=False))
+    _logger.info(data.describe())
     for part in (VALIDATION, TEST):
         data.check_rankable(part)
-    refit = split(log, **pick(values, split)) if values["refit"] else None
+    refit = split_log(log, splitting) if splitting.refit else None
     prepared = Prepared(data, refit, log.summary(), log.titles(), log.describe())
     if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
     try:
         _save(prepared, place)
-        prepared = _load(place, values)
+        prepared = _load(place, splitting)
         cache.clear_stale()
-        say(f"Kept the prepared log in {place}, for later commands.", verbose)
+        _logger.info(f"Kept the prepared log in {place}, for later commands.")
     except OSError as error:
-        say(f"Note: the prepared log can't be kept in {place} ({error}).", verbose)
+        _logger.info(f"Note: the prepared log can't be kept in {place} ({error}).")
     return prepared
 
 
@@ -124,11 +123,10 @@ def _save(prepared: Prepared, place: Path) -> None:
             new.rename(place)
 
 
-def _load(place: Path, values: Mapping[str, Any]) -> Prepared:
-    def part(name: str) -> Split:
-        return Split(*cache.load_events(place / name), new_items=values["new_items"]).varied(values)
-
+def _load(place: Path, splitting: Splitting) -> Prepared:
+    data = Split(*cache.load_events(place / "data"), dataclasses.replace(splitting, refit=False))
+    refit = Split(*cache.load_events(place / "refit"), splitting) if splitting.refit else None
     notes = json.loads((place / cache.NOTES).read_bytes())
-    prepared = Prepared(part("data"), part("refit") if values["refit"] else None, **notes)
+    prepared = Prepared(data.varied(splitting), refit and refit.varied(splitting), **notes)
     cache.keep_while_used(place, prepared.data.timeline)
     return prepared

@@ -7,14 +7,17 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_interest import training
-from keras_interest.data.splitting import Split, split
+from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
-from keras_interest.settings.declarations import pick, refuse_unknown, resolve, settings_of
-from keras_interest.settings.spaces import space_of
+from keras_interest.progress import shows_progress
+from keras_interest.settings.declarations import settings_of, space_of
+from keras_interest.settings.resolving import refuse_unknown, resolve
+from keras_interest.settings.sampling import idle_settings
+from keras_interest.settings.sections import Fitting, Splitting
 from keras_interest.training.building import builder_of, variable_settings
 from keras_interest.training.evaluation.objectives import direction_of, objective_for
+from keras_interest.training.fitting import fit_model
 from keras_interest.tuning.space import SearchSpace
 
 
@@ -31,7 +34,7 @@ class HyperModel(keras_tuner.HyperModel):
         data: The split that every trial uses. Its test part is never read.
         settings: Values to fix, which takes them out of the default space.
         space: Values to try, as lists or `Range`s. They narrow or extend the default space, which
-            `searches` has given the builder, `Wiring`, `split` and `fit`.
+            `searches` has given the builder and `Wiring`, with the usual settings of fitting.
         default_space: With False, only what `space` names is searched.
 
     Attributes:
@@ -58,23 +61,17 @@ class HyperModel(keras_tuner.HyperModel):
         self._parts = (Wiring, self._builder) if wired else (self._builder,)
 
         fixed, variable = settings or {}, variable_settings(*self._parts)
-        known = variable | settings_of(training.fit)
+        known = variable | settings_of(Fitting)
         refuse_unknown(fixed, known)
-        of_data = {
-            name: getattr(data.schema if name == "max_history" else data, name)
-            for name in known.keys() & Split.VARIABLE
-        }
-        self._values = resolve(known, of_data | dict(fixed))
+        self._values = resolve(known, data.settings.flat("model") | dict(fixed))
+        task, fitting = data.schema.task, Fitting.of(self._values)
 
-        usual = space_of(split, training.fit, *self._parts) if default_space else {}
-        # Impressions bring their own negatives.
-        idle = {"negatives", "shared_negatives"} if data.schema.has_labels else set()
-        if self._values["negatives"] or self._values["loss"] not in (None, "softmax"):
-            idle.add("shared_negatives")
+        usual = space_of(Splitting, Fitting, *self._parts) if default_space else {}
+        idle = idle_settings(task, Splitting.of(self._values), fitting)
         usual = {name: v for name, v in usual.items() if name not in {*fixed, *idle}}
         usual = {name: self._including_start(name, values) for name, values in usual.items()}
         self.space = SearchSpace(variable, usual | dict(space or {}), self._values)
-        metric = objective_for(data.schema, self._values["objective"])
+        metric = objective_for(task, fitting.objective)
         self.objective = keras_tuner.Objective(f"val_{metric}", direction_of(metric))
 
     def _including_start(self, name: str, values: Any) -> Any:
@@ -90,8 +87,13 @@ class HyperModel(keras_tuner.HyperModel):
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         """A trial's model, which `fit` compiles."""
         values = self.settings_of(hp)
-        return self._builder(self.data.varied(values).schema, **pick(values, *self._parts))
+        options = {name: values[name] for name in settings_of(*self._parts)}
+        return self._builder(self._batched(values).schema, **options)
 
+    def _batched(self, values: Mapping[str, Any]) -> Split:
+        return self.data.varied(self.data.settings.updated(values))
+
+    @shows_progress
     def fit(
         self,
         hp: keras_tuner.HyperParameters,
@@ -104,6 +106,5 @@ class HyperModel(keras_tuner.HyperModel):
     ) -> keras.callbacks.History:
         """Train as `training.fit` does. `epochs`, as from Hyperband, outranks the setting."""
         values = self.settings_of(hp) | ({} if epochs is None else {"epochs": epochs})
-        data, fitting = self.data.varied(values), pick(values, training.fit)
-        training.fit(model, data, bool(verbose), callbacks, initial_epoch, **fitting)
+        fit_model(model, self._batched(values), Fitting.of(values), callbacks, initial_epoch)
         return model.history

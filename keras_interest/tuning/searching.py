@@ -16,41 +16,43 @@ from keras_interest._staging import write_json
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
-from keras_interest.progress import say
+from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.search_page import write_search_page
 from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sections import Fitting
 from keras_interest.settings.spaces import Range
-from keras_interest.training import Run, fit
-from keras_interest.training.building import builder_of, settings_for, variable_settings
+from keras_interest.training.building import (
+    builder_of,
+    note_unused,
+    settings_for,
+    variable_settings,
+)
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.pipeline import finish_run, keep_interrupted, plan_for, refitted
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.runs.job import (
-    begin,
-    check_plan,
-    has_plan,
-    holding,
-    is_held,
-    place_of_work,
-)
+from keras_interest.training.runs.job import SearchJob
+from keras_interest.training.runs.lock import is_held
 from keras_interest.training.runs.ownership import (
     PLAN,
-    REPLACING,
     SEARCH,
+    SEARCH_REPORTS,
     UNFINISHED,
     discard_own,
-    replace_own,
 )
-from keras_interest.training.runs.run import check_destination
+from keras_interest.training.runs.plans import check_plan
+from keras_interest.training.runs.run import Run
 from keras_interest.tuning.chief import own_port, serve
 from keras_interest.tuning.hypermodel import HyperModel
 from keras_interest.tuning.oracles import Method, new_oracle
 from keras_interest.tuning.trials import MODEL, Trials, best_of, finished_trials
 
-# What a search adds to its run folder.
-REPORT, PAGE, BEST = "search.json", "search.html", "best_settings.json"
+REPORT, PAGE, BEST = SEARCH_REPORTS
+
+_logger = get_logger(__name__)
 
 
+@shows_progress
 def tune(
     events: Source,
     model: str,
@@ -91,65 +93,55 @@ def tune(
     """
     if trials < 1 or method not in get_args(Method):
         raise InputError(f"Give 1 or more trials, and a method among {get_args(Method)}.")
-    given, out = dict(settings or {}), Path(out)
-    values, is_worker = settings_for(model, given, verbose), _role() == "worker"
-    if not is_worker:
-        inputs = input_files(events, items, users, values)
-        check_destination(out, overwrite or (out / REPLACING).is_dir(), True, inputs)
+    given, job = dict(settings or {}), SearchJob(out, overwrite)
+    resolved, is_worker = settings_for(model, given), _role() == "worker"
+    note_unused(given, model)
     with ExitStack() as held:
         server = held.enter_context(own_port()) if _role() == "chief" else None
         if not is_worker:
-            held.enter_context(holding(out))
-        prepared = prepare(events, items, users, values, verbose)
-        taken = variable_settings(Wiring, builder_of(model)) | settings_of(fit)
-        fixed = {name: values[name] for name in given.keys() & taken.keys()}
+            held.enter_context(job.locked(input_files(events, items, users, resolved)))
+        prepared = prepare(events, items, users, resolved.reading, resolved.splitting)
+        taken = variable_settings(Wiring, builder_of(model)) | settings_of(Fitting)
+        fixed = {n: value for n, value in resolved.flat().items() if n in given and n in taken}
         source = HyperModel(
             model, prepared.data, settings=fixed, space=space, default_space=default_space
         )
         if not source.space.searched:
             raise InputError("Every setting is fixed. Give one several values, with --search.")
-        oracle = new_oracle(method, source, trials, values["seed"])
-        plan = plan_for(prepared, values) | {"model": model, "method": method}
+        oracle = new_oracle(method, source, trials, resolved.splitting.seed)
+        plan = plan_for(prepared, resolved.flat()) | {"model": model, "method": method}
         plan["space"] = {
             name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
             for name, entry in source.space.values.items()
         }
-        place = place_of_work(out, "run.json", plan, overwrite, SEARCH)
-        folder = place / SEARCH
+        job.locate(plan)
+        folder = job.folder / SEARCH
         if is_worker:
-            _work(Trials(oracle, folder, source, model, values, lambda: None, verbose), out, plan)
+            _work(Trials(oracle, folder, source, resolved, lambda: None), job.out, plan)
             return None
 
-        if place == out:
-            check_destination(out, overwrite, search=True)
         # Where every trial failed there is nothing to lose, and the cause may be gone.
-        if _all_failed(folder) or (overwrite and not has_plan(folder, plan)):
-            for entry in (REPORT, PAGE, BEST, SEARCH):
-                discard_own(place, entry)
-        begin(place, plan, overwrite, SEARCH, SEARCH)
-        report = functools.partial(_report, place, model, source, prepared.counts)
-        finish = functools.partial(_write_best, place, prepared, model, source, values, given)
+        job.begin(plan, anew=_all_failed(folder))
+        report = functools.partial(_report, job.folder, model, source, prepared.counts)
+        write_best = functools.partial(_write_best, job.folder, prepared, source, resolved, given)
         try:
-            _search(Trials(oracle, folder, source, model, values, report, verbose), server)
+            _search(Trials(oracle, folder, source, resolved, report), server)
         except KeyboardInterrupt:
             if best_of(finished_trials(folder), source.objective.direction):
-                finish(verbose, cut_short=True)
+                write_best(cut_short=True)
             raise
         report()
-        finish(verbose, cut_short=False)
-        if place != out:
-            replace_own(place, out)
+        write_best(cut_short=False)
+        job.finish()
         return Run(out)
 
 
 def _write_best(
     out: Path,
     prepared: Prepared,
-    model: str,
     source: HyperModel,
-    values: dict[str, Any],
+    settings: Settings,
     given: Collection[str],
-    verbose: bool,
     cut_short: bool,
 ) -> None:
     """Write the best trial as a run, with its settings."""
@@ -157,18 +149,18 @@ def _write_best(
     best = best_of(finished, source.objective.direction)
     if best is None:
         raise InputError(f"Every trial failed. The first: {next(iter(finished.values()))['error']}")
-    values = settings_for(model, values | finished[best]["settings"])
-    with deferring_ctrl_c(verbose):
+    settings = settings_for(settings.model, settings.flat() | finished[best]["settings"])
+    with deferring_ctrl_c():
         network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
         fitted = network, finished[best]["history"]
-        last = None if cut_short else refitted(prepared, model, values, fitted, verbose)
+        last = None if cut_short else refitted(prepared, settings, fitted)
         if cut_short or interrupted():
-            run = keep_interrupted(prepared, model, values, fitted, out, verbose)
+            run = keep_interrupted(prepared, settings, fitted, out)
         else:
-            run = finish_run(prepared, model, values, fitted, last, out, verbose)
+            run = finish_run(prepared, settings, fitted, last, out)
             discard_own(out, UNFINISHED)
         chosen = {*given, *source.space.values}
-        write_json(run.folder / BEST, {n: value for n, value in values.items() if n in chosen})
+        write_json(run.folder / BEST, {n: v for n, v in settings.flat().items() if n in chosen})
 
 
 def _all_failed(folder: Path) -> bool:
@@ -187,7 +179,7 @@ def _role() -> str | None:
 
 
 def _work(tuner: Trials, out: Path, plan: dict[str, Any]) -> None:
-    say("Waiting for the chief.", tuner.verbose)
+    _logger.info("Waiting for the chief.")
     tuner.oracle.get_space()
     if not ((tuner.folder / PLAN).is_file() and is_held(out)):
         raise InputError(
@@ -205,7 +197,7 @@ def _search(tuner: Trials, server: Any = None) -> None:
             if server is None:
                 tuner.search()
             else:
-                say(f"Serving {tuner.oracle.max_trials} trials to the workers.", tuner.verbose)
+                _logger.info(f"Serving {tuner.oracle.max_trials} trials to the workers.")
                 serve(server, tuner.oracle)
     except keras_tuner.errors.FatalError as error:
         raise error.__cause__ or error from None

@@ -6,10 +6,11 @@ from typing import Any
 
 import keras_tuner
 
-from keras_interest.data.splitting import TRAINING_NEGATIVES
 from keras_interest.errors import InputError
-from keras_interest.settings.declarations import Setting, spell
+from keras_interest.settings.declarations import Setting
+from keras_interest.settings.sampling import TRAINING_NEGATIVES
 from keras_interest.settings.spaces import Range
+from keras_interest.settings.text import spell
 
 
 class SearchSpace:

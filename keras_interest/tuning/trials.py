@@ -13,12 +13,15 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.data.splitting import Split
-from keras_interest.progress import say
-from keras_interest.settings.declarations import spell_all
+from keras_interest.progress import get_logger
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.text import spell_all
 from keras_interest.training.building import fit_new
-from keras_interest.training.runs.job import read_state
+from keras_interest.training.runs.plans import read_state
 from keras_interest.training.runs.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
+
+_logger = get_logger(__name__)
 
 RESULT, MODEL = "result.json", "model.keras"
 
@@ -50,10 +53,8 @@ class Trials(BaseTuner):
         oracle: Proposes the trials.
         folder: Holds the oracle's state and the trials.
         source: Gives each trial's settings.
-        model: A name in the model table.
-        values: Every setting; a trial's own replace them.
+        settings: Every setting; a trial's own replace them.
         on_result: Called after each trial.
-        verbose: Whether to show progress.
     """
 
     def __init__(
@@ -61,10 +62,8 @@ class Trials(BaseTuner):
         oracle: keras_tuner.Oracle,
         folder: Path,
         source: HyperModel,
-        model: str,
-        values: dict[str, Any],
+        settings: Settings,
         on_result: Callable[[], None],
-        verbose: bool,
     ) -> None:
         super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
         if self.oracle is oracle and (folder / "oracle.json").is_file():
@@ -74,13 +73,11 @@ class Trials(BaseTuner):
                 if _STARVED.search(trial.get("error", "")):
                     oracle.retry(place.name.removeprefix("trial_"))
                     (place / RESULT).unlink()
-            say(f"Resuming after {len(finished_trials(folder))} trials.", verbose)
+            _logger.info(f"Resuming after {len(finished_trials(folder))} trials.")
         self.folder = folder
         self.source = source
-        self.model = model
-        self.values = values
+        self.settings = settings
         self.on_result = on_result
-        self.verbose = verbose
 
     def save(self) -> None:
         """The oracle has saved itself, and a tuner has no state of its own."""
@@ -99,10 +96,10 @@ class Trials(BaseTuner):
         number, started = int(trial.trial_id) + 1, time.perf_counter()
         own = self.source.space.read(trial.hyperparameters)
         searched = {name: own[name] for name in self.source.space.searched}
-        say(f"\nTrial {number} of {self.oracle.max_trials}: {spell_all(searched)}", self.verbose)
+        _logger.info(f"\nTrial {number} of {self.oracle.max_trials}: {spell_all(searched)}")
         result: Trial = {"number": number, "settings": own}
         try:
-            job = self.source.data, self.model, self.values | own, folder / MODEL, self.verbose
+            job = self.source.data, self.settings.updated(own), folder / MODEL
             history = isolated(_fit_and_save, *job)
             best_epoch = history["epochs"][history["best_epoch"] - 1]
             result |= {"score": best_epoch[self.oracle.objective.name], "history": history}
@@ -122,14 +119,12 @@ class Trials(BaseTuner):
         else:
             line += f"has {objective.name} {result['score']:.4f}. "
             line += f"The best is trial {trials[best]['number']}, with {trials[best]['score']:.4f}."
-        say(line, self.verbose)
+        _logger.info(line)
         self.on_result()
         return result
 
 
-def _fit_and_save(
-    data: Split, model: str, values: dict[str, Any], path: Path, verbose: bool
-) -> dict[str, Any]:
-    network, history = fit_new(data, model, values, verbose)
+def _fit_and_save(data: Split, settings: Settings, path: Path) -> dict[str, Any]:
+    network, history = fit_new(data, settings)
     save_model(network, path)
     return history

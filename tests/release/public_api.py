@@ -8,7 +8,7 @@ import typer
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
-from keras_interest.serving.plan import Plan
+from keras_interest.serving.spec import ExportSpec
 from tests.helpers import ROOT, SMALL, rich_schema
 
 REFERENCE = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "api").glob("*.md"))
@@ -69,12 +69,14 @@ def commands():
 def signatures():
     model = ki.models.TwoTower(rich_schema(), embedding_dim=8, user_id=True, position="time")
     plans = {
-        "export": Plan(ki.models.DIN(rich_schema(), **SMALL, user_id=True, position="time")),
-        "export --batching": Plan(ki.models.DIN(ki.Schema(ki.Vocabulary("ab"))), batching=True),
-        **{f"export --tower {tower}": Plan(model, tower=tower) for tower in ("user", "item")},
+        "export": ExportSpec(ki.models.DIN(rich_schema(), **SMALL, user_id=True, position="time")),
+        "export --batching": ExportSpec(
+            ki.models.DIN(ki.Schema(ki.Vocabulary("ab"))), batching=True
+        ),
+        **{f"export --tower {tower}": ExportSpec(model, tower=tower) for tower in ("user", "item")},
     }
-    for title, plan in plans.items():
-        for name, sides in plan.signatures.items():
+    for title, spec in plans.items():
+        for name, sides in spec.signatures.items():
             inputs, outputs = (
                 ", ".join(f"{key} {f.dtype}{list(f.shape)}" for key, f in sorted(side.items()))
                 for side in sides

@@ -10,7 +10,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.serving import checking
-from keras_interest.serving.plan import Plan
+from keras_interest.serving.spec import ExportSpec
 from tests.helpers import SMALL, assert_close, model_inputs, randomise, rich_schema
 
 PLAIN = ki.Schema(ki.Vocabulary("abcdef"))
@@ -63,7 +63,7 @@ def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
     from keras_interest.serving import convert
 
     model = ki.models.Pooling(ki.Schema(PLAIN.items, has_labels=True), **SMALL)
-    monkeypatch.setattr(Plan, "expected", lambda *_: np.array([[0.02, 0.04]]))
+    monkeypatch.setattr(ExportSpec, "expected", lambda *_: np.array([[0.02, 0.04]]))
     monkeypatch.setattr(convert, "convert", lambda *_: np.array([[0.04, 0.02]]))
     with pytest.raises(ki.ExportError, match="quantise less"):
         ki.serving.export(model, tmp_path, quantize="int8")

@@ -11,14 +11,19 @@ import numpy as np
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import NegativeSampler
 from keras_interest.data.timeline import Timeline
-from keras_interest.schema import Schema
 from keras_interest.schema.features import PADDING
+from keras_interest.schema.inputs import AGE, EXPECTED_COUNTS, TEACHER_LOGITS
+from keras_interest.schema.requests import candidate_inputs
+from keras_interest.schema.schema import Schema
 
 # Inputs, labels and, where there are any, sample weights.
 Batch = tuple[Any, ...]
+# The inputs on the candidates' axis, and the labels.
+Slates = tuple[dict[str, np.ndarray], np.ndarray]
 
-# Batches know no model, so they offer two inputs that many models don't take. That is by design.
-warnings.filterwarnings("ignore", r".* Ignored fields: ('history_age'(, 'user')?|'user')\.$")
+# Batches know no model, so they hold inputs that many models don't take, and values for the loss.
+_SPARE = "|".join([AGE.name, "user", EXPECTED_COUNTS, TEACHER_LOGITS])
+warnings.filterwarnings("ignore", rf".* Ignored fields: ('({_SPARE})'(, )?)+\.$")
 
 
 class Batches(keras.utils.PyDataset):
@@ -90,28 +95,26 @@ class Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Batch:
         return self.cut(index)
 
-    def cut(self, index: int, places: np.ndarray | slice = slice(None)) -> Batch:
+    def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
         """These rows of one batch, as they are in the whole of it."""
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
-        inputs = self.timeline.inputs(self.schema, rows[places], width)
-        candidates, labels = self._slates_at(rows, places)
+        inputs = self.timeline.inputs(self.schema, rows[indices], width)
+        candidates, labels = self._slates(rows, indices)
         weights = self.item_weights
-        extra = () if weights is None else (weights[self.timeline.items[rows[places]]][:, None],)
-        return inputs | {"candidates": candidates}, labels, *extra
+        extra = () if weights is None else (weights[self.timeline.items[rows[indices]]][:, None],)
+        return inputs | candidates, labels, *extra
 
-    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
-        return self._slates(rows[places])
-
-    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' candidates and labels."""
-        candidates = self.timeline.items[rows][:, None]
+    def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
+        rows = rows[indices]
+        own = self.timeline.own_candidates(self.schema, rows)
         labels = self.timeline.labels[rows][:, None].astype(np.float32)
-        if self.negatives:
-            negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
-            negatives = np.hstack([negatives, self._hard(rows)])
-            candidates = np.hstack([candidates, negatives])
-            labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
-        return candidates, labels
+        if not self.negatives:
+            return own, labels
+        negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
+        negatives = np.hstack([negatives, self._hard(rows)])
+        labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
+        # What only the logged candidate has would give it away.
+        return candidate_inputs(self.schema, np.hstack([own["candidates"], negatives])), labels
 
     def _hard(self, rows: np.ndarray) -> np.ndarray:
         if self.hard_negatives is None:
@@ -149,34 +152,32 @@ class SharedBatches(Batches):
     count against popular items. Any hard negatives follow, each for its own event alone.
     """
 
-    def _slates_at(self, rows: np.ndarray, places: np.ndarray | slice) -> tuple[np.ndarray, ...]:
-        candidates, labels = self._slates(rows)
-        return candidates, labels[places]
-
-    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
         negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
         allowed = self.sampler.allowed_among(rows, negatives)
         own, hard = self.timeline.items[rows], self._hard(rows)
         itself = np.eye(len(rows), dtype=np.float32)
         its_hard = np.repeat(itself, hard.shape[1], axis=1) * (hard.ravel() != PADDING)
         labels = np.hstack([2 * itself, allowed, its_hard]) - 1
-        return np.hstack([own, negatives, hard.ravel()])[None], labels
+        candidates = np.hstack([own, negatives, hard.ravel()])[None]
+        return candidate_inputs(self.schema, candidates), labels[indices]
 
 
 class InBatchBatches(SharedBatches):
     """`SharedBatches` in which the other events' items are negatives too.
 
-    Those come by popularity, so the labels are those of `CorrectedSoftmax`: `(B, C, 2)`, with the
-    number of times that each candidate is expected among the events and the drawn negatives.
+    Those come by popularity. So for the logQ correction, a batch also holds how often each
+    candidate is expected among the events and the drawn negatives, `(1, C)`.
     """
 
-    def _slates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        candidates, labels = super()._slates(rows)
-        items, places = np.unique(candidates[0, : len(rows)], return_inverse=True)
-        labels[:, : len(rows)][self.sampler.allowed_among(rows, items)[:, places]] = 0
+    def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
+        inputs, labels = super()._slates(rows, indices)
+        candidates = inputs["candidates"]
+        items, columns = np.unique(candidates[0, : len(rows)], return_inverse=True)
+        labels[:, : len(rows)][self.sampler.allowed_among(rows[indices], items)[:, columns]] = 0
         in_events, in_draws = self._shares
         expected = len(rows) * in_events[candidates] + in_draws[candidates]
-        return candidates, np.stack(np.broadcast_arrays(labels, expected), -1, dtype=np.float32)
+        return inputs | {EXPECTED_COUNTS: expected.astype(np.float32)}, labels
 
     @functools.cached_property
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:

@@ -39,9 +39,9 @@ class DeviceBatches(keras.utils.PyDataset):
         count = len(self._batches.rows_in(index))
         # A lone row would pass for candidates that all rows share.
         total = self._devices * max(2, -(-count // self._devices))
-        places = np.split(np.arange(total), self._shares)[self._own]
-        inputs, labels, *given = self._batches.cut(index, np.minimum(places, count - 1))
-        real = places < count
+        indices = np.split(np.arange(total), self._shares)[self._own]
+        inputs, labels, *given = self._batches.cut(index, np.minimum(indices, count - 1))
+        real = indices < count
         for values in inputs.values():
             if len(values) == len(real):
                 values[~real] = 0

@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 
-from keras_interest.data.columns import Kind
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import connect
@@ -14,7 +13,7 @@ from keras_interest.data.reading.side_tables import open_side_table, read_side_t
 from keras_interest.data.reading.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.data.texts import REVIEWS
 from keras_interest.errors import InputError
-from keras_interest.schema import Schema
+from keras_interest.progress import get_logger
 from keras_interest.schema.features import (
     UNKNOWN,
     Categorical,
@@ -22,7 +21,10 @@ from keras_interest.schema.features import (
     Vocabulary,
     all_missing,
 )
-from keras_interest.settings.types import File
+from keras_interest.schema.schema import Schema
+from keras_interest.settings.types import File, Kind
+
+_logger = get_logger(__name__)
 
 
 def updated_catalogue(
@@ -32,8 +34,8 @@ def updated_catalogue(
     encoding: str = "utf-8",
     quoted: bool | None = None,
     item_vectors: File | None = None,
-) -> tuple[Schema, list[str]]:
-    """The schema with the table's values and its new items; and sentences on what changed.
+) -> Schema:
+    """The schema with the table's values and its new items. What changed is logged.
 
     Known items keep their indices, and those that the table lacks keep their values. So do the
     features that no item table gave: reviews, targets and, without a file of them, item vectors.
@@ -65,10 +67,10 @@ def updated_catalogue(
 
     new = sorted(set(found.ids) - known)
     catalogue = Vocabulary([*schema.items.values, *new])
-    notes = [
+    _logger.info(
         f"{table.name} has {len(new):,} new items and {len(found.ids) - len(new):,} of the "
         f"model's {len(known):,}. Any others stay as they were."
-    ]
+    )
     if new and ITEM_VECTORS in schema.item_table.keys() - sources.keys():
         warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
     values = {}
@@ -94,7 +96,8 @@ def updated_catalogue(
 
     # An item without events shares the unknown item's id embedding.
     counts = np.ones(len(known), int) if schema.item_counts is None else schema.item_counts
-    updated = dataclasses.replace(
+    for warning in warnings:
+        _logger.warning(warning)
+    return dataclasses.replace(
         schema, items=catalogue, item_table=values, item_counts=np.pad(counts, (0, len(new)))
     )
-    return updated, notes + [f"Warning: {warning}" for warning in warnings]

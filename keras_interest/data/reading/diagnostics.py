@@ -12,7 +12,7 @@ from keras_interest.data.reading.values.times import DAY, YEAR_1973
 _FEW, _ENOUGH = 100, 200_000
 
 
-def doubts_about(log: EventLog) -> Iterator[str]:
+def diagnose(log: EventLog) -> Iterator[str]:
     """A sentence or two for each."""
     yield from _about_users(log)
     if log.has_times:
@@ -20,13 +20,9 @@ def doubts_about(log: EventLog) -> Iterator[str]:
     yield from _about_features(log)
 
 
-def _column(log: EventLog, role: str) -> str:
-    return next(name for name, uses in log.roles.items() if uses.split(", ")[0] == role)
-
-
 def _about_users(log: EventLog) -> Iterator[str]:
     actor = "user" if "user" in log.roles.values() else "session"
-    column, missing = _column(log, actor), log.dropped.get(f"missing {actor}", 0)
+    column, missing = log.column(actor), log.dropped.get(f"missing {actor}", 0)
     if missing >= (rows := len(log) + sum(log.dropped.values())) / 2:
         yield (
             f"The {actor} column {column!r} is mostly empty: {missing:,} of {rows:,} rows were "
@@ -42,7 +38,7 @@ def _about_users(log: EventLog) -> Iterator[str]:
 
 
 def _about_times(log: EventLog) -> Iterator[str]:
-    column, times = _column(log, "time"), log.nanoseconds
+    column, times = log.column("time"), log.nanoseconds
     if times.max() < YEAR_1973:
         yield (
             f"Every time in column {column!r} is before 1974, so it counts steps, and events "

@@ -7,15 +7,13 @@ learn either as it learns a true one.
 import functools
 import zlib
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
 from keras_interest.data.random_bits import random_bits
 from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.patterns import FEW
-
-TieOrder = Literal["file", "reversed", "random"]
+from keras_interest.settings.types import TieOrder
 
 _NEARLY_ALL = 0.9
 

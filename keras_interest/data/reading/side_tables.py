@@ -9,7 +9,7 @@ from typing import cast
 import duckdb
 import numpy as np
 
-from keras_interest.data.columns import Column, Kind
+from keras_interest.data.columns import Column
 from keras_interest.data.log import SideTable
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source, is_on_disk
@@ -20,6 +20,7 @@ from keras_interest.data.reading.values.features import FREE_TEXT, infer_kind, r
 from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.data.reading.values.patterns import FEW
 from keras_interest.schema.spelling import standard
+from keras_interest.settings.types import Kind
 
 _TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
 # As pandas, R and Arrow name the row numbers that they write.

@@ -15,7 +15,6 @@ from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.parts import text_encoding
 from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
 from keras_interest.models.parts.text_encoding import TextEncoder
-from keras_interest.schema import Schema
 from keras_interest.schema.features import (
     FIRST_ID,
     PADDING,
@@ -26,6 +25,7 @@ from keras_interest.schema.features import (
     Text,
     all_missing,
 )
+from keras_interest.schema.schema import Schema
 
 # The schema is part of the layer's config, and its own module doesn't import Keras.
 serializable(Schema)

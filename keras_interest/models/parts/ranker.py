@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.layers._table import Table
+from keras_interest.losses._slate import y_true_for
 from keras_interest.models.parts.compiling import (
     gives_probabilities,
     loss_for_logits,
@@ -21,14 +22,14 @@ from keras_interest.models.parts.compiling import (
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.parts.sparse_step import is_replicated, sparse_step
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 
 SPARSE_ROWS = 50_000
 
 
 @serializable
 class Ranker(keras.Model):
-    """A functional model that trains large tables by row. Build it as you would a `keras.Model`.
+    """A functional model with sparse embedding updates. Build it as you would a `keras.Model`.
 
     It returns logits. So in `compile`, `"binary_crossentropy"`, `"AUC"` and `"accuracy"` stand for
     their forms for logits, and a loss or a metric that expects probabilities is refused.
@@ -190,7 +191,7 @@ class Ranker(keras.Model):
                 "With a data set, `class_weight` needs one candidate in a row. For several, let "
                 "the data set give a `sample_weight` `(B, C)`, or pass arrays."
             )
-        compiled_loss = super().compute_loss
+        compiled_loss, y = super().compute_loss, y_true_for(self.loss, x, y)
         loss = compiled_loss(x, y, y_pred, sample_weight, training)
         variables = self.trainable_variables
         tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}

@@ -21,8 +21,9 @@ from keras_interest.models.parts.history import History
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.parts.ranker import SPARSE_ROWS, Ranker
 from keras_interest.models.parts.text_encoding import text_encoder
-from keras_interest.schema import Schema, event_input
 from keras_interest.schema.features import PADDING, Categorical, Feature, Vocabulary
+from keras_interest.schema.inputs import AGE
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, Space, searches
 from keras_interest.settings.types import (
     NonNegativeFloat,
@@ -58,7 +59,7 @@ class Wiring:
             and user ids; 0 leaves it out.
         embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
         adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
-        sparse_rows: A table of this many rows or more trains by row; see `Ranker`.
+        sparse_rows: A table of this many rows or more gets sparse updates; with 0, none does.
         initial_stddev: Above 0, every table and kernel starts from a normal distribution this
             wide, in place of its layer's own initialiser.
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
@@ -156,8 +157,7 @@ class Wiring:
             name="items",
         )
 
-        history_ids = self._input("history", (None,), "int32")
-        self.candidate_ids = self._input("candidates", (None,), "int32")
+        history_ids, self.candidate_ids = self._input("history"), self._input("candidates")
         both = [history_ids, self.candidate_ids]
         mask, self.candidate_mask = (ops.not_equal(ids, PADDING) for ids in both)
         # In one call, an item that is in both is regularised once, and its text encoded once.
@@ -171,12 +171,12 @@ class Wiring:
         self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
 
         user = self._user_fields(user_id, text_options)
-        context = [self._encode(f, f.name) for f in schema.context_features]
+        context = [self._encode(f.name) for f in schema.context_features]
         self.user, self.context, self.fields = _total(user), _total(context), user + context
 
     def _events(self, items: Tensor, mask: Tensor, position: Position) -> Tensor:
         """`(B, T, D)`: the history's items, plus each event's features and position."""
-        features = [self._encode(f, event_input(f.name), None) for f in self.schema.event_features]
+        features = map(self._encode, self.schema.event_inputs)
         events = _total([items, *features])
         if position == "recency":
             return layers.RecencyEmbedding(self.schema.max_history)(events, mask=mask)
@@ -189,12 +189,12 @@ class Wiring:
         schema, items, fields = self.schema, self.item_encoder, []
         if user_id:
             penalty = regularizer(schema.user_counts, items.l2, items.l2_counting)
-            fields.append(self._encode(_trained_users(schema), "user", penalty=penalty))
+            fields.append(self._encode("user", _trained_users(schema), penalty))
         if schema.user_texts:
             reader = text_encoder(schema.user_texts, self.embedding_dim, **text_options)
             encoder = UserEncoder.of(schema, self.embedding_dim, reader)
-            fields.append(encoder(self._input("user", (), "int32")))
-        return fields + [self._encode(f, f.name) for f in schema.user_features]
+            fields.append(encoder(self._input("user")))
+        return fields + [self._encode(f.name) for f in schema.user_features]
 
     def ages(self, needed_by: str = "This model") -> Tensor:
         """`(B, T)`: seconds from each event to the request. Using this adds the input."""
@@ -204,7 +204,7 @@ class Wiring:
                 "Name one with the setting time_column, or choose a model and settings that "
                 "don't use times."
             )
-        return self._input("history_age", (None,), "float32")
+        return self._input(AGE.name)
 
     def bias_by_category(self, query_ids: Tensor) -> Tensor:
         """`(B, Q, T)`: a `SimilarityBias` from these items to the events, and any time decay."""
@@ -326,19 +326,21 @@ class Wiring:
                 weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))
         return model
 
-    def _input(self, name: str, shape: tuple[int | None, ...], dtype: str) -> Tensor:
+    def _input(self, name: str) -> Tensor:
         if name not in self.inputs:
-            self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
+            declared = self.schema.inputs[name]
+            self.inputs[name] = keras.Input(
+                declared.shape[1:], dtype=declared.feature.dtype, name=name
+            )
         return self.inputs[name]
 
     def _encode(
         self,
-        feature: Feature,
         name: str,
-        *axes: None,
+        feature: Feature | None = None,
         penalty: layers.MiniBatchAwareL2 | None = None,
     ) -> Tensor:
-        values = self._input(name, (*axes, *feature.shape), feature.dtype)
+        values, feature = self._input(name), feature or self.schema.inputs[name].feature
         return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
 
 

@@ -6,7 +6,7 @@ import keras
 
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.transforms.graph import layers_of, with_layers
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 
 
 def schema_of(model: keras.Model) -> Schema:

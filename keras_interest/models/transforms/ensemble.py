@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from keras_interest.errors import InputError
 from keras_interest.models.parts.attention import KeepAttention, kept_attention
 from keras_interest.models.parts.ranker import Ranker
 from keras_interest.models.transforms.catalogue import schema_of
-from keras_interest.schema import Schema
+from keras_interest.schema.schema import Schema
 
 
 def Ensemble(members: Sequence[keras.Model]) -> keras.Model:
@@ -55,9 +56,9 @@ def Ensemble(members: Sequence[keras.Model]) -> keras.Model:
 def _check_one_schema(schemas: Sequence[Schema]) -> None:
     # A model that doesn't embed user ids leaves them out of its schema.
     first = next((schema for schema in schemas if schema.users is not None), schemas[0])
-    expected = json.loads(first.get_config()["json"])
+    expected = _described(first)
     for number, schema in enumerate(schemas, 1):
-        fields = json.loads(schema.get_config()["json"])
+        fields = _described(schema)
         differing = [name for name in fields if fields[name] != expected.get(name)] or [
             f"the item feature {name}"
             for name, values in first.item_table.items()
@@ -69,3 +70,8 @@ def _check_one_schema(schemas: Sequence[Schema]) -> None:
                 f"{schemas.index(first) + 1} in {', '.join(differing)}. Train them on the same "
                 "files, with the same settings for reading and splitting."
             )
+
+
+def _described(schema: Schema) -> dict[str, Any]:
+    """Tasks count by their links, since format 1 didn't save a label's name."""
+    return json.loads(schema.get_config()["json"]) | {"tasks": [t.link for t in schema.tasks]}

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import keras
 
-from keras_interest.layers import DotHead
+from keras_interest.layers import CosineHead, DotHead
 from keras_interest.layers._common import Tensor
 from keras_interest.models.parts.attention import KeepAttention
 from keras_interest.models.parts.ranker import Ranker, training_options
+from keras_interest.settings.sampling import Head
 
 
 def uncompiled(model: keras.Model) -> Ranker:
@@ -50,3 +51,9 @@ def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:
 def can_share_negatives(model: keras.Model) -> bool:
     """Whether the model ends in a `DotHead`, and so takes one row of candidates for a batch."""
     return dot_head_of(model) is not None
+
+
+def head_of(model: keras.Model) -> Head:
+    """The kind of that head, if the model has one."""
+    found = dot_head_of(model)
+    return None if found is None else "cosine" if isinstance(found[0], CosineHead) else "dot"

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
+from keras_interest.schema.inputs import (
+    Fields,
+)
 from keras_interest.serving.client.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.client.transports import Arrays, Transport, without_password
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE, Fields
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
 from keras_interest.serving.repository import version_folder
 
 
@@ -97,7 +100,7 @@ class Client:
         return self._transport.predict(signature, arrays)
 
     def inputs(self, signature: str = SCORE) -> Fields:
-        """The `dtype` and `shape` of each of a signature's inputs."""
+        """The `dtype`, `shape` and `axis` of each of a signature's inputs."""
         self._signatures = self._signatures or self._transport.inputs()
         if signature not in self._signatures:
             why = " It has no attention over the history." if signature == EXPLAIN else ""

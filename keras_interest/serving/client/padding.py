@@ -10,14 +10,23 @@ from typing import Any
 import numpy as np
 
 from keras_interest.errors import InputError
+from keras_interest.schema.inputs import (
+    AGE,
+    HISTORY_LENGTH,
+    IDS,
+    Axis,
+    Field,
+    Fields,
+    K,
+)
 from keras_interest.schema.spelling import standard, text_of, unix_seconds
 from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.fields import MAX_K, MISSING, Field, Fields, event_fields
+from keras_interest.serving.fields import MAX_K, MISSING
 
 Request = Mapping[str, Any]
 
 # A caller may always send these, and so needn't change when the model behind a name does.
-_OPTIONAL = {"user", "time", "history_time"}
+_OPTIONAL = {"user", *AGE.fields}
 
 
 def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
@@ -27,7 +36,7 @@ def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
     rows = [_row(request, fields) for request in requests]
     tensors = {}
     for name, field in fields.items():
-        if not field.is_list:
+        if field.axis is Axis.REQUEST:
             tensors[name] = np.stack([row[name] for row in rows])
             continue
         # A server that batches can't pad a tensor that is empty.
@@ -72,29 +81,31 @@ def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
 
 
 def _row(request: Request, fields: Fields) -> Arrays:
-    known = fields.keys() - {"history_length"}
+    known = fields.keys() - HISTORY_LENGTH.keys()
     if unknown := request.keys() - known - _OPTIONAL:
         raise InputError(
             f"The model has no input {min(unknown)!r}. It takes: {', '.join(sorted(known))}."
         )
     given = {name: value for name, value in request.items() if value is not None}
-    if absent := known & {"history", "candidates", "k"} - given.keys():
+    if absent := known & {*IDS.values(), *K} - given.keys():
         raise InputError(f"The request needs {min(absent)!r}.")
-    events = len(_values("history", given["history"], fields["history"]))
-    if events and "history_time" in fields and "history_time" not in given:
+    row = {name: _values(name, given[name], fields[name]) for name in fields if name in given}
+    lengths = {axis: len(row[ids]) for axis, ids in IDS.items() if ids in row}
+    if lengths[Axis.EVENT] and "history_time" in fields.keys() - given.keys():
         raise InputError("This model uses the time of each event. Give history_time.")
 
-    given = {"time": time.time(), "history_length": events} | given
-    row = {
-        name: _values(name, given[name], field)
-        if name in given
-        else _missing(field, *[events] * field.is_list)
-        for name, field in fields.items()
-    }
-    for name in event_fields(fields):
-        if len(row[name]) != events:
+    defaults = {"time": time.time(), "history_length": lengths[Axis.EVENT]}
+    for name, field in fields.items():
+        shape = [lengths[field.axis]] if field.axis in lengths else []
+        if name not in row:
+            has_default = name in defaults
+            row[name] = (
+                _values(name, defaults[name], field) if has_default else _missing(field, *shape)
+            )
+        elif shape and [len(row[name])] != shape:
+            whole = "The history has" if field.axis is Axis.EVENT else "The request has"
             raise InputError(
-                f"The history has {events} events, and {name} {len(row[name])} values. "
+                f"{whole} {shape[0]} {field.axis}s, and {name} {len(row[name])} values. "
                 "Give one for each."
             )
     # On a server that batches, the graph's refusal would fail other callers' requests too.
@@ -104,19 +115,20 @@ def _row(request: Request, fields: Fields) -> Arrays:
 
 
 def _values(name: str, given: Any, field: Field) -> np.ndarray:
-    if field.is_list and (isinstance(given, str | bytes) or not hasattr(given, "__len__")):
+    is_list = field.axis is not Axis.REQUEST
+    if is_list and (isinstance(given, str | bytes) or not hasattr(given, "__len__")):
         raise InputError(f"{name} must be a list, not {given!r:.80}.")
-    values = list(given) if field.is_list else [given]
+    values = list(given) if is_list else [given]
     result = _missing(field, len(values))
     convert = {"string": _text, "float32": _floats}.get(field.dtype, _integer)
-    for place, value in enumerate(values):
+    for index, value in enumerate(values):
         try:
-            if name in ("history", "candidates") and isinstance(value, list | tuple | np.ndarray):
+            if name in IDS.values() and isinstance(value, list | tuple | np.ndarray):
                 raise TypeError("give one user's ids as a flat list")
-            result[place] = convert(value, field.value_shape)
+            result[index] = convert(value, field.value_shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{name} can't take {value!r:.80}: {error}.") from error
-    return result if field.is_list else result.reshape(field.value_shape)
+    return result if is_list else result.reshape(field.value_shape)
 
 
 def _missing(field: Field, *shape: int) -> np.ndarray:

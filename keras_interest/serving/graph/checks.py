@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from keras_interest.serving.fields import EXPLAIN, RECOMMEND, Fields, event_fields
+from keras_interest.schema.inputs import (
+    IDS,
+    Fields,
+)
+from keras_interest.serving.fields import EXPLAIN, RECOMMEND
 from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.signature import LIMITS
 
@@ -52,9 +56,11 @@ def _sizes(request: Tensors, signature: str) -> Iterator[Rule]:
 
 def _shapes(request: Tensors, fields: Fields) -> Iterator[Rule]:
     """On a GPU, a gather past the end of a shorter input would give zeros, not an error."""
-    history, per_event = tf.shape(request["history"]), event_fields(fields)
     for name in sorted(request.keys() - {"history"}):
-        axes, what = (2, "rows and events") if name in per_event else (1, "rows")
-        given, wanted = tf.shape(request[name])[:axes], history[:axes]
-        message = f"{name} must have as many {what} as history. They have"
+        axis = fields[name].axis
+        ids, rank, what = "history", 1, "rows"
+        if axis in IDS and name != IDS[axis]:
+            ids, rank, what = IDS[axis], 2, f"rows and {axis}s"
+        given, wanted = (tf.shape(request[each])[:rank] for each in (name, ids))
+        message = f"{name} must have as many {what} as {ids}. They have"
         yield tf.reduce_all(given == wanted), message, [given, wanted]

@@ -34,15 +34,18 @@ def by_rows(
 
 
 def by_candidates(
-    function: Function, inputs: Tensors, specs: list[tf.TensorSpec]
+    function: Function, inputs: Tensors, names: Sequence[str], specs: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    """The function's results `(B, C, ...)`, for as many candidates at a time as fit."""
-    candidates = inputs["candidates"]
+    """The function's results `(B, C, ...)`, for as many candidates at a time as fit.
+
+    `names` are those of the inputs that have the candidates' axis.
+    """
 
     def step(part: slice) -> list[tf.Tensor]:
-        return _swapped(function(inputs | {"candidates": candidates[:, part]}))
+        return _swapped(function(inputs | {name: inputs[name][:, part] for name in names}))
 
-    return _swapped(_joined(step, tf.shape(candidates)[1], _candidates_in_a_step(inputs), specs))
+    total = tf.shape(inputs["candidates"])[1]
+    return _swapped(_joined(step, total, _candidates_in_a_step(inputs), specs))
 
 
 def side_by_side(
@@ -60,7 +63,7 @@ def best_items(
 ) -> list[tf.Tensor]:
     """The `k` highest logits among the items below index `end`, and those items; both `(B, k)`.
 
-    Items in `seen` `(B, ·)`, and places that no item is left for, get `NO_SCORE`.
+    Items in `seen` `(B, ·)`, and ranks that no item is left for, get `NO_SCORE`.
     """
     size = _candidates_in_a_step(inputs)
 
@@ -73,8 +76,8 @@ def best_items(
             if seen is not None:
                 is_seen = _marked(part["seen-items"] - start, tf.shape(chunk)[1])
                 logits = tf.where(is_seen, NO_SCORE, logits)
-            best, places = tf.math.top_k(tf.concat([best, logits], axis=1), k)
-            items = tf.gather(tf.concat([items, chunk], axis=1), places, batch_dims=1)
+            best, indices = tf.math.top_k(tf.concat([best, logits], axis=1), k)
+            items = tf.gather(tf.concat([items, chunk], axis=1), indices, batch_dims=1)
             return [start + size, best, items]
 
         return tf.while_loop(
@@ -118,9 +121,11 @@ def _candidates_in_a_step(inputs: Tensors) -> tf.Tensor:
     return tf.maximum(_BUDGET // (tf.shape(inputs["history"])[1] + _CANDIDATE_COST), 1)
 
 
-def _marked(places: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
-    """`(B, width)`: true at each row's `places`, of which those out of range are ignored."""
-    rows = tf.shape(places)[0]
-    cells = tf.where((places >= 0) & (places < width), places + tf.range(rows)[:, None] * width, -1)
+def _marked(indices: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """`(B, width)`: true at each row's `indices`, of which those out of range are ignored."""
+    rows = tf.shape(indices)[0]
+    cells = tf.where(
+        (indices >= 0) & (indices < width), indices + tf.range(rows)[:, None] * width, -1
+    )
     counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
     return tf.reshape(counts, [rows, width]) > 0

@@ -2,7 +2,6 @@
 
 import tensorflow as tf
 
-from keras_interest.schema import Schema
 from keras_interest.schema.features import (
     PADDING,
     UNKNOWN,
@@ -11,8 +10,14 @@ from keras_interest.schema.features import (
     MultiValued,
     Vocabulary,
 )
+from keras_interest.schema.inputs import (
+    AGE,
+    Axis,
+    Fields,
+    names_along,
+)
+from keras_interest.schema.schema import Schema
 from keras_interest.schema.spelling import SEPARATOR
-from keras_interest.serving.fields import Fields
 from keras_interest.serving.graph.spelling import look_up, standard_lists, unix_seconds
 
 Tensors = dict[str, tf.Tensor]
@@ -23,36 +28,33 @@ class Encoder:
 
     def __init__(self, schema: Schema, fields: Fields) -> None:
         self.schema = schema
-        self.features = {n: f for n, f in schema.feature_inputs.items() if n in fields}
-        vocabularies = [
-            schema.items,
-            *([schema.users] if schema.users is not None and "user" in fields else []),
-            *(
-                f.vocabulary
-                for f in self.features.values()
-                if isinstance(f, Categorical | MultiValued)
-            ),
-        ]
+        self.features = {n: each.feature for n, each in schema.inputs.items() if n in fields}
+        listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
+        vocabularies = [schema.items, *(feature.vocabulary for feature in listed)]
         self._keys = {v: tf.constant(["", *v.values]) for v in dict.fromkeys(vocabularies)}
         self.tables = {v: _lookup_table(v, keys) for v, keys in self._keys.items()}
 
     def __call__(self, request: Tensors) -> Tensors:
-        schema = self.schema
-        inputs = {name: self._encode(f, request[name]) for name, f in self.features.items()}
-        for name in sorted({"history", "candidates"} & request.keys()):
-            inputs[name] = self.item_indices(request[name])
+        inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
         if "history_length" in request:
-            places = tf.range(tf.shape(inputs["history"], tf.int64)[1])
-            given = places < request["history_length"][:, None]
+            indices = tf.range(tf.shape(inputs["history"], tf.int64)[1])
+            given = indices < request["history_length"][:, None]
             inputs["history"] = tf.where(given, inputs["history"], PADDING)
-        if schema.users is not None and "user" in request:
-            inputs["user"] = tf.maximum(
-                look_up(self.tables[schema.users], request["user"]), UNKNOWN
-            )
+        if "user" in inputs:
+            inputs["user"] = tf.maximum(inputs["user"], UNKNOWN)
         if "time" in request:
             # Subtract as int64: float32 can't hold a Unix time.
             now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
-            inputs["history_age"] = tf.cast(tf.maximum(now[:, None] - then, 0), tf.float32)
+            inputs[AGE.name] = tf.cast(tf.maximum(now[:, None] - then, 0), tf.float32)
+        return inputs
+
+    def candidate_inputs(self, items: tf.Tensor) -> Tensors:
+        """As its namesake: the inputs of candidates `(B, C)` of which only the item is known."""
+        inputs = {"candidates": items}
+        for name in set(names_along(Axis.CANDIDATE, self.schema.inputs)) - inputs.keys():
+            feature = self.schema.inputs[name].feature
+            shape = [*tf.unstack(tf.shape(items)), *feature.shape]
+            inputs[name] = tf.fill(shape, tf.constant(feature.missing, feature.dtype))
         return inputs
 
     def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
@@ -81,19 +83,19 @@ class Encoder:
 
 def cut_history(inputs: Tensors, schema: Schema) -> Tensors:
     """The inputs with each row's latest real events only, and padding on the right."""
-    places, cut = _latest_places(inputs["history"], schema.max_history), {}
-    for name in sorted({"history", "history_age", *schema.event_inputs} & inputs.keys()):
+    indices, cut = _latest_indices(inputs["history"], schema.max_history), {}
+    for name in sorted(inputs.keys() & names_along(Axis.EVENT, schema.inputs)):
         pad_first = [(0, 0), (1, 0)] + [(0, 0)] * (inputs[name].shape.rank - 2)
-        cut[name] = tf.gather(tf.pad(inputs[name], pad_first), places, batch_dims=1)
+        cut[name] = tf.gather(tf.pad(inputs[name], pad_first), indices, batch_dims=1)
     return inputs | cut
 
 
 def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
-    """Move weights `(B, C, ·)` on the cut history to their places in the whole one."""
+    """Move weights `(B, C, ·)` on the cut history to their positions in the whole one."""
     real = tf.cast(history != PADDING, tf.int32)
     dropped = tf.maximum(tf.reduce_sum(real, axis=1, keepdims=True) - limit, 0)
-    places = real * tf.maximum(tf.cumsum(real, axis=1) - dropped, 0)
-    return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), places, axis=2, batch_dims=1)
+    indices = real * tf.maximum(tf.cumsum(real, axis=1) - dropped, 0)
+    return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), indices, axis=2, batch_dims=1)
 
 
 def _lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
@@ -102,7 +104,7 @@ def _lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHa
     return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
 
 
-def _latest_places(history: tf.Tensor, limit: int) -> tf.Tensor:
+def _latest_indices(history: tf.Tensor, limit: int) -> tf.Tensor:
     """Where each row's latest real events stand, oldest first, counted from 1; 0 is padding.
 
     The result is as wide as the longest history, and at least 1, which a recurrent layer needs.

@@ -6,7 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.serving.fields import MISSING, Fields
+from keras_interest.schema.inputs import (
+    IDS,
+    Fields,
+)
+from keras_interest.serving.fields import MISSING
 from keras_interest.serving.graph.checks import Rule, obeying
 from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.graph.example_bytes import misspellings, rewritten
@@ -17,22 +21,22 @@ def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
     specs = {name: tf.io.RaggedFeature(tf.as_dtype(field.dtype)) for name, field in fields.items()}
     examples, names = rewritten(examples)
     parsed = tf.io.parse_example(examples, specs)
-    lengths = parsed["history"].row_lengths()
-    request = {name: parsed.pop(name).to_tensor("") for name in ("history", "candidates")}
-    rows, events = tf.unstack(tf.shape(request["history"]))
+    lengths = {ids: parsed[ids].row_lengths() for ids in IDS.values()}
+    request = {ids: parsed.pop(ids).to_tensor("") for ids in IDS.values()}
+    rows = tf.shape(request["history"])[0]
 
     rules = _spelled_right(names, fields)
     for name, values in parsed.items():
         field, counts = fields[name], values.row_lengths()
-        width = math.prod(field.value_shape)
-        fits = counts == (lengths * width if field.is_list else width)
+        ids, width = IDS.get(field.axis), math.prod(field.value_shape)
+        fits = counts == (lengths[ids] * width if ids else width)
         fits = fits if field.dtype == "int64" else fits | (counts == 0)
-        each = " for each event of history" if field.is_list else ""
+        each = f" for each {field.axis} of {ids}" if ids else ""
         message = f"In every example, {name} must have {width} value{'s' * (width > 1)}{each}."
         rules.append((tf.reduce_all(fits), message, []))
 
-        axes = [rows, events] if field.is_list else [rows]
-        size = events * width if field.is_list else width
+        axes = tf.unstack(tf.shape(request[ids])) if ids else [rows]
+        size = axes[1] * width if ids else width
         padded = values.to_tensor(MISSING[field.dtype], shape=tf.stack([rows, size]))
         request[name] = tf.reshape(padded, [*axes, *field.value_shape])
     return obeying(request, rules)

@@ -7,7 +7,10 @@ import tensorflow as tf
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, StoredTable, frozen
 from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
-from keras_interest.serving.fields import SCORE, Fields
+from keras_interest.schema.inputs import (
+    Fields,
+)
+from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history

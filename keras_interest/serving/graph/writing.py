@@ -1,14 +1,20 @@
 """Joins checks, encoding and the model into signatures, and saves them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import keras
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_interest.models import attention_of, schema_of
+from keras_interest.models.transforms.scores import scores_of
 from keras_interest.schema.features import PADDING
+from keras_interest.schema.inputs import (
+    Axis,
+    names_along,
+)
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
@@ -17,17 +23,17 @@ from keras_interest.serving.graph.examples import parse_examples
 from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import traced
-from keras_interest.serving.plan import Plan
-from keras_interest.serving.signature import depends_on_the_slate
+from keras_interest.serving.signature import Signature, depends_on_the_slate
+from keras_interest.serving.spec import ExportSpec
 
 
-def write_saved_model(plan: Plan, folder: Path) -> None:
+def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     """Write a SavedModel of plain ops."""
-    if plan.tower:
-        towers = Towers(plan.model, plan.signatures[SCORE].inputs, plan.quantize)
-        encoders, endpoints = [towers.encode], {SCORE: getattr(towers, plan.tower)}
+    if spec.tower:
+        towers = Towers(spec.model, spec.signatures[SCORE].inputs, spec.quantize)
+        encoders, endpoints = [towers.encode], {SCORE: getattr(towers, spec.tower)}
     else:
-        graph = _Graph(plan)
+        graph = _Graph(spec)
         encoders = [part.encode for part in (graph, graph.retriever) if part]
         endpoints = {
             SCORE: graph.score,
@@ -40,34 +46,45 @@ def write_saved_model(plan: Plan, folder: Path) -> None:
     archive = keras.export.ExportArchive()
     for table in (table for encoder in encoders for table in encoder.tables.values()):
         archive.track(table)
-    for name, (inputs, _) in plan.signatures.items():
-        specs = {key: tf.TensorSpec(shape, dtype, key) for key, (dtype, shape) in inputs.items()}
+    for name, (inputs, _) in spec.signatures.items():
+        specs = {key: tf.TensorSpec(field.shape, field.dtype, key) for key, field in inputs.items()}
         archive.add_endpoint(name, endpoints[name], input_signature=[specs])
     try:
         archive.write_out(str(folder), verbose=False)
     except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
         cause = error.message.rpartition("; ")[2].partition(" [")[0]
         raise OSError(None, cause, str(folder)) from error
+    _name_axes(folder / "saved_model.pb", spec.signatures)
+
+
+def _name_axes(file: Path, signatures: Mapping[str, Signature]) -> None:
+    """A server's metadata then tells a client a list of events from one of candidates."""
+    saved = SavedModel.FromString(file.read_bytes())
+    for name, (inputs, _) in signatures.items():
+        for key, info in saved.meta_graphs[0].signature_def[name].inputs.items():
+            if inputs[key].axis is not Axis.REQUEST:
+                info.tensor_shape.dim[1].name = inputs[key].axis
+    file.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 class _Graph:
     """A method for each signature."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.model = streamlined(plan.served)
-        self.schema = schema_of(plan.model)
-        self.fields, self._asked = (plan.signatures[name].inputs for name in (SCORE, RECOMMEND))
+    def __init__(self, spec: ExportSpec) -> None:
+        self.model = streamlined(spec.served)
+        self.schema = schema_of(spec.model)
+        self.fields, self._asked = (spec.signatures[name].inputs for name in (SCORE, RECOMMEND))
         self.encode = Encoder(self.schema, self.fields)
-        self.retriever = plan.retriever and Retriever(
-            plan.retriever, self._asked, plan.quantize, self.schema.items
+        self.retriever = spec.retriever and Retriever(
+            spec.retriever, self._asked, spec.quantize, self.schema.items
         )
-        self._shortlist = plan.shortlist
+        self._shortlist = spec.shortlist
         self._logits = traced(self.model)
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
         (logits,) = self._run(self._logits, inputs, [2])
-        return {"scores": self._scores(logits)}
+        return {"scores": scores_of(self.schema.task, logits)}
 
     def score_examples(self, request: Tensors) -> Tensors:
         given = {name: values for name, values in request.items() if name != "examples"}
@@ -79,7 +96,7 @@ class _Graph:
         inputs = self.encode(checked(request, self.fields, EXPLAIN))
         logits, weights = self._run(traced(both), inputs, [2, 3])
         attention = realign(weights, inputs["history"], self.schema.max_history)
-        return {"scores": self._scores(logits), "attention": attention}
+        return {"scores": scores_of(self.schema.task, logits), "attention": attention}
 
     def recommend(self, request: Tensors) -> Tensors:
         request = checked(request, self._asked, RECOMMEND)
@@ -88,19 +105,23 @@ class _Graph:
         k = tf.reduce_max(request["k"])
         if self.retriever is None:
             logits, items = best_items(
-                self._logits, cut_history(inputs, schema), schema.items.size, seen, k
+                lambda part: self._logits(part | self.encode.candidate_inputs(part["candidates"])),
+                cut_history(inputs, schema),
+                schema.items.size,
+                seen,
+                k,
             )
         else:
             items = self.retriever.shortlist(
                 request, seen, tf.maximum(request["k"], self._shortlist)
             )
-            (logits,) = self._run(self._logits, inputs | {"candidates": items}, [2])
-            logits, places = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)
-            items = tf.gather(items, places, batch_dims=1)
+            (logits,) = self._run(self._logits, inputs | self.encode.candidate_inputs(items), [2])
+            logits, best = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)
+            items = tf.gather(items, best, batch_dims=1)
         kept = (tf.range(k) < request["k"][:, None]) & (logits > NO_SCORE)
         return {
             "items": self.encode.item_ids(tf.where(kept, items, PADDING)),
-            "scores": tf.where(kept, self._scores(logits), NO_SCORE),
+            "scores": tf.where(kept, scores_of(self.schema.task, logits), NO_SCORE),
         }
 
     def _run(
@@ -109,13 +130,12 @@ class _Graph:
         """The function's results, which have these ranks, for the request's own candidates."""
         count = tf.shape(inputs["candidates"])[1]
         # Some layers can't take an axis without entries.
-        candidates = tf.pad(inputs["candidates"], [(0, 0), (0, tf.maximum(1 - count, 0))])
-        inputs = cut_history(inputs, self.schema) | {"candidates": candidates}
+        names = [n for n in names_along(Axis.CANDIDATE, self.schema.inputs) if n in inputs]
+        inputs, padding = cut_history(inputs, self.schema), [(0, 0), (0, tf.maximum(1 - count, 0))]
+        for name in names:
+            inputs[name] = tf.pad(inputs[name], padding + [(0, 0)] * (inputs[name].shape.rank - 2))
         specs = [tf.TensorSpec([None] * rank) for rank in ranks]
         if not depends_on_the_slate(self.model):
-            function = functools.partial(by_candidates, function, specs=specs)
-        results = by_rows(function, inputs, tf.shape(candidates)[1], specs)
+            function = functools.partial(by_candidates, function, names=names, specs=specs)
+        results = by_rows(function, inputs, tf.maximum(count, 1), specs)
         return [result[:, :count] for result in results]
-
-    def _scores(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(logits) if self.schema.has_labels else logits

@@ -12,17 +12,21 @@ import keras
 import numpy as np
 
 from keras_interest._staging import staged
-from keras_interest.progress import say
-from keras_interest.training.callbacks.epochs import Epochs
+from keras_interest.progress import get_logger
+from keras_interest.training.callbacks.epochs import EpochLog
 from keras_interest.training.callbacks.interrupting import StopOnCtrlC
-from keras_interest.training.callbacks.weights import KeepBest
+from keras_interest.training.callbacks.weights import EarlyStopping
 from keras_interest.training.devices import global_generators, on_host, set_generators
+
+_logger = get_logger(__name__)
 
 
 class Checkpoint(keras.callbacks.Callback):
     """Replaces one file after each whole epoch. It goes after the callbacks that it is given."""
 
-    def __init__(self, path: Path, record: Epochs, best: KeepBest, stop: StopOnCtrlC) -> None:
+    def __init__(
+        self, path: Path, record: EpochLog, best: EarlyStopping, stop: StopOnCtrlC
+    ) -> None:
         super().__init__()
         self._path, self._record, self._best, self._stop = path, record, best, stop
         self._generators: list[list[int]] = []
@@ -57,7 +61,7 @@ class Checkpoint(keras.callbacks.Callback):
             if [array.shape for array in arrays] != [tuple(v.shape) for v in expected]:
                 raise ValueError("its weights are another model's")
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            say(f"Warning: {self._path} can't be used ({error}), so training starts anew.", True)
+            _logger.warning(f"{self._path} can't be used ({error}), so training starts anew.")
             return 0
         for variable, array in zip(variables, arrays, strict=False):
             variable.assign(array)

@@ -9,25 +9,26 @@ import keras
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.progress import progress_bar, say
+from keras_interest.progress import get_logger, progress
 from keras_interest.training.devices import OneDevice
 from keras_interest.training.evaluation.objectives import OBJECTIVES
 from keras_interest.training.evaluation.report import evaluate
 
+_logger = get_logger(__name__)
 
-class Epochs(keras.callbacks.Callback):
+
+class EpochLog(keras.callbacks.Callback):
     """Adds each validation metric to the logs. As a context, it clears its bar after a fault.
 
     Attributes:
         epochs: Each epoch's `loss`, `seconds` and validation metrics, such as `val_gauc`.
     """
 
-    def __init__(self, data: Split, objective: str | None, samples: int, verbose: bool) -> None:
+    def __init__(self, data: Split, objective: str | None, samples: int) -> None:
         super().__init__()
         self.data = data
         self.objective = objective
         self.samples = samples
-        self.verbose = verbose
         self.epochs: list[dict[str, float]] = []
         self._bars = ExitStack()
 
@@ -42,7 +43,7 @@ class Epochs(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._started = time.perf_counter()
-        bar = progress_bar(f"Epoch {epoch + 1}", self.params["steps"], self.verbose)
+        bar = progress.bar(f"Epoch {epoch + 1}", self.params["steps"])
         self._show = self._bars.enter_context(bar)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -67,14 +68,12 @@ class Epochs(keras.callbacks.Callback):
             logs.update(result)
             shown += f"  val_{self.objective} {result[f'val_{self.objective}']:.4f}"
         seconds = time.perf_counter() - self._started
-        say(f"{shown}  ({seconds:.0f} s)", self.verbose)
+        _logger.info(f"{shown}  ({seconds:.0f} s)")
         self.epochs.append(result | {"seconds": round(seconds, 1)})
 
     def _validate(self, objective: str) -> dict[str, float]:
         with self._validated.model() as model:
-            report = evaluate(
-                model, self.data, "validation", samples=self.samples, verbose=self.verbose
-            )
+            report = evaluate(model, self.data, "validation", samples=self.samples)
         if report[objective] is None:
             raise InputError(
                 f"The objective {objective} is undefined on the validation sample. "

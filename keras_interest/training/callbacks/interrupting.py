@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from keras_interest.progress import progress
 from keras_interest.training.devices import is_only_process
 
 _pressed = threading.Event()
@@ -20,14 +21,14 @@ def interrupted() -> bool:
 
 
 @contextmanager
-def deferring_ctrl_c(verbose: bool) -> Iterator[None]:
+def deferring_ctrl_c() -> Iterator[None]:
     """The first Ctrl-C is raised when the outermost such context ends, and a second one at once."""
 
     def defer(*_: Any) -> None:
         if interrupted():
             raise KeyboardInterrupt
         _pressed.set()
-        if verbose:
+        if progress.is_shown:
             os.write(
                 2, b"\nStopping, and keeping the best model. To quit now, press Ctrl-C again.\n"
             )

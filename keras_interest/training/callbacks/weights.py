@@ -48,7 +48,7 @@ class SwapInAverage(keras.callbacks.Callback):
         self._swapped = not self._swapped
 
 
-class KeepBest(keras.callbacks.Callback):
+class EarlyStopping(keras.callbacks.Callback):
     """Stops when epochs no longer gain, and ends with the weights of the first best one.
 
     Attributes:

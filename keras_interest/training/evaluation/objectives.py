@@ -2,26 +2,15 @@
 
 from typing import Literal, get_args
 
-from keras_interest.schema import Schema
+from keras_interest.schema.tasks import Task
+from keras_interest.settings.types import Objective
 
-Objective = Literal[
-    "ndcg@10",
-    "ndcg@5",
-    "hr@10",
-    "hr@5",
-    "precision@10",
-    "precision@5",
-    "mrr",
-    "auc",
-    "gauc",
-    "log_loss",
-]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 
-def objective_for(schema: Schema, objective: Objective | None) -> Objective:
-    """The given one; by default NDCG@10, and AUC for impressions."""
-    return objective or ("auc" if schema.has_labels else "ndcg@10")
+def objective_for(task: Task, objective: Objective | None) -> Objective:
+    """The given one; by default NDCG@10, and AUC for a CTR model."""
+    return objective or ("ndcg@10" if task.implicit else "auc")
 
 
 def direction_of(objective: str) -> Literal["min", "max"]:

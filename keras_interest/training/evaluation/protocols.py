@@ -10,11 +10,11 @@ import numpy as np
 
 from keras_interest.data.batching.batches import Batches
 from keras_interest.data.batching.negatives import NegativeSampler
-from keras_interest.data.partitioning import TRAIN
-from keras_interest.data.splitting import EVALUATION_NEGATIVES, Split
+from keras_interest.data.splitting import Split
 from keras_interest.models.transforms.graph import can_share_negatives
-from keras_interest.progress import PredictProgress, progress_bar
+from keras_interest.progress import progress
 from keras_interest.schema.features import FIRST_ID, PADDING, UNKNOWN
+from keras_interest.settings.sampling import EVALUATION_NEGATIVES
 from keras_interest.training.inference.scoring import score_items
 from keras_interest.training.inference.shortlist import Shortlist
 
@@ -52,21 +52,15 @@ def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
     if size is None or size >= len(rows):
         return rows
     groups, group = np.unique(data.timeline.groups[rows], return_inverse=True)
-    places = np.random.default_rng(0).permutation(len(groups))
-    return rows[places[group] < math.ceil(size * len(groups) / len(rows))]
+    ranks = np.random.default_rng(0).permutation(len(groups))
+    return rows[ranks[group] < math.ceil(size * len(groups) / len(rows))]
 
 
-def popularity_scores(data: Split) -> np.ndarray:
-    """Each item's positive events in training."""
-    timeline = data.timeline
-    positives = timeline.items[timeline.labels & (timeline.parts == TRAIN)]
-    return np.bincount(positives, minlength=data.schema.items.size).astype(np.float32)
-
-
-def score(model: keras.Model, batches: Batches, verbose: bool) -> Scored:
+def score(model: keras.Model, batches: Batches) -> Scored:
     """Score the batches' own candidates."""
-    with progress_bar("Scoring", len(batches), verbose) as show:
-        scores = model.predict(batches, verbose=0, callbacks=[PredictProgress(show)])
+    with progress.bar("Scoring", len(batches)) as show:
+        counter = keras.callbacks.LambdaCallback(on_predict_batch_end=lambda n, logs: show(n + 1))
+        scores = model.predict(batches, verbose=0, callbacks=[counter])
     slates = ((inputs["candidates"], labels) for inputs, labels, *_ in batches)
     items, labels = map(np.concatenate, zip(*slates, strict=True))
     rows = np.broadcast_to(batches.rows[:, None], items.shape)
@@ -75,12 +69,10 @@ def score(model: keras.Model, batches: Batches, verbose: bool) -> Scored:
     return Scored(rows, items, labels, np.asarray(scores, np.float32))
 
 
-def usual_protocol(
-    model: keras.Model, data: Split, part: int, scored: Scored, verbose: bool
-) -> Protocol:
+def usual_protocol(model: keras.Model, data: Split, part: int, scored: Scored) -> Protocol:
     """Events among sampled items; clicks among those shown with them, unless most were alone."""
     items = len(data.sampler(part).pool)
-    if data.schema.has_labels:
+    if not data.schema.task.implicit:
         rows = scored.rows[:, 0]
         _, group, sizes = np.unique(
             data.timeline.groups[rows], return_inverse=True, return_counts=True
@@ -91,9 +83,7 @@ def usual_protocol(
             return Protocol(
                 chunks, "within each impression that has a click and a non-click", items
             )
-        scored = score(
-            model, data.fixed_batches(part, rows[clicked], EVALUATION_NEGATIVES), verbose
-        )
+        scored = score(model, data.fixed_batches(part, rows[clicked], EVALUATION_NEGATIVES))
     fewer = ", or all there are" if (scored.labels < 0).any() else ""
     description = f"each event against {EVALUATION_NEGATIVES} sampled negatives{fewer}"
     return Protocol(_in_chunks(scored), description, items)
@@ -110,7 +100,6 @@ def all_items_protocol(
     data: Split,
     part: int,
     samples: int | None,
-    verbose: bool,
     shortlist: Shortlist | None = None,
 ) -> Protocol:
     """Events among the whole catalogue, as `recommend` ranks it; or among a shortlist of it."""
@@ -124,13 +113,11 @@ def all_items_protocol(
     description = f"{which} against all {len(sampler.pool):,} items{unseen}"
     if shortlist is not None:
         description += f", of which the model ranks the retriever's first {shortlist.size:,}"
-    chunks = _against_pool(model, data, rows, sampler, verbose, shortlist)
+    chunks = _against_pool(model, data, rows, sampler, shortlist)
     return Protocol(chunks, description, len(catalogue))
 
 
-def new_items_protocol(
-    model: keras.Model, data: Split, part: int, samples: int | None, verbose: bool
-) -> Protocol:
+def new_items_protocol(model: keras.Model, data: Split, part: int, samples: int | None) -> Protocol:
     """The part's events of items that training never saw, among those items."""
     timeline, counts = data.timeline, np.asarray(data.schema.item_counts)
     is_new = np.pad(counts == 0, (FIRST_ID, 0))[timeline.items]
@@ -139,7 +126,7 @@ def new_items_protocol(
     starts, ends = timeline.history_spans(rows)
     rows = sample(data, rows[ends > starts], samples)
     description = f"events with a history, among the {len(sampler.pool):,} items new to the model"
-    chunks = _against_pool(model, data, rows, sampler, verbose) if len(rows) else ()
+    chunks = _against_pool(model, data, rows, sampler) if len(rows) else ()
     return Protocol(chunks, description, len(sampler.pool))
 
 
@@ -148,19 +135,18 @@ def _against_pool(
     data: Split,
     rows: np.ndarray,
     sampler: NegativeSampler,
-    verbose: bool,
     shortlist: Shortlist | None = None,
 ) -> Iterator[Scored]:
     """An event's item that is never recommended becomes padding, scored NaN."""
     timeline, pool = data.timeline, sampler.pool
     size = np.clip(_DOT_BATCH_PAIRS // len(pool) * can_share_negatives(model), _ALL_ITEMS_ROWS, 256)
     batches = Batches(timeline, data.schema, rows, sampler, 0, int(size))
-    with progress_bar(f"Ranking {len(pool):,} items", len(batches), verbose) as show:
+    with progress.bar(f"Ranking {len(pool):,} items", len(batches)) as show:
         for index, (inputs, *_) in enumerate(batches):
             rows, targets = batches.rows_in(index), inputs["candidates"]
             allowed = sampler.allowed_among(rows, pool)
             if shortlist is None:
-                scores = score_items(model, inputs, pool)
+                scores = score_items(model, data.schema, inputs, pool)
             else:
                 scores = shortlist.scores(model, inputs, rows, pool, allowed | (pool == targets))
             own = np.take_along_axis(scores, np.searchsorted(pool, targets), axis=1)

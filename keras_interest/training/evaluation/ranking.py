@@ -10,7 +10,8 @@ import numpy as np
 from keras_interest import metrics
 from keras_interest.data.splitting import Split
 from keras_interest.schema.features import FIRST_ID, PADDING
-from keras_interest.training.evaluation.protocols import Protocol, Scored, popularity_scores
+from keras_interest.training.evaluation.baselines import popularity_scores
+from keras_interest.training.evaluation.protocols import Protocol, Scored
 
 _HEAD_SHARE = 0.2
 _COVERED = 10

@@ -7,12 +7,18 @@ import keras
 import numpy as np
 
 from keras_interest import losses, metrics
-from keras_interest.data.partitioning import PART_NAMES, TRAIN
+from keras_interest.data.partitioning import PART_NAMES
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.progress import shows_progress
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.training.evaluation import protocols
+from keras_interest.training.evaluation.baselines import (
+    constant_logit,
+    gain_over,
+    popularity_scores,
+)
 from keras_interest.training.evaluation.ranking import new_items_report, rank, ranking_report
 from keras_interest.training.inference.shortlist import SHORTLIST, Shortlist
 from keras_interest.training.pairing import require_same_encoding
@@ -21,6 +27,7 @@ from keras_interest.training.runs.run import Run
 Part = Literal["validation", "test"]
 
 
+@shows_progress
 def evaluate(
     model: keras.Model,
     data: Split,
@@ -61,23 +68,24 @@ def evaluate(
         with_cached_text(model),
         retriever and Shortlist(retriever, data, shortlist),
     )
-    number, scored = _score_part(model, data, part, samples, verbose)
-    usual = protocols.usual_protocol(model, data, number, scored, verbose)
-    if data.schema.has_labels:
-        protocol = loss_protocol = "the log's own labels"
-        log_loss = losses.LogLoss()(scored.labels, scored.scores)
-    else:
+    number, scored = _score_part(model, data, part, samples)
+    usual = protocols.usual_protocol(model, data, number, scored)
+    if data.schema.task.implicit:
         protocol, loss_protocol = usual.description, f"{usual.description}, as a softmax"
-        log_loss = losses.SampledSoftmax()(scored.labels, scored.scores)
+        loss: keras.losses.Loss = losses.SampledSoftmax()
+    else:
+        protocol = loss_protocol = "the log's own labels"
+        loss = losses.LogLoss()
+    constant_loss = loss(scored.labels, np.full_like(scored.labels, constant_logit(data)))
 
     rows = scored.rows[:, 0]
     users = np.broadcast_to(data.timeline.users_of(rows)[:, None], scored.labels.shape)
     ours, theirs = (
         {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
-        for s in (scored.scores, protocols.popularity_scores(data)[scored.items])
+        for s in (scored.scores, popularity_scores(data)[scored.items])
     )
     ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], int((scored.labels > 0).sum()))
-    ours["log_loss"] = float(log_loss)
+    ours["log_loss"] = float(loss(scored.labels, scored.scores))
     ranking = ranking_report(usual, data)
     report = {
         "part": part,
@@ -86,8 +94,7 @@ def evaluate(
         "samples": len(rows),
         "unknown_items": int((data.timeline.items[rows] == UNKNOWN).sum()),
         "popularity": _defined(theirs) | ranking["popularity"],
-        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": _constant_loss(data, scored.labels)}
-        | ranking["chance"],
+        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": float(constant_loss)} | ranking["chance"],
         "protocols": {
             "auc": protocol,
             "gauc": protocol,
@@ -96,18 +103,19 @@ def evaluate(
             **ranking["protocols"],
         },
     }
-    if data.new_items:
-        among_new = protocols.new_items_protocol(model, data, number, samples, verbose)
+    if data.settings.new_items:
+        among_new = protocols.new_items_protocol(model, data, number, samples)
         report["new_items"] = new_items_report(among_new, data)
     if all_items or first_stage:
-        against_all = protocols.all_items_protocol(model, data, number, samples, verbose)
+        against_all = protocols.all_items_protocol(model, data, number, samples)
         report["all_items"] = ranking_report(against_all, data)
     if first_stage:
-        in_two = protocols.all_items_protocol(model, data, number, samples, verbose, first_stage)
+        in_two = protocols.all_items_protocol(model, data, number, samples, first_stage)
         report["retrieved"] = ranking_report(in_two, data)
     return report
 
 
+@shows_progress
 def event_results(
     model: keras.Model, data: Split, part: Part = "test", *, verbose: bool = False
 ) -> dict[str, Any]:
@@ -118,8 +126,8 @@ def event_results(
     """
     require_same_encoding(model, data)
     model = with_cached_text(model)
-    number, scored = _score_part(model, data, part, None, verbose)
-    both = rank(protocols.usual_protocol(model, data, number, scored, verbose), data)[:2]
+    number, scored = _score_part(model, data, part, None)
+    both = rank(protocols.usual_protocol(model, data, number, scored), data)[:2]
     rows = both[0].column("row")
     order = np.argsort(rows)
     ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
@@ -127,30 +135,15 @@ def event_results(
 
 
 def _score_part(
-    model: keras.Model, data: Split, part: Part, samples: int | None, verbose: bool
+    model: keras.Model, data: Split, part: Part, samples: int | None
 ) -> tuple[int, protocols.Scored]:
     number = PART_NAMES.index(part)
     if not len(data.rows(number)):
         raise InputError(f"The {part} part joined the training part in a refit. Use the test part.")
     data.check_rankable(number)
     batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
-    scored = protocols.score(model, batches, verbose)
-    return number, scored.at((scored.labels == 0).any(axis=1) | data.schema.has_labels)
-
-
-def gain_over(gauc: float, baseline: float, positives: int) -> float:
-    """RelaImpr; NaN where the baseline is within noise of chance, as the ratio would be noise."""
-    # A positive's share of beaten negatives has a variance of 1/12 under chance.
-    noise = 3 / math.sqrt(12 * max(positives, 1))
-    return metrics.rela_impr(gauc, baseline) if baseline > 0.5 + noise else math.nan
-
-
-def _constant_loss(data: Split, labels: np.ndarray) -> float:
-    """Of one score for every candidate: with labels, training's click rate."""
-    if not data.schema.has_labels:
-        return float(losses.SampledSoftmax()(labels, np.zeros_like(labels)))
-    rate = data.timeline.labels[data.rows(TRAIN)].mean()
-    return float(losses.LogLoss()(labels, np.full_like(labels, math.log(rate / (1 - rate)))))
+    scored = protocols.score(model, batches)
+    return number, scored.at((scored.labels == 0).any(axis=1) | (batches.negatives == 0))
 
 
 def _defined(values: dict[str, float]) -> dict[str, float | None]:

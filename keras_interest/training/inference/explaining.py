@@ -8,8 +8,11 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.models.parts.attention import attention_of, kept_attention
+from keras_interest.progress import shows_progress
+from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.spelling import text_of
-from keras_interest.training.inference.queries import ask, known_items, served_scores
+from keras_interest.training.inference.queries import encode_query, known_items
+from keras_interest.training.inference.scoring import served_scores
 from keras_interest.training.runs.run import Run
 
 MAX_CANDIDATES = 100
@@ -50,12 +53,13 @@ class Explanation:
         return f"{item}: {self.titles[item]}" if item in self.titles else item or "(unknown item)"
 
     def strongest(self, count: int) -> np.ndarray:
-        """The places of `count` events: each candidate's strongest, then each one's next."""
+        """The indices of `count` events: each candidate's strongest, then each one's next."""
         sizes = np.abs(self.weights)
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         return np.lexsort((-sizes.max(axis=0), ranks.min(axis=0)))[:count]
 
 
+@shows_progress
 def explain(
     run: Run,
     candidates: Sequence[str],
@@ -76,21 +80,21 @@ def explain(
             f"This {run.info['model']} model has no attention over the history, so no event can "
             "be singled out. Train one that has, such as din."
         )
-    question = ask(run, history, times, user, time, features, verbose)
-    if not question.events:
+    query = encode_query(run, history, times, user, time, features)
+    if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     ids = list(map(text_of, candidates))
-    inputs = question.inputs | {"candidates": known_items(run, ids, verbose)[None]}
+    inputs = query.inputs | candidate_inputs(run.data.schema, known_items(run, ids)[None])
     inputs = {name: inputs[name] for name in run.model.input}
     logits, weights = (
         np.asarray(model.predict_on_batch(inputs)[0], np.float32)
         for model in (run.model, attention_of(run.model))
     )
     return Explanation(
-        question.events,
+        query.events,
         ids,
-        served_scores(run, logits),
-        weights[:, : len(question.events)],
+        served_scores(run.data.schema, logits),
+        weights[:, : len(query.events)],
         kept.relative,
-        {item: run.titles[item] for item in (*question.events, *ids) if item in run.titles},
+        {item: run.titles[item] for item in (*query.events, *ids) if item in run.titles},
     )

@@ -1,4 +1,4 @@
-"""Turns a question about one user into the inputs of a run's model."""
+"""Turns a query about one user into the inputs of a run's model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.progress import say
+from keras_interest.progress import get_logger
 from keras_interest.schema.features import PADDING, UNKNOWN
 from keras_interest.schema.requests import encode_request
 from keras_interest.schema.spelling import standard, text_of, unix_seconds
 from keras_interest.training.runs.run import Run
 
+_logger = get_logger(__name__)
 
-class Question(NamedTuple):
+
+class Query(NamedTuple):
     """One row of inputs, without candidates; the ids in its history; and all that the user saw."""
 
     inputs: dict[str, np.ndarray]
@@ -21,16 +23,15 @@ class Question(NamedTuple):
     seen: np.ndarray
 
 
-def ask(
+def encode_query(
     run: Run,
     history: Sequence[str] | None,
     times: Sequence[int] | None,
     user: str | None,
     time: int | None,
     features: Mapping[str, Any] | None,
-    verbose: bool,
-) -> Question:
-    """Encode a question. `recommend` explains the arguments."""
+) -> Query:
+    """Encode a query. `recommend` explains the arguments."""
     schema, timeline = run.data.schema, run.data.timeline
     features = features or {}
     if isinstance(history, str):
@@ -60,9 +61,9 @@ def ask(
         raise InputError(
             f"A time or a numeric feature is not a usable number ({error})."
         ) from error
-    seen, events = known_items(run, ids, verbose), list(filter(None, ids))[-schema.max_history :]
+    seen, events = known_items(run, ids), list(filter(None, ids))[-schema.max_history :]
     if user is not None and user not in timeline.user_ids:
-        say(f"Note: the user {user} is in neither the log nor the user table.", verbose)
+        _logger.info(f"Note: the user {user} is in neither the log nor the user table.")
     elif user is not None:
         row = timeline.user_ids.index(user)
         profile = timeline.profile(schema, np.array([row]))
@@ -71,17 +72,12 @@ def ask(
             logged, seen = timeline.latest(schema, row, time)
             inputs |= logged
             events = schema.items.decode(logged["history"][logged["history"] != PADDING])
-    return Question(inputs, events, seen)
+    return Query(inputs, events, seen)
 
 
-def known_items(run: Run, ids: Sequence[str], verbose: bool) -> np.ndarray:
+def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:
     """The items' indices, with a note on any that are unknown."""
     indices = run.data.schema.items.encode(ids)
     if unknown := [id_ for id_, index in zip(ids, indices, strict=True) if index == UNKNOWN]:
-        say(f"Note: the model doesn't know the items {', '.join(unknown)}.", verbose)
+        _logger.info(f"Note: the model doesn't know the items {', '.join(unknown)}.")
     return indices
-
-
-def served_scores(run: Run, logits: np.ndarray) -> np.ndarray:
-    """The scores that an export gives for these logits."""
-    return np.exp(-np.logaddexp(0, -logits)) if run.data.schema.has_labels else logits

@@ -8,9 +8,10 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.progress import shows_progress
 from keras_interest.schema.features import FIRST_ID
-from keras_interest.training.inference.queries import ask, served_scores
-from keras_interest.training.inference.scoring import score_items
+from keras_interest.training.inference.queries import encode_query
+from keras_interest.training.inference.scoring import score_items, served_scores
 from keras_interest.training.runs.run import Run
 
 
@@ -23,6 +24,7 @@ class Recommendation:
     title: str | None
 
 
+@shows_progress
 def recommend(
     run: Run,
     history: Sequence[str] | None = None,
@@ -49,13 +51,15 @@ def recommend(
     """
     if k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
-    schema, question = run.data.schema, ask(run, history, times, user, time, features, verbose)
+    schema, query = run.data.schema, encode_query(run, history, times, user, time, features)
     items = np.arange(FIRST_ID, schema.items.size)
-    logits = score_items(with_cached_text(run.model), question.inputs, items)[0]
+    logits = score_items(with_cached_text(run.model), schema, query.inputs, items)[0]
     order = np.argsort(-logits, kind="stable")
     if schema.exclude_seen:
-        order = order[~np.isin(items[order], question.seen)]
+        order = order[~np.isin(items[order], query.seen)]
     best = zip(
-        schema.items.decode(items[order[:k]]), served_scores(run, logits[order[:k]]), strict=True
+        schema.items.decode(items[order[:k]]),
+        served_scores(run.data.schema, logits[order[:k]]),
+        strict=True,
     )
     return [Recommendation(item, float(score), run.titles.get(item)) for item, score in best]

@@ -7,10 +7,13 @@ import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.transforms.scores import scores_of
+from keras_interest.schema.requests import candidate_inputs
+from keras_interest.schema.schema import Schema
 
 
 def score_items(
-    model: keras.Model, inputs: Mapping[str, np.ndarray], items: np.ndarray
+    model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
 ) -> np.ndarray:
     """Logits `(B, N)` of the same `items` `(N,)` for each row of the inputs."""
     rows, width = inputs["history"].shape
@@ -19,9 +22,11 @@ def score_items(
     size = min(len(items), max(1, SCORING_BUDGET // (slates * cost)))
     # Chunks of one size, so that the model compiles once.
     chunks = np.pad(items, (0, -len(items) % size)).astype(np.int32).reshape(-1, size)
-    taken = {name: inputs[name] for name in model.input if name != "candidates"}
-    scores = [
-        model.predict_on_batch(taken | {"candidates": np.tile(chunk, (slates, 1))})
-        for chunk in chunks
-    ]
+    batches = ({**inputs, **candidate_inputs(schema, np.tile(c, (slates, 1)))} for c in chunks)
+    scores = [model.predict_on_batch({n: batch[n] for n in model.input}) for batch in batches]
     return np.concatenate(scores, axis=1, dtype=np.float32)[:, : len(items)]
+
+
+def served_scores(schema: Schema, logits: np.ndarray) -> np.ndarray:
+    """The scores that an export gives for these logits."""
+    return keras.ops.convert_to_numpy(scores_of(schema.task, logits))

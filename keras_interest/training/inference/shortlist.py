@@ -8,8 +8,9 @@ import numpy as np
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models.transforms.towers import require_towers
+from keras_interest.schema.requests import candidate_inputs
 from keras_interest.training.inference.scoring import score_items
-from keras_interest.training.pairing import Partner
+from keras_interest.training.pairing import PairedRun
 from keras_interest.training.runs.run import Run
 
 SHORTLIST, MAX_SHORTLIST = 300, 20_000
@@ -27,8 +28,8 @@ class Shortlist:
     def __init__(self, retriever: Run, data: Split, size: int) -> None:
         check_shortlist(size)
         require_towers(retriever.model)
-        self.size = size
-        self._retriever = Partner(retriever, data)
+        self.size, self._schema = size, data.schema
+        self._retriever = PairedRun(retriever, data)
 
     def scores(
         self,
@@ -40,10 +41,12 @@ class Shortlist:
     ) -> np.ndarray:
         """`(B, N)`: the ranker's logits for the best `allowed` of `pool`, and −∞ for the others."""
         retriever = self._retriever
-        rough = score_items(retriever.model, retriever.inputs(rows), retriever.indices[pool])
-        places = np.argsort(np.where(allowed, -rough, np.inf), kind="stable")[:, : self.size]
-        given = {**inputs, "candidates": pool[places]}
+        rough = score_items(
+            retriever.model, retriever.schema, retriever.inputs(rows), retriever.indices[pool]
+        )
+        best = np.argsort(np.where(allowed, -rough, np.inf), kind="stable")[:, : self.size]
+        given = {**inputs, **candidate_inputs(self._schema, pool[best])}
         scores = np.full_like(rough, -np.inf)
         logits = ranker.predict_on_batch({name: given[name] for name in ranker.input})
-        np.put_along_axis(scores, places, logits, axis=1)
+        np.put_along_axis(scores, best, logits, axis=1)
         return scores

@@ -23,10 +23,10 @@ SEARCH, RUNS = "search", "runs"
 
 # The entries of its folder that each kind of command may replace or delete.
 _OF_RUN = ("run.json", "settings.json", "metrics.json", "model.keras", "learning_curve.png")
-_OF_SEARCH = ("search.json", "search.html", "best_settings.json")
+SEARCH_REPORTS = ("search.json", "search.html", "best_settings.json")
 _OF_COMPARISON = (PLAN, "comparison.json", "comparison.html")
 RUN_ENTRIES = (*_OF_RUN, "data", UNFINISHED, INCOMING)
-SEARCH_ENTRIES = (*RUN_ENTRIES, *_OF_SEARCH, SEARCH, REPLACING)
+SEARCH_ENTRIES = (*RUN_ENTRIES, *SEARCH_REPORTS, SEARCH, REPLACING)
 COMPARISON_ENTRIES = (*_OF_COMPARISON, REPLACING, INCOMING)
 
 _RUN_LIST = Path(RUNS, "keras-interest-runs.json")
@@ -73,7 +73,7 @@ def own_files(folder: Path) -> set[Path]:
         own |= {Path(UNFINISHED, PLAN), *(file.relative_to(folder) for file in epochs)}
     best = Path(UNFINISHED, "best")
     if kept := _run_files(folder / best):
-        own |= {best / file for file in (*kept, Path(_OF_SEARCH[-1]))}
+        own |= {best / file for file in (*kept, Path(SEARCH_REPORTS[-1]))}
     if (folder / REPLACING).is_dir():
         own |= {REPLACING / file for file in own_files(folder / REPLACING)}
     if (folder / INCOMING).is_dir():  # Each entry is on one side of the move or on the other.
@@ -119,7 +119,10 @@ def _search_files(folder: Path) -> set[Path]:
     names = [
         f"trial_{t['trial_id']}/{name}" for t in trials for name in ("result.json", "model.keras")
     ]
-    return {*map(Path, _OF_SEARCH), *(Path(SEARCH, name) for name in (PLAN, "oracle.json", *names))}
+    return {
+        *map(Path, SEARCH_REPORTS),
+        *(Path(SEARCH, name) for name in (PLAN, "oracle.json", *names)),
+    }
 
 
 def _comparison_files(folder: Path) -> set[Path]:

@@ -1,12 +1,11 @@
 """The run folder: a trained model, with all that is needed to evaluate and export it."""
 
-import dataclasses
 import functools
 import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -14,27 +13,23 @@ from typing import Any
 
 import keras
 
-from keras_interest._staging import current, entries, make_private, staging_area, write_json
+from keras_interest._staging import current, make_private, staging_area, write_json
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.graph import uncompiled
+from keras_interest.settings.sections import Splitting
 from keras_interest.training.runs.learning_curve import draw_learning_curve
 from keras_interest.training.runs.ownership import (
-    PLAN,
-    RUN_ENTRIES,
     SEARCH,
-    SEARCH_ENTRIES,
     UNFINISHED,
     discard_own,
-    is_run,
     own_files,
-    refuse_others,
     replace_own,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _INFO, _CURVE = "run.json", "learning_curve.png"
 
@@ -91,10 +86,9 @@ class Run:
     @functools.cached_property
     def data(self) -> Split:
         """The split that the model was trained on."""
-        schema, settings = schema_of(self.model), self.settings
-        given = {f.name: settings[f.name] for f in dataclasses.fields(Split) if f.name in settings}
+        schema, splitting = schema_of(self.model), Splitting.of(self.settings)
         with self._reading("data") as path:
-            return Split(schema, Timeline.load(path), **given)
+            return Split(schema, Timeline.load(path), splitting)
 
     def _json(self, name: str) -> dict[str, Any]:
         with self._reading(name) as path:
@@ -128,26 +122,6 @@ class Run:
             replaced = self.info not in ({}, json.loads(self._path(_INFO).read_bytes()))
         if replaced:
             raise InputError(f"{self.folder}: Another run has just replaced this one. Try again.")
-
-
-def check_destination(
-    folder: Path, overwrite: bool, search: bool = False, inputs: Iterable[Path] = ()
-) -> None:
-    """Raise unless a run, or with `search` that of a search, may be written there."""
-    refuse_others(folder, SEARCH_ENTRIES if search else RUN_ENTRIES, inputs)
-    if not folder.exists() or (folder.is_dir() and not entries(folder)):
-        return
-    if search and entries(folder) == {SEARCH} and not any((folder / SEARCH).glob("*")):
-        return  # A worker has come before its chief.
-    searched, has_run = (folder / SEARCH / PLAN).is_file(), is_run(folder)
-    if searched and not search:
-        raise InputError(f"{folder}: This holds a search. Choose another folder.")
-    if not (has_run or searched or (folder / UNFINISHED / PLAN).is_file()):
-        raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
-    if has_run and not (overwrite or searched):
-        raise InputError(
-            f"{folder}: A run is already here. Choose another folder, or pass --overwrite."
-        )
 
 
 def holds_finished_run(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_interest.data.columns import MAX_VALUES, Column, Kind
+from keras_interest.data.columns import MAX_VALUES, Column
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_FIELD_VALUES
 from keras_interest.data.reading.names import names_a_code, words
@@ -10,6 +10,7 @@ from keras_interest.data.reading.values.lists import list_separator
 from keras_interest.data.reading.values.numbers import with_points
 from keras_interest.data.reading.values.patterns import looks_like_times
 from keras_interest.schema.spelling import SEPARATOR, standard, standard_list
+from keras_interest.settings.types import Kind
 
 FREE_TEXT = "ignored (free text)"
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from keras_interest.errors import InputError, ServingError
-from keras_interest.serving.fields import Fields
+from keras_interest.schema.inputs import Fields
 
 Arrays = dict[str, np.ndarray]
 

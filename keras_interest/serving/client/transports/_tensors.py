@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.serving.fields import Field, Fields
+from keras_interest.schema.inputs import (
+    Fields,
+)
+from keras_interest.serving.fields import served_field
 
 
 def inputs_of(signature_defs: Mapping[str, Any]) -> dict[str, Fields]:
     """The inputs of each `SignatureDef` that a request can name."""
     return {
         name: {
-            key: Field(tf.as_dtype(info.dtype).name, tuple(tf.TensorShape(info.tensor_shape)))
+            key: served_field(
+                key, tf.as_dtype(info.dtype).name, [(d.size, d.name) for d in info.tensor_shape.dim]
+            )
             for key, info in signature.inputs.items()
         }
         for name, signature in signature_defs.items()

@@ -10,9 +10,11 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from keras_interest.errors import InputError
+from keras_interest.schema.inputs import (
+    Fields,
+)
 from keras_interest.serving.client.transports import Arrays, failure, without_password
 from keras_interest.serving.client.transports._tensors import decoded, inputs_of
-from keras_interest.serving.fields import Fields
 
 _CODES = {
     tf.errors.INVALID_ARGUMENT: "INVALID_ARGUMENT",

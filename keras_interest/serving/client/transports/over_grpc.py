@@ -10,9 +10,11 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataReque
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
+from keras_interest.schema.inputs import (
+    Fields,
+)
 from keras_interest.serving.client.transports import Arrays, failure
 from keras_interest.serving.client.transports._tensors import decoded, inputs_of
-from keras_interest.serving.fields import Fields
 
 
 class Grpc:

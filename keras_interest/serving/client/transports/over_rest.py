@@ -11,8 +11,12 @@ import numpy as np
 import requests
 
 from keras_interest.errors import ServingError
+from keras_interest.schema.inputs import (
+    Field,
+    Fields,
+)
 from keras_interest.serving.client.transports import Arrays, failure, without_password
-from keras_interest.serving.fields import Field, Fields
+from keras_interest.serving.fields import served_field
 
 _DTYPES = {"DT_STRING": "string", "DT_FLOAT": "float32", "DT_INT64": "int64", "DT_INT32": "int32"}
 _CODES = {
@@ -48,7 +52,7 @@ class Rest:
         found = self._send("GET", "/metadata", None, "metadata")["signature_def"]["signature_def"]
         self._outputs = {name: list(each.get("outputs", ())) for name, each in found.items()}
         return {
-            name: {key: _field(info) for key, info in signature["inputs"].items()}
+            name: {key: _field(key, info) for key, info in signature["inputs"].items()}
             for name, signature in found.items()
             if signature.get("inputs")
         }
@@ -104,10 +108,9 @@ class Rest:
         return content
 
 
-def _field(info: dict[str, Any]) -> Field:
-    sizes = (int(axis["size"]) for axis in info["tensor_shape"].get("dim", ()))
-    dtype = _DTYPES.get(info["dtype"], info["dtype"])
-    return Field(dtype, tuple(None if size < 0 else size for size in sizes))
+def _field(name: str, info: dict[str, Any]) -> Field:
+    dimensions = [(int(d["size"]), d.get("name", "")) for d in info["tensor_shape"].get("dim", ())]
+    return served_field(name, _DTYPES.get(info["dtype"], info["dtype"]), dimensions)
 
 
 def _binary(value: bytes) -> dict[str, str]:

@@ -23,7 +23,7 @@ from keras_interest.training.inference.shortlist import SHORTLIST, check_shortli
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class ExportSpec:
     """The models and the options, which `export` explains."""
 
     model: keras.Model

@@ -1,0 +1,58 @@
+"""Data sets that hand on another's batches, changed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_interest.data.batching.batches import Batch
+from keras_interest.schema.schema import Schema
+
+
+class BatchesView(keras.utils.PyDataset):
+    """The batches of a `Batches`, or of another view. A subclass changes what `cut` returns."""
+
+    def __init__(self, batches: Any) -> None:
+        super().__init__(workers=batches.workers)
+        self.batches = batches
+
+    @property
+    def schema(self) -> Schema:
+        """That of the inputs."""
+        return self.batches.schema
+
+    def rows_in(self, index: int) -> np.ndarray:
+        """As in `Batches`."""
+        return self.batches.rows_in(index)
+
+    def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
+        """As in `Batches`."""
+        return self.batches.cut(index, indices)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.cut(index)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self[index] for index in range(len(self)))
+
+    def on_epoch_end(self) -> None:
+        self.batches.on_epoch_end()
+
+
+class ForStockKeras(BatchesView):
+    """For a model that is no `Ranker`, whose loss gets nothing but `y_true` and the logits.
+
+    That is then `(B, C, 2)`: each label beside the batch's value of this name.
+    """
+
+    def __init__(self, batches: Any, name: str) -> None:
+        super().__init__(batches)
+        self._name = name
+
+    def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
+        inputs, labels, *weights = super().cut(index, indices)
+        return inputs, np.stack(np.broadcast_arrays(labels, inputs.pop(self._name)), -1), *weights

@@ -1,0 +1,105 @@
+"""A model's inputs and a request's fields, each with the axis along which it has values.
+
+Batching, padding, chunking, signatures, `tf.Example`s and the client all go by that axis.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric
+
+
+class Axis(enum.StrEnum):
+    """What has one value each: a request `(B,)`, an event `(B, T)` or a candidate `(B, C)`."""
+
+    REQUEST = "request"
+    EVENT = "event"
+    CANDIDATE = "candidate"
+
+    @property
+    def shape(self) -> tuple[None, ...]:
+        """The free dimensions, which come before those of a value."""
+        return (None,) if self is Axis.REQUEST else (None, None)
+
+
+class Field(NamedTuple):
+    """Raw values in a request, such as ids as strings. A free dimension is None."""
+
+    dtype: str
+    shape: tuple[int | None, ...]
+    axis: Axis
+
+    @classmethod
+    def along(cls, axis: Axis, dtype: str, value_shape: tuple[int, ...] = ()) -> "Field":
+        """The field that has such a value for each entry of the axis."""
+        return cls(dtype, axis.shape + value_shape, axis)
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of one value: that of a vector, or else `()`."""
+        return tuple(size for size in self.shape if size is not None)
+
+
+Fields = dict[str, Field]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input of a model.
+
+    Attributes:
+        name: Its key among the model's inputs.
+        axis: What it has one value for.
+        feature: Encodes a value, and says what a missing one is.
+        made_from: The request's fields that it is computed from. By default it is one itself.
+    """
+
+    name: str
+    axis: Axis
+    feature: Feature
+    made_from: Mapping[str, Field] | None = None
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """Of the encoded values, with the batch."""
+        return self.axis.shape + self.feature.shape
+
+    @property
+    def fields(self) -> Fields:
+        """What a request holds for it."""
+        if self.made_from:
+            return dict(self.made_from)
+        if isinstance(self.feature, Categorical | MultiValued):
+            return {self.name: Field.along(self.axis, "string")}
+        return {self.name: Field.along(self.axis, "float32", self.feature.shape)}
+
+
+# The input of ids that sets each axis's length, and marks its padding.
+IDS = {Axis.EVENT: "history", Axis.CANDIDATE: "candidates"}
+
+AGE = Input(
+    "history_age",
+    Axis.EVENT,
+    Numeric("age"),
+    {"history_time": Field.along(Axis.EVENT, "int64"), "time": Field.along(Axis.REQUEST, "int64")},
+)
+
+# Fields that a signature reads itself, and hands to no model.
+HISTORY_LENGTH = {"history_length": Field.along(Axis.REQUEST, "int64")}
+K = {"k": Field.along(Axis.REQUEST, "int32")}
+SERIALIZED = {"examples": Field.along(Axis.REQUEST, "string")}
+
+# Values `(B or 1, C)` that a batch holds for the loss alone. No input's name has a hyphen.
+EXPECTED_COUNTS, TEACHER_LOGITS = "expected-counts", "teacher-logits"
+
+
+def event_input(name: str) -> str:
+    """The name of the input that holds an event feature for the whole history."""
+    return f"history_{name}"
+
+
+def names_along(axis: Axis, declared: Mapping[str, Input] | Mapping[str, Field]) -> list[str]:
+    """Those of the inputs, or of the fields, that have this axis."""
+    return [name for name, each in declared.items() if each.axis is axis]

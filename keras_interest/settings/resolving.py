@@ -1,0 +1,60 @@
+"""Turns the flat keys that a user gives into checked, typed sections."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from keras_interest.errors import InputError
+from keras_interest.settings.declarations import Setting
+from keras_interest.settings.sections import Fitting, Hardware, Reading, Splitting
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """All that decides a run, but for its files.
+
+    Attributes:
+        model: A name in the model table.
+        builder: The keyword arguments of its builder.
+    """
+
+    model: str
+    reading: Reading
+    splitting: Splitting
+    builder: Mapping[str, Any]
+    fitting: Fitting
+    hardware: Hardware
+
+    def flat(self) -> dict[str, Any]:
+        """Each value by its key, as a run's `settings.json` holds them."""
+        before, after = (self.reading, self.splitting), (self.fitting, self.hardware)
+        parts = [*(s.flat() for s in before), self.builder, *(s.flat() for s in after)]
+        return {name: value for part in parts for name, value in part.items()}
+
+    def updated(self, values: Mapping[str, Any]) -> "Settings":
+        """The same, with these values in each section that has their keys."""
+        return Settings(
+            self.model,
+            self.reading.updated(values),
+            self.splitting.updated(values),
+            {name: values.get(name, value) for name, value in self.builder.items()},
+            self.fitting.updated(values),
+            self.hardware.updated(values),
+        )
+
+
+def resolve(settings: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting's value: the given one, checked, or else the default."""
+    return {n: s.parse(given[n]) if n in given else s.default for n, s in settings.items()}
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    """Raise an error that lists the known settings, if a given one isn't among them."""
+    known = sorted(known)
+    for name in given:
+        if name not in known:
+            hint = "".join(f" Did you mean {m}?" for m in difflib.get_close_matches(name, known, 1))
+            raise InputError(
+                f"There is no setting {name!r}.{hint} The settings are: {', '.join(known)}."
+            )

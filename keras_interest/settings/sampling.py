@@ -1,0 +1,87 @@
+"""Decides where negatives come from, in training and evaluation, and which loss suits them."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Literal
+
+from keras_interest.errors import InputError
+from keras_interest.schema.tasks import Task
+from keras_interest.settings.sections import Fitting, Splitting
+from keras_interest.settings.types import Loss
+
+TRAINING_NEGATIVES = 15
+EVALUATION_NEGATIVES = 99
+
+# What a model ends in, where one row of candidates can serve a whole batch.
+Head = Literal["dot", "cosine"] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """The negatives of a training batch.
+
+    Attributes:
+        source: The log's own labels; a sample for each `"event"`; one that a batch has `"shared"`;
+            or that and the other events' items, `"in-batch"`.
+        count: How many are sampled.
+        loss: On those candidates.
+    """
+
+    source: Literal["log", "event", "shared", "in-batch"]
+    count: int
+    loss: Loss
+
+
+def training_sampling(task: Task, splitting: Splitting, fitting: Fitting, head: Head) -> Sampling:
+    """What a model with this head trains on.
+
+    Raises:
+        InputError: For a setting that this task or this model can't follow.
+    """
+    if not task.implicit:
+        _refuse_sampling(splitting, fitting)
+        sampling = Sampling("log", 0, "log")
+    elif _can_share(head, fitting) and splitting.negatives is None and not fitting.teacher:
+        wanted = fitting.in_batch_negatives
+        in_batch = head == "cosine" if wanted is None else wanted
+        return Sampling("in-batch" if in_batch else "shared", fitting.shared_negatives, "softmax")
+    else:
+        count = splitting.negatives or TRAINING_NEGATIVES
+        sampling = Sampling("event", count, fitting.loss or "softmax")
+    if fitting.in_batch_negatives:
+        raise InputError(
+            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine, "
+            "the softmax loss, and neither a teacher nor a number of negatives."
+        )
+    return sampling
+
+
+def evaluation_negatives(task: Task) -> int:
+    """How many are sampled for each event. With 0, the labels are the log's own."""
+    return EVALUATION_NEGATIVES if task.implicit else 0
+
+
+def equal_negatives(given: int | None, models: Iterable[tuple[Head, Fitting]]) -> int | None:
+    """The setting `negatives` for models that are compared: all share theirs, or none does."""
+    return given if all(_can_share(*model) for model in models) else given or TRAINING_NEGATIVES
+
+
+def idle_settings(task: Task, splitting: Splitting, fitting: Fitting) -> set[str]:
+    """The settings of sampling that would have no effect, whatever the model."""
+    if not task.implicit:
+        return {"negatives", "shared_negatives"}
+    return {"shared_negatives"} if splitting.negatives or not _can_share("dot", fitting) else set()
+
+
+def _can_share(head: Head, fitting: Fitting) -> bool:
+    return head is not None and fitting.loss in (None, "softmax")
+
+
+def _refuse_sampling(splitting: Splitting, fitting: Fitting) -> None:
+    if fitting.loss not in (None, "log"):
+        raise InputError(
+            f"The {fitting.loss} loss compares an event with sampled negatives, but this log has "
+            "labels of its own. Use loss=log, or leave the setting label_column empty."
+        )
+    if splitting.hard_negatives:
+        raise InputError("A log of impressions brings its own negatives. Leave hard_negatives out.")
