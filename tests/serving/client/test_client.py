@@ -229,7 +229,7 @@ def test_an_absent_model_or_version(addresses, way):
 
 
 def test_the_load_tool(addresses, capsys):
-    main = runpy.run_path(str(ROOT / "tools" / "measure_load.py"))["main"]
+    main = runpy.run_path(str(ROOT / "benchmarks" / "serving_load.py"))["main"]
     main([addresses["grpc"], "--model", "my shop", "--threads", "2", "--seconds", "0"])
     assert capsys.readouterr().out.endswith("requests a second (2 answered, 0 failed)\n")
 

@@ -8,7 +8,7 @@ import harness
 import numpy as np
 import requests  # noqa: F401 (DeepCTR's, imported before `offline` stops all threads)
 import tensorflow as tf
-from harness import ATTENTION, FIRST_ID, HEAD, HEADS, HISTORY, SESSIONS, WIDTH, Job
+from harness import ATTENTION, DIM, FIRST_ID, HEAD, HEADS, HISTORY, SESSIONS, Job
 
 with harness.offline():
     from deepctr import models
@@ -24,7 +24,7 @@ def build(job: Job) -> tuple[tf.keras.Model, dict[str, np.ndarray]]:
     def add(prefix: str, items: np.ndarray) -> None:
         for field, ids in zip(FIELDS, (items, harness.category(items)), strict=True):
             name = prefix + field
-            column = SparseFeat(name, FIRST_ID + sizes[field], WIDTH // 2, embedding_name=field)
+            column = SparseFeat(name, FIRST_ID + sizes[field], DIM // 2, embedding_name=field)
             length = "seq_length" if job.model in ("dien", "bst") else None
             many = VarLenSparseFeat(column, items.shape[1], length_name=length)
             columns.append(many if prefix else column)
@@ -36,7 +36,7 @@ def build(job: Job) -> tuple[tf.keras.Model, dict[str, np.ndarray]]:
         for number, session in enumerate(np.split(given["history"], SESSIONS, axis=1)):
             add(f"sess_{number}_", session)
         inputs["sess_length"] = np.full((rows, 1), SESSIONS, np.float32)
-        return models.DSIN(columns, FIELDS, SESSIONS, True, WIDTH // HEADS, **options), inputs
+        return models.DSIN(columns, FIELDS, SESSIONS, True, DIM // HEADS, **options), inputs
     add("hist_", given["history"])
     if job.model == "din":
         return models.DIN(columns, FIELDS, att_hidden_size=ATTENTION, **options), inputs

@@ -5,17 +5,17 @@ import numpy as np
 from harness import FIRST_ID, HISTORY, SESSIONS, Job
 
 # Five sessions of ten events, a minute apart, with a day between sessions.
-_PLACES = np.arange(HISTORY)[::-1]
-AGES = 60 * _PLACES + 86_400 * (_PLACES // (HISTORY // SESSIONS))
+_STEPS_BACK = np.arange(HISTORY)[::-1]
+AGES = 60 * _STEPS_BACK + 86_400 * (_STEPS_BACK // (HISTORY // SESSIONS))
 
 
-def build(job: Job):
+def build(job: Job, **options):
     import keras_interest as ki
 
     kind = ki.Categorical("category", ki.Vocabulary(range(harness.CATEGORIES)))
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}
     schema = ki.Schema(ki.Vocabulary(range(job.items)), [kind], table, has_times=True)
-    options = {"block_dropout": 0.0} if job.model in ("dsin", "bst") else {}
+    options |= {"block_dropout": 0.0} if job.model in ("dsin", "bst") else {}
     return ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
 
 

@@ -1,6 +1,6 @@
 """Times our models beside DeepCTR, deepctr-torch and torch-rechub, and prints Markdown tables.
 
-Usage: python tools/benchmark.py --peers PYTHON PYTHON... [--beauty FOLDER] [--log results.jsonl]
+Usage: python benchmarks/model_speed.py --peers PYTHON PYTHON... [--beauty FOLDER] [--log FILE]
 
 Each PYTHON has one or more of the peers installed; docs/performance.md says how. Each peer is
 tried with each of its settings, and the fastest then take turns with ours. Keep the machine quiet.
@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from contenders.harness import BATCH, Job
-from contenders.racing import Contender, only_result, race
+from runners.harness import BATCH, Job
+from runners.interleaving import Runner, interleave, only_result
 
 MODELS = ("din", "dien", "dsin", "bst")
 BACKENDS = ("tensorflow", "jax", "torch")
@@ -31,14 +31,14 @@ PEERS = {
     "deepctr-torch": ("deepctr_torch", "run_deepctr_torch.py", ("din", "dien")),
     "torch-rechub": ("torch_rechub", "run_rechub.py", ("din", "dien", "bst")),
 }
-TRIAL_ROUNDS, FINAL_ROUNDS, FINALISTS = 5, 15, 3
+TRIAL_ROUNDS, FINALISTS = 5, 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """One contender's seconds in each round, and its process's peak memory."""
+    """One runner's seconds in each round, and its process's peak memory."""
 
-    contender: Contender
+    runner: Runner
     seconds: list[float]
     megabytes: float
 
@@ -52,15 +52,15 @@ class Timing:
         return [f"{1000 * self.median:.1f} ± {spread:.0%}", f"{self.megabytes:,.0f}"]
 
     def over(self, other: "Timing") -> str:
-        """How many times as long it takes as another of its race: the median round's ratio."""
+        """Its time over that of a runner that it took turns with: the median round's ratio."""
         return f"{np.median(np.divide(self.seconds, other.seconds)):.2f}"
 
 
 class Bench:
-    """Runs contenders. With a log, a measurement that is already there isn't repeated."""
+    """Runs runners. With a log, a measurement that is already there isn't repeated."""
 
-    def __init__(self, pythons: list[str], log: Path | None, timeout: float) -> None:
-        self.log, self.timeout = log, timeout
+    def __init__(self, pythons: list[str], log: Path | None, rounds: int, timeout: float) -> None:
+        self.log, self.rounds, self.timeout = log, rounds, timeout
         lines = log.read_text().splitlines() if log and log.exists() else []
         self.known = dict(map(json.loads, lines))
         self.peers = [(name, p) for p in pythons for name in PEERS if _has(p, PEERS[name][0])]
@@ -74,27 +74,27 @@ class Bench:
                     print(json.dumps([key, self.known[key]]), file=log)
         return self.known[key]
 
-    def race(self, contenders: list[Contender], rounds: int) -> list[Timing | None]:
-        print("Timing", *(c.name for c in contenders), sep=" | ", file=sys.stderr, flush=True)
-        results = self.logged(race, contenders, rounds)
-        return [r and Timing(c, **r) for c, r in zip(contenders, results, strict=True)]
+    def interleave(self, runners: list[Runner], rounds: int) -> list[Timing | None]:
+        print("Timing", *(c.name for c in runners), sep=" | ", file=sys.stderr, flush=True)
+        results = self.logged(interleave, runners, rounds)
+        return [r and Timing(c, **r) for c, r in zip(runners, results, strict=True)]
 
-    def finalists(self, job: Job) -> list[Contender]:
+    def finalists(self, job: Job) -> list[Runner]:
         """The peers' fastest settings, less any that is too far behind for noise to explain."""
-        tried = (self.race([peer], TRIAL_ROUNDS)[0] for peer in self._of_peers(job))
+        tried = (self.interleave([peer], TRIAL_ROUNDS)[0] for peer in self._of_peers(job))
         best = sorted(filter(None, tried), key=lambda timing: timing.median)[:FINALISTS]
-        return [timing.contender for timing in best if timing.median < 1.5 * best[0].median]
+        return [timing.runner for timing in best if timing.median < 1.5 * best[0].median]
 
-    def _of_peers(self, job: Job) -> Iterator[Contender]:
+    def _of_peers(self, job: Job) -> Iterator[Runner]:
         for name, python in self.peers:
             _, script, models = PEERS[name]
             for label, compiled, variables in _settings(name) if job.model in models else ():
                 given = _arguments(dataclasses.replace(job, compiled=compiled))
-                yield Contender(name + label, python, script, given, variables)
+                yield Runner(name + label, python, script, given, variables)
 
 
-def ours(job: Job, backend: str = "tensorflow", script: str = "run_ours.py") -> Contender:
-    return Contender(backend, sys.executable, script, _arguments(job), {"KERAS_BACKEND": backend})
+def ours(job: Job, backend: str = "tensorflow", script: str = "run_ours.py") -> Runner:
+    return Runner(backend, sys.executable, script, _arguments(job), {"KERAS_BACKEND": backend})
 
 
 def _arguments(job: Job) -> list[str]:
@@ -113,8 +113,8 @@ def _has(python: str, module: str) -> bool:
     return subprocess.run([python, "-c", code]).returncode == 0
 
 
-def multiply_speed(size: int = 2048) -> float:
-    """Operations a second in a large float32 matrix product."""
+def peak_flops(size: int = 2048) -> float:
+    """FLOPs a second in a large float32 matrix product."""
     x = np.random.default_rng(0).random((size, size), np.float32)
     return 2 * size**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=10))
 
@@ -130,17 +130,17 @@ def table(title: str, *headers: str) -> None:
 
 
 def beside_peers(bench: Bench, title: str, jobs: dict[str, Job], speed: float) -> None:
-    headers = ("Ours, ms", "MB", "Share of multiply speed", "Fastest peer", "Its ms", "MB", "Times")
+    headers = ("Ours, ms", "MB", "FLOPs utilisation", "Fastest peer", "Its ms", "MB", "Speed-up")
     table(title, "Model", *headers)
     for name, job in jobs.items():
-        own, *others = bench.race([ours(job), *bench.finalists(job)], FINAL_ROUNDS)
+        own, *others = bench.interleave([ours(job), *bench.finalists(job)], bench.rounds)
         if own is None:
             sys.exit(f"{job} failed.")
         peer = min(filter(None, others), key=lambda timing: timing.median, default=None)
-        operations = bench.logged(only_result, ours(job, "torch", "count_ours.py"))
-        share = f"{operations / own.median / speed:.0%}" if operations else ""
-        theirs = [peer.contender.name, *peer.cells(), peer.over(own)] if peer else [""] * 4
-        row(name, *own.cells(), share, *theirs)
+        flops = bench.logged(only_result, ours(job, "torch", "count_flops.py"))
+        utilisation = f"{flops / own.median / speed:.0%}" if flops else ""
+        theirs = [peer.runner.name, *peer.cells(), peer.over(own)] if peer else [""] * 4
+        row(name, *own.cells(), utilisation, *theirs)
 
 
 def by_backend(bench: Bench, jobs: dict[str, Job], several: int) -> None:
@@ -151,25 +151,25 @@ def by_backend(bench: Bench, jobs: dict[str, Job], several: int) -> None:
         cells = []
         for count in counts:
             wide = dataclasses.replace(job, candidates=count)
-            timings = bench.race([ours(wide, backend) for backend in BACKENDS], TRIAL_ROUNDS)
+            timings = bench.interleave([ours(wide, backend) for backend in BACKENDS], TRIAL_ROUNDS)
             cells += [f"{BATCH * count / t.median:,.0f}" if t else "" for t in timings]
         row(name, *cells)
 
 
 def by_size(bench: Bench, small: Job, large: Job) -> None:
     headers = [cell for job in (small, large) for cell in (f"{job.items:,} items, ms", "MB")]
-    table("A training step of DIN, by the size of its table", "Backend", *headers, "Times")
+    table("A training step of DIN, by the size of its table", "Backend", *headers, "Ratio")
     for backend in BACKENDS:
-        few, many = bench.race([ours(small, backend), ours(large, backend)], FINAL_ROUNDS)
+        few, many = bench.interleave([ours(small, backend), ours(large, backend)], bench.rounds)
         if few and many:
             row(backend, *few.cells(), *many.cells(), many.over(few))
 
 
-def to_quality(folder: Path, models: list[str], ndcg: float) -> None:
+def time_to_ndcg(folder: Path, models: list[str], ndcg: float) -> None:
     table(f"Training on Beauty, until validation NDCG@10 is {ndcg}", "Model", "Epochs", "Seconds")
     for model in (model for model in models if model != "dsin"):  # Beauty has no times.
         given = [str(folder), model, str(ndcg)]
-        result = only_result(Contender(model, sys.executable, "reach_ours.py", given, {}), 3600)
+        result = only_result(Runner(model, sys.executable, "time_to_ndcg.py", given, {}), 3600)
         row(model.upper(), *([result[0], f"{result[1]:.0f}"] if result else ["Not reached", ""]))
 
 
@@ -180,6 +180,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--candidates", type=int, default=5, help="In a row that has several.")
+    parser.add_argument("--rounds", type=int, default=15, help="Turns that each finalist takes.")
     parser.add_argument("--beauty", type=Path, help="A folder with events.csv and items.csv.")
     parser.add_argument("--ndcg", type=float, default=0.4, help="What to reach on Beauty.")
     parser.add_argument("--log", type=Path, help="Keeps every measurement, and resumes from them.")
@@ -187,8 +188,11 @@ def main(arguments: list[str] | None = None) -> None:
         "--timeout", type=float, default=180, help="Seconds for a round, or a start."
     )
     options = parser.parse_args(arguments)
+    if options.rounds < 2:
+        parser.error("--rounds must be 2 or more, to give a spread.")
 
-    bench, speed = Bench(options.peers, options.log, options.timeout), multiply_speed()
+    bench = Bench(options.peers, options.log, options.rounds, options.timeout)
+    speed = peak_flops()
     print(f"Matrix products run at {speed / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
     scoring, training = ({m.upper(): Job(w, m) for m in options.models} for w in ("score", "train"))
     large = {f"DIN, {LARGE:,} items": Job("train", "din", LARGE)} if "DIN" in training else {}
@@ -202,7 +206,7 @@ def main(arguments: list[str] | None = None) -> None:
     if "backends" in options.parts:
         by_backend(bench, training, options.candidates)
     if options.beauty:
-        to_quality(options.beauty, options.models, options.ndcg)
+        time_to_ndcg(options.beauty, options.models, options.ndcg)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs contenders in processes of their own, which take turns.
+"""Starts each runner in a process of its own, and has them take turns.
 
 A shared machine's speed drifts by more than the gaps that are measured. Short turns give all the
 same share of its slow spells.
@@ -17,9 +17,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from contenders.harness import REPORT
+from runners.harness import REPORT
 
-# Every contender keeps the memory that it frees, which would otherwise cost it much of a step.
+# Every runner keeps the memory that it frees, which would otherwise cost it much of a step.
 ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_CPU_ALLOCATOR_USE_BFC": "true",
@@ -29,7 +29,7 @@ ENVIRONMENT = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Contender:
+class Runner:
     """A script of this folder, and how to start it."""
 
     name: str
@@ -40,13 +40,13 @@ class Contender:
 
 
 class Process:
-    """A contender that is running."""
+    """A runner that is running."""
 
-    def __init__(self, contender: Contender, timeout: float) -> None:
-        self.contender, self.timeout = contender, timeout
+    def __init__(self, runner: Runner, timeout: float) -> None:
+        self.runner, self.timeout = runner, timeout
 
     def __enter__(self) -> Self:
-        given, self._errors = self.contender, tempfile.TemporaryFile("w+")
+        given, self._errors = self.runner, tempfile.TemporaryFile("w+")
         self._process = subprocess.Popen(
             [given.python, Path(__file__).parent / given.script, *given.arguments],
             stdin=subprocess.PIPE,
@@ -71,7 +71,7 @@ class Process:
             return json.loads(line.removeprefix(REPORT))
         self._errors.seek(0)
         cause = "Killed" if self._process.wait() < 0 else self._errors.read().strip()
-        raise RuntimeError(f"{self.contender.name}: {cause.rpartition(os.linesep)[2]}")
+        raise RuntimeError(f"{self.runner.name}: {cause.rpartition(os.linesep)[2]}")
 
     def next_round(self) -> list[float]:
         """Its seconds a call, and its peak memory so far in megabytes."""
@@ -80,23 +80,23 @@ class Process:
         return self.result()
 
 
-def only_result(contender: Contender, timeout: float) -> Any:
+def only_result(runner: Runner, timeout: float) -> Any:
     """What a script that has no rounds reports, or None if it fails."""
     try:
-        with Process(contender, timeout) as process:
+        with Process(runner, timeout) as process:
             return process.result()
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return None
 
 
-def race(contenders: Sequence[Contender], rounds: int, timeout: float) -> list[dict | None]:
+def interleave(runners: Sequence[Runner], rounds: int, timeout: float) -> list[dict | None]:
     """Each one's `seconds` in every round, and its `megabytes`; None for one that can't start."""
-    results: list[dict | None] = [None] * len(contenders)
+    results: list[dict | None] = [None] * len(runners)
     with ExitStack() as stack:
         running = {}
-        for number, contender in enumerate(contenders):
-            process = stack.enter_context(Process(contender, timeout))
+        for number, runner in enumerate(runners):
+            process = stack.enter_context(Process(runner, timeout))
             try:
                 process.result()  # The first round warms up.
                 running[number], results[number] = process, {"seconds": []}

@@ -1,7 +1,7 @@
 """Sends an export requests as fast as it answers, and reports latency and requests a second.
 
-Usage: python tools/measure_load.py saved_models/movies
-       python tools/measure_load.py grpc://localhost:8500 --model movies --threads 8
+Usage: python benchmarks/serving_load.py saved_models/movies
+       python benchmarks/serving_load.py grpc://localhost:8500 --model movies --threads 8
 
 Each thread waits for a reply before it sends its next request. Times include the client's work.
 Ids are drawn from the model's own recommendations, so that it knows them.

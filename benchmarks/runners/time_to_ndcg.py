@@ -1,4 +1,4 @@
-"""Trains a model with the default settings until its validation NDCG@10 reaches a figure.
+"""Trains a model with the default settings until its validation NDCG@10 reaches a goal.
 
 The time runs from reading the files to the end of that epoch's validation.
 """

@@ -1,6 +1,6 @@
 """Shows where TensorFlow's ops spend one of the benchmark's requests or steps, in core-ms.
 
-Usage: python tools/contenders/profile_ours.py score:din train:dsin
+Usage: python benchmarks/runners/profile_ops.py score:din train:dsin
 """
 
 import sys
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tensorflow as tf
 from harness import BATCH, Job
-from ours import build_for_training, inputs_of
+from our_models import build_for_training, inputs_of
 from run_ours import request_to
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 

@@ -1,13 +1,12 @@
 """Our models: trained by stock `compile` and `fit`, and scored by their export, from strings."""
 
-import multiprocessing
 import tempfile
 from collections.abc import Callable
 
 import harness
 import numpy as np
 from harness import FIRST_ID, Job
-from ours import AGES, build, build_for_training, inputs_of
+from our_models import AGES, build, build_for_training, inputs_of
 
 
 def train(job: Job) -> None:
@@ -28,8 +27,7 @@ def request_to(job: Job) -> Callable[..., np.ndarray]:
     import tensorflow as tf
 
     with tempfile.TemporaryDirectory() as folder:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(export, (job, f"{folder}/model"))
+        harness.in_new_process(export, job, f"{folder}/model")
         loaded = tf.saved_model.load(f"{folder}/model/1")
     signature, given, now = loaded.signatures["serving_default"], job.arrays(), 1_700_000_000
     request = {

@@ -1,19 +1,21 @@
-"""What the benchmark's contenders share: the shape, the data and the clock. Needs only NumPy."""
+"""What the benchmarks share: the models' shape, the data and the clock. Needs only NumPy."""
 
 import dataclasses
 import json
+import multiprocessing
 import resource
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NoReturn
 from unittest import mock
 
 import numpy as np
 
 CATEGORIES, HISTORY, SESSIONS, BATCH, SLATE = 800, 50, 5, 256, 500
-# The peers put an id's vector beside its category's, so each is half as wide as a behaviour.
-WIDTH, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
+# The peers put an id's vector beside its category's, so each has half of `DIM`.
+DIM, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 # Below this, ids stand for padding or the unknown item.
 FIRST_ID = 2
 STEPS, REQUESTS = 10, 20
@@ -111,11 +113,16 @@ def time_torch(job: Job, model: Any, loss_of: Callable[[slice], Any]) -> NoRetur
     time_calls(step, STEPS)
 
 
-def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:
-    """The peak resident memory of an ended child, from its `usage`, or of this process so far."""
-    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+def peak_megabytes() -> float:
+    """The peak resident memory of this process so far."""
     unit = 1 if sys.platform == "darwin" else 1024
-    return usage.ru_maxrss * unit / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a process of its own, so that peak memory is that call's alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def given_job() -> Job:

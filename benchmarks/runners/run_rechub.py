@@ -1,18 +1,19 @@
 """torch-rechub's DIN, DIEN and BST, in a bare loop with fused Adam.
 
-Its DIN and DIEN run one half-width unit for ids and one for categories, where ours run one for
-both. Its BST's feed-forward layer is cut from PyTorch's 2,048 to 256, and encodes every position.
+Its DIN and DIEN run one half-dimension unit for ids and one for categories, where ours run one
+for both. Its BST's feed-forward layer is cut from PyTorch's 2,048 to 256, and encodes every
+position.
 """
 
 import harness
 import torch
-from harness import ATTENTION, FEED_FORWARD, FIRST_ID, HEAD, HEADS, WIDTH, Job
+from harness import ATTENTION, DIM, FEED_FORWARD, FIRST_ID, HEAD, HEADS, Job
 from torch_rechub.basic.features import SequenceFeature, SparseFeature
 from torch_rechub.models import ranking
 
 
 def measure(job: Job) -> None:
-    given, half = job.arrays(), WIDTH // 2
+    given, half = job.arrays(), DIM // 2
     sizes = {"item": FIRST_ID + job.items, "category": FIRST_ID + harness.CATEGORIES}
     targets = [SparseFeature(field, size, half) for field, size in sizes.items()]
     history, negatives = (
@@ -39,8 +40,8 @@ def measure(job: Job) -> None:
     else:
         model = ranking.BST(request, history, targets, head, HEADS, dropout=0.0)
         block = model.transformer_layers.layers[0]
-        block.linear1 = torch.nn.Linear(WIDTH, FEED_FORWARD)
-        block.linear2 = torch.nn.Linear(FEED_FORWARD, WIDTH)
+        block.linear1 = torch.nn.Linear(DIM, FEED_FORWARD)
+        block.linear2 = torch.nn.Linear(FEED_FORWARD, DIM)
 
     def loss_of(rows: slice) -> torch.Tensor:
         result = model({name: values[rows] for name, values in inputs.items()})

@@ -7,7 +7,7 @@ import harness
 import numpy as np
 import requests  # noqa: F401 (DeepCTR's, imported before `offline` stops all threads)
 import torch
-from harness import ATTENTION, FIRST_ID, HEAD, HISTORY, WIDTH, Job
+from harness import ATTENTION, DIM, FIRST_ID, HEAD, HISTORY, Job
 
 with harness.offline():
     from deepctr_torch import models
@@ -25,7 +25,7 @@ def measure(job: Job) -> None:
     for prefix, items in parts.items():
         for field, ids in zip(FIELDS, (items, harness.category(items)), strict=True):
             name = prefix + field
-            column = SparseFeat(name, FIRST_ID + sizes[field], WIDTH // 2, embedding_name=field)
+            column = SparseFeat(name, FIRST_ID + sizes[field], DIM // 2, embedding_name=field)
             many = VarLenSparseFeat(column, HISTORY, length_name="seq_length")
             columns.append(many if prefix else column)
             inputs[name] = ids

@@ -1,6 +1,6 @@
-"""Measures the way from a generated log to batches: time, peak memory, and samples a second.
+"""Measures the input pipeline on a generated log: time, peak memory, and samples a second.
 
-Usage: python tools/measure_pipeline.py [--events 2000000 20000000]
+Usage: python benchmarks/input_pipeline.py [--events 2000000 20000000]
 
 Each log has a user for every 40 events, an item for every 100, skewed popularity, and rows in no
 order. Each measurement has a process of its own, which has imported Keras before the clock starts.
@@ -8,13 +8,11 @@ order. Each measurement has a process of its own, which has imported Keras befor
 
 import argparse
 import itertools
-import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 
-from contenders.harness import peak_megabytes
+from runners.harness import in_new_process, peak_megabytes
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
@@ -33,6 +31,7 @@ def generate(path: str, events: int) -> None:
 
 
 def prepared(path: str):
+    """The split and its seconds, through the commands' cache, which has no public entry."""
     from keras_interest.training.building import settings_for
     from keras_interest.training.preparing import prepare
 
@@ -54,14 +53,15 @@ def feeding(path: str) -> list[str]:
     model.compile("adam", ki.losses.SampledSoftmax())
 
     def rate(use, count: int) -> float:
-        started = time.perf_counter()
-        for batch in itertools.islice(batches, count):
-            use(*batch)
-        return min(count, len(batches)) * batches.batch_size / (time.perf_counter() - started)
+        started, samples = time.perf_counter(), 0
+        for inputs, *rest in itertools.islice(batches, count):
+            use(inputs, *rest)
+            samples += len(inputs["history"])
+        return samples / (time.perf_counter() - started)
 
     rate(model.train_on_batch, STEPS)  # It compiles.
-    cut, consumed = rate(lambda *_: None, BATCHES), rate(model.train_on_batch, STEPS)
-    return [f"{cut:,.0f}", f"{consumed:,.0f}", f"{cut / consumed:.0f}"]
+    produced, consumed = rate(lambda *_: None, BATCHES), rate(model.train_on_batch, STEPS)
+    return [f"{produced:,.0f}", f"{consumed:,.0f}", f"{produced / consumed:.0f}"]
 
 
 def ranking(path: str) -> list[str]:
@@ -80,18 +80,16 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     print(
-        "| Events | Preparing, s | GB | Again, s | GB | Samples a second | DIN takes | Times "
-        "| Ranking all items, GB |\n" + "|---" * 9 + "|"
+        "| Events | Preparing, s | GB | From the cache, s | GB | Samples a second | DIN consumes "
+        "| Ratio | Ranking all items, GB |\n" + "|---" * 9 + "|"
     )
-    spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["KERAS_INTEREST_CACHE"], path = folder, f"{folder}/log.csv"
-        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-            for events in options.events:
-                pool.submit(generate, path, events).result()
-                steps = (preparing, preparing, feeding, ranking)
-                cells = [cell for step in steps for cell in pool.submit(step, path).result()]
-                print("|", " | ".join([f"{events:,}", *cells]), "|", flush=True)
+        for events in options.events:
+            in_new_process(generate, path, events)
+            steps = (preparing, preparing, feeding, ranking)
+            cells = [cell for step in steps for cell in in_new_process(step, path)]
+            print("|", " | ".join([f"{events:,}", *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

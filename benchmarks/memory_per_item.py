@@ -1,22 +1,20 @@
 """Measures what each item of a catalogue costs in bytes, in training and in an export.
 
-Usage: python tools/measure_bytes.py [--items 1000000]
+Usage: python benchmarks/memory_per_item.py [--items 1000000]
 
-The model is the benchmark's DIN, with ids of ten characters. A figure is the difference between
+The model is model_speed.py's DIN, with ids of ten characters. A result is the difference between
 this catalogue and one a tenth its size, divided by the difference in items.
 """
 
 import argparse
 import math
-import multiprocessing
 import os
 import tempfile
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from contenders.harness import CATEGORIES, category, peak_megabytes
+from runners.harness import CATEGORIES, category, in_new_process, peak_megabytes
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -60,12 +58,10 @@ def main() -> None:
 
     def measure(items: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
-            found = pool.submit(sizes, items, Path(folder)).result()
-            return found | pool.submit(loading, Path(folder)).result()
+            found = in_new_process(sizes, items, Path(folder))
+            return found | in_new_process(loading, Path(folder))
 
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        small, large = measure(most // 10), measure(most)
+    small, large = measure(most // 10), measure(most)
     print("| What | Bytes an item |\n|---|---|")
     for name in large:
         print(f"| {name} | {(large[name] - small[name]) / (most - most // 10):,.0f} |")

@@ -1,13 +1,13 @@
-"""Counts the operations in the matrix products of one request or one step. Needs PyTorch."""
+"""Counts the FLOPs in the matrix products of one request or one step. Needs PyTorch."""
 
 from harness import BATCH, REPORT, given_job
-from ours import build, inputs_of
+from our_models import build, inputs_of
 from torch.utils.flop_counter import FlopCounterMode
 
 job = given_job()
-model = build(job)
+# The counter can't follow sparse embedding updates, which have the same matrix products.
+model = build(job, sparse_rows=0)
 inputs, labels = inputs_of(model, job)
-model.sparse_rows = 0  # The counter can't follow that step, whose products are the same.
 model.compile("adam", "mse")
 with FlopCounterMode(display=False) as counter:
     if job.work == "score":

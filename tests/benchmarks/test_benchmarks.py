@@ -1,0 +1,75 @@
+"""The benchmarks run, at the smallest sizes. What they measure isn't judged here."""
+
+import importlib
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.once
+
+RUNNER = """
+import itertools, sys, harness
+name, turns = sys.argv[1:]
+assert name.isalpha(), "no letter"
+for number in itertools.count():
+    with open(turns, "a") as file:
+        file.write(name)
+    harness.end_round(number)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _importable(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+
+
+@pytest.fixture
+def last_row(monkeypatch, capsys):
+    """Run a benchmark in this process, which has imported Keras, and give its table's last row."""
+
+    def last_row(name, flags):
+        script = importlib.import_module(name)
+        monkeypatch.setattr(script, "in_new_process", lambda f, *given: f(*given), raising=False)
+        script.main(flags.split())
+        return capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+
+    return last_row
+
+
+def test_model_speed_is_measured_without_peers(last_row, monkeypatch):
+    # Counting FLOPs would take another process, on PyTorch.
+    monkeypatch.setattr("model_speed.only_result", lambda *_: 1e6)
+    monkeypatch.setattr("model_speed.peak_flops", lambda: 1e9)
+    name, milliseconds, *_ = last_row("model_speed", "--models bst --parts scoring --rounds 2")
+    assert name == "BST"
+    assert float(milliseconds.split()[0]) > 0
+
+
+def test_a_text_encoder_is_measured_with_gradient_checkpointing(last_row):
+    row = last_row("text_encoder", "--kinds window-remat --tokens 8 --dim 8 --blocks 1 --steps 1")
+    assert (row[0], len(row)) == ("window-remat", 3)
+
+
+def test_the_input_pipeline_prepares_its_generated_log(tmp_path):
+    """This is the only benchmark that imports private modules."""
+    from input_pipeline import generate, prepared
+
+    path = str(tmp_path / "log.csv")
+    generate(path, 20_000)
+    data, _ = prepared(path)
+    assert data.schema.exclude_seen
+    assert len(data.train) > 0
+
+
+def test_runners_take_turns_and_one_that_fails_sits_out(write, tmp_path, capsys):
+    from runners.interleaving import Runner, interleave
+
+    script, turns = write(RUNNER, "runner.py"), tmp_path / "turns"
+    path = {"PYTHONPATH": str(ROOT / "benchmarks" / "runners")}
+    three = [Runner(name, sys.executable, script, [name, turns], path) for name in "a?b"]
+    first, failed, last = interleave(three, rounds=2, timeout=60)
+    assert turns.read_text() == "ababab"
+    assert (first["seconds"], failed, last["seconds"]) == ([1, 2], None, [1, 2])
+    assert capsys.readouterr().err == "?: AssertionError: no letter\n"
