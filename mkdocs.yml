@@ -10,18 +10,21 @@ nav:
   - Manual:
       - data.md
       - models.md
-      - layers.md
       - training.md
+      - ctr.md
+      - evaluation.md
       - tuning.md
       - text.md
       - retrieval.md
       - serving.md
-      - settings.md
+      - scaling.md
+      - your-own-model.md
+      - layers.md
       - deepctr.md
-  - Figures:
+      - settings.md
+  - Measurements:
       - results.md
       - performance.md
-      - scaling.md
   - Project:
       - compatibility.md
       - architecture.md
