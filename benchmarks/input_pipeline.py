@@ -32,11 +32,11 @@ def generate(path: str, events: int) -> None:
 
 def prepared(path: str):
     """The split and its seconds, through the commands' cache, which has no public entry."""
-    from keras_interest.training.building import settings_for
+    from keras_interest.settings.sections import Reading, Splitting
     from keras_interest.training.preparing import prepare
 
     started = time.perf_counter()
-    data = prepare(path, None, None, settings_for("din", {"exclude_seen": True}), False).data
+    data = prepare(path, None, None, Reading(), Splitting(exclude_seen=True)).data
     return data, time.perf_counter() - started
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
-from keras_interest.settings.declarations import spell
+from keras_interest.settings.text import spell
 from keras_interest.training.building import known_settings
 from tests.helpers import ROOT
 
@@ -112,11 +112,14 @@ def test_the_language_model_example(workspace, monkeypatch):
 @pytest.mark.once
 def test_every_setting_is_documented_with_its_default():
     table = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.M))
-    assert documented.keys() == known_settings().keys()
+    documented = re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.M)
+    assert {name for name, _ in documented} == known_settings().keys()
     for model in ki.models.MODELS:
         for name, setting in known_settings(model).items():
-            assert f"`{spell(setting.default)}`" in documented[name], name
+            defaults = "".join(default for key, default in documented if key == name)
+            assert f"`{spell(setting.default)}`" in defaults, name
+    generated = runpy.run_path(str(ROOT / "tools" / "settings_page.py"))["page"]()
+    assert table == generated, "Run: python tools/settings_page.py"
 
 
 @pytest.mark.once

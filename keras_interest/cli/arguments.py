@@ -25,7 +25,7 @@ Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, 
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")]
 Refit = Annotated[
-    bool, Option("--refit", help="Then train again with the validation part included.")
+    bool, Option("--refit", help="Then train again with the validation split included.")
 ]
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run.")]

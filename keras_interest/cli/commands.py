@@ -229,7 +229,7 @@ def ensemble(
 @app.command()
 def evaluate(
     folder: args.RunFolder,
-    part: Annotated[Literal["test", "validation"], Option(help="The part to measure.")] = "test",
+    part: Annotated[Literal["test", "validation"], Option(help="The split to measure.")] = "test",
     all_items: args.AllItems = False,
     samples: Annotated[
         int | None, Option(min=1, metavar="N", help="Measure a seeded sample of N events.")

@@ -57,8 +57,8 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
 
 
 def _beside(rivals: list[str], results: Mapping[str, Any], name: str) -> list[str]:
-    figures = (results[name], *(results[rival].get(name) for rival in rivals))
-    return ["-" if figure is None else f"{figure:.4f}" for figure in figures]
+    values = (results[name], *(results[rival].get(name) for rival in rivals))
+    return ["-" if value is None else f"{value:.4f}" for value in values]
 
 
 def show_search(report: Mapping[str, Any]) -> None:
@@ -86,7 +86,7 @@ def show_comparison(report: Mapping[str, Any]) -> None:
     for row in rows:
         table.add_row(*map(printable, row))
     show("")
-    # On a narrow terminal, figures that are folded into their columns can't be read.
+    # On a narrow terminal, numbers that are folded into their columns can't be read.
     _print(table, width=_WIDE)
     show("\n" + "\n".join(notes))
 
@@ -159,8 +159,8 @@ def show_findings(findings: "list[Finding]") -> None:
     table = _table("Signature", "Sent", "Requests", "Difference", "Allowed", "", numeric=(2, 3, 4))
     for found in findings:
         sent = "many at once" if found.together else "alone"
-        figures = str(found.requests), f"{found.difference:.1e}", f"{found.tolerance:.1e}"
-        table.add_row(found.signature, sent, *figures, "ok" if found.passed else "WRONG")
+        numbers = str(found.requests), f"{found.difference:.1e}", f"{found.tolerance:.1e}"
+        table.add_row(found.signature, sent, *numbers, "ok" if found.passed else "WRONG")
     _print(table)
     failed = [found for found in findings if not found.passed]
     if not failed:

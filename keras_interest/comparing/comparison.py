@@ -38,7 +38,7 @@ class Comparison:
         self.report: dict[str, Any] = json.loads((self.folder / REPORT).read_bytes())
 
     def difference(self, first: str, second: str, metric: str | None = None) -> Difference:
-        """The first model's test figure minus the second's, with its 95% interval over users.
+        """The first model's test metric minus the second's, with its 95% interval over users.
 
         Args:
             first: A name in the table, `"popularity"` included.

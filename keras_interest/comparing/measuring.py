@@ -43,7 +43,7 @@ def record_of(folder: Path) -> Path:
 
 
 def read_record(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A run's figures; and each test event's `user`, `<metric>` and `popularity/<metric>`."""
+    """A run's metrics; and each test event's `user`, `<metric>` and `popularity/<metric>`."""
     with np.load(record_of(folder), allow_pickle=False) as record:
         events = dict(record)
     return json.loads(events.pop("figures").item()), events
@@ -62,7 +62,7 @@ def train_and_measure(
     if all_items_samples:
         protocol = protocols.all_items_protocol(run.model, run.data, TEST, all_items_samples)
         reports["all_items"] = ranking_report(protocol, run.data)
-    figures = {
+    metrics = {
         "seed": settings.splitting.seed,
         **{part: _metrics(report) for part, report in reports.items()},
         "popularity": {part: _metrics(report["popularity"]) for part, report in reports.items()},
@@ -77,7 +77,7 @@ def train_and_measure(
     events = event_results(run.model, run.data, "test")
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
     with staged(record_of(folder)) as draft:
-        np.savez(draft, figures=json.dumps(figures), **events, **floor)
+        np.savez(draft, figures=json.dumps(metrics), **events, **floor)
 
 
 def _metrics(report: Mapping[str, Any]) -> dict[str, float | None]:

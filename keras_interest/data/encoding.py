@@ -1,4 +1,4 @@
-"""Fits a schema to a log's training part, and encodes the log with it."""
+"""Fits a schema to a log's training split, and encodes the log with it."""
 
 import dataclasses
 import re
@@ -27,7 +27,7 @@ class Encoded:
     """A log's schema and feature values.
 
     Attributes:
-        schema: Fitted to the training part.
+        schema: Fitted to the training split.
         user_ids: The log's users, then the user table's others.
         features: Encoded values by input name.
         reviewed: The rows whose reviews are in the schema's tables.
@@ -138,7 +138,7 @@ def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndar
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     if len(order) < 2:
         raise InputError(
-            f"{log.source}: The training part has only one item, so there is nothing to rank. "
+            f"{log.source}: The training split has only one item, so there is nothing to rank. "
             "Check which column is the item, with the setting item_column."
         )
     trained = list(log.item_ids[order])

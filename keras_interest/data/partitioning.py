@@ -1,4 +1,4 @@
-"""Decides which part of a split each event belongs to."""
+"""Decides which events are for training, validation and test."""
 
 import numpy as np
 

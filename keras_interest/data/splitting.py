@@ -139,7 +139,7 @@ class Split:
         return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
 
     def describe(self) -> str:
-        """The size of each part, and whether seen items are excluded."""
+        """The size of each split, and whether seen items are excluded."""
         counts = (f"{len(self.rows(part)):,} {name}" for part, name in enumerate(PART_NAMES))
         seen = "excluded" if self.schema.exclude_seen else "allowed"
         return f"Samples: {', '.join(counts)}. Items that a user has seen are {seen}."
@@ -150,7 +150,7 @@ class Split:
 
 @takes(Splitting)
 def split(log: EventLog, **settings: Any) -> Split:
-    """Split a log in the way that suits its kind, and fit a schema to the training part.
+    """Split a log in the way that suits its kind, and fit a schema to the training split.
 
     Events and ratings are split leave-one-out: each user's last (liked) event is test, and the
     one before is validation. Sessions and impressions are split by time: the latest are test, and
@@ -223,12 +223,12 @@ def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> Non
         labels = log.labels[is_sample & (parts == part)]
         if not len(labels):
             raise InputError(
-                f"{log.source}: The {name} part would be empty, since a split needs "
+                f"{log.source}: The {name} part would be empty, since splitting needs "
                 f"{needs[log.kind]}. Give a longer log, or check its columns with `inspect`."
             )
         if log.kind == "impressions" and labels.min() == labels.max():
             raise InputError(
-                f"{log.source}: Every label in the {name} part is {int(labels[0])}, and each part "
+                f"{log.source}: Every label in the {name} part is {int(labels[0])}, and each split "
                 "needs both classes. Give a longer log, or change the settings "
                 "validation_fraction and test_fraction."
             )

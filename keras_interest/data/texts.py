@@ -68,7 +68,7 @@ def gather_reviews(
     Args:
         log: One with reviews.
         owners: Each event's item, or each one's user.
-        training: The rows of the training part.
+        training: The rows of the training split.
         tokens: Where the joined text will be cut.
     """
     assert log.reviews is not None

@@ -123,14 +123,14 @@ class Timeline:
         return (pairs[found] == asked) & (first_rows[found] < self.cutoffs[rows][:, None])
 
     def seen_items(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every distinct item in the whole history of each row: places in `rows`, and items."""
+        """Every distinct item in the whole history of each row: indices in `rows`, and items."""
         pairs, first_rows = self._first_meetings
         users = self.users_of(rows)
         starts, ends = np.searchsorted(pairs, [users << 32, (users + 1) << 32])
-        places = np.repeat(np.arange(len(rows)), ends - starts)
-        found = np.arange(len(places)) + (ends - np.cumsum(ends - starts))[places]
-        earlier = first_rows[found] < self.cutoffs[rows][places]
-        return places[earlier], pairs[found[earlier]] & 0xFFFFFFFF
+        indices = np.repeat(np.arange(len(rows)), ends - starts)
+        found = np.arange(len(indices)) + (ends - np.cumsum(ends - starts))[indices]
+        earlier = first_rows[found] < self.cutoffs[rows][indices]
+        return indices[earlier], pairs[found[earlier]] & 0xFFFFFFFF
 
     @functools.cached_property
     def _first_meetings(self) -> tuple[np.ndarray, np.ndarray]:

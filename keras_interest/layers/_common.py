@@ -101,7 +101,7 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """Softmax over the last axis. Masked places, and so whole empty rows, get exactly 0.
+    """Softmax over the last axis. Masked positions, and so whole empty rows, get exactly 0.
 
     The scores must be finite there too. Adding to them is quicker than selecting among them.
     """

@@ -29,7 +29,7 @@ class MLPTail(Layer):
         super().__init__(**kwargs)
         check_choice("activation", activation, Activation)
         if not units or min(units) < 1:
-            raise ValueError(f"`units` must hold positive widths. Received: units={units}")
+            raise ValueError(f"`units` must hold positive dimensions. Received: units={units}")
         dtype = self.dtype_policy
         self.activations = [_make_activation(activation, dtype) for _ in units]
         self.dropout = keras.layers.Dropout(dropout, dtype=dtype)

@@ -73,9 +73,9 @@ def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
         from keras_interest.layers import _tensorflow_xla
 
         if _tensorflow_xla.is_compiling():
-            values, places = _tensorflow_xla.distinct(flat, most)
-            return values, ops.reshape(places, ops.shape(ids))
+            values, indices = _tensorflow_xla.distinct(flat, most)
+            return values, ops.reshape(indices, ops.shape(ids))
     # JAX fixes every shape in advance, so there padding fills the longest list that could be.
     size = min(flat.shape[0], most) if keras.config.backend() == "jax" else None
-    values, places = ops.unique(flat, False, return_inverse=True, size=size, fill_value=size and 0)
-    return values, ops.reshape(places, ops.shape(ids))
+    values, indices = ops.unique(flat, False, return_inverse=True, size=size, fill_value=size and 0)
+    return values, ops.reshape(indices, ops.shape(ids))

@@ -28,7 +28,7 @@ def all_states(form: Recurrence) -> torch.Tensor:
 
 
 def fits(width: int, exact: bool) -> bool:
-    """Whether both kernels fit this GPU's shared memory, for a state of this width."""
+    """Whether both kernels fit this GPU's shared memory, for a state of this dimension."""
     if triton.knobs.runtime.interpret:
         return True
     if not torch.cuda.is_available():

@@ -39,10 +39,10 @@ class ActivationUnit(Layer):
     Padding gets weight 0, and an empty history gives a zero vector.
 
     Args:
-        score: The score function. The last two allow `e` and `q` to differ in width.
+        score: The score function. The last two allow `e` and `q` to differ in dimension.
         softmax: Whether the weights sum to 1 over the history. The DIN paper leaves them as
             they are, so that the length of `v` carries the strength of the interest.
-        units: Hidden widths of the MLP. The additive score uses the first.
+        units: Hidden dimensions of the MLP. The additive score uses the first.
         activation: The MLP's activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
 
     Examples:

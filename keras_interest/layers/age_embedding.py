@@ -13,7 +13,7 @@ class AgeEmbedding(Layer):
         y = P[⌊log₂ age⌋ + 1], and P[0] for an age under one second
 
     Args:
-        output_dim: Width of the result.
+        output_dim: Dimension of the result.
         buckets: Rows of `P`. Older events share the last one, which by default starts at 8.5 years.
 
     Examples:

@@ -24,7 +24,7 @@ class AttentionalFM(Layer):
     With one field there is one pair, which needs no attention.
 
     Args:
-        units: Width of the attention's hidden layer.
+        units: Dimension of the attention's hidden layer.
 
     Examples:
         >>> fields, candidates = np.ones((2, 3, 8)), np.ones((2, 5, 8))

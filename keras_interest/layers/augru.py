@@ -30,7 +30,7 @@ class AUGRU(Layer):
     sequence gives zeros. The weights and the variants are those of `AUGRUCell`.
 
     Args:
-        units: Width of the state.
+        units: Dimension of the state.
         variant: `"augru"`, `"agru"` or `"aigru"`.
 
     Examples:

@@ -32,7 +32,7 @@ class AUGRUCell(Layer):
     and so no weights for one.
 
     Args:
-        units: Width of the state.
+        units: Dimension of the state.
         variant: How attention enters the update.
 
     Examples:

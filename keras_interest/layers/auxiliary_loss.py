@@ -32,7 +32,7 @@ class AuxiliaryLoss(Layer):
     Args:
         weight: The loss's weight.
         score: `s` above: `"dot"`, as in the paper, or `"mlp"` on `[h, e]`, as in the authors' code.
-        units: Hidden widths of the MLP.
+        units: Hidden dimensions of the MLP.
 
     Examples:
         >>> states, history, negatives = np.zeros((3, 2, 7, 8))

@@ -13,16 +13,16 @@ from keras_interest.layers._common import (
     check_rank,
     serializable,
 )
-from keras_interest.layers._selection import latest, places_of
+from keras_interest.layers._selection import indices_of, latest
 
 
 @serializable
 class HardSearch(Layer):
-    """Finds, for each candidate, the places of the latest `k` events that share a key with it.
+    """Finds, for each candidate, the indices of the latest `k` events that share a key with it.
 
         places_c = the k highest t with keys(e_t) ∩ keys(q_c) ≠ ∅
 
-    A key is an id, such as a category's. Padding (0) and unknown (1) match nothing. The places
+    A key is an id, such as a category's. Padding (0) and unknown (1) match nothing. The indices
     come oldest first, after a −1 for each that is missing, and are meant for `TakeEvents`.
 
     Args:
@@ -57,7 +57,7 @@ class HardSearch(Layer):
     def call(
         self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None
     ) -> Tensor:
-        """Return places `(B, C, k)`.
+        """Return indices `(B, C, k)`.
 
         Args:
             history: The events' keys, `(B, T)` or `(B, T, N)`.
@@ -72,7 +72,7 @@ class HardSearch(Layer):
             matches = self._overlap(history, candidates)
         if history_mask is not None:
             matches = ops.logical_and(matches, ops.cast(history_mask, "bool")[:, None, :])
-        return latest(places_of(matches), self.k)
+        return latest(indices_of(matches), self.k)
 
     def _overlap(self, history: Tensor, candidates: Tensor) -> Tensor:
         """Look each event's keys up in a table of which candidates have each key.

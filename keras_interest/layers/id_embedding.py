@@ -27,7 +27,7 @@ class IdEmbedding(Layer):
 
     Args:
         input_dim: Rows of the table, those of ids 0 and 1 included.
-        output_dim: Width of a row.
+        output_dim: Dimension of a row.
         unknown_rate: Share of ids that training replaces with the unknown id.
         pool: Whether the last axis lists the ids of one multi-valued feature, to be averaged.
         seed: Seed of the replacement.

@@ -30,7 +30,7 @@ class InterestExtractor(Layer):
     empty, the mask is passed on, and an export holds no op that needs cuDNN.
 
     Args:
-        units: Width of the state.
+        units: Dimension of the state.
         cell: `"gru"` or `"lstm"`.
         bidirectional: Whether to add the states of a second layer that runs from the latest event.
 

@@ -11,12 +11,12 @@ from keras_interest.layers._common import (
     check_rank,
     serializable,
 )
-from keras_interest.layers._selection import latest, places_of
+from keras_interest.layers._selection import indices_of, latest
 
 
 @serializable
 class LatestEvents(Layer):
-    """Finds the places of a history's latest `k` real events, for `TakeEvents`.
+    """Finds the indices of a history's latest `k` real events, for `TakeEvents`.
 
     They come oldest first, after a −1 for each that is missing.
 
@@ -24,8 +24,8 @@ class LatestEvents(Layer):
         k: How many.
 
     Examples:
-        >>> places = LatestEvents(3)(np.array([[True, False, True, False]]))
-        >>> keras.ops.convert_to_numpy(places).tolist()
+        >>> indices = LatestEvents(3)(np.array([[True, False, True, False]]))
+        >>> keras.ops.convert_to_numpy(indices).tolist()
         [[-1, 0, 2]]
     """
 
@@ -38,8 +38,8 @@ class LatestEvents(Layer):
         check_rank("real", real_shape, "(B, T)")
 
     def call(self, real: Tensor) -> Tensor:
-        """Map a history's mask `(B, T)` to places `(B, k)`."""
-        return latest(places_of(ops.cast(real, "bool")), self.k)
+        """Map a history's mask `(B, T)` to indices `(B, k)`."""
+        return latest(indices_of(ops.cast(real, "bool")), self.k)
 
     def compute_output_spec(self, real: Tensor) -> Tensor:
         return keras.KerasTensor((real.shape[0], self.k), "int32")

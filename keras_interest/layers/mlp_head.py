@@ -20,7 +20,7 @@ class MLPHead(Layer):
     is computed as `Σ_i x_i·W_i`, so a request's vectors are projected once and never tiled.
 
     Args:
-        units: Hidden widths.
+        units: Hidden dimensions.
         activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
 

@@ -15,7 +15,7 @@ from keras_interest.layers._common import (
 
 @serializable
 class NumericEmbedding(Layer):
-    """Projects a number, or a vector of numbers, to the width of an embedding.
+    """Projects a number, or a vector of numbers, to the dimension of an embedding.
 
         y = asinh((x − mean) / scale)·W
 
@@ -23,7 +23,7 @@ class NumericEmbedding(Layer):
     such as prices. NaN and infinity stand for a missing value, and give zeros.
 
     Args:
-        output_dim: Width of the result.
+        output_dim: Dimension of the result.
         mean: Subtracted from `x`.
         scale: Divides `x − mean`.
         vector: Whether the last axis of `x` holds one vector.

@@ -26,8 +26,8 @@ class SentenceEncoder(Layer):
 
     Args:
         input_dim: One more than the largest token.
-        output_dim: Width of the result.
-        token_dim: Width of a token's embedding, and so of `H`.
+        output_dim: Dimension of the result.
+        token_dim: Dimension of a token's embedding, and so of `H`.
         blocks: Any of the Transformer blocks. By default one `TransformerBlock`; with none, the
             text is a bag of tokens.
         pooling: A `StructuredPooling`. By default the mean.
@@ -103,8 +103,8 @@ class SentenceEncoder(Layer):
         rates = (1e-4 ** (channels // 2 * 2 / self.token_dim)).astype("float32")
         phases = (channels % 2 * np.pi / 2).astype("float32")
         waves = ops.sin(ops.arange(ops.shape(real)[1], dtype="float32")[:, None] * rates + phases)
-        places = ops.maximum(ops.cumsum(ops.cast(real, "int32"), axis=1) - 1, 0)
-        return ops.take(ops.cast(waves, self.compute_dtype), places, axis=0)
+        indices = ops.maximum(ops.cumsum(ops.cast(real, "int32"), axis=1) - 1, 0)
+        return ops.take(ops.cast(waves, self.compute_dtype), indices, axis=0)
 
     def compute_output_spec(
         self, tokens: Tensor, return_token_weights: bool = False, training: bool | None = None

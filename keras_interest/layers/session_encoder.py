@@ -24,7 +24,7 @@ class SessionEncoder(Layer):
 
     Args:
         heads: Number of attention heads.
-        hidden_dim: Width of the block's feed-forward layer. By default `4·D`.
+        hidden_dim: Dimension of the block's feed-forward layer. By default `4·D`.
         dropout: The block's dropout rate.
 
     Examples:

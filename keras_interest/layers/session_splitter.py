@@ -12,17 +12,17 @@ from keras_interest.layers._common import (
     later_events,
     serializable,
 )
-from keras_interest.layers._selection import NOWHERE, latest, pad_front, places_of, take
+from keras_interest.layers._selection import NOWHERE, indices_of, latest, pad_front, take
 
 
 @serializable
 class SessionSplitter(Layer):
-    """Finds the places of the latest sessions' latest events, for `TakeEvents`.
+    """Finds the indices of the latest sessions' latest events, for `TakeEvents`.
 
         a session starts at t where |age_t − age_{t−1}| > gap
 
     Events keep the order that they are given in, whatever their ages. The latest session comes
-    last, as does the latest event in each, and −1 fills the places before them.
+    last, as does the latest event in each, and −1 fills the indices before them.
 
     Args:
         gap: The longest pause within a session, in the unit of the ages.
@@ -31,8 +31,8 @@ class SessionSplitter(Layer):
 
     Examples:
         >>> seconds = np.array([[9000.0, 8900.0, 60.0]])
-        >>> places = SessionSplitter(max_sessions=3, session_length=2)(seconds)
-        >>> keras.ops.convert_to_numpy(places).tolist()
+        >>> indices = SessionSplitter(max_sessions=3, session_length=2)(seconds)
+        >>> keras.ops.convert_to_numpy(indices).tolist()
         [[[-1, -1], [0, 1], [-1, 2]]]
 
     References:
@@ -53,16 +53,16 @@ class SessionSplitter(Layer):
         check_rank("ages", ages_shape, "(B, T)")
 
     def call(self, ages: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Map `ages` `(B, T)`, with `mask` `(B, T)`, to places `(B, S, L)`."""
+        """Map `ages` `(B, T)`, with `mask` `(B, T)`, to indices `(B, S, L)`."""
         real = ops.ones_like(ages, "bool") if mask is None else ops.cast(mask, "bool")
         # Sorting moves the padding to the front, so that real events are neighbours.
-        places = ops.sort(pad_front(places_of(real), 1), axis=1)
-        ages = take(ops.cast(ages, "float32"), places)
+        indices = ops.sort(pad_front(indices_of(real), 1), axis=1)
+        ages = take(ops.cast(ages, "float32"), indices)
         later_sessions = later_events(ops.abs(ages - ops.roll(ages, 1, axis=1)) > self.gap)
 
         wanted = ops.arange(self.max_sessions - 1, -1, -1, dtype="int32")
         members = ops.equal(later_sessions[:, None, :], wanted[None, :, None])
-        return latest(ops.where(members, places[:, None, :], NOWHERE), self.session_length)
+        return latest(ops.where(members, indices[:, None, :], NOWHERE), self.session_length)
 
     def compute_mask(self, ages: Tensor, previous_mask: Tensor | None) -> None:
         return None

@@ -35,7 +35,7 @@ class TransformerBlock(Layer):
 
     Args:
         heads: Number of attention heads.
-        hidden_dim: Width of the feed-forward layer. By default `4·D`.
+        hidden_dim: Dimension of the feed-forward layer. By default `4·D`.
         dropout: Dropout rate before each residual sum.
         activation: Of the feed-forward layer.
         normalize_first: Whether each `LayerNorm` goes before its branch, and not after the sum.
@@ -173,8 +173,8 @@ class TransformerBlock(Layer):
         queries, keys, values = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
         visible = real[:, None, None]
         if causal:
-            places = ops.arange(ops.shape(real)[1])
-            visible = ops.logical_and(visible, places[:, None] >= places)
+            indices = ops.arange(ops.shape(real)[1])
+            visible = ops.logical_and(visible, indices[:, None] >= indices)
         weights = self._weights(queries, keys, visible, _for_all_heads(bias))
         return self._joined(ops.matmul(weights, values)), weights
 

@@ -54,9 +54,9 @@ class WindowTransformerBlock(TransformerBlock):
         own = order[:, 1:-1]
         near = ops.concatenate([order[:, :-2], own, order[:, 2:]], axis=2)
 
-        def in_pieces(values: Tensor, places: Tensor) -> Tensor:
-            shape = (rows * pieces, ops.shape(places)[2], *values.shape[2:])
-            return ops.reshape(take(values, places), shape)
+        def in_pieces(values: Tensor, indices: Tensor) -> Tensor:
+            shape = (rows * pieces, ops.shape(indices)[2], *values.shape[2:])
+            return ops.reshape(take(values, indices), shape)
 
         queries = self._by_head(in_pieces(self.query(x), own))
         keys, values = (self._by_head(in_pieces(p(x), near)) for p in (self.key, self.value))

@@ -82,12 +82,14 @@ class _FirstHitMetric(_RankMetric):
         best = ops.max(ops.where(found, scores, -np.inf), axis=1, keepdims=True)
         tied = ops.equal(scores, best)
         ahead, size, hits = (_count(each)[:, None] for each in (scores > best, tied, tied & found))
-        # The m-th of the tied places is the first hit if those before it missed, and it doesn't.
-        places = _ranks(scores)
-        hit = ops.where(places <= size, ops.minimum(hits / ops.maximum(size - places + 1, 1), 1), 0)
+        # The m-th of the tied ranks is the first hit if those before it missed, and it doesn't.
+        indices = _ranks(scores)
+        hit = ops.where(
+            indices <= size, ops.minimum(hits / ops.maximum(size - indices + 1, 1), 1), 0
+        )
         missed = ops.cumprod(1 - hit, axis=1)
         reached = ops.concatenate([ops.ones_like(best), missed[:, :-1]], axis=1)
-        return ops.sum(reached * hit * self.by_rank(ahead + places), axis=1)
+        return ops.sum(reached * hit * self.by_rank(ahead + indices), axis=1)
 
 
 def _count(values: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def AFM(schema: Schema, *, pair_units: PositiveInt = 32, **shared: Any) -> keras
 
     Args:
         schema: The features.
-        pair_units: Width of the attention over pairs of fields.
+        pair_units: Dimension of the attention over pairs of fields.
         **shared: The options of `Wiring`.
 
     Returns:

@@ -34,10 +34,10 @@ def BST(
     Args:
         schema: The features.
         position: `"time"`, `"recency"` or `"none"`. By default `"time"` where there are times.
-        position_dim: Width of the position's embedding, which is concatenated.
+        position_dim: Dimension of the position's embedding, which is concatenated.
         blocks: Number of Transformer blocks.
         heads: Attention heads of each.
-        block_dim: Width of their feed-forward layer. By default four times their input's.
+        block_dim: Dimension of each one's feed-forward layer. By default four times its input's.
         block_dropout: Their dropout rate.
         read_out: Whether the head sees the last block's output at the `"candidate"`, or with
             `"flatten"` at all positions.

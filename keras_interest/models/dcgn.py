@@ -10,7 +10,7 @@ from keras_interest.layers.bilinear_cross import Partners
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
-from keras_interest.settings.types import Widths
+from keras_interest.settings.types import Dimensions
 
 
 @searches(attention_score=["bilinear", "dot", "mlp"], bidirectional=[False, True], **HEAD_SPACE)
@@ -19,7 +19,7 @@ def DCGN(
     *,
     use_attention: bool = True,
     attention_score: Score = "bilinear",
-    attention_units: Widths = (80, 40),
+    attention_units: Dimensions = (80, 40),
     attention_activation: Activation = "dice",
     bidirectional: bool = False,
     cross_partners: Partners = "history",
@@ -35,7 +35,7 @@ def DCGN(
         schema: The features.
         use_attention: Whether attention steers the GRU. Without, it is a plain one.
         attention_score: The score function of the `ActivationUnit`.
-        attention_units: Hidden widths of the attention's MLP, where the score has one.
+        attention_units: Hidden dimensions of the attention's MLP, where the score has one.
         attention_activation: That MLP's activation.
         bidirectional: Whether a second GRU reads the history from its latest event.
         cross_partners: Whether a candidate is crossed with the `"history"`, or with the other

@@ -12,7 +12,7 @@ from keras_interest.models.parts.history import History
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
-from keras_interest.settings.types import NonNegativeFloat, Widths
+from keras_interest.settings.types import Dimensions, NonNegativeFloat
 
 
 @searches(
@@ -25,7 +25,7 @@ def DIEN(
     schema: Schema,
     *,
     attention_score: Score = "bilinear",
-    attention_units: Widths = (80, 40),
+    attention_units: Dimensions = (80, 40),
     attention_activation: Activation = "dice",
     gru_variant: Variant = "augru",
     auxiliary_weight: NonNegativeFloat = 0.1,
@@ -39,7 +39,7 @@ def DIEN(
         schema: The features.
         attention_score: `"bilinear"`, as in the paper, `"mlp"`, as in the authors' code, or
             another score of the `ActivationUnit`.
-        attention_units: Hidden widths of the attention's MLP, where the score has one.
+        attention_units: Hidden dimensions of the attention's MLP, where the score has one.
         attention_activation: That MLP's activation.
         gru_variant: How attention steers the second GRU: `"augru"`, `"agru"` or `"aigru"`.
         auxiliary_weight: Weight of the `AuxiliaryLoss`; 0 leaves it out.

@@ -8,7 +8,7 @@ from keras_interest.layers.activation_unit import Score
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
-from keras_interest.settings.types import Widths
+from keras_interest.settings.types import Dimensions
 
 
 @searches(
@@ -22,7 +22,7 @@ def DIN(
     *,
     attention_score: Score = "mlp",
     attention_softmax: bool = True,
-    attention_units: Widths = (80, 40),
+    attention_units: Dimensions = (80, 40),
     attention_activation: Activation = "dice",
     category_bias: bool = False,
     **shared: Any,
@@ -34,7 +34,7 @@ def DIN(
         attention_score: The score function of the `ActivationUnit`.
         attention_softmax: Whether the weights sum to 1, as in the authors' code, or are left as
             they are, as in the paper.
-        attention_units: Hidden widths of the attention's MLP.
+        attention_units: Hidden dimensions of the attention's MLP.
         attention_activation: That MLP's activation.
         category_bias: Whether a candidate attends more to events of a like category.
         **shared: The options of `Wiring`.

@@ -10,7 +10,7 @@ from keras_interest.models.parts.attention import SpreadAttention
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
-from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate, Widths
+from keras_interest.settings.types import Dimensions, PositiveFloat, PositiveInt, Rate
 
 
 @searches(
@@ -30,7 +30,7 @@ def DSIN(
     block_dim: PositiveInt | None = None,
     block_dropout: Rate = 0.1,
     attention_score: Score = "bilinear",
-    attention_units: Widths = (80, 40),
+    attention_units: Dimensions = (80, 40),
     attention_activation: Activation = "dice",
     **shared: Any,
 ) -> keras.Model:
@@ -41,11 +41,11 @@ def DSIN(
         session_gap: A pause of more seconds than this starts a session.
         max_sessions: How many of the latest sessions count.
         session_length: How many of each session's latest events count.
-        heads: Attention heads of the `SessionEncoder`.
-        block_dim: Width of its feed-forward layer. By default four times `embedding_dim`.
-        block_dropout: Its dropout rate.
+        heads: Heads of self-attention.
+        block_dim: Dimension of the feed-forward layer. By default four times its input's.
+        block_dropout: Dropout rate in a Transformer block.
         attention_score: The score function of both activation units.
-        attention_units: Hidden widths of their MLP, where the score has one.
+        attention_units: Hidden dimensions of their MLP, where the score has one.
         attention_activation: That MLP's activation.
         **shared: The options of `Wiring`.
 
@@ -57,8 +57,8 @@ def DSIN(
     """
     x = Wiring(schema, **shared)
     splitter = layers.SessionSplitter(session_gap, max_sessions, session_length)
-    places = splitter(x.ages("DSIN"), mask=x.history.mask)
-    events = x.history.at(places)
+    indices = splitter(x.ages("DSIN"), mask=x.history.mask)
+    events = x.history.at(indices)
 
     encoder = layers.SessionEncoder(heads, block_dim, block_dropout)
     interests = encoder(layers.BiasEncoding()(events.vectors), mask=events.mask)
@@ -70,5 +70,5 @@ def DSIN(
     options = attention_score, True, attention_units, attention_activation
     within, first = x.attend(layers.ActivationUnit(*options), interests, mask, bias)
     across, second = x.attend(layers.ActivationUnit(*options), states, mask, bias)
-    attention = SpreadAttention()((first + second) / 2, ops.expand_dims(places, 1), x.history.ids)
+    attention = SpreadAttention()((first + second) / 2, ops.expand_dims(indices, 1), x.history.ids)
     return x.model(within, across, attention=attention, name="dsin")

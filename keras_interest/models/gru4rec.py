@@ -11,11 +11,11 @@ from keras_interest.settings.types import PositiveInt
 
 @searches(gru_units=[64, 128, 256], **DOT_SPACE)
 def GRU4Rec(schema: Schema, *, gru_units: PositiveInt = 128, **shared: Any) -> keras.Model:
-    """GRU4Rec: a GRU's last state, mapped to the items' width, times the item.
+    """GRU4Rec: a GRU's last state, mapped to the items' dimension, times the item.
 
     Args:
         schema: The features.
-        gru_units: Width of the state.
+        gru_units: Dimension of the state.
         **shared: The options of `Wiring`.
 
     Returns:

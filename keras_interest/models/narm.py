@@ -20,7 +20,7 @@ def NARM(
 
     Args:
         schema: The features.
-        gru_units: Width of the state, and of the additive attention.
+        gru_units: Dimension of the state, and of the additive attention.
         attention_softmax: Whether the weights sum to 1, or are left as they are.
         **shared: The options of `Wiring`.
 

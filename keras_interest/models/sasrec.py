@@ -26,7 +26,7 @@ def SASRec(
         schema: The features.
         blocks: Number of Transformer blocks.
         heads: Attention heads of each.
-        block_dim: Width of their feed-forward layer. By default their input's, as in the paper.
+        block_dim: Dimension of each one's feed-forward layer. By default its input's.
         block_dropout: Their dropout rate.
         category_bias: Whether events attend more to those of a like category.
         **shared: The options of `Wiring`, whose `position` gives the learned positions.

@@ -12,7 +12,7 @@ from keras_interest.models.parts.attention import SpreadAttention
 from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
-from keras_interest.settings.types import NonNegativeFloat, PositiveInt, Widths
+from keras_interest.settings.types import Dimensions, NonNegativeFloat, PositiveInt
 
 Branch = Literal["din", "dien"]
 
@@ -30,7 +30,7 @@ def SIM(
     recent_events: PositiveInt = 20,
     recent_branch: Branch = "din",
     attention_score: Score = "mlp",
-    attention_units: Widths = (80, 40),
+    attention_units: Dimensions = (80, 40),
     attention_activation: Activation = "dice",
     auxiliary_weight: NonNegativeFloat = 0.1,
     **shared: Any,
@@ -43,7 +43,7 @@ def SIM(
         recent_events: How many of the latest events the second branch sees.
         recent_branch: Whether that branch is `"din"` or `"dien"`.
         attention_score: The score function of both activation units.
-        attention_units: Hidden widths of their MLP, where the score has one.
+        attention_units: Hidden dimensions of their MLP, where the score has one.
         attention_activation: That MLP's activation.
         auxiliary_weight: Weight of the `"dien"` branch's `AuxiliaryLoss`.
         **shared: The options of `Wiring`. An event must share its `category_feature` with the

@@ -37,11 +37,11 @@ def TwoTower(
     Args:
         schema: The features. `read_events` includes free text only with `text=True`.
         text: Whether to read the schema's text.
-        embedding_dropout: That of `Wiring`, with a lower default.
+        embedding_dropout: Dropout rate on the encoded history and candidates.
         temperature: Divides the cosine.
         blocks: The user tower's Transformer blocks. The full size has two.
         heads: Attention heads of each.
-        block_dim: Width of their feed-forward layer. By default their input's.
+        block_dim: Dimension of each one's feed-forward layer. By default its input's.
         block_dropout: Their dropout rate.
         category_bias: Whether events attend more to those of a like category.
         **shared: The options of `Wiring`, among them the size of the text encoder.

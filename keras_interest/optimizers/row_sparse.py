@@ -64,7 +64,7 @@ class RowSparse(keras.optimizers.Optimizer):
 
     Args:
         optimizer: One that `adam_in` accepts. It updates all other weights, and holds the settings.
-        tables: The weights to update by row.
+        tables: The weights that get sparse updates.
     """
 
     def __init__(self, optimizer: keras.optimizers.Optimizer, tables: Collection[Any]) -> None:
@@ -74,7 +74,7 @@ class RowSparse(keras.optimizers.Optimizer):
         self._table_ids = frozenset(map(id, tables))
 
     def is_table(self, variable: keras.Variable) -> bool:
-        """Whether the variable is updated by row."""
+        """Whether the variable gets sparse updates."""
         return id(variable) in self._table_ids
 
     def build(self, variables: Sequence[keras.Variable]) -> None:

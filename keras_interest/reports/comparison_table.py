@@ -57,8 +57,8 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         if shared["negatives"] is None:
             negatives = f"up to {shared['shared_negatives']:,} negatives that a batch shares"
     return [
-        f"Rows are in order of validation: choose by that. The other figures are {of_seeds}, on "
-        f"the test part: {'; '.join(report['protocols'])}.",
+        f"Rows are in order of validation: choose by that. The other metrics are {of_seeds}, on "
+        f"the test split: {'; '.join(report['protocols'])}.",
         f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
         "resampling users, and doesn't cover the choice of seeds. RelaImpr is of gAUC, over the "
         "same baseline.",

@@ -164,7 +164,7 @@ def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> di
     facts = {"type": quantize, "bytes_saved": bytes_saved(quantized)}
     if run is None:
         return facts
-    # A refit has no validation part, and a choice mustn't rest on the test part.
+    # A refit has no validation split, and a choice mustn't rest on the test split.
     part: Any = "training" if run.data.validation is None else "validation"
     metric = objective_for(run.data.schema.task, None)
     before, after = (

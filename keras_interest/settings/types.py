@@ -20,7 +20,7 @@ Fraction = Annotated[float, Gt(0), Lt(0.5)]
 Share = Annotated[float, Ge(0), Le(1)]
 SmallShare = Annotated[float, Ge(0), Le(0.5)]
 Power = Annotated[float, Ge(-1), Le(1)]
-Widths = Annotated[tuple[PositiveInt, ...], MinLen(1)]
+Dimensions = Annotated[tuple[PositiveInt, ...], MinLen(1)]
 # As a setting it becomes text, which JSON can hold.
 File = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
 

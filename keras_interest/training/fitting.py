@@ -51,12 +51,12 @@ def fit(
 ) -> dict[str, Any]:
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
-    Without a validation part, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
+    Without a validation split, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
     too, the model has the best weights so far.
 
     Args:
         model: Built on `data.schema`.
-        data: The split. Its test part is never read.
+        data: The data. Its test split is never read.
         verbose: Whether to show progress.
         callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
             validation metric, such as `val_gauc`.

@@ -45,7 +45,7 @@ def train(
         items: The item table.
         users: The user table.
         settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder, `fit` and
-            `hardware`. With `refit`, a second model trains on the validation part too, for as
+            `hardware`. With `refit`, a second model trains on the validation split too, for as
             many epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
@@ -95,10 +95,10 @@ def plan_for(prepared: Prepared, values: Mapping[str, Any]) -> dict[str, Any]:
 def refitted(
     prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
 ) -> keras.Model | None:
-    """With the setting `refit`, a new model that trains on the validation part too."""
+    """With the setting `refit`, a new model that trains on the validation split too."""
     if prepared.refit is None:
         return None
-    _logger.info("Training again, with the validation part included.")
+    _logger.info("Training again, with the validation split included.")
     epochs = fitted[1]["best_epoch"]
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
     return fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)[0]

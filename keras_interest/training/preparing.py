@@ -30,7 +30,7 @@ class Prepared:
 
     Attributes:
         data: The split on which models are chosen.
-        refit: With the setting `refit`, the split whose training part includes validation.
+        refit: With the setting `refit`, the data whose training split includes validation.
         summary: How the log was read.
         titles: Each item's title, where there are any.
         description: The summary, as lines of text.

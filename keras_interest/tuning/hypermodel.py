@@ -31,7 +31,7 @@ class HyperModel(keras_tuner.HyperModel):
         model: A name in `keras_interest.models.MODELS`, or a builder of your own: a function from
             a schema to a model, whose keyword-only arguments are its settings. If it takes
             `**shared`, it gets those of `Wiring` too.
-        data: The split that every trial uses. Its test part is never read.
+        data: The data that every trial uses. Its test split is never read.
         settings: Values to fix, which takes them out of the default space.
         space: Values to try, as lists or `Range`s. They narrow or extend the default space, which
             `searches` has given the builder and `Wiring`, with the usual settings of fitting.
@@ -53,7 +53,7 @@ class HyperModel(keras_tuner.HyperModel):
     ) -> None:
         super().__init__()
         if data.validation is None:
-            raise InputError("A search needs a validation part. Split the log without refit.")
+            raise InputError("A search needs a validation split. Split the log without refit.")
         self.data = data
         self._builder = builder_of(model) if isinstance(model, str) else model
         parameters = inspect.signature(self._builder).parameters.values()

@@ -68,7 +68,7 @@ def tune(
     overwrite: bool = False,
     verbose: bool = False,
 ) -> Run | None:
-    """Search on the validation part, and write the best trial's model as a run folder.
+    """Search on the validation split, and write the best trial's model as a run folder.
 
     The first trial has the default settings. Called again, it resumes, and may add trials. After
     Ctrl-C, it first writes the best trial so far. Under KerasTuner's variables for a distributed

@@ -7,7 +7,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.comparing.entries import Entry
-from keras_interest.settings.declarations import pick
+from keras_interest.settings.sections import Reading
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.once
@@ -59,7 +59,7 @@ def write_file(write, name):
 @pytest.mark.parametrize("name", FILES)
 def test_published_layouts(name, write):
     settings = EXPERIMENT["settings_of"](FILES[name][0])
-    log = ki.data.read_events(write_file(write, name), **pick(settings, ki.data.read_events))
+    log = ki.data.read_events(write_file(write, name), **Reading.of(settings).flat())
     assert (len(log), len(log.user_ids), len(log.item_ids)) == (240, 30, 12)
     assert log.labels.sum() == (240 if name == "events.csv" else 160)
     assert log.summary()["first_time"].startswith("2014-05-13T16:53:20")

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from keras_interest.data import cache
+from keras_interest.settings.sections import Reading, Splitting
 from keras_interest.training import preparing
-from keras_interest.training.building import settings_for
 
 pytestmark = pytest.mark.once
 
@@ -24,7 +24,7 @@ def cache_root(tmp_path, monkeypatch):
 
 
 def prepare(files, **settings):
-    return preparing.prepare(*files, None, settings_for("din", settings), False)
+    return preparing.prepare(*files, None, Reading.of(settings), Splitting.of(settings))
 
 
 @pytest.mark.parametrize("settings", [{}, {"refit": True, "text": True, "new_items": 0.1}])
@@ -38,7 +38,7 @@ def test_a_kept_log_gives_the_same_batches_unread(shop, cache_root, settings, mo
     fresh = prepare(shop, **settings, **batching)
 
     assert (kept.fingerprint(), kept.summary) == (fresh.fingerprint(), fresh.summary)
-    assert (kept.titles, kept.data.new_items) == (fresh.titles, fresh.data.new_items)
+    assert (kept.titles, kept.data.settings) == (fresh.titles, fresh.data.settings)
     assert (kept.refit is None) == (fresh.refit is None)
     for ours, theirs in [
         (kept.data, fresh.data),
@@ -64,7 +64,7 @@ def test_a_damaged_or_unwritable_store_costs_only_time(shop, cache_root):
     next(cache_root.glob("*/data/items.npy")).write_bytes(b"")
     assert prepare(shop).fingerprint() == expected
     shutil.rmtree(cache_root)
-    cache.touch()
+    cache_root.touch()
     assert prepare(shop).fingerprint() == expected
 
 
@@ -97,7 +97,7 @@ def test_three_entries_stay_for_a_week_and_others_files_for_ever(shop, cache_roo
 
 def test_the_cache_is_its_owners_alone(shop, cache_root):
     prepare(shop)
-    assert {path.stat().st_mode & 0o077 for path in (cache_root, *cache.rglob("*"))} == {0}
+    assert {path.stat().st_mode & 0o077 for path in (cache_root, *cache_root.rglob("*"))} == {0}
 
 
 def test_a_file_that_is_edited_while_it_is_read_isnt_kept(shop, cache_root, tmp_path, monkeypatch):

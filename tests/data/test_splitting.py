@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
+from keras_interest.settings.sections import Splitting
 
 pytestmark = pytest.mark.once
 
@@ -277,7 +278,7 @@ def test_shared_negatives(shop, count, exclude_seen):
 def test_a_varied_split_is_the_one_that_those_settings_give(shop):
     log, changes = ki.data.read_events(shop[0]), {"max_history": 3, "negatives": 2, "seed": 5}
     varied, direct = (
-        ki.data.split(log).varied(changes | {"epochs": 1}),
+        ki.data.split(log).varied(Splitting(**changes, test_fraction=0.3)),
         ki.data.split(log, **changes),
     )
     np.testing.assert_equal(varied.train[2], direct.train[2])

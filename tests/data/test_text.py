@@ -172,7 +172,7 @@ def test_no_targets_own_review_is_in_any_table(refit, events):
         gathered |= found.keys()
     assert (data.timeline.parts[list(gathered)] == TRAIN).all()
     assert set(np.flatnonzero(~data.timeline.is_sample)) == gathered
-    assert len(data.timeline.remembered) == 64
+    assert len(data.timeline.history_rows) == 64
 
 
 def test_users_without_events_are_known_by_their_text(events):
@@ -245,16 +245,17 @@ def test_targets_need_text(events, write):
         ki.data.split(log)
 
 
-def test_a_newer_catalogue_brings_text_and_vectors(events, items, write):
+def test_a_newer_catalogue_brings_text_and_vectors(events, items, write, caplog):
     file = write("item_id,vector\ni1,1 2\n", "vectors.csv")
     options = {"item_vectors": file, "image_vectors": file, "review_column": "review"}
     schema = ki.data.split(ki.data.read_events(events, items, **options)).schema
     newer = pd.DataFrame({"item_id": ["new"], "title": ["Pen 3"], "description": [None]})
-    updated, _ = updated_catalogue(schema, newer, item_vectors=write("item_id,v\nnew,3 4\n"))
+    updated = updated_catalogue(schema, newer, item_vectors=write("item_id,v\nnew,3 4\n"))
     assert updated.item_table["item_vectors"][-1].tolist() == [3, 4]
     assert (updated.item_table["title"][-1] == schema.item_features[1].encode("pen 3")).all()
     for name, values in schema.item_table.items():
         np.testing.assert_array_equal(updated.item_table[name][:-1], values)
-    assert "no vectors" in updated_catalogue(schema, newer)[1][-1]
+    updated_catalogue(schema, newer)
+    assert "no vectors" in caplog.messages[-1]
     with pytest.raises(ki.InputError, match="have 3 numbers, and the model was trained on 2"):
         updated_catalogue(schema, newer, item_vectors=write("item_id,v\nnew,3 4 5\n"))

@@ -11,7 +11,8 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST
-from keras_interest.training.runs.run import FORMAT_VERSION, check_destination
+from keras_interest.training.runs.job import TrainingJob
+from keras_interest.training.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, scores
@@ -44,7 +45,7 @@ def test_a_saved_file_scores_the_same(saved, number, file):
         model = run.model
         assert len(run.data.rows(TEST)) == run.metrics["test"]["samples"]
         assert run.titles["p0001"].endswith("no. 1")
-        check_destination(run.folder, overwrite=True)
+        TrainingJob(run.folder, overwrite=True).check()
     else:
         model = keras.saving.load_model(path)
         assert model.optimizer.iterations.numpy() > 0

@@ -51,8 +51,8 @@ def test_an_export_that_scores_differently_is_not_published(tmp_path, monkeypatc
     from keras_interest.serving.graph import encoding
 
     # A graph that cuts histories too short.
-    places = encoding._latest_places
-    monkeypatch.setattr(encoding, "_latest_places", lambda history, limit: places(history, 1))
+    places = encoding._latest_indices
+    monkeypatch.setattr(encoding, "_latest_indices", lambda history, limit: places(history, 1))
     with pytest.raises(ki.ExportError, match="nothing was published"):
         ki.serving.export(ki.models.Pooling(PLAIN, **SMALL), tmp_path / "saved_models" / "a")
     assert list(tmp_path.iterdir()) == []
@@ -71,7 +71,7 @@ def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
 
 @pytest.mark.once
 def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
-    tmp_path, capsys, monkeypatch
+    tmp_path, caplog, monkeypatch
 ):
     from keras_interest.serving import server_files
 
@@ -79,7 +79,7 @@ def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
     compose.write_text("command: [--enable_batching=true]")
     (tmp_path / "models.config").touch()
     ki.serving.export(model, tmp_path / "shop")
-    assert "Add --enable_per_model" in " ".join(capsys.readouterr().err.split())
+    assert "Add --enable_per_model" in caplog.text
     monkeypatch.setattr(
         server_files, "_UNSAFE_COMPOSE", hashlib.sha256(compose.read_bytes()).hexdigest()
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.settings.declarations import resolve
+from keras_interest.settings.resolving import resolve
 from keras_interest.training.building import known_settings
 from tests.helpers import SMALL, assert_close, to_numpy
 
@@ -29,7 +29,7 @@ def test_a_run_beats_popularity_and_holds_all_it_needs(run):
     test = run.metrics["test"]
     assert test["ndcg@10"] > 1.5 * test["popularity"]["ndcg@10"]
     assert ki.training.evaluate(run.model, run.data)["ndcg@10"] == pytest.approx(test["ndcg@10"])
-    assert (run.info["format_version"], run.info["model"]) == (1, "din")
+    assert (run.info["format_version"], run.info["model"]) == (2, "din")
     assert run.settings.keys() == known_settings("din").keys()
     assert (run.folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert [path.name for path in run.folder.parent.iterdir()] == ["run"]
@@ -113,7 +113,7 @@ def test_the_other_losses_learn(shop, tmp_path, loss):
 def test_an_ensemble_is_a_run_like_any_other(run, shop, tmp_path):
     techniques = {"inverse_frequency": 0.3, "negative_power": 0.3, "label_smoothing": 0.1}
     other = train(shop, tmp_path / "other", seed=1, **techniques)
-    assert (other.data.inverse_frequency, other.data.negative_power) == (0.3, 0.3)
+    assert (other.data.settings.inverse_frequency, other.data.settings.negative_power) == (0.3, 0.3)
     both = ki.training.ensemble([run, other], tmp_path / "both")
     members = [member.metrics["test"]["log_loss"] for member in (run, other)]
     assert both.metrics["test"]["log_loss"] < np.mean(members)

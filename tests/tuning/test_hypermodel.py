@@ -3,7 +3,8 @@ import keras_tuner
 import pytest
 
 import keras_interest as ki
-from keras_interest.settings.spaces import space_of
+from keras_interest.settings import types
+from keras_interest.settings.declarations import space_of
 from keras_interest.training.building import known_settings
 from keras_interest.tuning import HyperModel
 
@@ -74,7 +75,10 @@ def test_stock_tuners_find_and_reload_the_best_model(kind, options, objective, d
 
     best = (min if objective == "log_loss" else max)(trial.score for trial in trials)
     report = ki.training.evaluate(
-        tuner.get_best_models()[0], data.varied(QUICK), "validation", samples=40
+        tuner.get_best_models()[0],
+        data.varied(data.settings.updated(QUICK)),
+        "validation",
+        samples=40,
     )
     assert report[objective] == pytest.approx(best, abs=1e-5)
 
@@ -90,7 +94,9 @@ def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
     (trial,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
     assert model.get_layer("items").embedding_dim == 6
     assert hypermodel.settings_of(trial.hyperparameters)["loss"] == "log"
-    report = ki.training.evaluate(model, data.varied(QUICK), "validation", samples=40)
+    report = ki.training.evaluate(
+        model, data.varied(data.settings.updated(QUICK)), "validation", samples=40
+    )
     assert report["gauc"] == pytest.approx(trial.score, abs=1e-5)
 
 
@@ -118,7 +124,7 @@ def test_narrowing_and_extending(name, given, expected, start, data):
 
 @pytest.mark.once
 def test_a_builders_annotations_may_be_text_or_missing(data):
-    def builder(schema, *, rate=0.1, part: "ki.options.Rate" = 0.0): ...
+    def builder(schema, *, rate=0.1, part: "types.Rate" = 0.0): ...
 
     hp = declared(HyperModel(builder, data, space={"rate": ki.Range(0, 0.5), "part": "0,.2"}))
     assert (hp["rate"], hp["part"]) == (0.1, 0.0)

@@ -26,8 +26,8 @@ class HardNegatives:
         self.sampler = sampler
         self.count = count
         values = np.pad(categories.reshape(len(categories), -1), [(FIRST_ID, 0), (0, 0)])
-        places, columns = np.nonzero(values[sampler.pool] >= FIRST_ID)
-        items = sampler.pool[places]
+        indices, columns = np.nonzero(values[sampler.pool] >= FIRST_ID)
+        items = sampler.pool[indices]
         groups = values[items, columns]
         self._members = np.append(items[np.argsort(groups, kind="stable")], PADDING)
         self._sizes = np.bincount(groups, minlength=values.max() + 1)
@@ -42,6 +42,6 @@ class HardNegatives:
         groups = self._groups[self.sampler.timeline.items[rows]][:, None]
         sizes = self._sizes[groups]
         bits = random_bits(seed + 1, rows, 3 * self.count + 8)
-        places = (bits % np.maximum(sizes, 1).astype(np.uint64)).astype(np.int64)
-        draws = self._members[np.where(sizes > 0, self._starts[groups] + places, -1)]
+        indices = (bits % np.maximum(sizes, 1).astype(np.uint64)).astype(np.int64)
+        draws = self._members[np.where(sizes > 0, self._starts[groups] + indices, -1)]
         return self.sampler.first_allowed(rows, draws, self.count)

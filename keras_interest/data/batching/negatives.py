@@ -48,8 +48,8 @@ class NegativeSampler:
             keys = random_bits(seed, rows[short], len(self.pool))
             if self.weights is not None:
                 keys = -np.log(fractions(keys)) / self.weights  # Heavy items tend to come first.
-            places = np.argsort(keys, axis=1)
-            negatives[short] = self.first_allowed(rows[short], self.pool[places], count)
+            indices = np.argsort(keys, axis=1)
+            negatives[short] = self.first_allowed(rows[short], self.pool[indices], count)
         return negatives
 
     def _draws(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -73,10 +73,10 @@ class NegativeSampler:
             heavy = offsets[users + 1] - offsets[users] > len(items)
             light = np.flatnonzero(~heavy)
             allowed[heavy] = self.allowed(rows[heavy], items[None])
-            places, seen = self.timeline.seen_items(rows[light])
+            indices, seen = self.timeline.seen_items(rows[light])
             columns = np.minimum(np.searchsorted(items, seen), len(items) - 1)
             found = items[columns] == seen
-            allowed[light[places[found]], columns[found]] = False
+            allowed[light[indices[found]], columns[found]] = False
         return allowed
 
     @functools.cached_property

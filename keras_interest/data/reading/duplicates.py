@@ -93,19 +93,19 @@ def _by_time(rows: Rows, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, s
 
 def _by_place(rows: Rows, earlier: np.ndarray) -> np.ndarray:
     """Without times: the rows, or the blocks of rows, that a user's events repeat at once."""
-    repeats, places = earlier >= 0, np.arange(len(earlier))
+    repeats, indices = earlier >= 0, np.arange(len(earlier))
     # Nearly every event is there exactly twice, in whatever order.
     if np.count_nonzero(~repeats[earlier[repeats]]) > 0.9 * np.bincount(repeats).max():
         return repeats
-    distances = np.where(repeats, places - earlier, 0)
+    distances = np.where(repeats, indices - earlier, 0)
     runs = np.cumsum(np.diff(distances, prepend=-1) != 0)
     replayed = repeats & (np.bincount(runs)[runs] >= distances)
 
     # A user's second half is their first, even if that has repeats of its own.
     users, items = rows.users[rows.kept], rows.items[rows.kept]
     sizes = np.bincount(users)[users]
-    later = places - np.searchsorted(users, users) >= sizes / 2
-    differs = (sizes % 2 == 1) | (later & (items != items[places - sizes // 2]))
+    later = indices - np.searchsorted(users, users) >= sizes / 2
+    differs = (sizes % 2 == 1) | (later & (items != items[indices - sizes // 2]))
     doubled = later & repeats & (np.bincount(users, differs) == 0)[users]
 
     sure = (replayed & ((distances == 1) | (distances >= _LONG_BLOCK))) | (

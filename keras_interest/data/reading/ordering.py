@@ -47,9 +47,9 @@ def sort_rows(rows: Rows, tie_order: TieOrder | None) -> None:
 def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """The kept rows, with those that tie in the order of their keys. Most logs have few."""
     tied, ordered = _tied(rows, rows.kept), rows.kept.copy()
-    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
-    some, groups = ordered[places], np.cumsum(~np.r_[False, tied][places])
-    ordered[places] = some[np.lexsort((keys(some), groups))]
+    indices = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
+    some, groups = ordered[indices], np.cumsum(~np.r_[False, tied][indices])
+    ordered[indices] = some[np.lexsort((keys(some), groups))]
     return ordered
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_interest.layers._common import Layer, Tensor, serializable
-from keras_interest.layers._selection import flat_places
+from keras_interest.layers._selection import flat_indices
 
 
 @serializable
@@ -57,28 +57,28 @@ class RepeatAttention(Layer):
 
 @serializable
 class SpreadAttention(Layer):
-    """Moves weights on selected events back to those events' places in the history."""
+    """Moves weights on selected events back to those events' indices in the history."""
 
-    def call(self, weights: Tensor, places: Tensor, history_ids: Tensor) -> Tensor:
+    def call(self, weights: Tensor, indices: Tensor, history_ids: Tensor) -> Tensor:
         """Return `(B, C, T)`.
 
         Args:
             weights: `(B, C, K)`.
-            places: `(B, 1 or C, K, L)`. Each weight is shared evenly among its real places.
+            indices: `(B, 1 or C, K, L)`. Each weight is shared evenly among its real indices.
             history_ids: `(B, T)`. Only its shape is read.
         """
         rows, candidates, _ = ops.shape(weights)
         length = ops.shape(history_ids)[1]
-        real = ops.cast(places >= 0, weights.dtype)
+        real = ops.cast(indices >= 0, weights.dtype)
         shares = weights[..., None] * real / ops.maximum(ops.sum(real, -1, keepdims=True), 1)
-        places = places + ops.zeros_like(shares, "int32")
-        cells = flat_places(ops.reshape(places, (rows * candidates, -1)), length)
+        indices = indices + ops.zeros_like(shares, "int32")
+        cells = flat_indices(ops.reshape(indices, (rows * candidates, -1)), length)
         spread = ops.segment_sum(
             ops.reshape(shares, (-1,)), ops.reshape(cells, (-1,)), rows * candidates * (length + 1)
         )
         return ops.reshape(spread, (rows, candidates, length + 1))[:, :, 1:]
 
-    def compute_output_spec(self, weights: Tensor, places: Tensor, history_ids: Tensor) -> Tensor:
+    def compute_output_spec(self, weights: Tensor, indices: Tensor, history_ids: Tensor) -> Tensor:
         return keras.KerasTensor((*weights.shape[:2], history_ids.shape[1]), self.compute_dtype)
 
 

@@ -51,7 +51,7 @@ class ItemEncoder(Layer):
 
     Args:
         schema: The catalogue and its features.
-        embedding_dim: Width of the result.
+        embedding_dim: Dimension of the result.
         unknown_rate: Share of ids and categorical values that training replaces with unknown.
         scale: Multiplies the result. Products of embeddings as small as Keras starts them carry
             almost no gradient, so unscaled models spend their first epochs on popularity alone.
@@ -222,11 +222,11 @@ class ItemEncoder(Layer):
         for feature, encoder in zip(self._features(text=False), self.feature_encoders, strict=True):
             vectors = vectors + encoder(self._take(feature, items))
         if self.text_encoder is not None:
-            each, places = distinct(items, self._schema.items.size)
+            each, indices = distinct(items, self._schema.items.size)
             groups = self._features(text=True), self._schema.item_targets
             given = ([self._take(f, each) for f in group] for group in groups)
             vectors = vectors + ops.take(
-                self.text_encoder(*given, training=training), places, axis=0
+                self.text_encoder(*given, training=training), indices, axis=0
             )
         vectors = self.scale * vectors
         if not self.max_norm:

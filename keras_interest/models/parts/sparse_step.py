@@ -144,9 +144,9 @@ def _gradients(
         ]
         if found:
             ids, values = map(ops.concatenate, zip(*found, strict=True))
-            ids, places = distinct(ids, table.input_dim)
+            ids, indices = distinct(ids, table.input_dim)
             by_table[id(table.embeddings)] = Rows(
-                ids, ops.segment_sum(values, places, ops.shape(ids)[0])
+                ids, ops.segment_sum(values, indices, ops.shape(ids)[0])
             )
     rest = iter(dense)
     return [

@@ -16,7 +16,7 @@ Size = Literal["small", "full"]
 Attention = Literal["full", "window", "low-rank"]
 Pooling = Literal["mean", "attention"]
 
-# Width, blocks, heads, and the tokens that are read of each text.
+# Dimension, blocks, heads, and the tokens that are read of each text.
 _SIZES = {"small": (64, 1, 2, 32), "full": (512, 4, 8, None)}
 _BLOCKS = {
     "full": layers.TransformerBlock,
@@ -99,10 +99,10 @@ def text_encoder(
 
     Args:
         features: Of an item or a user.
-        output_dim: Width of the result.
-        text_size: Gives the next four their defaults. `"small"` suits a CPU: width 64, one block
-            of 2 heads, 32 tokens. `"full"` is width 512, 4 blocks of 8 heads, and all tokens.
-        text_dim: Width of a token.
+        output_dim: Dimension of the result.
+        text_size: Gives the next four their defaults. `"small"` suits a CPU: dimension 64, one
+            block of 2 heads, 32 tokens. `"full"` is 512, 4 blocks of 8 heads, and all tokens.
+        text_dim: Dimension of a token.
         text_blocks: Transformer blocks. With 0, a text is a bag of tokens.
         text_heads: Attention heads of each.
         text_tokens: How many of each text's first tokens are read.

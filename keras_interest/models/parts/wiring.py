@@ -26,12 +26,12 @@ from keras_interest.schema.inputs import AGE
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, Space, searches
 from keras_interest.settings.types import (
+    Dimensions,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     Rate,
-    Widths,
 )
 
 Position = Literal["recency", "time", "none"]
@@ -51,14 +51,14 @@ class Wiring:
 
     Args:
         schema: The features to encode.
-        embedding_dim: Width `D` of one behaviour, and of every other encoded vector.
-        embedding_scale: Multiplies item vectors; see `ItemEncoder`.
+        embedding_dim: Dimension `D` of one behaviour, and of every other encoded vector.
+        embedding_scale: Multiplies item vectors, so that their products train from the start.
         embedding_dropout: Dropout rate on the encoded history and candidates.
         embedding_max_norm: Item vectors that are longer are scaled down to it; 0 sets no bound.
         embedding_l2: Strength of a `MiniBatchAwareL2` on the tables of item ids, item features
             and user ids; 0 leaves it out.
         embedding_l2_counting: Whether it counts an id `"once"` in a batch, or `"each"` time.
-        adversarial_epsilon: Size of the perturbation in adversarial training; see `Ranker`.
+        adversarial_epsilon: Size of the adversarial perturbation, as a share of each row's length.
         sparse_rows: A table of this many rows or more gets sparse updates; with 0, none does.
         initial_stddev: Above 0, every table and kernel starts from a normal distribution this
             wide, in place of its layer's own initialiser.
@@ -69,9 +69,9 @@ class Wiring:
         user_id: Whether to embed the user's id.
         text: With False, the schema's text is left out.
         prototype_events: Above 0, an id's embedding is blended with its category's prototype, by
-            half at this many training events; see `ItemEncoder`.
+            half at this many training events. It helps cold start.
         category_feature: The item feature that counts as the category; see `Schema.category`.
-        head_units: Hidden widths of the head.
+        head_units: Hidden dimensions of the head, in models that end in an MLP.
         head_activation: The head's activation.
         head_dropout: Dropout rate inside the head.
         **text_options: Those of `text_encoder`.
@@ -117,7 +117,7 @@ class Wiring:
         text: bool | None = None,
         prototype_events: NonNegativeFloat = 0.0,
         category_feature: str | None = None,
-        head_units: Widths = (200, 80),
+        head_units: Dimensions = (200, 80),
         head_activation: Activation = "dice",
         head_dropout: Rate = 0.0,
         **text_options: Any,
@@ -218,7 +218,7 @@ class Wiring:
         return bias if self.history.bias is None else bias + self.history.bias[:, None]
 
     def latest(self, count: int) -> Tensor:
-        """`(B, count)`: the places of the latest events, for `History.at`."""
+        """`(B, count)`: the indices of the latest events, for `History.at`."""
         return layers.LatestEvents(count)(self.history.mask)
 
     def pooled(self, mode: Mode = "mean") -> Tensor:

@@ -1,4 +1,4 @@
-"""Measures a model, beside a ranking by popularity, on a part of a split."""
+"""Measures a model on the validation or the test split, beside popularity and chance."""
 
 import math
 from typing import Any, Literal
@@ -39,7 +39,7 @@ def evaluate(
     retriever: Run | None = None,
     shortlist: int = SHORTLIST,
 ) -> dict[str, Any]:
-    """Measure a model on the validation or the test part.
+    """Measure a model on the validation or the test split.
 
     Args:
         model: Built on `data.schema`.
@@ -58,7 +58,7 @@ def evaluate(
         sentence for each, `popularity` and `chance` with the same metrics for those rankings,
         `samples`, and `slices` for `head` and `tail` items and `short` and `long` histories. With
         `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
-        Where the split has `new_items`, that key holds their ranking metrics, beside `chance`.
+        With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
 
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.
@@ -139,7 +139,9 @@ def _score_part(
 ) -> tuple[int, protocols.Scored]:
     number = PART_NAMES.index(part)
     if not len(data.rows(number)):
-        raise InputError(f"The {part} part joined the training part in a refit. Use the test part.")
+        raise InputError(
+            f"The {part} part joined the training split in a refit. Use the test split."
+        )
     data.check_rankable(number)
     batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
     scored = protocols.score(model, batches)

@@ -1,5 +1,6 @@
 """In-batch negatives, hard negatives, and items that are kept out of training."""
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,12 +20,13 @@ def log(shop):
 def test_in_batch_negatives_come_with_how_often_they_are_expected(log):
     data = ki.data.split(log, batch_size=64)
     batches, seen = data.train_sharing(30, in_batch=True), np.zeros(data.schema.items.size)
-    expected, pool = seen.copy(), batches.sampler.pool
+    sampler = data.sampler(TRAIN)
+    expected, pool = seen.copy(), sampler.pool
     for _ in range(5):
         for index, (inputs, y_true) in enumerate(batches):
             rows, (slate,) = batches.rows_in(index), inputs["candidates"]
             items = np.tile(slate, (len(rows), 1))
-            labels = np.where(batches.sampler.allowed(rows, items), 0, -1)
+            labels = np.where(sampler.allowed(rows, items), 0, -1)
             np.fill_diagonal(labels, 1)
             np.testing.assert_array_equal(y_true[..., 0], labels)
             if len(rows) == 64:
@@ -71,7 +73,7 @@ def test_of_several_values_the_narrowest_usable_one_is_the_category(log):
 def test_new_items_are_nowhere_in_training(log, refit):
     data = ki.data.split(log, new_items=0.2, refit=refit, hard_negatives=1)
     timeline = data.timeline
-    held = np.setdiff1d(np.arange(len(log)), timeline.remembered)
+    held = np.setdiff1d(np.arange(len(log)), timeline.history_rows)
     by_part = [set(timeline.items[held[timeline.parts[held] == p]]) for p in (VALIDATION, TEST)]
     half = round(0.1 * len(log.item_ids))
     assert [len(items) for items in by_part] == [0 if refit else half, half]
@@ -95,3 +97,16 @@ def test_what_these_need(shop, items, settings, message):
     log = ki.data.read_events(pd.read_csv(shop[0]), shop[1] if items else None)
     with pytest.raises(ki.InputError, match=message):
         _ = ki.data.split(log, **settings).train
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_the_logq_correction_reaches_the_loss_of_a_ranker_and_of_a_stock_model(log, stock):
+    data = ki.data.split(log, max_history=2, batch_size=9999, refit=True)
+    still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
+    model = ki.models.STAMP(data.schema, embedding_dim=4, **still)
+    model = keras.Model(model.input, model.output) if stock else model
+    inputs, y_true = data.train_sharing(30, in_batch=True)[0]
+    expected = ki.losses.CorrectedSoftmax()(y_true, model(inputs))
+    assert abs(expected - ki.losses.SampledSoftmax()(y_true[..., 0], model(inputs))) > 0.1
+    history = ki.training.fit(model, data, epochs=1, shared_negatives=30, in_batch_negatives=True)
+    assert history["epochs"][0]["loss"] == pytest.approx(float(expected), 1e-4)

@@ -9,7 +9,8 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST, TRAIN
-from keras_interest.settings.declarations import resolve, settings_of
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.resolving import resolve
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.once

@@ -55,12 +55,13 @@ def scores(model, *candidates):
     return to_numpy(model(inputs))[0]
 
 
-def test_a_newer_table_adds_items_and_updates_known_ones(write, rng):
+def test_a_newer_table_adds_items_and_updates_known_ones(write, rng, caplog):
+    caplog.set_level("INFO", "keras_interest")
     model = ki.models.Pooling(SCHEMA, **SMALL)
     randomise(model, rng, 0.2)
     before = scores(model, 1, 2, 3, 4)
     table = write("Price,item_id,Brand,extra\n9,c,x,1\n2,b,y,1\n2,e,,1\n5,d,y,1\n5,f,z,1\n")
-    schema, notes = updated_catalogue(SCHEMA, table)
+    schema, notes = updated_catalogue(SCHEMA, table), caplog.messages
     assert schema.items.values == tuple("abcdef")
     assert "3 new items and 2 of the model's 3" in notes[0]
     assert "1 items have a value of 'brand' that training didn't see" in notes[1]
@@ -72,9 +73,9 @@ def test_a_newer_table_adds_items_and_updates_known_ones(write, rng):
 
 
 @pytest.mark.once
-def test_a_newer_table_with_prices_that_arent_numbers(write):
-    _, notes = updated_catalogue(SCHEMA, write("item_id,brand,price\na,x,ten\nb,y,NA\nc,x,3\n"))
-    assert "1 values of 'price', such as 'ten', aren't numbers" in notes[1]
+def test_a_newer_table_with_prices_that_arent_numbers(write, caplog):
+    updated_catalogue(SCHEMA, write("item_id,brand,price\na,x,ten\nb,y,NA\nc,x,3\n"))
+    assert "1 values of 'price', such as 'ten', aren't numbers" in caplog.text
 
 
 @pytest.mark.once

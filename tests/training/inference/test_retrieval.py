@@ -8,8 +8,9 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.data.partitioning import TEST
-from keras_interest.training.distilling import TaughtBatches
-from keras_interest.training.pairing import Partner
+from keras_interest.schema.inputs import TEACHER_LOGITS
+from keras_interest.training.distilling import DistillationBatches
+from keras_interest.training.pairing import PairedRun
 from tests.helpers import assert_close, to_numpy
 
 QUICK = {"embedding_dim": 16, "max_history": 4, "learning_rate": 0.01, "new_items": 0.4}
@@ -46,19 +47,20 @@ def test_new_items_are_ranked_among_themselves(towers):
 
 def test_a_student_learns_its_teachers_scores(towers, shop):
     with pytest.raises(ki.InputError, match="held out here"):
-        Partner(towers, ki.data.split(ki.data.read_events(*shop), new_items=0.5))
+        PairedRun(towers, ki.data.split(ki.data.read_events(*shop), new_items=0.5))
     data = ki.data.split(ki.data.read_events(*shop), max_history=2, new_items=0.4, negatives=7)
-    inputs, y_true = TaughtBatches(data.train, Partner(towers, data))[0]
+    inputs, labels = DistillationBatches(data.train, PairedRun(towers, data))[0]
+    np.testing.assert_array_equal(labels, data.train[0][1])
     given = towers.data.timeline.inputs(towers.data.schema, data.train.rows_in(0), 4)
     taught = towers.model({"history": given["history"], "candidates": inputs["candidates"]})
-    assert_close(y_true[..., 1], taught, 1e-4)
+    assert_close(inputs[TEACHER_LOGITS], taught, 1e-4)
 
     # With all the weight on the teacher, the labels play no part.
     student = ki.models.Pooling(data.schema, embedding_dim=16, head_units=(8,))
     options = {"teacher": towers.folder, "teacher_weight": 1.0, "learning_rate": 0.02}
     ki.training.fit(student, data, epochs=3, **options)
     learned = student.predict_on_batch({name: inputs[name] for name in student.input})
-    centred = [x - x.mean(axis=1, keepdims=True) for x in (learned, y_true[..., 1])]
+    centred = [x - x.mean(axis=1, keepdims=True) for x in (learned, inputs[TEACHER_LOGITS])]
     assert np.corrcoef(*map(np.ravel, centred))[0, 1] > 0.6
 
 

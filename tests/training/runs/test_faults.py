@@ -20,8 +20,8 @@ import keras_interest as ki
 from keras_interest._isolation import Failed
 from keras_interest._staging import replace_entries
 from keras_interest.data.reading.files.tables import connect
-from keras_interest.training.callbacks.epochs import Epochs
-from keras_interest.training.runs.job import holding
+from keras_interest.training.callbacks.epochs import EpochLog
+from keras_interest.training.runs.lock import holding
 from tests.helpers import COMMAND
 
 resource = pytest.importorskip("resource")
@@ -78,14 +78,14 @@ def ctrl_c_in(monkeypatch):
     """Arranges a real signal in the middle of the n-th epoch from now."""
 
     def arrange(nth):
-        count, step = itertools.count(1), Epochs.on_train_batch_end
+        count, step = itertools.count(1), EpochLog.on_train_batch_end
 
         def pressed(self, batch, logs=None):
             step(self, batch, logs)
             if batch == 1 and next(count) == nth:
                 signal.raise_signal(signal.SIGINT)
 
-        monkeypatch.setattr(Epochs, "on_train_batch_end", pressed)
+        monkeypatch.setattr(EpochLog, "on_train_batch_end", pressed)
 
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield arrange
@@ -337,9 +337,9 @@ def test_a_nan_stops_the_epoch_and_leaves_nothing_behind(shop, tmp_path):
 
 
 @pytest.mark.once
-def test_a_damaged_checkpoint_is_passed_over(shop, write, capsys):
+def test_a_damaged_checkpoint_is_passed_over(shop, write, caplog):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
     model = ki.models.Pooling(data.schema, embedding_dim=4)
     history = ki.training.fit(model, data, checkpoint=write("PK\3\4", "saved.npz"), epochs=1)
     assert len(history["epochs"]) == 1
-    assert "training starts anew" in capsys.readouterr().err
+    assert "training starts anew" in caplog.text

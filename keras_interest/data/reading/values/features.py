@@ -152,8 +152,8 @@ def _read_words(table: Table, column: str, kind: Kind) -> Column:
     if kind == "categorical":
         spelled = list(map(standard, values))
     if kind != "text":
-        values, places = np.unique(np.array(spelled, object), return_inverse=True)
-        codes = places.astype(np.int32)[codes]
+        values, indices = np.unique(np.array(spelled, object), return_inverse=True)
+        codes = indices.astype(np.int32)[codes]
     return Column(column, kind, np.append(values, ""), np.append(codes, len(values)), separator)
 
 

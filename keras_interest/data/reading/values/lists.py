@@ -13,7 +13,7 @@ _NESTED = re.compile(r"\[\s*[\[{]|\{\s*['\"][^'\"]*['\"]\s*:|\[[^\]]{400,}$")
 def list_separator(cells: Iterable[str], share: float = 0.05) -> str | None:
     """What stands between the values of these cells, if at least `share` of them list several.
 
-    A list's values recur in different places, or its length varies. That tells it from a name such
+    A list's values recur in different indices, or its length varies. That tells it from a name such
     as `Portland, OR`, or an id such as `shop|17`. Values between spaces must each hold a digit.
     """
     distinct = set(filter(None, cells))
