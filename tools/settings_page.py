@@ -69,9 +69,8 @@ def model_rows() -> Iterator[str]:
             meaning += f" By default {by_model(usual)}."
         spaces = {m: space_of(MODELS[m]).get(name) for m in settings}
         if tuned := {model: spelled(values) for model, values in spaces.items() if values}:
-            meaning += (
-                f" Tuned: {by_model(tuned) if len(settings) > 1 else spelled(*spaces.values())}."
-            )
+            values = by_model(tuned) if len(settings) > 1 else "".join(tuned.values())
+            meaning += f" Tuned: {values}."
         yield f"| `{name}` | {defaults} | {meaning} |\n"
 
 

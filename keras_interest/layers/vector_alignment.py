@@ -12,7 +12,7 @@ class VectorAlignment(Layer):
 
         L = weight·mean(1 − cos(x·W, t))
 
-    The mean leaves out positions where `x` or the target `t` is all zeros, which stands for missing.
+    The mean leaves out positions where `x` or the target `t` is all zeros, which means missing.
 
     Args:
         weight: Of the loss.

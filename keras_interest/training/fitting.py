@@ -84,6 +84,8 @@ def fit_model(
     batches, loss = _batches_and_loss(model, data, fitting)
     weight = None if task.weight == 1 else task.weight
     model.compile(_optimizer(model, fitting, len(batches)), loss, loss_weights=weight)
+    # TensorFlow would trace a step that makes variables twice.
+    model.optimizer.build(model.trainable_variables)
 
     objective, validated = objective_for(task, fitting.objective), data.validation is not None
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from keras_interest.schema.inputs import Fields
 from keras_interest.serving.graph.encoding import Tensors
 
 
@@ -18,3 +19,14 @@ def traced(model: keras.Model) -> Callable[[Tensors], list[tf.Tensor]]:
         return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
 
     return lambda inputs: outputs({n: tf.cast(inputs[n], s.dtype) for n, s in specs.items()})
+
+
+def specs_of(fields: Fields) -> dict[str, tf.TensorSpec]:
+    """A request's."""
+    return {name: tf.TensorSpec(field.shape, field.dtype, name) for name, field in fields.items()}
+
+
+def traced_once(function: Callable[[Tensors], Tensors], fields: Fields) -> Callable[[Tensors], Tensors]:
+    """The function as a graph. Saving traces an endpoint again, which then costs one call."""
+    graph = tf.function(function, autograph=False).get_concrete_function(specs_of(fields))
+    return lambda request: graph(request)

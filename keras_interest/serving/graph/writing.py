@@ -22,7 +22,7 @@ from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history,
 from keras_interest.serving.graph.examples import parse_examples
 from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.towers import Retriever, Towers
-from keras_interest.serving.graph.tracing import traced
+from keras_interest.serving.graph.tracing import specs_of, traced, traced_once
 from keras_interest.serving.signature import Signature, depends_on_the_slate
 from keras_interest.serving.spec import ExportSpec
 
@@ -47,8 +47,7 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     for table in (table for encoder in encoders for table in encoder.tables.values()):
         archive.track(table)
     for name, (inputs, _) in spec.signatures.items():
-        specs = {key: tf.TensorSpec(field.shape, field.dtype, key) for key, field in inputs.items()}
-        archive.add_endpoint(name, endpoints[name], input_signature=[specs])
+        archive.add_endpoint(name, traced_once(endpoints[name], inputs), input_signature=[specs_of(inputs)])
     try:
         archive.write_out(str(folder), verbose=False)
     except tf.errors.OpError as error:  # So TensorFlow reports a full disk.

@@ -50,8 +50,6 @@ class Checkpoint(keras.callbacks.Callback):
         """Give the compiled model and the callbacks their saved state. Returns the epochs done."""
         if not self._path.is_file():
             return 0
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
         variables = _state(model)
         try:
             with np.load(self._path, allow_pickle=False) as saved:
