@@ -1,6 +1,6 @@
 """Times our models beside DeepCTR, deepctr-torch and torch-rechub, and prints Markdown tables.
 
-Usage: python benchmarks/model_speed.py --peers PYTHON PYTHON... [--beauty FOLDER] [--log FILE]
+Usage: python benchmarks/model_speed.py --peers PYTHON PYTHON... [--log FILE]
 
 Each PYTHON has one or more of the peers installed; docs/performance.md says how. Each peer is
 tried with each of its settings, and the fastest then take turns with ours. Keep the machine quiet.
@@ -57,7 +57,7 @@ class Timing:
 
 
 class Bench:
-    """Runs runners. With a log, a measurement that is already there isn't repeated."""
+    """Times runners. With a log, a measurement that is already there isn't repeated."""
 
     def __init__(self, pythons: list[str], log: Path | None, rounds: int, timeout: float) -> None:
         self.log, self.rounds, self.timeout = log, rounds, timeout
@@ -75,9 +75,9 @@ class Bench:
         return self.known[key]
 
     def interleave(self, runners: list[Runner], rounds: int) -> list[Timing | None]:
-        print("Timing", *(c.name for c in runners), sep=" | ", file=sys.stderr, flush=True)
+        print("Timing", *(r.name for r in runners), sep=" | ", file=sys.stderr, flush=True)
         results = self.logged(interleave, runners, rounds)
-        return [r and Timing(c, **r) for c, r in zip(runners, results, strict=True)]
+        return [found and Timing(r, **found) for r, found in zip(runners, results, strict=True)]
 
     def finalists(self, job: Job) -> list[Runner]:
         """The peers' fastest settings, less any that is too far behind for noise to explain."""
@@ -165,14 +165,6 @@ def by_size(bench: Bench, small: Job, large: Job) -> None:
             row(backend, *few.cells(), *many.cells(), many.over(few))
 
 
-def time_to_ndcg(folder: Path, models: list[str], ndcg: float) -> None:
-    table(f"Training on Beauty, until validation NDCG@10 is {ndcg}", "Model", "Epochs", "Seconds")
-    for model in (model for model in models if model != "dsin"):  # Beauty has no times.
-        given = [str(folder), model, str(ndcg)]
-        result = only_result(Runner(model, sys.executable, "time_to_ndcg.py", given, {}), 3600)
-        row(model.upper(), *([result[0], f"{result[1]:.0f}"] if result else ["Not reached", ""]))
-
-
 def main(arguments: list[str] | None = None) -> None:
     parts = ["scoring", "training", "tables", "backends"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
@@ -181,8 +173,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--candidates", type=int, default=5, help="In a row that has several.")
     parser.add_argument("--rounds", type=int, default=15, help="Turns that each finalist takes.")
-    parser.add_argument("--beauty", type=Path, help="A folder with events.csv and items.csv.")
-    parser.add_argument("--ndcg", type=float, default=0.4, help="What to reach on Beauty.")
     parser.add_argument("--log", type=Path, help="Keeps every measurement, and resumes from them.")
     parser.add_argument(
         "--timeout", type=float, default=180, help="Seconds for a round, or a start."
@@ -205,8 +195,6 @@ def main(arguments: list[str] | None = None) -> None:
         by_size(bench, training["DIN"], *large.values())
     if "backends" in options.parts:
         by_backend(bench, training, options.candidates)
-    if options.beauty:
-        time_to_ndcg(options.beauty, options.models, options.ndcg)
 
 
 if __name__ == "__main__":
