@@ -30,7 +30,6 @@ if os.environ.get("KERAS_BACKEND") == "torch":
 import keras
 import numpy as np
 import pytest
-from filelock import FileLock
 from hypothesis import settings
 
 import keras_interest as ki
@@ -56,11 +55,6 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    # Tests that share costly fixtures stay in one process: a file's, or in the suite one model's.
-    for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        model = parameters.get("name", "") if item.path.stem == "test_every_model" else ""
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name + item.path.stem + model))
     if keras.config.backend() != "tensorflow":
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
         items[:] = [item for item in items if not item.get_closest_marker("once")]
@@ -125,16 +119,28 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def replay(tmp_path_factory, worker_id):
-    """The program that runs exports with the server's C++ loader, built once for all workers."""
+def small_shop(tmp_path_factory):
+    """The same, for tests in which nothing need be learned."""
+    return ki.data.write_shop(tmp_path_factory.mktemp("small-shop"), users=20, items=120)
+
+
+@pytest.fixture(scope="module")
+def untraced():
+    """For a few steps whose graph isn't what is tested, TensorFlow is quicker without one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if keras.config.backend() == "tensorflow":
+            patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
+        yield
+
+
+@pytest.fixture(scope="session")
+def replay(tmp_path_factory):
+    """The program that runs exports with the server's C++ loader."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("needs g++ and TensorFlow's Linux wheel")
-    folder = tmp_path_factory.getbasetemp()
-    program = (folder if worker_id == "master" else folder.parent) / "replay"
-    with FileLock(program.with_suffix(".lock")):
-        if not program.exists():
-            built = run("sh", ROOT / "tools" / "build_replay.sh", program, SERVER_PYTHON)
-            assert built.returncode == 0, built.stderr[-3000:]
+    program = tmp_path_factory.mktemp("replay") / "replay"
+    built = run("sh", ROOT / "tools" / "build_replay.sh", program, SERVER_PYTHON)
+    assert built.returncode == 0, built.stderr[-3000:]
     return program
 
 

@@ -11,7 +11,7 @@ from keras_interest.reports.comparison_table import comparison_table
 from keras_interest.training.runs.lock import holding
 from tests.helpers import Page
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process", "untraced")]
 
 QUICK = {
     "epochs": 1,

@@ -10,7 +10,7 @@ from keras_interest.comparing.entries import Entry
 from keras_interest.settings.sections import Reading
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 EXPERIMENT = runpy.run_path(str(ROOT / "examples" / "dcgn_experiment.py"))
 

@@ -8,6 +8,8 @@ import keras_interest as ki
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 from tests.layers import reference
 
+pytestmark = pytest.mark.once
+
 KIND = ki.Categorical("kind", ki.Vocabulary("xyz"))
 # Items 2 to 7 are of the kinds x, x, y, y, z and none.
 SCHEMA = ki.Schema(
@@ -75,7 +77,6 @@ def test_sim_sees_the_recent_events_and_the_latest_that_match(branch):
     assert np.isfinite(to_numpy(model(inputs))).all()
 
 
-@pytest.mark.once
 @pytest.mark.parametrize(
     ("names", "given", "expected"),
     [
@@ -93,7 +94,6 @@ def test_sims_choice_of_feature(names, given, expected):
     assert ki.models.SIM(schema, **SMALL, category_feature=given).name == "sim"
 
 
-@pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "schema", "options", "message"),
     [

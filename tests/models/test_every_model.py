@@ -82,6 +82,7 @@ def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
     assert_close(model.predict_on_batch(padded), model.predict_on_batch(inputs))
 
 
+@pytest.mark.once
 def test_other_rows_and_candidates_dont_matter(model):
     inputs = batch(model)
     alone = {key: value[1:2] for key, value in inputs.items()}
@@ -89,6 +90,7 @@ def test_other_rows_and_candidates_dont_matter(model):
     assert_close(model.predict_on_batch(alone)[0, 0], model.predict_on_batch(inputs)[1, 2])
 
 
+@pytest.mark.once
 def test_every_input_matters(model):
     inputs = batch(model, [6] * 4)
     scores = model.predict_on_batch(inputs)
@@ -115,6 +117,7 @@ def test_ids_outside_the_tables_are_unknown(model):
     assert_close(model.predict_on_batch(outside), model.predict_on_batch(unknown))
 
 
+@pytest.mark.once
 def test_one_item_table_and_no_training_only_input(model):
     assert [w.shape for w in model.trainable_weights].count((SCHEMA.items.size, 8)) == 1
     assert set(model.input) <= {
@@ -126,6 +129,7 @@ def test_one_item_table_and_no_training_only_input(model):
     }
 
 
+@pytest.mark.once
 def test_attention_can_be_seen(model):
     attends = ki.layers.ActivationUnit | ki.layers.TransformerBlock
     if not any(isinstance(layer, attends) for layer in model.layers):
@@ -148,6 +152,7 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
     assert np.isfinite(model.predict_on_batch(inputs)).all()
 
 
+@pytest.mark.once
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
     assert can_share_negatives(model) == (
         name in {"two-tower", "gru4rec", "narm", "stamp", "sasrec", "caser"}
@@ -158,6 +163,7 @@ def test_shared_candidates_score_as_each_rows_own_do(model, name):
         assert_close(model(one), model.predict_on_batch(each))
 
 
+@pytest.mark.once
 def test_two_models_combine(model, name):
     other, inputs = build(name), batch(model)
     other.name = "other"
@@ -263,6 +269,7 @@ def test_mixed_precision(model, name, policy):
     assert all(np.isfinite(to_numpy(w)).all() for w in half.weights)
 
 
+@pytest.mark.once
 def test_saves_with_its_schema(model, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded, inputs = keras.saving.load_model(tmp_path / "model.keras"), batch(model)
@@ -288,6 +295,7 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
         assert set(map(id, view(model).weights)) <= set(map(id, model.weights))
 
 
+@pytest.mark.once
 def test_a_clone_keeps_the_item_table(model):
     table = ki.models.schema_of(keras.models.clone_model(model)).item_table
     np.testing.assert_array_equal(table["item_tags"], SCHEMA.item_table["item_tags"])

@@ -40,6 +40,7 @@ def test_saved_settings_and_seed_repeat_a_run(run, shop, tmp_path):
     assert again.metrics["test"]["log_loss"] == pytest.approx(run.metrics["test"]["log_loss"], 1e-3)
 
 
+@pytest.mark.once
 def test_stops_early_and_keeps_the_best_validation_epoch(shop):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
     model = ki.models.Pooling(data.schema, embedding_dim=32, head_units=(8,), embedding_dropout=0)
@@ -61,6 +62,7 @@ def test_small_gains_end_training_but_the_best_epoch_is_kept(shop):
     assert (history["best_epoch"], len(history["epochs"])) == (3, 3)
 
 
+@pytest.mark.once
 def test_a_dot_head_trains_on_shared_negatives_and_only_tables_decay(shop):
     def fit(weight_decay, **splitting):
         keras.utils.set_random_seed(0)
@@ -104,12 +106,14 @@ def test_a_fitted_model_predicts_and_still_saves_with_its_optimizer(shop, tmp_pa
     assert_close(keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(inputs), scores)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("loss", ["log", "pairwise"])
 def test_the_other_losses_learn(shop, tmp_path, loss):
     test = train(shop, tmp_path / "run", loss=loss, epochs=4).metrics["test"]
     assert test["gauc"] > test["popularity"]["gauc"] + 0.05
 
 
+@pytest.mark.once
 def test_an_ensemble_is_a_run_like_any_other(run, shop, tmp_path):
     techniques = {"inverse_frequency": 0.3, "negative_power": 0.3, "label_smoothing": 0.1}
     other = train(shop, tmp_path / "other", seed=1, **techniques)

@@ -55,9 +55,19 @@ def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
     ("kind", "options", "objective"),
     [
         (keras_tuner.RandomSearch, {"max_trials": 2, "seed": 1}, "gauc"),
-        (keras_tuner.GridSearch, {}, "log_loss"),
-        (keras_tuner.BayesianOptimization, {"max_trials": 3, "num_initial_points": 2}, "ndcg@5"),
-        (keras_tuner.Hyperband, {"max_epochs": 2, "factor": 2, "seed": 1}, "mrr"),
+        pytest.param(keras_tuner.GridSearch, {}, "log_loss", marks=pytest.mark.once),
+        pytest.param(
+            keras_tuner.BayesianOptimization,
+            {"max_trials": 3, "num_initial_points": 2},
+            "ndcg@5",
+            marks=pytest.mark.once,
+        ),
+        pytest.param(
+            keras_tuner.Hyperband,
+            {"max_epochs": 2, "factor": 2, "seed": 1},
+            "mrr",
+            marks=pytest.mark.once,
+        ),
     ],
 )
 def test_stock_tuners_find_and_reload_the_best_model(kind, options, objective, data, tmp_path):
@@ -83,6 +93,7 @@ def test_stock_tuners_find_and_reload_the_best_model(kind, options, objective, d
     assert report[objective] == pytest.approx(best, abs=1e-5)
 
 
+@pytest.mark.once
 def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
     hp = keras_tuner.HyperParameters()
     hp.Fixed("embedding_dim", 6)

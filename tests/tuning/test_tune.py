@@ -11,7 +11,7 @@ import pytest
 import keras_interest as ki
 from tests.helpers import COMMAND, Page
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "batch_size": 256}
 # The last rate makes the loss NaN.

@@ -26,7 +26,9 @@ def specs_of(fields: Fields) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(field.shape, field.dtype, name) for name, field in fields.items()}
 
 
-def traced_once(function: Callable[[Tensors], Tensors], fields: Fields) -> Callable[[Tensors], Tensors]:
+def traced_once(
+    function: Callable[[Tensors], Tensors], fields: Fields
+) -> Callable[[Tensors], Tensors]:
     """The function as a graph. Saving traces an endpoint again, which then costs one call."""
     graph = tf.function(function, autograph=False).get_concrete_function(specs_of(fields))
     return lambda request: graph(request)

@@ -47,7 +47,9 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     for table in (table for encoder in encoders for table in encoder.tables.values()):
         archive.track(table)
     for name, (inputs, _) in spec.signatures.items():
-        archive.add_endpoint(name, traced_once(endpoints[name], inputs), input_signature=[specs_of(inputs)])
+        archive.add_endpoint(
+            name, traced_once(endpoints[name], inputs), input_signature=[specs_of(inputs)]
+        )
     try:
         archive.write_out(str(folder), verbose=False)
     except tf.errors.OpError as error:  # So TensorFlow reports a full disk.

@@ -121,6 +121,7 @@ def test_a_model_from_a_config_needs_its_weights(tmp_path):
     assert ki.models.schema_of(clone).item_table["shelf"][:3].tolist() == [2, 3, 3]
 
 
+@pytest.mark.once
 def test_the_legacy_format_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"`\.keras` file"):
         ranker().save(tmp_path / "model.h5")
@@ -138,6 +139,7 @@ def test_the_auxiliary_loss_pairs_events_across_padding(places, rng):
     assert_close(layer.losses[0], (np.logaddexp(0, -hits) + np.logaddexp(0, misses)).mean())
 
 
+@pytest.mark.once
 def test_attention_through_predict(shop):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=6, batch_size=512)
     attention = ki.models.attention_of(ki.models.DIN(data.schema, embedding_dim=4, head_units=(4,)))
@@ -148,6 +150,7 @@ def test_attention_through_predict(shop):
     assert_close(found[start : start + 512], np.pad(expected, [(0, 0), (0, 0), (0, 2)]))
 
 
+@pytest.mark.once
 def test_stock_fit_evaluate_and_predict_refuse_another_vocabulary(shop):
     log = ki.data.read_events(shop[0])
     data, other = (ki.data.split(log, max_history=4, refit=refit) for refit in (False, True))

@@ -5,6 +5,8 @@ import pytest
 import keras_interest as ki
 from tests.helpers import SMALL, assert_close, model_inputs, raw_request, rich_schema, to_numpy
 
+pytestmark = pytest.mark.once
+
 PLAIN = ki.Schema(ki.Vocabulary("abcdef"))
 INPUTS = {"history": np.array([[2, 3, 4]]), "candidates": np.array([[5, 6]])}
 
@@ -79,7 +81,6 @@ def test_an_item_without_events_is_the_unknown_id_plus_its_features():
     )
 
 
-@pytest.mark.once
 def test_a_feature_may_be_named_like_any_operation(tmp_path):
     def build(*names):
         keras.backend.clear_session()  # Keras numbers its names from the start again.

@@ -107,6 +107,7 @@ def test_a_saved_model_resumes_where_it_stopped(name, rng, tmp_path):
     assert_close(loaded.predict_on_batch(first), model.predict_on_batch(first), 1e-4)
 
 
+@pytest.mark.once
 def test_a_run_learns_as_well_as_with_whole_tables(shop, tmp_path):
     settings = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
     whole, by_row = (

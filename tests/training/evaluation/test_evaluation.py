@@ -9,6 +9,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import keras_interest as ki
 from tests.helpers import randomise
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 
 def scores_by_id(schema, sign=1):
     scores = sign * np.array([0, 0, *map(float, schema.items.values)])[:, None]
@@ -66,6 +68,7 @@ def test_events_against_sampled_negatives_and_all_items():
     )
 
 
+@pytest.mark.once
 def test_popularity_counts_training_events_and_ties_count_at_their_expected_value():
     # In training, item 1 has two events and the others one each. So a's 3 ties with 4, and
     # b's 2 trails 1 and ties with 5.
@@ -75,6 +78,7 @@ def test_popularity_counts_training_events_and_ties_count_at_their_expected_valu
     assert report["relaimpr"] is None
 
 
+@pytest.mark.once
 def test_an_unknown_item_is_never_found_among_all_items():
     data = events(a=[1, 2, 99], b=[3, 4], c=[5, 6])
     report = ki.training.evaluate(scores_by_id(data.schema, -1), data, all_items=True)
@@ -83,6 +87,7 @@ def test_an_unknown_item_is_never_found_among_all_items():
     assert report["all_items"]["hr@10"] == report["all_items"]["popularity"]["hr@10"] == 0
 
 
+@pytest.mark.once
 def test_events_without_a_negative_give_no_figure(tmp_path):
     everything = {f"u{n}": np.roll([1, 2, 3, 4], n) for n in range(4)}
     data = events(**everything)
@@ -96,6 +101,7 @@ def test_events_without_a_negative_give_no_figure(tmp_path):
     assert (report["samples"], report["mrr"], report["chance"]["mrr"]) == (1, 0.5, 0.75)
 
 
+@pytest.mark.once
 def test_an_impression_of_one_row_ranks_nothing():
     # At each time, two users click the lower of two items, and one clicks the only one.
     rows = [("a", 1, 1), ("a", 2, 0), ("b", 1, 1), ("b", 3, 0), ("c", 2, 1)]
@@ -134,6 +140,7 @@ def test_impressions(grouped, rng):
     assert report["mrr"] == pytest.approx((1 / ranks).mean())
 
 
+@pytest.mark.once
 def test_a_sample_is_seeded_and_says_so():
     data = events(**{f"u{n}": [n, n + 1, n + 2] for n in range(40)})
     model = scores_by_id(data.schema)
@@ -145,6 +152,7 @@ def test_a_sample_is_seeded_and_says_so():
     assert first["all_items"]["protocols"]["mrr"].startswith("9 sampled events")
 
 
+@pytest.mark.once
 def test_slices_and_each_events_results():
     # Item 9 is the head. Test items: a's 9 is first; b's 1 trails 4, 5 and 8; c's 8 is first too.
     data = events(a=[1, 2, 9], b=[9, 2, 3, 1], c=[9, 4, 5, 3, 8], d=[9, 8], e=[9, 3], f=[2, 5])
@@ -160,6 +168,7 @@ def test_slices_and_each_events_results():
     assert (each["user"].tolist(), each["mrr"].tolist()) == ([0, 1, 2], [1, 0.25, 1])
 
 
+@pytest.mark.once
 def test_coverage_counts_the_items_in_any_first_ten():
     # Each of two users has seen two of the highest items, so their first tens span twelve.
     data = events(a=[30, 29, 1], b=[28, 27, 1], **{f"u{n}": [n] for n in range(1, 31)})
@@ -168,6 +177,7 @@ def test_coverage_counts_the_items_in_any_first_ten():
     assert report["slices"]["long"]["ndcg@10"] is None
 
 
+@pytest.mark.once
 def test_a_dot_head_ranks_all_items_as_any_other_head_would(shop, rng):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, exclude_seen=True)
     model = ki.models.STAMP(data.schema, embedding_dim=8)

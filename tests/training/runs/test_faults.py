@@ -27,6 +27,8 @@ from tests.helpers import COMMAND
 resource = pytest.importorskip("resource")
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "head_units": "4", "patience": 99}
+# Three steps an epoch, so that Ctrl-C can come in the middle of one.
+QUICK["batch_size"] = 96
 FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
 
 

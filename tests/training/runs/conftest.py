@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture(scope="module")
+def shop(small_shop, untraced):
+    """These tests are about files, so they train as little as they can."""
+    return small_shop
