@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import gc
 import os
 import shutil
@@ -44,9 +45,13 @@ gc.freeze()
 gc.set_threshold(200_000)
 if keras.config.backend() == "tensorflow":
     import tensorflow as tf
+    from tensorflow.python.util import tf_stack
 
     # Optimising a graph takes longer than its few runs here. Loaded exports are optimised still.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    # Recording the stack of each op is a twentieth of the time.
+    tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
+    tf.debugging.disable_traceback_filtering()
 
 
 def pytest_addoption(parser):

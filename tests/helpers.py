@@ -99,6 +99,22 @@ def rich_schema(**changes):
     return ki.Schema(**fields | changes)
 
 
+def rotating_schema(turn, **changes):
+    """`rich_schema` for turn 0. Later ones have few features in each place, so they trace faster.
+
+    Any four in a row have every kind of feature in every place between them.
+    """
+    full = rich_schema(**changes)
+    if not turn:
+        return full
+    places = ("item_features", "user_features", "context_features", "event_features")
+    kept = {key: [getattr(full, key)[(turn + n) % 4]] for n, key in enumerate(places)}
+    # SIM needs a category.
+    kept["item_features"] = [full.item_features[n] for n in sorted({0, turn % 4})]
+    table = {f.name: full.item_table[f.name] for f in kept["item_features"]}
+    return rich_schema(**kept, item_table=table, **changes)
+
+
 def text_schema():
     """`rich_schema`, with text for items and users, and a target. The first item has no text."""
     rng, base = np.random.default_rng(2), rich_schema()

@@ -15,6 +15,8 @@ from pathlib import Path
 
 # The longest come first, so that no core is idle at the end.
 GROUPS = ["serving interop schema", "models release", "training", "tuning comparing cli"]
+# Each core has a shard already.
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"], "1")
 
 
 def folders(names: str, flag: str = "") -> list[str]:
@@ -32,7 +34,7 @@ SHARDS["all"] = [*SHARDS["tensorflow"], *SHARDS["jax"], *SHARDS["torch"]]
 
 def run(backend: str, arguments: list[str]) -> int:
     command, started = [sys.executable, "-m", "pytest", "-q", *arguments], time.monotonic()
-    environment = os.environ | {"KERAS_BACKEND": backend}
+    environment = os.environ | ONE_THREAD | {"KERAS_BACKEND": backend}
     done = subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

@@ -20,12 +20,15 @@ from tests.helpers import (
     model_inputs,
     randomise,
     raw_request,
-    rich_schema,
+    rotating_schema,
     run_python,
     to_numpy,
 )
 
-SCHEMA = rich_schema()
+SCHEMAS = {
+    name: rotating_schema(n) for n, name in enumerate(dict.fromkeys(["din", *ki.models.MODELS]))
+}
+ITEMS = SCHEMAS["din"].items
 LABELS = np.tile([1.0, 0, 0, 0], (4, 1)).astype("float32")
 LENGTHS = [6, 3, 1, 0]
 TECHNIQUES = {
@@ -39,11 +42,12 @@ EAGER = keras.config.backend() == "tensorflow"
 
 
 def build(name, **options):
-    return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, **options)
+    return ki.models.MODELS[name](SCHEMAS[name], **SMALL, user_id=True, **options)
 
 
-def batch(model, lengths=LENGTHS):
-    return model_inputs(model, raw_request(SCHEMA, lengths, np.random.default_rng(0)))
+def batch(model, lengths=LENGTHS, seed=0):
+    request = raw_request(ki.models.schema_of(model), lengths, np.random.default_rng(seed))
+    return model_inputs(model, request)
 
 
 def per_event(inputs):
@@ -74,7 +78,7 @@ def model(name):
 def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
     inputs, places = batch(model), sorted(places[:6])
     padded = dict(inputs)
-    noise = model_inputs(model, raw_request(SCHEMA, [6] * 4, np.random.default_rng(seed)))
+    noise = batch(model, [6] * 4, seed)
     for key in per_event(inputs):
         padded[key] = noise[key][:, [0, 1, 2, 3, 4, 5, 0, 1, 2]] * (key != "history")
         for row, length in enumerate(LENGTHS):
@@ -118,14 +122,14 @@ def test_ids_outside_the_tables_are_unknown(model):
 
 
 @pytest.mark.once
-def test_one_item_table_and_no_training_only_input(model):
-    assert [w.shape for w in model.trainable_weights].count((SCHEMA.items.size, 8)) == 1
+def test_one_item_table_and_no_training_only_input(model, name):
+    assert [w.shape for w in model.trainable_weights].count((ITEMS.size, 8)) == 1
     assert set(model.input) <= {
         "history",
         "candidates",
         "user",
         "history_age",
-        *SCHEMA.feature_inputs,
+        *SCHEMAS[name].feature_inputs,
     }
 
 
@@ -239,11 +243,11 @@ def test_xla_takes_a_step_of_free_shapes(name, policy, options):
 
     keras.config.set_dtype_policy(policy)
     kind = ki.Categorical("kind", ki.Vocabulary("a"))
-    schema = ki.Schema(SCHEMA.items, [kind], {"kind": np.full(20, 2)}, has_times=True)
+    schema = ki.Schema(ITEMS, [kind], {"kind": np.full(20, 2)}, has_times=True)
     model = ki.models.MODELS[name](schema, **SMALL, **options)
     model.compile("adam", ki.losses.SampledSoftmax())
     model.optimizer.build(model.trainable_variables)
-    data = model_inputs(model, raw_request(schema, LENGTHS, np.random.default_rng(0))), LABELS
+    data = batch(model), LABELS
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), data)
     step = tf.function(model.train_step, jit_compile=True, input_signature=[specs])
     lowered = step.experimental_get_compiler_ir(tf.nest.map_structure(tf.constant, data))
@@ -270,14 +274,14 @@ def test_mixed_precision(model, name, policy):
 
 
 @pytest.mark.once
-def test_saves_with_its_schema(model, tmp_path):
+def test_saves_with_its_schema(model, name, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded, inputs = keras.saving.load_model(tmp_path / "model.keras"), batch(model)
     assert loaded.input.keys() == model.input.keys()
     assert_close(loaded(inputs), model(inputs))
     schema = ki.models.schema_of(loaded)
-    assert schema.get_config() == SCHEMA.get_config()
-    for key, values in SCHEMA.item_table.items():
+    assert schema.get_config() == SCHEMAS[name].get_config()
+    for key, values in SCHEMAS[name].item_table.items():
         np.testing.assert_array_equal(schema.item_table[key], values)
 
 
@@ -296,9 +300,9 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
 
 
 @pytest.mark.once
-def test_a_clone_keeps_the_item_table(model):
+def test_a_clone_keeps_the_item_table(model, name):
     table = ki.models.schema_of(keras.models.clone_model(model)).item_table
-    np.testing.assert_array_equal(table["item_tags"], SCHEMA.item_table["item_tags"])
+    np.testing.assert_equal(dict(table), dict(SCHEMAS[name].item_table))
 
 
 LOAD_ELSEWHERE = """

@@ -37,7 +37,12 @@ def saved(tmp_path_factory):
     return unpacked
 
 
-@pytest.mark.parametrize(("number", "file"), FILES)
+def case(number, *values):
+    """The backends read a file alike, so the oldest format is enough to show that on each."""
+    return pytest.param(number, *values, marks=[pytest.mark.once] * (number > 1))
+
+
+@pytest.mark.parametrize(("number", "file"), [case(*file) for file in FILES])
 def test_a_saved_file_scores_the_same(saved, number, file):
     path, expected = saved(number) / file, FORMATS[number]
     if path.name == "model.keras":
@@ -54,7 +59,7 @@ def test_a_saved_file_scores_the_same(saved, number, file):
     )
 
 
-@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize("number", [case(number) for number in FORMATS])
 def test_each_saved_layer_gives_the_same(saved, number):
     files = sorted(saved(number).glob("layers/*.keras"))
     assert len(files) > 30

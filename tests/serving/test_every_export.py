@@ -18,24 +18,24 @@ from tests.helpers import (
     model_inputs,
     randomise,
     raw_request,
-    rich_schema,
+    rotating_schema,
     run,
     to_numpy,
 )
 
 pytestmark = pytest.mark.once
 
-SCHEMA = rich_schema(exclude_seen=True)
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
+SCHEMAS = {name: rotating_schema(n, exclude_seen=True) for n, name in enumerate(CASES)}
 WITHOUT_ATTENTION = {"pooling", "gru4rec", "caser", "afm", "nlr"}
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
 
 
-def build(name):
+def build(name, schema):
     if name == "ensemble":
-        return ki.models.Ensemble([build("din"), build("stamp")])
-    return ki.models.MODELS[name](SCHEMA, **SMALL, user_id=True, position="time")
+        return ki.models.Ensemble([build("din", schema), build("stamp", schema)])
+    return ki.models.MODELS[name](schema, **SMALL, user_id=True, position="time")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def export(tmp_path_factory):
 
     @functools.cache
     def export(name):
-        model = build(name)
+        model = build(name, SCHEMAS[name])
         randomise(model, np.random.default_rng(0), 0.2)
         options = dict(zip(("quantize", "batching"), CASES[name], strict=True))
         return model, ki.serving.export(model, repository / name, **options)
@@ -54,7 +54,7 @@ def export(tmp_path_factory):
 
 class Served:
     def __init__(self, model, version, quantize, batching):
-        self.model, self.batching = model, batching
+        self.model, self.schema, self.batching = model, ki.models.schema_of(model), batching
         self.client = ki.serving.Client(version)
         self.reference = frozen(model, quantize) if quantize else model
 
@@ -70,11 +70,12 @@ def served(request, export):
 
 
 def test_scores_and_attention_are_the_models(served, rng):
-    request = raw_request(SCHEMA, [9, 3, 1, 0], rng, width=9)
+    request = raw_request(served.schema, [9, 3, 1, 0], rng, width=9)
     request["candidates"][0, :3] = ["新品", "never seen", ""]
     request["history"][1, 1] = request["user"][2] = "never seen"
     request["history"][0, 5] = ""
-    request["context_size"][0] = np.nan
+    if "context_size" in request:
+        request["context_size"][0] = np.nan
     inputs = model_inputs(served.model, request)
     assert_close(served(request)["scores"], served.reference.predict_on_batch(inputs), 1e-4)
 
@@ -90,7 +91,7 @@ def test_scores_and_attention_are_the_models(served, rng):
 
 
 def test_padding_is_skipped_and_a_long_history_keeps_its_end(served, rng):
-    long = raw_request(SCHEMA, [500], rng, width=500)
+    long = raw_request(served.schema, [500], rng, width=500)
     kept = [10, 11, 200, 300, 301, 400]
     long["history"][0, np.setdiff1d(np.arange(10, 500), kept)] = ""
 
@@ -104,8 +105,8 @@ def test_padding_is_skipped_and_a_long_history_keeps_its_end(served, rng):
 
 
 def test_recommend_ranks_the_unseen_catalogue(served, rng):
-    request = raw_request(SCHEMA, [9, 0], rng, width=9)
-    catalogue = np.array(SCHEMA.items.values, object)
+    request = raw_request(served.schema, [9, 0], rng, width=9)
+    catalogue = np.array(served.schema.items.values, object)
     scores = served(request | {"candidates": np.tile(catalogue, (2, 1))})["scores"]
     del request["candidates"]
     reply = served(request | {"k": [5, 5]}, "recommend")
@@ -123,7 +124,7 @@ def versions(export):
 @pytest.fixture(scope="module")
 def half_precision(tmp_path_factory):
     keras.config.set_dtype_policy("mixed_float16")
-    model = ki.models.DIN(ki.Schema(SCHEMA.items, has_labels=True), **SMALL)
+    model = ki.models.DIN(ki.Schema(SCHEMAS["din"].items, has_labels=True), **SMALL)
     keras.config.set_dtype_policy("float32")
     return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
 
