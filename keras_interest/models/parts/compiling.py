@@ -1,7 +1,7 @@
-"""Keras's stock losses and metrics expect probabilities, and a ranker returns logits.
+"""Fits what a user compiles with to a ranker.
 
-What a mere name asks for is given in its form for logits. An object that was set up for
-probabilities is refused.
+Keras's stock losses and metrics expect probabilities, and a ranker returns logits. What a mere name
+asks for is given in its form for logits. An object that was set up for probabilities is refused.
 """
 
 from typing import Any
@@ -75,3 +75,13 @@ def _refuse_probabilities(given: Any) -> None:
 
 def _at_one_half(config: dict[str, Any]) -> bool:
     return config.get("thresholds") is None and config.get("top_k") is None
+
+
+def check_every_lookup(optimizer: Any) -> None:
+    """Make loss scaling on TensorFlow see an overflow in any of an id's lookups.
+
+    Keras tests only the last one, and would write the others' infinities into the table.
+    """
+    if keras.config.backend() == "tensorflow" and hasattr(optimizer, "check_finite"):
+        check = optimizer.check_finite
+        optimizer.check_finite = lambda grads: check([getattr(g, "values", g) for g in grads])

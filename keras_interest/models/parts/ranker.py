@@ -15,6 +15,7 @@ from keras_interest.layers._common import Tensor, serializable
 from keras_interest.layers._table import Table
 from keras_interest.losses._slate import y_true_for
 from keras_interest.models.parts.compiling import (
+    check_every_lookup,
     gives_probabilities,
     loss_for_logits,
     metric_for_logits,
@@ -86,6 +87,7 @@ class Ranker(keras.Model):
 
     def _compile_as_given(self, **arguments: Any) -> None:
         super().compile(**arguments)
+        check_every_lookup(self.optimizer)
         tables = self._large_tables()
         if not tables or self.optimizer is None or self.adversarial_epsilon or is_replicated():
             return

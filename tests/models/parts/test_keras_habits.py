@@ -174,3 +174,16 @@ def test_the_star_import_needs_no_extra():
         run_python("-c", f"{code}from keras_interest import *; print(Schema.__name__)")
         == "Schema\n"
     )
+
+
+@pytest.mark.once
+def test_loss_scaling_skips_an_overflow_in_any_lookup_of_an_id():
+    import tensorflow as tf
+
+    keras.config.set_dtype_policy("mixed_float16")
+    model = ranker()
+    model.compile("sgd", ki.losses.LogLoss())
+    table = model.get_layer("items").ids.table.embeddings
+    before, values = to_numpy(table), tf.constant([[np.inf] * 4, [1.0] * 4])
+    model.optimizer.apply([tf.IndexedSlices(values, tf.constant([3, 3]), tf.shape(table))], [table])
+    np.testing.assert_array_equal(to_numpy(table), before)
