@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 import keras_interest as ki
+from keras_interest.models.transforms.graph import layers_of
 from keras_interest.serving.probe import encoded
 
 ROOT = Path(__file__).parent.parent
@@ -37,6 +38,11 @@ def randomise(layer, rng, scale=0.5):
     """Give every trainable weight a random value, so that zeros hide no mistake."""
     for weight in layer.trainable_weights:
         weight.assign(rng.normal(0, scale, weight.shape).astype("float32"))
+
+
+def attends(model):
+    kinds = ki.layers.ActivationUnit | ki.layers.TransformerBlock
+    return any(isinstance(layer, kinds) for layer in layers_of(model))
 
 
 def run_python(*arguments, backend=None, cwd=None):

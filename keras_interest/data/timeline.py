@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -155,9 +156,9 @@ class Timeline:
         """Write a `.npy` file for each array. Nothing is pickled."""
         folder.mkdir()
         for name, file in _ARRAYS.items():
-            np.save(folder / f"{file}.npy", getattr(self, name), allow_pickle=False)
+            _write(folder / f"{file}.npy", getattr(self, name))
         for number, values in enumerate(self.features.values()):
-            np.save(folder / f"feature{number}.npy", values, allow_pickle=False)
+            _write(folder / f"feature{number}.npy", values)
         names = {"user_ids": self.user_ids, "features": list(self.features)}
         (folder / "names.json").write_text(json.dumps(names), encoding="utf-8")
 
@@ -172,6 +173,12 @@ class Timeline:
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
         arrays = {name: array(file) for name, file in _ARRAYS.items()}
         return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
+
+
+def _write(path: Path, values: np.ndarray) -> None:
+    # Given a real file, NumPy writes through C's buffer, and misses a full disk at its last flush.
+    with path.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), values, allow_pickle=False)
 
 
 # Each array's file. Their names are part of the run format.

@@ -244,7 +244,8 @@ class Schema:
     @classmethod
     def from_config(cls, config: dict[str, str]) -> "Schema":
         fields = json.loads(config["json"])
-        fields |= {group: tuple(map(feature_from_dict, fields[group])) for group in _GROUPS}
+        # A file lacks any group that was added after it.
+        fields |= {g: tuple(map(feature_from_dict, fields.get(g, ()))) for g in _GROUPS}
         fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
         fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
         if "tasks" in fields:  # Format 1 has `has_labels` instead.

@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 import keras_interest as ki
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.settings.declarations import space_of
 from tests.helpers import (
     SMALL,
     assert_close,
+    attends,
     model_inputs,
     randomise,
     raw_request,
@@ -135,8 +137,7 @@ def test_one_item_table_and_no_training_only_input(model, name):
 
 @pytest.mark.once
 def test_attention_can_be_seen(model):
-    attends = ki.layers.ActivationUnit | ki.layers.TransformerBlock
-    if not any(isinstance(layer, attends) for layer in model.layers):
+    if not attends(model):
         with pytest.raises(ValueError, match="no attention"):
             ki.models.attention_of(model)
         return
@@ -158,9 +159,7 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
 
 @pytest.mark.once
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
-    assert can_share_negatives(model) == (
-        name in {"two-tower", "gru4rec", "narm", "stamp", "sasrec", "caser"}
-    )
+    assert can_share_negatives(model) == ("shared_negatives" in space_of(ki.models.MODELS[name]))
     if can_share_negatives(model):
         inputs = batch(model)
         one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))

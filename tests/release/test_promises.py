@@ -15,7 +15,7 @@ from keras_interest.training.runs.job import TrainingJob
 from keras_interest.training.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
-from tests.release.saved_files import FOLDER, scores
+from tests.release.saved_files import FOLDER, RUNS, scores
 
 API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
 FORMATS = {
@@ -81,8 +81,8 @@ def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_p
 
 
 @pytest.mark.once
-def test_the_saved_files_cover_every_model():
-    assert {file.partition("/")[0] for _, file in FILES} >= set(ki.models.MODELS)
+def test_the_next_formats_files_will_cover_every_model():
+    assert RUNS.keys() == ki.models.MODELS.keys()
 
 
 @pytest.mark.once

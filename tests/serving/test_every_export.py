@@ -15,6 +15,7 @@ from tests.helpers import (
     SERVER_PYTHON,
     SMALL,
     assert_close,
+    attends,
     model_inputs,
     randomise,
     raw_request,
@@ -28,7 +29,6 @@ pytestmark = pytest.mark.once
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
 SCHEMAS = {name: rotating_schema(n, exclude_seen=True) for n, name in enumerate(CASES)}
-WITHOUT_ATTENTION = {"pooling", "gru4rec", "caser", "afm", "nlr"}
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
 
 
@@ -79,7 +79,7 @@ def test_scores_and_attention_are_the_models(served, rng):
     inputs = model_inputs(served.model, request)
     assert_close(served(request)["scores"], served.reference.predict_on_batch(inputs), 1e-4)
 
-    if served.model.name in WITHOUT_ATTENTION:
+    if not attends(served.model):
         with pytest.raises(ki.InputError, match="no attention"):
             served(request, "explain")
         return
@@ -129,16 +129,17 @@ def half_precision(tmp_path_factory):
     return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
 
 
-def test_the_servers_loader_replays_the_warm_up(versions, half_precision, replay, tmp_path):
-    # A version with another model's warm-up requests can't match their scores.
+def test_the_servers_loader_replays_the_warm_up(export, versions, half_precision, replay, tmp_path):
+    # A version with another model's warm-up requests can't match their scores. These two take the
+    # same inputs.
     mixed = shutil.copytree(versions[1], tmp_path / "mixed")
-    shutil.copytree(versions[3] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
+    shutil.copytree(versions[13] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
     result = run(replay, *versions, mixed)
     *good, bad = result.stdout.splitlines()
     assert (result.returncode, len(good)) == (1, len(CASES))
     assert "FAILED: A score is" in bad
     for name, line in zip(CASES, good, strict=True):
-        explain = "" if name in WITHOUT_ATTENTION else "explain matches, "
+        explain = "" if not attends(export(name)[0]) else "explain matches, "
         assert line.endswith(f"default matches, {explain}recommend ran, score_examples matches")
     assert run(replay, "--half", half_precision).returncode == 0
 
