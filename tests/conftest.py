@@ -35,7 +35,7 @@ from hypothesis import settings
 
 import keras_interest as ki
 from keras_interest._isolation import Failed
-from tests.helpers import ROOT, SERVER_PYTHON, run
+from tests.helpers import FEW, ROOT, SERVER_PYTHON, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -55,14 +55,21 @@ if keras.config.backend() == "tensorflow":
 
 
 def pytest_addoption(parser):
-    parser.addoption("--trace-all", action="store_true", help="torch.compile traces every model.")
+    parser.addoption("--every-case", action="store_true", help="Ignore the mark `few`.")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if keras.config.backend() != "tensorflow":
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
-        items[:] = [item for item in items if not item.get_closest_marker("once")]
+    backend = keras.config.backend()
+
+    def is_wanted(item):
+        if item.get_closest_marker("once") and backend != "tensorflow":
+            return False
+        few = any(backend in mark.args for mark in item.iter_markers("few"))
+        return not few or config.getoption("--every-case") or item.callspec.params["name"] in FEW
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,8 @@ from keras_interest.serving.probe import encoded
 ROOT = Path(__file__).parent.parent
 COMMAND = Path(sys.executable).with_name("keras-interest")
 SMALL = {"embedding_dim": 8, "head_units": (12, 6)}
+# The models that stand for all, under the mark `few`: one without loops, and one with.
+FEW = ("din", "dien")
 SMALL_TEXT = {"text_dim": 8, "text_tokens": 6}
 # One that has the server's version of TensorFlow, if there is one.
 SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)

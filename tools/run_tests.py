@@ -24,12 +24,22 @@ def folders(names: str, flag: str = "") -> list[str]:
 
 
 TENSORFLOW = [*map(folders, GROUPS), folders(" ".join(GROUPS), "--ignore=")]
+QUICK = [
+    folders("data/reading settings schema/test_spelling.py test_progress.py"),
+    folders("layers losses metrics optimizers data/batching models/test_architectures.py"),
+]
 SHARDS = {
     "tensorflow": [("tensorflow", shard) for shard in TENSORFLOW],
     "jax": [("jax", [])],
     "torch": [("torch", [])],
+    "quick": [("tensorflow", shard) for shard in QUICK],
 }
-SHARDS["all"] = [*SHARDS["tensorflow"], *SHARDS["jax"], *SHARDS["torch"]]
+SHARDS["all"] = [
+    *SHARDS["tensorflow"][:3],
+    *SHARDS["jax"],
+    *SHARDS["tensorflow"][3:],
+    *SHARDS["torch"],
+]
 
 
 def run(backend: str, arguments: list[str]) -> int:

@@ -110,9 +110,9 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
         assert served[item["item"]] == pytest.approx(item["score"], abs=1e-3)
 
 
-def test_runs_from_two_backends_make_an_ensemble(cli, shop, tmp_path):
+def test_runs_from_two_backends_make_an_ensemble(cli, small_shop, tmp_path):
     first, second, both = (tmp_path / name for name in ("first", "second", "both"))
-    train = ["train", shop[0], "--items", shop[1], *QUICK]
+    train = ["train", small_shop[0], "--items", small_shop[1], *QUICK, "--set", "max_history=4"]
     script(*train, "--model", "pooling", "--out", first, "--backend", "jax")
     assert ki.training.Run(first).info["backend"] == "jax"
     assert "category is its feature category" in cli(*train, "--model", "sim", "--out", second)[2]

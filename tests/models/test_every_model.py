@@ -1,4 +1,8 @@
-"""The suite that every entry in the model table passes, on every backend."""
+"""The suite that every entry in the model table passes, on every backend.
+
+Each model learns on JAX and PyTorch, and compiles under TensorFlow's XLA. That it scores there as
+on TensorFlow is shown in `tests/release`, so the other checks of its scores take a few models.
+"""
 
 import contextlib
 import functools
@@ -16,6 +20,7 @@ from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import can_share_negatives
 from keras_interest.settings.declarations import space_of
 from tests.helpers import (
+    FEW,
     SMALL,
     assert_close,
     attends,
@@ -76,6 +81,7 @@ def model(name):
     return randomised(name)
 
 
+@pytest.mark.few("jax", "torch")
 @given(places=st.permutations(range(9)), seed=st.integers(0, 99))
 def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
     inputs, places = batch(model), sorted(places[:6])
@@ -105,6 +111,7 @@ def test_every_input_matters(model):
         assert np.abs(changed - scores).max() > 1e-5, key
 
 
+@pytest.mark.few("jax", "torch")
 @pytest.mark.parametrize("width", [0, 1])
 def test_users_without_history_fall_back_on_profile_and_item(model, width):
     inputs = batch(model, [0] * 4)
@@ -116,6 +123,7 @@ def test_users_without_history_fall_back_on_profile_and_item(model, width):
     assert np.ptp(scores, axis=1).min() > 1e-5
 
 
+@pytest.mark.few("jax", "torch")
 def test_ids_outside_the_tables_are_unknown(model):
     inputs = batch(model)
     unknown = inputs | {key: np.ones_like(inputs[key]) for key in ("history", "candidates", "user")}
@@ -148,6 +156,7 @@ def test_attention_can_be_seen(model):
     assert weights.sum(axis=2).max() < 1 + 1e-5
 
 
+@pytest.mark.few("jax", "torch")
 def test_equal_and_out_of_order_times_give_finite_scores(model):
     inputs = batch(model, [6] * 4)
     ages = np.array(
@@ -174,6 +183,7 @@ def test_two_models_combine(model, name):
     assert_close(both(inputs), model(inputs) + other(inputs))
 
 
+@pytest.mark.few("jax", "torch")
 def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(name):
     model = build(name, unknown_rate=0.3, **TECHNIQUES)
     assert "history_age" in model.input
@@ -201,13 +211,14 @@ def tracing(name, request, quick_compiler):
         return
     import torch
 
-    traced = name in ("din", "dien") or request.config.getoption("--trace-all")
+    traced = name in FEW or request.config.getoption("--every-case")
     stance = contextlib.nullcontext() if traced else torch.compiler.set_stance("force_eager")
     # Keras's RNNs break the graph, but DIN has none.
     with stance, torch._dynamo.error_on_graph_break(name == "din"):
         yield
 
 
+@pytest.mark.few("tensorflow")
 @pytest.mark.usefixtures("tracing")
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
@@ -233,7 +244,10 @@ def test_learns_from_the_history_under_jit(name):
 @pytest.mark.once
 @pytest.mark.parametrize(
     ("policy", "options"),
-    [("mixed_float16", {"sparse_rows": 10}), ("float32", {"adversarial_epsilon": 0.1})],
+    [
+        ("mixed_float16", {"sparse_rows": 10}),
+        pytest.param("float32", {"adversarial_epsilon": 0.1}, marks=pytest.mark.few("tensorflow")),
+    ],
     ids=["sparse", "adversarial"],
 )
 def test_xla_takes_a_step_of_free_shapes(name, policy, options):
@@ -258,6 +272,7 @@ def test_xla_takes_a_step_of_free_shapes(name, policy, options):
 @pytest.mark.parametrize(
     "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.once)]
 )
+@pytest.mark.few("jax", "torch")
 def test_mixed_precision(model, name, policy):
     keras.config.set_dtype_policy(policy)
     half, inputs = build(name), batch(model)
@@ -319,7 +334,8 @@ print(json.dumps(scores))
 
 
 def test_loads_on_another_backend_without_tensorflow_or_duckdb(tmp_path):
-    models = {name: randomised(name) for name in ki.models.MODELS}
+    names = ki.models.MODELS if keras.config.backend() == "tensorflow" else FEW
+    models = {name: randomised(name) for name in names}
     for name, model in models.items():
         model.save(tmp_path / f"{name}.keras")
         np.savez(tmp_path / f"{name}.npz", **batch(model))

@@ -105,8 +105,8 @@ def test_the_logq_correction_reaches_the_loss_of_a_ranker_and_of_a_stock_model(l
     still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
     model = ki.models.STAMP(data.schema, embedding_dim=4, **still)
     model = keras.Model(model.input, model.output) if stock else model
-    inputs, y_true = data.train_sharing(30, in_batch=True)[0]
+    inputs, y_true = data.train_sharing(9999, in_batch=True)[0]
     expected = ki.losses.CorrectedSoftmax()(y_true, model(inputs))
     assert abs(expected - ki.losses.SampledSoftmax()(y_true[..., 0], model(inputs))) > 0.1
-    history = ki.training.fit(model, data, epochs=1, shared_negatives=30, in_batch_negatives=True)
+    history = ki.training.fit(model, data, epochs=1, shared_negatives=9999, in_batch_negatives=True)
     assert history["epochs"][0]["loss"] == pytest.approx(float(expected), 1e-4)

@@ -6,7 +6,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.optimizers.row_sparse import RowSparse
-from tests.helpers import SMALL, assert_close, model_inputs, raw_request, rich_schema, to_numpy
+from tests.helpers import SMALL, assert_close, model_inputs, raw_request, rotating_schema, to_numpy
 
 # Row 2 comes twice in one batch, and sits out a step. Row 4 comes late, and row 5 never.
 STEPS = np.array([[2, 2, 3], [3, 0, 0], [2, 4, 0], [3, 3, 3]])
@@ -92,7 +92,7 @@ def test_it_switches_on_by_itself_for_large_tables(table):
 
 @pytest.mark.parametrize("name", ["dien", "sasrec"])
 def test_a_saved_model_resumes_where_it_stopped(name, rng, tmp_path):
-    schema, labels = rich_schema(), np.tile([1.0, 0, 0, 0], (4, 1))
+    schema, labels = rotating_schema(1), np.tile([1.0, 0, 0, 0], (4, 1))
     still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
     still |= {"block_dropout": 0.0} if name == "sasrec" else {"auxiliary_weight": 0.0}
     model = ki.models.MODELS[name](schema, **SMALL, **still, sparse_rows=1, user_id=True)

@@ -280,6 +280,9 @@ def test_a_run_that_is_replaced_while_open_doesnt_mix_with_the_new_one(shop, ear
             getattr(opened, part)
 
 
+WRITERS = ("training.runs.run.save_model", "data.timeline._write")
+
+
 def fail_writes_in(patch, target):
     """Within the function, the system refuses to make a file longer than a few hundred bytes."""
     owner, _, name = target.rpartition(".")
