@@ -304,16 +304,7 @@ def fail_writes_in(patch, target):
 @pytest.mark.parametrize(
     ("command", "targets"),
     [
-        (
-            train,
-            [
-                "numpy.savez",
-                *(
-                    f"keras_interest.{n}"
-                    for n in ("training.runs.run.save_model", "data.timeline._write")
-                ),
-            ],
-        ),
+        (train, ["numpy.savez", *(f"keras_interest.{name}" for name in WRITERS)]),
         (tune, [f"keras_interest.tuning.{n}" for n in ("oracles.write_json", "trials.save_model")]),
         (compare, ["numpy.savez", "keras_interest.comparing.running.write_comparison_page"]),
     ],
