@@ -3,15 +3,14 @@
 import json
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from keras_interest.data.reading.values.patterns import PACKED_DATE
+import keras_interest as ki
 from keras_interest.errors import InputError
-from keras_interest.schema.spelling import unix_seconds
+from keras_interest.schema.spelling import parse_time
 
 Events = Annotated[
     list[Path],
@@ -21,7 +20,8 @@ Events = Annotated[
     ),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
-Model = Annotated[str, Option(metavar="NAME", help="Such as pooling, din, dien, bst or two-tower.")]
+MODEL = Option(metavar="NAME", help="Such as pooling, din, dien, bst or two-tower.")
+Model = Annotated[str, MODEL]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")]
 Refit = Annotated[
@@ -65,6 +65,9 @@ User = Annotated[str | None, Option(metavar="ID", help="Whose profile to use.")]
 Feature = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="A profile or context value. Repeatable.")
 ]
+K = Annotated[int, Option("-k", min=1, metavar="N", help="How many items.")]
+TABLE = Option(metavar="FILE", help="The .csv or .parquet file to write.")
+Replace = Annotated[bool, Option("--overwrite", help="Replace that file.")]
 
 
 def given_settings(
@@ -100,6 +103,26 @@ def given_query(
     }
 
 
+def given_ids(lists: Sequence[str] | None, file: Path | None) -> list[str] | None:
+    """The ids of some `ID,ID,...` arguments, and those on a file's lines. None without either."""
+    if not lists and file is None:
+        return None
+    try:
+        lines = file.read_text("utf-8-sig").splitlines() if file else []
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: This isn't UTF-8 ({error}). Save it so.") from error
+    return [*parse_list(",".join(lists or ())), *filter(None, map(str.strip, lines))]
+
+
+def given_values(pairs: Sequence[str] | None) -> dict[str, list[str]]:
+    """`KEY=VALUE` arguments, of which several may have one key."""
+    values: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        ((key, value),) = parse_pairs([pair]).items()
+        values.setdefault(key, []).append(value)
+    return values
+
+
 def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
     """`KEY=VALUE` arguments."""
     for pair in pairs or ():
@@ -118,17 +141,12 @@ def parse_models(text: str) -> list[str]:
     return [part.strip() for part in re.split(r",(?!\d)", text) if part.strip()]
 
 
-def parse_time(text: str) -> int:
-    """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
-    try:
-        if re.fullmatch(PACKED_DATE, text):
-            moment = datetime.strptime(text, "%Y%m%d%H%M%S"[: len(text) - 2])
-        elif re.fullmatch(r"\d+(\.\d*)?", text):
-            return int(unix_seconds(int(text.partition(".")[0])))
-        else:
-            moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError) as error:
-        raise InputError(
-            f"The time {text!r} can't be read. Give Unix seconds or ISO 8601."
-        ) from error
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+def retrieving(retriever: Path | None, shortlist: int | None) -> dict[str, Any]:
+    """The keyword arguments for a retriever's shortlist."""
+    if retriever is None:
+        if shortlist is not None:
+            raise InputError("--shortlist needs --retriever, the run that picks those items.")
+        return {}
+    return {"retriever": ki.training.Run(retriever)} | (
+        {"shortlist": shortlist} if shortlist else {}
+    )

@@ -14,7 +14,7 @@ from keras_interest._text import one_line, printable
 
 if TYPE_CHECKING:
     from keras_interest.serving import Finding
-    from keras_interest.training import Explanation
+    from keras_interest.training import Explanation, Run
 
 _WIDE = 200
 _SHADES = " ░▒▓█"
@@ -35,8 +35,11 @@ def show_json(value: Any) -> None:
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """A table for each protocol, with the model beside popularity and chance."""
-    unknown = f", {report['unknown_items']:,} of unknown items" if report["unknown_items"] else ""
-    show(f"\nThe {report['part']} part: {report['samples']:,} samples{unknown}")
+    show(
+        f"\nThe {report['part']} split: {report['samples']:,} samples, of which "
+        f"{report['unknown_user_share']:.1%} have unknown users and "
+        f"{report['unknown_item_share']:.1%} unknown items"
+    )
     others = [report[key] for key in ("new_items", "all_items", "retrieved") if key in report]
     for results in (report, *others):
         rivals = [rival for rival in ("popularity", "chance") if rival in results]
@@ -54,6 +57,17 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     if "retrieved" in report and report["all_items"]["hr@10"]:
         kept = report["retrieved"]["hr@10"] / report["all_items"]["hr@10"]
         show(f"With the retriever, HR@10 is {kept:.1%} of that from ranking all items.")
+
+
+def provenance(run: "Run") -> str:
+    """Which model a run's metrics are of, and which one it ships."""
+    if "continued_from" in run.info:
+        measured = f"The metrics are those of {run.info['continued_from']} on the new events."
+    elif "history" in run.metrics:
+        measured = f"The metrics are those of epoch {run.metrics['history']['best_epoch']}."
+    else:
+        measured = "The metrics are from before the members caught up."
+    return measured + " The saved model has since learned the held-out events too." * run.caught_up
 
 
 def _beside(rivals: list[str], results: Mapping[str, Any], name: str) -> list[str]:

@@ -60,7 +60,9 @@ def train_and_measure(
     history = run.metrics["history"]
     reports = {part: run.metrics[part] for part in ("validation", "test")}
     if all_items_samples:
-        protocol = protocols.all_items_protocol(run.model, run.data, TEST, all_items_samples)
+        protocol = protocols.all_items_protocol(
+            run.measured_model, run.data, TEST, all_items_samples
+        )
         reports["all_items"] = ranking_report(protocol, run.data)
     metrics = {
         "seed": settings.splitting.seed,
@@ -68,13 +70,15 @@ def train_and_measure(
         "popularity": {part: _metrics(report["popularity"]) for part, report in reports.items()},
         "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
         "all_items_samples": all_items_samples,
-        "parameters": sum(math.prod(weight.shape) for weight in run.model.trainable_weights),
+        "parameters": sum(
+            math.prod(weight.shape) for weight in run.measured_model.trainable_weights
+        ),
         "training_seconds": sum(epoch["seconds"] for epoch in history["epochs"]),
-        "latency_ms": _latency(run.model, run.data),
+        "latency_ms": _latency(run.measured_model, run.data),
         "best_epoch": history["best_epoch"],
         "curve": [epoch[f"val_{history['objective']}"] for epoch in history["epochs"]],
     }
-    events = event_results(run.model, run.data, "test")
+    events = event_results(run.measured_model, run.data, "test")
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
     with staged(record_of(folder)) as draft:
         np.savez(draft, figures=json.dumps(metrics), **events, **floor)

@@ -4,6 +4,9 @@ import numpy as np
 
 from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
+from keras_interest.schema.spelling import parse_time
+from keras_interest.settings.sections import Splitting
+from keras_interest.settings.types import SplitKind
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PART_NAMES = ("training", "validation", "test")
@@ -26,17 +29,83 @@ def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
     return firsts[impression], instant_starts[firsts[impression]]
 
 
-def leave_one_out(log: EventLog) -> np.ndarray:
-    """A user's last liked event is test, and the one before it is validation.
+def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
+    """The kind that the settings ask for, or else the one that suits the log.
 
-    A user with under three is all training. Other events go with the liked one before them.
+    Without times, the file's order puts sessions and impressions in order, but not users' events.
     """
-    targets = log.labels & ~log.repeats
-    liked = np.cumsum(targets)
+    ordered = log.has_times or log.kind in ("sessions", "impressions")
+    kind = splitting.split or ("time" if ordered else "leave-one-out")
+    dated = [name for name in ("validation_from", "test_from") if getattr(splitting, name)]
+    if not log.has_times and (dated or (kind == "time" and not ordered)):
+        raise InputError(
+            f"{log.source}: The setting {[*dated, 'split=time'][0]} needs times, and the log has "
+            "none. Name their column with time_column, or leave the setting out."
+        )
+    if dated and kind != "time":
+        raise InputError(f"The setting {dated[0]} has no meaning with split={kind}. Leave one out.")
+    return kind
+
+
+def targets_of(log: EventLog) -> np.ndarray:
+    """Whether each event is one to predict."""
+    return ~log.repeats & (log.labels | (log.kind == "impressions"))
+
+
+def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
+    """A user's last target, or impression, is test, and the one before it is validation.
+
+    A user with under three is all training. Other events go with the target before them.
+    """
+    targets = targets_of(log) & (groups == np.arange(len(log)))
+    so_far = np.cumsum(targets)
     last_rows = np.cumsum(np.bincount(log.users)) - 1
-    liked_later = liked[last_rows][log.users] - liked
+    later = so_far[last_rows][log.users] - so_far
     enough = np.bincount(log.users, targets)[log.users] >= 3
-    return np.where(enough, np.maximum(TEST - liked_later, TRAIN), TRAIN).astype(np.int8)
+    return np.where(enough, np.maximum(TEST - later, TRAIN), TRAIN).astype(np.int8)[groups]
+
+
+def by_time(log: EventLog, groups: np.ndarray, splitting: Splitting) -> np.ndarray:
+    """Each event's period. An impression is never divided: it goes with its latest row."""
+    times, first_rows = log.nanoseconds, np.flatnonzero(np.diff(log.users, prepend=-1))
+    if log.kind == "impressions":
+        starts, times = times[groups == np.arange(len(log))], times.copy()
+        np.maximum.at(times, groups, log.nanoseconds)
+        times = times[groups]
+    elif log.kind == "sessions":
+        starts = times[first_rows]
+        times = times if log.has_times else starts[log.users]
+    else:
+        starts = times[targets_of(log)]
+    validation_from, test_from = _periods(np.sort(starts), splitting)
+    return (times >= validation_from).astype(np.int8) + (times >= test_from)
+
+
+def _periods(starts: np.ndarray, splitting: Splitting) -> tuple[int, int]:
+    """When validation and test begin. The fractions are shares of `starts`, which are sorted."""
+    validation_from, test_from = (
+        None if given is None else parse_time(str(given)) * 10**9
+        for given in (splitting.validation_from, splitting.test_from)
+    )
+    if validation_from is not None and test_from is not None and validation_from >= test_from:
+        raise InputError("The setting validation_from must be earlier than test_from.")
+    validated, tested = splitting.validation_fraction, splitting.test_fraction
+    last = max(1, round(tested * len(starts)))
+    if test_from is not None:
+        last = int(np.sum(starts >= test_from))
+    elif validation_from is not None:
+        last = round(np.count_nonzero(starts >= validation_from) * tested / (validated + tested))
+    if test_from is None:
+        test_from = starts[-max(last, 1)]
+    if validation_from is None:
+        validation_from = starts[
+            max(len(starts) - last - max(1, round(validated * len(starts))), 0)
+        ]
+        # Where times are coarse, both cuts may fall on one instant. Validation then takes the last
+        # instant before it.
+        if starts[0] < test_from <= validation_from:
+            validation_from = starts[starts < test_from][-1]
+    return validation_from, max(test_from, validation_from)
 
 
 def new_item_parts(log: EventLog, share: float) -> np.ndarray:
@@ -55,25 +124,3 @@ def new_item_parts(log: EventLog, share: float) -> np.ndarray:
         )
     parts[chosen[::2]], parts[chosen[1::2]] = TEST, VALIDATION
     return parts
-
-
-def by_time(
-    times: np.ndarray, groups: np.ndarray, validation_fraction: float, test_fraction: float
-) -> np.ndarray:
-    """The latest groups are test, and those before them validation. A group is never divided.
-
-    Args:
-        times: When each row's group, a session or an impression, began.
-        groups: A number for each row's group.
-        validation_fraction: Share of the groups for validation.
-        test_fraction: Share of the groups for test.
-    """
-    starts = np.sort(times[np.unique(groups, return_index=True)[1]])
-    tested = max(1, round(test_fraction * len(starts)))
-    held_out = tested + max(1, round(validation_fraction * len(starts)))
-    validation_from, test_from = starts[np.maximum(len(starts) - np.array([held_out, tested]), 0)]
-    # Where times are coarse, both cuts may fall on one instant. Validation then takes the last
-    # instant before it.
-    if validation_from == test_from and starts[0] < test_from:
-        validation_from = starts[starts < test_from][-1]
-    return (times >= validation_from).astype(np.int8) + (times >= test_from)

@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_interest.data import partitioning
+from keras_interest.data import growing, partitioning
 from keras_interest.data.batching.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
 from keras_interest.data.batching.views import ForStockKeras
 from keras_interest.data.encoding import encode
-from keras_interest.data.log import EventLog
+from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import PART_NAMES, TEST, TRAIN, VALIDATION
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
@@ -23,6 +24,7 @@ from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sampling import Sampling, evaluation_negatives, training_sampling
 from keras_interest.settings.sections import Fitting, Splitting
+from keras_interest.settings.types import SplitKind
 
 _BATCHES = {"log": Batches, "event": Batches, "shared": SharedBatches, "in-batch": InBatchBatches}
 
@@ -37,12 +39,14 @@ class Split:
     schema: Schema
     timeline: Timeline
     settings: Splitting
+    # In a run that has caught up: maps its model to the one that hasn't learned these events.
+    stand_in: Callable[[keras.Model], keras.Model | None] | None = None
 
     def varied(self, splitting: Splitting) -> "Split":
         """The same events, batched as these settings say."""
         settings = self.settings.updated(splitting.flat("protocol", "model"))
         schema = dataclasses.replace(self.schema, max_history=settings.max_history)
-        return Split(schema, self.timeline, settings)
+        return Split(schema, self.timeline, settings, self.stand_in)
 
     @functools.cached_property
     def train(self) -> Batches:
@@ -111,9 +115,18 @@ class Split:
         given = self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen
         if part == TRAIN:
             return NegativeSampler(*given)
-        trained = np.zeros(self.schema.items.size, bool)
-        trained[self.timeline.items[self.timeline.parts == TRAIN]] = True
-        return MatchedSampler(*given, trained=trained)
+        return MatchedSampler(*given, trained=self.trained_items)
+
+    @functools.cached_property
+    def trained_items(self) -> np.ndarray:
+        """Whether each item index has had events in training."""
+        return np.pad(np.asarray(self.schema.item_counts) > 0, (FIRST_ID, 0))
+
+    @functools.cached_property
+    def trained_users(self) -> np.ndarray:
+        """Whether each of the timeline's users has had any."""
+        trained = np.r_[0, np.cumsum(self.timeline.parts == TRAIN)]
+        return np.diff(trained[self.timeline.offsets]) > 0
 
     def check_rankable(self, part: int) -> None:
         """Raise if no event of the part has a negative to be ranked against."""
@@ -139,8 +152,12 @@ class Split:
         return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
 
     def describe(self) -> str:
-        """The size of each split, and whether seen items are excluded."""
-        counts = (f"{len(self.rows(part)):,} {name}" for part, name in enumerate(PART_NAMES))
+        """The size of each split, when it begins, and whether seen items are excluded."""
+        dated, counts = self.schema.has_times and self.settings.split != "leave-one-out", []
+        for part, name in enumerate(PART_NAMES):
+            times = self.timeline.seconds[self.rows(part)]
+            since = f" from {iso(times.min() * 10**9)}" if dated and part and len(times) else ""
+            counts.append(f"{len(times):,} {name}{since}")
         seen = "excluded" if self.schema.exclude_seen else "allowed"
         return f"Samples: {', '.join(counts)}. Items that a user has seen are {seen}."
 
@@ -150,11 +167,11 @@ class Split:
 
 @takes(Splitting)
 def split(log: EventLog, **settings: Any) -> Split:
-    """Split a log in the way that suits its kind, and fit a schema to the training split.
+    """Split a log, and fit a schema to the training split.
 
-    Events and ratings are split leave-one-out: each user's last (liked) event is test, and the
-    one before is validation. Sessions and impressions are split by time: the latest are test, and
-    those before them are validation.
+    A log with times is split by time: the latest events are test, and those before them are
+    validation. Without times, users' events are split leave-one-out: each user's last is test, and
+    the one before is validation.
 
     Args:
         log: From `read_events`.
@@ -170,18 +187,16 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
     """`split`, with its settings as a section."""
     groups, cutoffs = partitioning.history_cutoffs(log)
     offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
-    is_sample = ~log.repeats & (log.labels | (log.kind == "impressions"))
-    fractions = splitting.validation_fraction, splitting.test_fraction
-    if log.kind == "impressions":
-        parts = partitioning.by_time(log.nanoseconds[groups], groups, *fractions)
-    elif log.kind == "sessions":
-        parts = partitioning.by_time(log.nanoseconds[offsets[log.users]], log.users, *fractions)
+    is_sample, kind = partitioning.targets_of(log), partitioning.split_kind(log, splitting)
+    if kind == "time":
+        parts = partitioning.by_time(log, groups, splitting)
+    else:
+        parts = partitioning.leave_one_out(log, groups)
+    if log.kind == "sessions":
         # A session's first click teaches the item prior, but tests nothing about histories.
         is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
-    else:
-        parts = partitioning.leave_one_out(log)
     held = partitioning.new_item_parts(log, splitting.new_items)[log.items]
-    _check_parts(log, parts, is_sample & (held == TRAIN))
+    _check_parts(log, kind, parts, is_sample & (held == TRAIN))
     if splitting.refit:
         parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN
     is_new = held != TRAIN
@@ -212,23 +227,46 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
     return Split(schema, timeline, splitting)
 
 
-def _check_parts(log: EventLog, parts: np.ndarray, is_sample: np.ndarray) -> None:
-    needs = {
-        "events": "users with three or more events to predict",
-        "ratings": "users with three or more liked events",
-        "sessions": "three or more sessions that start at different times and have several events",
-        "impressions": "impressions at three or more different times",
-    }
+def with_latest_events(data: Split, log: EventLog) -> Split:
+    """The log's split, in a schema that has grown by its held-out events."""
+    timeline, user_ids = data.timeline, data.timeline.user_ids
+    # The schema has all of the item table already.
+    later = dataclasses.replace(log, item_table=None)
+    schema = growing.grown(data.schema, later, np.flatnonzero(timeline.parts != TRAIN))
+    timeline = timeline.changed(
+        items=schema.items.encode(log.item_ids)[log.items],
+        user_indices=schema.users.encode(user_ids) if schema.users else timeline.user_indices,
+        features=timeline.features
+        | growing.event_values(schema, log)
+        | growing.profile_values(schema, timeline.features, user_ids, log.user_table),
+    )
+    return Split(schema, timeline, data.settings)
+
+
+def _check_parts(log: EventLog, kind: SplitKind, parts: np.ndarray, is_sample: np.ndarray) -> None:
+    what = {
+        "events": "events to predict",
+        "ratings": "liked events",
+        "sessions": "sessions of several events" if kind == "time" else "events",
+        "impressions": "impressions",
+    }[log.kind]
+    needs, remedy = f"users with three or more {what}", "check its columns with `inspect`"
+    if kind == "time":
+        needs = f"{what} in each of three periods"
+        if log.has_times:
+            needs += f", and the log runs from {iso(log.nanoseconds.min())} to "
+            needs += iso(log.nanoseconds.max())
+        remedy = "other periods with validation_from and test_from, or split=leave-one-out"
     for part, name in enumerate(PART_NAMES):
         labels = log.labels[is_sample & (parts == part)]
         if not len(labels):
             raise InputError(
-                f"{log.source}: The {name} part would be empty, since splitting needs "
-                f"{needs[log.kind]}. Give a longer log, or check its columns with `inspect`."
+                f"{log.source}: The {name} split would be empty, since splitting needs {needs}. "
+                f"Give a longer log, or {remedy}."
             )
         if log.kind == "impressions" and labels.min() == labels.max():
             raise InputError(
-                f"{log.source}: Every label in the {name} part is {int(labels[0])}, and each split "
-                "needs both classes. Give a longer log, or change the settings "
+                f"{log.source}: Every label in the {name} split is {int(labels[0])}, and each "
+                "split needs both classes. Give a longer log, or change the settings "
                 "validation_fraction and test_fraction."
             )

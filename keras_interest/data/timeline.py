@@ -8,7 +8,14 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from keras_interest.schema.features import PADDING, all_missing
+from keras_interest.schema.features import (
+    PADDING,
+    UNKNOWN,
+    Categorical,
+    MultiValued,
+    Vocabulary,
+    all_missing,
+)
 from keras_interest.schema.inputs import AGE, Axis, names_along
 from keras_interest.schema.schema import Schema
 
@@ -63,15 +70,14 @@ class Timeline:
         return starts, np.searchsorted(self.history_rows, self.cutoffs[rows])
 
     def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
-        """Each row's length of history, rounded up to one of a few so that JAX compiles seldom."""
+        """Each row's `padded_width`."""
         starts, ends = self.history_spans(rows)
-        doublings = np.ceil(np.log2(np.maximum(ends - starts, _NARROWEST)))
-        return np.minimum(2**doublings, schema.max_history).astype(np.int32)
+        return padded_width(schema, ends - starts)
 
     def inputs(self, schema: Schema, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
         """A model's inputs for these rows, but for the candidates. Padding is on the right."""
         starts, ends = self.history_spans(rows)
-        inputs = self._history(schema, starts, ends, width, self.seconds[self.cutoffs[rows]])
+        inputs = self.history(schema, starts, ends, width, self.seconds[self.cutoffs[rows]])
         inputs |= self.profile(schema, self.users_of(rows))
         of_rows = set(names_along(Axis.REQUEST, schema.inputs)) - inputs.keys()
         return inputs | {name: self.features[name][rows] for name in sorted(of_rows)}
@@ -81,28 +87,37 @@ class Timeline:
         logged = self.features | {"candidates": self.items}
         return {n: logged[n][rows][:, None] for n in names_along(Axis.CANDIDATE, schema.inputs)}
 
-    def latest(
-        self, schema: Schema, user: int, time: int | None = None
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """A user's history inputs at `time`, and all their items until then.
+    def spans_until(
+        self, schema: Schema, users: np.ndarray, until: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where these users' events start and end in `history_rows`: all, or those up to a time.
 
-        By default the time is their last event's. A log without times has no later events.
+        A log without times has no later events.
         """
-        start, end = np.searchsorted(self.history_rows, self.offsets[user : user + 2])
-        if time is not None and schema.has_times:
-            end = start + np.searchsorted(self.seconds[self.history_rows[start:end]], time, "right")
-        now = self.seconds[self.history_rows[[end - 1]]] if time is None else np.array([time])
-        inputs = self._history(schema, np.array([start]), np.array([end]), schema.max_history, now)
-        return inputs, self.items[self.history_rows[start:end]]
+        starts, ends = (np.searchsorted(self.history_rows, self.offsets[users + n]) for n in (0, 1))
+        if until is not None and schema.has_times:
+            ends = np.searchsorted(self._history_keys, moment_keys(users, until), "right")
+        return starts, ends
+
+    @functools.cached_property
+    def _history_keys(self) -> np.ndarray:
+        return moment_keys(self.users_of(self.history_rows), self.seconds[self.history_rows])
 
     def profile(self, schema: Schema, users: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs that describe these users."""
         inputs = {f.name: self.features[f.name][users] for f in schema.user_features}
         return inputs if schema.users is None else inputs | {"user": self.user_indices[users]}
 
-    def _history(
-        self, schema: Schema, starts: np.ndarray, ends: np.ndarray, width: int, now: np.ndarray
+    def history(
+        self,
+        schema: Schema,
+        starts: np.ndarray,
+        ends: np.ndarray,
+        width: int,
+        now: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
+        """The inputs of these spans of `history_rows`, by default at each one's latest event."""
+        now = self.seconds[self.history_rows[ends - 1]] if now is None else now
         lengths = np.minimum(ends - starts, min(width, schema.max_history))
         real = np.arange(width) < lengths[:, None]
         events = self.history_rows[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
@@ -139,6 +154,54 @@ class Timeline:
         pairs, firsts = np.unique(pairs, return_index=True)
         return pairs, self.history_rows[firsts]
 
+    def known_to(self, schema: Schema) -> "Timeline":
+        """The same events as an earlier schema encodes them: what it lacks is unknown."""
+
+        def known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+            return np.where(indices < vocabulary.size, indices, np.int32(UNKNOWN))
+
+        features = self.features | {
+            name: known(self.features[name], feature.vocabulary)
+            for name, feature in schema.feature_inputs.items()
+            if isinstance(feature, Categorical | MultiValued)
+        }
+        users = known(self.user_indices, schema.users) if schema.users else self.user_indices
+        items = known(self.items, schema.items)
+        return self.changed(items=items, user_indices=users, features=features)
+
+    def with_stranger(self, schema: Schema) -> "Timeline":
+        """The same with one more user, who has no events and no profile."""
+        features = self.features | {
+            f.name: np.concatenate([self.features[f.name], all_missing(f, 1)])
+            for f in schema.user_features
+        }
+        return self.changed(
+            offsets=np.r_[self.offsets, self.offsets[-1]],
+            user_indices=np.r_[self.user_indices, np.int32(UNKNOWN)],
+            user_ids=[*self.user_ids, ""],
+            features=features,
+        )
+
+    def changed(self, **arrays: Any) -> "Timeline":
+        """The same but for these attributes, and so no longer what its folder holds."""
+        return dataclasses.replace(self, **arrays, folder=None)
+
+    def of_rows(self, schema: Schema, rows: np.ndarray, every_user: bool) -> "Timeline":
+        """Only these rows, which are sorted; and every user, or those who have any of them."""
+        offsets = np.searchsorted(rows, self.offsets)
+        users = np.flatnonzero((np.diff(offsets) > 0) | every_user)
+        profiles = {feature.name for feature in schema.user_features}
+        own = ("items", "seconds", "labels", "parts", "is_sample")
+        return self.changed(
+            **{name: getattr(self, name)[rows] for name in own},
+            **{n: np.searchsorted(rows, getattr(self, n)[rows]) for n in ("groups", "cutoffs")},
+            offsets=np.r_[offsets[users], len(rows)],
+            history_rows=np.flatnonzero(np.isin(rows, self.history_rows, kind="table")),
+            user_indices=self.user_indices[users] if schema.users else self.user_indices,
+            user_ids=[self.user_ids[user] for user in users],
+            features={n: v[users if n in profiles else rows] for n, v in self.features.items()},
+        )
+
     def arrays(self) -> dict[str, np.ndarray]:
         """Every array, by name."""
         features = {f"features/{name}": values for name, values in self.features.items()}
@@ -172,6 +235,17 @@ class Timeline:
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
         arrays = {name: array(file) for name, file in _ARRAYS.items()}
         return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
+
+
+def padded_width(schema: Schema, lengths: np.ndarray) -> np.ndarray:
+    """Histories' lengths, rounded up to one of a few so that JAX compiles seldom."""
+    doublings = np.ceil(np.log2(np.maximum(lengths, _NARROWEST)))
+    return np.minimum(2**doublings, schema.max_history).astype(np.int32)
+
+
+def moment_keys(users: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """One number that orders events by user, and then by time. Nanoseconds fit ±2³⁴ seconds."""
+    return (users.astype(np.int64) << 35) + np.clip(seconds, -(2**34), 2**34 - 1)
 
 
 # Each array's file. Their names are part of the run format.

@@ -24,13 +24,16 @@ class AveragedAdam(keras.optimizers.Adam):
         Shamir and Zhang, 2013: https://arxiv.org/abs/1212.1824
     """
 
+    # The step that counts as `t = 0`, in training that goes on from another's state.
+    _first_step = 0
+
     def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
         super().__init__(learning_rate, use_ema=True, **kwargs)
 
     @property
     def ema_momentum(self) -> Tensor:
         """`m_t`, which Keras reads at each step."""
-        steps = ops.cast(self.iterations, "float32")
+        steps = ops.cast(self.iterations - self._first_step, "float32")
         return steps / (steps + 4)
 
     @ema_momentum.setter
@@ -39,6 +42,7 @@ class AveragedAdam(keras.optimizers.Adam):
 
     def share_kept(self, start: Tensor, end: Tensor) -> Tensor:
         """The product of `m_t` from `t = start` up to `end`, in which most factors cancel."""
+        start, end = start - self._first_step, end - self._first_step
         kept = start / ops.maximum(end, 1)
         for offset in (1, 2, 3):
             kept = kept * (start + offset) / (end + offset)

@@ -204,6 +204,10 @@ class RowSparse(keras.optimizers.Optimizer):
         for state in self._states.values() if self.use_ema else ():
             state.weights.assign(ops.copy(state.average))
 
+    def table_state(self, table: keras.Variable) -> _State:
+        """What is kept for the rows of a table."""
+        return self._states[id(table)]
+
     def scale_loss(self, loss: Tensor) -> Tensor:
         return self.dense.scale_loss(loss)
 

@@ -12,11 +12,15 @@ from keras_interest.schema.features import Categorical, Feature, MultiValued, Nu
 
 
 class Axis(enum.StrEnum):
-    """What has one value each: a request `(B,)`, an event `(B, T)` or a candidate `(B, C)`."""
+    """What has one value each: a request `(B,)`, an event `(B, T)` or a candidate `(B, C)`.
+
+    A filter's list has a length of its own, and no model takes it.
+    """
 
     REQUEST = "request"
     EVENT = "event"
     CANDIDATE = "candidate"
+    FILTER = "filter"
 
     @property
     def shape(self) -> tuple[None, ...]:
@@ -89,6 +93,7 @@ AGE = Input(
 # Fields that a signature reads itself, and hands to no model.
 HISTORY_LENGTH = {"history_length": Field.along(Axis.REQUEST, "int64")}
 K = {"k": Field.along(Axis.REQUEST, "int32")}
+FILTERS = dict.fromkeys(["exclude", "among", "where"], Field.along(Axis.FILTER, "string"))
 SERIALIZED = {"examples": Field.along(Axis.REQUEST, "string")}
 
 # Values `(B or 1, C)` that a batch holds for the loss alone. No input's name has a hyphen.
@@ -98,6 +103,11 @@ EXPECTED_COUNTS, TEACHER_LOGITS = "expected-counts", "teacher-logits"
 def event_input(name: str) -> str:
     """The name of the input that holds an event feature for the whole history."""
     return f"history_{name}"
+
+
+def length_of(name: str) -> str:
+    """The field that tells a list's own entries from the padding of a server that batches."""
+    return f"{name}_length"
 
 
 def names_along(axis: Axis, declared: Mapping[str, Input] | Mapping[str, Field]) -> list[str]:

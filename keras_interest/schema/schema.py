@@ -184,7 +184,7 @@ class Schema:
         self, name: str | None = None, needed_by: str = "This"
     ) -> Categorical | MultiValued:
         """The named item feature; by default the first named like a category, or the first."""
-        usable = {f.name: f for f in self.item_features if isinstance(f, Categorical | MultiValued)}
+        usable = self.item_categories
         if not usable:
             raise InputError(
                 f"{needed_by} needs each item's category, and the items have no categorical or "
@@ -198,6 +198,11 @@ class Schema:
                 f"multi-valued features are: {', '.join(usable)}."
             )
         return usable[name]
+
+    @property
+    def item_categories(self) -> dict[str, Categorical | MultiValued]:
+        """The items' categorical and multi-valued features, by name."""
+        return {f.name: f for f in self.item_features if isinstance(f, Categorical | MultiValued)}
 
     @property
     def task(self) -> Task:

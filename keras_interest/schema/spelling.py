@@ -6,10 +6,13 @@ replacement, in the syntax that Python shares with the RE2 of DuckDB and TensorF
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from keras_interest.errors import InputError
 
 Rule = tuple[str, str]
 
@@ -39,6 +42,7 @@ LIST_RULES: tuple[Rule, ...] = (
 # A Unix time from the first number up counts that many units in a second. Seconds pass 1e11 only
 # in the year 5138.
 TIME_UNITS = ((10**17, 10**9), (10**14, 10**6), (10**11, 10**3))
+PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?"
 
 
 def text_of(value: Any) -> str:
@@ -52,6 +56,11 @@ def text_of(value: Any) -> str:
     # pandas's NA can't be compared, and a NaN equals nothing.
     missing = value is None or type(value).__name__ == "NAType" or value != value
     return "" if missing else str(value)
+
+
+def is_list(given: Any) -> bool:
+    """Whether it is several values, as a string isn't."""
+    return hasattr(given, "__len__") and not isinstance(given, str | bytes)
 
 
 def standard(text: str) -> str:
@@ -95,6 +104,22 @@ def unix_seconds(times: ArrayLike) -> np.ndarray:
     times = np.asarray(times, np.int64)
     large, units = zip(*((times >= least, unit) for least, unit in TIME_UNITS), strict=True)
     return times // np.select(large, units, 1)
+
+
+def parse_time(text: str) -> int:
+    """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
+    try:
+        if re.fullmatch(PACKED_DATE, text):
+            moment = datetime.strptime(text, "%Y%m%d%H%M%S"[: len(text) - 2])
+        elif re.fullmatch(r"\d+(\.\d*)?", text):
+            return int(unix_seconds(int(text.partition(".")[0])))
+        else:
+            moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError) as error:
+        raise InputError(
+            f"The time {text!r} can't be read. Give Unix seconds or ISO 8601."
+        ) from error
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 def _rewritten(text: str, rules: Iterable[Rule]) -> str:

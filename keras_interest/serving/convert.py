@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_interest.serving.client.transports.in_process import InProcess
-from keras_interest.serving.fields import RECOMMEND
+from keras_interest.serving.fields import FILTERED, RECOMMEND
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.probe import anonymous
 from keras_interest.serving.spec import ExportSpec
@@ -31,7 +31,9 @@ def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     requests = warm_up_requests(spec.probe, spec.signatures)
     with closing(InProcess(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
-    return np.stack([reply[spec.output] for name, reply in replies.items() if name != RECOMMEND])
+    return np.stack(
+        [reply[spec.output] for name, reply in replies.items() if name not in (RECOMMEND, FILTERED)]
+    )
 
 
 def main(folder: str, scores_file: str, job: str) -> None:

@@ -7,8 +7,9 @@ from typing import Any, get_args
 import keras
 
 from keras_interest._scratch import scratch_folder
-from keras_interest.data.reading.catalogue import updated_catalogue
+from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.reading.files.sources import Source
+from keras_interest.data.reading.later import role_columns
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
@@ -21,6 +22,7 @@ from keras_interest.serving.card import counts_of, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
 from keras_interest.serving.spec import ExportSpec
+from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import File
 from keras_interest.training.evaluation.objectives import objective_for
 from keras_interest.training.evaluation.report import evaluate
@@ -107,6 +109,7 @@ def export(
         facts = {
             "quantization": quantize and _quantization(spec.model, quantize, run),
             "metrics": run and _headline_metrics(run),
+            "caught_up": run and run.caught_up,
             "data": run and counts_of(run.info["log"]),
         }
         write_card(version, spec, facts)
@@ -145,17 +148,12 @@ def _with_newer_items(
     source: Run | keras.Model, items: Source, item_vectors: File | None
 ) -> keras.Model:
     run, model = (source, source.model) if isinstance(source, Run) else (None, source)
-    schema, reading = schema_of(model), {}
+    reading, id_column = Reading(), "item_id"
     if run is not None:
-        roles = run.info["log"]["item_columns"]
-        reading = {
-            "id_column": next((name for name, role in roles.items() if role == "item"), "item_id"),
-            "encoding": run.settings["encoding"],
-            "quoted": run.settings["quoted"],
-        }
-    return with_catalogue(
-        model, updated_catalogue(schema, items, item_vectors=item_vectors, **reading)
-    )
+        reading = run.later_reading({"separator": None})
+        id_column = role_columns(run.info["log"]["item_columns"]).get("item", id_column)
+    reading = reading.updated({"item_vectors": item_vectors})
+    return with_catalogue(model, updated_catalogue(schema_of(model), items, id_column, reading))
 
 
 def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> dict[str, Any]:
@@ -164,6 +162,8 @@ def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> di
     facts = {"type": quantize, "bytes_saved": bytes_saved(quantized)}
     if run is None:
         return facts
+    if run.caught_up:
+        model, quantized = run.measured_model, frozen(run.measured_model, quantize)
     # A refit has no validation split, and a choice mustn't rest on the test split.
     part: Any = "training" if run.data.validation is None else "validation"
     metric = objective_for(run.data.schema.task, None)

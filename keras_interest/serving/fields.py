@@ -6,8 +6,9 @@ from typing import Any
 from keras_interest.schema.inputs import Axis, Field
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
+FILTERED = "recommend_filtered"
 
-MAX_K = 1_000
+MAX_K, MAX_FILTER = 1_000, 100_000
 
 # What stands for padding, and for a value that a request leaves out.
 MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "int32": 0}

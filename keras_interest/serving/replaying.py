@@ -19,7 +19,7 @@ from keras_interest.schema.inputs import (
 from keras_interest.serving.card import read_card
 from keras_interest.serving.client.client import Client
 from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.repository import absolute, version_folder
 from keras_interest.serving.warm_up import read_warm_up
@@ -110,7 +110,7 @@ def check(
     with client:
         for signature, (request, reply) in stored.items():
             cases = list(_cases(client, signature, stored[SCORE][0], request, reference, card))
-            if signature != RECOMMEND:
+            if signature not in (RECOMMEND, FILTERED):
                 alone = [_Case(request, reply[output]), *cases]
                 worst = max(difference(signature, case) for case in alone)
                 findings.append(Finding(signature, False, len(alone), worst, tolerance))
@@ -123,11 +123,11 @@ def _cases(
     client: Client, signature: str, probe: Arrays, stored: Arrays, scores: np.ndarray, card: dict
 ) -> Iterator[_Case]:
     """Requests of one row each, as unequal in length as the version allows."""
-    if signature == RECOMMEND:
-        fields, events = client.inputs(RECOMMEND), stored["history"].shape[1]
+    if signature in (RECOMMEND, FILTERED):
+        fields, events = client.inputs(signature), stored["history"].shape[1]
         for length in sorted({1, 2, events}):
             request = _cut(stored, 0, length, None, fields)
-            yield _Case(request, client.predict(request, RECOMMEND)["scores"])
+            yield _Case(request, client.predict(request, signature)["scores"])
         return
     fields = client.inputs(SCORE)
     for row, expected in enumerate(scores):

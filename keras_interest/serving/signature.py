@@ -11,6 +11,7 @@ from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.towers import Tower, require_towers
 from keras_interest.schema.inputs import (
+    FILTERS,
     HISTORY_LENGTH,
     IDS,
     SERIALIZED,
@@ -18,8 +19,17 @@ from keras_interest.schema.inputs import (
     Field,
     Fields,
     K,
+    length_of,
 )
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, MAX_K, RECOMMEND, SCORE
+from keras_interest.serving.fields import (
+    EXAMPLES,
+    EXPLAIN,
+    FILTERED,
+    MAX_FILTER,
+    MAX_K,
+    RECOMMEND,
+    SCORE,
+)
 from keras_interest.settings.types import MAX_CANDIDATES
 
 LIMITS = {
@@ -29,6 +39,7 @@ LIMITS = {
     "attention_weights": 50_000_000,
     "recommend_rows": 64,
     "k": MAX_K,
+    "filter_entries": MAX_FILTER,
 }
 
 _SCORES = {"scores": Field.along(Axis.CANDIDATE, "float32")}
@@ -69,6 +80,17 @@ def with_retriever(
                 "them with the same feature_kinds."
             )
     return signatures | {RECOMMEND: Signature(inputs | added, outputs)}
+
+
+def with_filters(signatures: dict[str, Signature]) -> dict[str, Signature]:
+    """The signatures, and `recommend` once more with filters; unless features have their names."""
+    inputs, outputs = signatures[RECOMMEND]
+    added = dict(FILTERS)
+    if HISTORY_LENGTH.keys() <= inputs.keys():
+        added |= {length_of(name): Field.along(Axis.REQUEST, "int64") for name in FILTERS}
+    if added.keys() & inputs.keys():
+        return signatures
+    return signatures | {FILTERED: Signature(inputs | added, outputs)}
 
 
 def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[str, Signature]:

@@ -17,6 +17,7 @@ from keras_interest.serving.signature import (
     depends_on_the_slate,
     signatures_of,
     tower_signature,
+    with_filters,
     with_retriever,
 )
 from keras_interest.training.inference.shortlist import SHORTLIST, check_shortlist
@@ -72,7 +73,9 @@ class ExportSpec:
         if self.tower:
             return tower_signature(self.model, self.tower, self.batching)
         signatures = signatures_of(self.model, self.batching)
-        return with_retriever(signatures, self.retriever) if self.retriever else signatures
+        if self.retriever:
+            signatures = with_retriever(signatures, self.retriever)
+        return with_filters(signatures)
 
     @functools.cached_property
     def served(self) -> keras.Model:

@@ -8,9 +8,10 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_interest.errors import InputError
+from keras_interest.schema.inputs import FILTERS, length_of
 from keras_interest.serving.client.transports import Arrays
 from keras_interest.serving.client.transports._tensors import decoded
-from keras_interest.serving.fields import EXAMPLES, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
 
@@ -21,6 +22,8 @@ def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict
     """The probe request, in the form that each signature takes."""
     rows, events = probe["history"].shape
     values = {
+        **dict.fromkeys(FILTERS, np.full((rows, 1), "", object)),
+        **dict.fromkeys(map(length_of, FILTERS), np.ones(rows, np.int64)),
         **probe,
         "history_length": np.full(rows, events, np.int64),
         "k": np.full(rows, 10, np.int32),
@@ -29,8 +32,8 @@ def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict
         fields = {name: field for name, field in signatures[SCORE].inputs.items() if name in probe}
         values["examples"] = serialize_examples(probe, fields)
     requests = {name: {key: values[key] for key in s.inputs} for name, s in signatures.items()}
-    if RECOMMEND in requests:  # Each row of this one scores the whole catalogue.
-        requests[RECOMMEND] = {key: rows[:1] for key, rows in requests[RECOMMEND].items()}
+    for name in requests.keys() & {RECOMMEND, FILTERED}:  # Each row scores the whole catalogue.
+        requests[name] = {key: rows[:1] for key, rows in requests[name].items()}
     return requests
 
 
@@ -44,7 +47,7 @@ def write_warm_up(version: Path, requests: Mapping[str, Arrays], expected: Array
             log.request.model_spec.signature_name = signature
             for name, values in request.items():
                 log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
-            for name, values in expected.items() if signature != RECOMMEND else ():
+            for name, values in expected.items() if signature not in (RECOMMEND, FILTERED) else ():
                 log.response.outputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_interest.errors import InputError
 from keras_interest.settings.declarations import Setting
-from keras_interest.settings.sections import Fitting, Hardware, Reading, Splitting
+from keras_interest.settings.sections import CatchingUp, Fitting, Hardware, Reading, Splitting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +24,15 @@ class Settings:
     splitting: Splitting
     builder: Mapping[str, Any]
     fitting: Fitting
+    catching_up: CatchingUp
     hardware: Hardware
 
     def flat(self) -> dict[str, Any]:
         """Each value by its key, as a run's `settings.json` holds them."""
-        before, after = (self.reading, self.splitting), (self.fitting, self.hardware)
+        before, after = (
+            (self.reading, self.splitting),
+            (self.fitting, self.catching_up, self.hardware),
+        )
         parts = [*(s.flat() for s in before), self.builder, *(s.flat() for s in after)]
         return {name: value for part in parts for name, value in part.items()}
 
@@ -40,6 +44,7 @@ class Settings:
             self.splitting.updated(values),
             {name: values.get(name, value) for name, value in self.builder.items()},
             self.fitting.updated(values),
+            self.catching_up.updated(values),
             self.hardware.updated(values),
         )
 

@@ -1,4 +1,4 @@
-"""The settings of reading, splitting, fitting and hardware. A model's are its builder's arguments.
+"""The settings of each stage of the pipeline. A model's are its builder's arguments.
 
 A field here is the only declaration of its setting: the `--set` key, the keyword argument, the
 check of its value, its row on the settings page and its search space all come from it.
@@ -150,8 +150,17 @@ class Splitting(Section):
         "Whether a user's earlier items are kept out of negatives, full ranking and "
         "recommendations. By default on where that hides under 1% of the training targets.",
     )
-    validation_fraction: t.Fraction = setting(0.1, "Of sessions or impressions.")
-    test_fraction: t.Fraction = setting(0.1, "Of sessions or impressions.")
+    split: t.SplitKind | None = setting(
+        None, "By default `time`, but `leave-one-out` for users' events that have no times."
+    )
+    validation_from: t.Moment | None = setting(
+        None, "When the validation period begins: a date, an ISO 8601 time or a Unix time."
+    )
+    test_from: t.Moment | None = setting(None, "When the test period begins.")
+    validation_fraction: t.Fraction = setting(
+        0.1, "Without `validation_from`: that period's share of targets, sessions or impressions."
+    )
+    test_fraction: t.Fraction = setting(0.1, "Without `test_from`: the test period's share.")
     new_items: t.SmallShare = setting(
         0.0,
         "To measure cold start: the share of items to keep out of training and of every history, "
@@ -230,6 +239,26 @@ class Fitting(Section):
     )
     validation_samples: t.PositiveInt = setting(
         10_000, "Each epoch is validated on a fixed sample of at most this size.", scope="protocol"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CatchingUp(Section):
+    """How a model that has been measured learns the latest events, in a new or a continued run."""
+
+    scope = "protocol"
+
+    catch_up: bool = setting(
+        True, "Whether a run that is split by time ends by learning its held-out periods."
+    )
+    catch_up_epochs: t.PositiveInt = setting(1, "Passes over the events that are new to the model.")
+    replay: t.NonNegativeFloat = setting(
+        1.0, "How many earlier events, drawn at random, each new one is mixed with."
+    )
+    keep_days: t.PositiveFloat | None = setting(
+        None,
+        "A continued run forgets events that are older than this. By default it keeps two weeks, "
+        "and all that histories need.",
     )
 
 

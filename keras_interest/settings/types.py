@@ -1,10 +1,13 @@
 """Types of settings. What a user gives is checked against these annotations."""
 
 import os
+from datetime import date
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
+
+from keras_interest.schema.spelling import parse_time
 
 MAX_HISTORY, MAX_CANDIDATES = 10_000, 20_000
 
@@ -24,6 +27,16 @@ Dimensions = Annotated[tuple[PositiveInt, ...], MinLen(1)]
 # As a setting it becomes text, which JSON can hold.
 File = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
 
+
+def _readable_time(given: object) -> str:
+    parse_time(str(given))
+    return str(given)
+
+
+# A date, an ISO 8601 time or a Unix time. As a setting it stays the text that was given.
+Moment = Annotated[str | int | date, BeforeValidator(_readable_time)]
+
+SplitKind = Literal["time", "leave-one-out"]
 Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]
 TieOrder = Literal["file", "reversed", "random"]
 Loss = Literal["softmax", "pairwise", "log"]

@@ -1,11 +1,14 @@
-"""Fitting, evaluation, and the run folder."""
+"""Fitting, evaluation, the run folder, and what is done with a run."""
 
+from keras_interest.training.backtesting import evaluate_on
+from keras_interest.training.continuing import continue_run
 from keras_interest.training.devices import hardware
 from keras_interest.training.ensembling import ensemble
 from keras_interest.training.evaluation.report import evaluate, event_results
 from keras_interest.training.fitting import fit
+from keras_interest.training.inference.bulk import predict, recommend_all, write_embeddings
 from keras_interest.training.inference.explaining import Explanation, explain
-from keras_interest.training.inference.recommending import Recommendation, recommend
+from keras_interest.training.inference.recommending import Recommendation, recommend, similar
 from keras_interest.training.pipeline import train
 from keras_interest.training.runs.run import Run
 
@@ -13,12 +16,18 @@ __all__ = [
     "Explanation",
     "Recommendation",
     "Run",
+    "continue_run",
     "ensemble",
     "evaluate",
+    "evaluate_on",
     "event_results",
     "explain",
     "fit",
     "hardware",
+    "predict",
     "recommend",
+    "recommend_all",
+    "similar",
     "train",
+    "write_embeddings",
 ]

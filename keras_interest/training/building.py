@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Wiring
+from keras_interest.optimizers.moments import Moments, velocities_of
 from keras_interest.progress import get_logger
 from keras_interest.settings.declarations import Setting, settings_of
 from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
-from keras_interest.settings.sections import Fitting, Hardware, Reading, Splitting
-from keras_interest.training.devices import copy_weights, running_on
+from keras_interest.settings.sections import CatchingUp, Fitting, Hardware, Reading, Splitting
+from keras_interest.training.devices import copy_weights, on_host, running_on
 from keras_interest.training.fitting import fit_model
 
-# A trained model, and what `fit` returned.
-Fitted = tuple[keras.Model, dict[str, Any]]
-
 _logger = get_logger(__name__)
+
+
+class Fitted(NamedTuple):
+    """A trained model, what `fit` returned, and its optimizer's moments if they are at hand."""
+
+    model: keras.Model
+    history: dict[str, Any]
+    moments: Moments | None = None
 
 
 def builder_of(model: str) -> Callable[..., keras.Model]:
@@ -32,7 +38,7 @@ def builder_of(model: str) -> Callable[..., keras.Model]:
 def known_settings(*models: str) -> dict[str, Setting]:
     """The settings of every section, and of these models; by default of all models."""
     builders = map(builder_of, models or MODELS)
-    return settings_of(Reading, Splitting, Wiring, *builders, Fitting, Hardware)
+    return settings_of(Reading, Splitting, Wiring, *builders, Fitting, CatchingUp, Hardware)
 
 
 def variable_settings(*builders: Callable[..., Any]) -> dict[str, Setting]:
@@ -53,6 +59,7 @@ def settings_for(model: str, given: Mapping[str, Any]) -> Settings:
         Splitting.of(values),
         builder,
         Fitting.of(values),
+        CatchingUp.of(values),
         Hardware.of(values),
     )
 
@@ -82,6 +89,21 @@ def fit_new(data: Split, settings: Settings, checkpoint: Path | None = None) -> 
         if distribution := keras.distribution.distribution():
             _logger.info(f"Training on {distribution.num_model_replicas} devices.")
         history = fit_model(network, data, settings.fitting, checkpoint=checkpoint)
+    return without_hardware(network, data, settings, history)
+
+
+def without_hardware(
+    network: keras.Model, data: Split, settings: Settings, history: dict[str, Any]
+) -> Fitted:
+    """A model that has just been fitted, as one that needs no particular hardware."""
+    plain = network
     if settings.hardware != Hardware():
-        network = copy_weights(network, build(data, settings))
-    return network, history
+        plain = copy_weights(network, build(data, settings))
+    pairs = zip(
+        velocities_of(network.optimizer, network.trainable_weights),
+        plain.trainable_weights,
+        strict=True,
+    )
+    # A sharded table has spare rows.
+    velocities = [on_host(v)[tuple(map(slice, weight.shape))] for v, weight in pairs]
+    return Fitted(plain, history, Moments(int(on_host(network.optimizer.iterations)), velocities))

@@ -13,7 +13,7 @@ from keras_interest.settings.sections import Reading, Splitting
 from keras_interest.training.evaluation.report import Part, evaluate
 from keras_interest.training.runs.job import check_run_folder
 from keras_interest.training.runs.lock import holding
-from keras_interest.training.runs.run import Run, write_run
+from keras_interest.training.runs.run import Learned, Run, write_run
 
 
 @shows_progress
@@ -37,21 +37,32 @@ def ensemble(
         if run.folder.resolve() == out.resolve():
             raise InputError(f"{out}: This is one of the members. Choose another folder.")
     check_run_folder(out, overwrite)
-    model = Ensemble([run.model for run in runs])
+    if len({run.caught_up for run in runs}) > 1:
+        raise InputError(
+            "Some of the runs have caught up on their held-out events, and some haven't. Train the "
+            "members with the same settings split and catch_up."
+        )
+    model = measured = Ensemble([run.model for run in runs])
+    if runs[0].caught_up:
+        measured = Ensemble([run.measured_model for run in runs])
     first, data = runs[0], runs[0].data
     for run in runs[1:]:
         # Otherwise one member could have trained on what the other holds out.
-        if not run.data.timeline.equals(data.timeline):
+        if not run.latest_data.timeline.equals(first.latest_data.timeline):
             raise InputError(
                 f"{run.folder}: This run's events or split differ from those of {first.folder}. "
                 "Train the members on the same files, with the same settings for splitting."
             )
 
     parts: tuple[Part, ...] = ("test",) if data.validation is None else ("validation", "test")
-    metrics: dict[str, Any] = {part: evaluate(model, data, part) for part in parts}
+    metrics: dict[str, Any] = {part: evaluate(measured, data, part) for part in parts}
     members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
     info = {"model": "ensemble", "members": members, "log": first.info["log"]}
+    info["forgotten_until"] = first.info.get("forgotten_until")
     settings = {n: v for n, v in first.settings.items() if n in settings_of(Reading, Splitting)}
+    learned = Learned(
+        model, first.latest_data.timeline, measured=measured if first.caught_up else None
+    )
     with holding(out):
         check_run_folder(out, overwrite)
-        return write_run(out, model, data, info, settings, metrics, first.titles)
+        return write_run(out, learned, info, settings, metrics, first.titles)

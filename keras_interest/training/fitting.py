@@ -13,6 +13,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker
 from keras_interest.models.transforms.graph import head_of
+from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sampling import training_sampling
@@ -27,7 +28,7 @@ from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows,
 from keras_interest.training.devices import is_only_process, spread_over
 from keras_interest.training.distilling import DistillationBatches
 from keras_interest.training.evaluation.objectives import direction_of, objective_for
-from keras_interest.training.pairing import PairedRun, require_same_encoding
+from keras_interest.training.pairing import PairedRun, require_unseen
 from keras_interest.training.runs.run import Run
 
 _logger = get_logger(__name__)
@@ -77,15 +78,25 @@ def fit_model(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     initial_epoch: int = 0,
     checkpoint: File | None = None,
+    moments: Moments | None = None,
+    epoch_steps: int | None = None,
 ) -> dict[str, Any]:
-    """`fit`, with its settings as a section."""
-    require_same_encoding(model, data)
+    """`fit`, with its settings as a section.
+
+    To go on with a share of the events, give the optimizer's `moments`, and the `epoch_steps` that
+    all events would take, by which the weight decay is scaled.
+    """
+    require_unseen(model, data)
     task = data.schema.task
     batches, loss = _batches_and_loss(model, data, fitting)
     weight = None if task.weight == 1 else task.weight
-    model.compile(_optimizer(model, fitting, len(batches)), loss, loss_weights=weight)
+    model.compile(
+        _optimizer(model, fitting, epoch_steps or len(batches)), loss, loss_weights=weight
+    )
     # TensorFlow would trace a step that makes variables twice.
     model.optimizer.build(model.trainable_variables)
+    if moments:
+        restore(model.optimizer, model.trainable_weights, moments)
 
     objective, validated = objective_for(task, fitting.objective), data.validation is not None
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)

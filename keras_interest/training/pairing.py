@@ -8,26 +8,51 @@ from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models.transforms.catalogue import schema_of
 from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.progress import get_logger
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.training.runs.run import Run
+
+_logger = get_logger(__name__)
 
 _EVENTS = ("labels", "cutoffs", "seconds")
 
 
-def require_same_encoding(model: keras.Model, data: Split) -> None:
-    """Raise if the model holds a schema that numbers ids or features otherwise than the split's."""
+def require_unseen(model: keras.Model, data: Split) -> None:
+    """Raise if the model would misread the split, or has learned what it holds out."""
+    if _has_learned_more(model, data):
+        raise InputError(
+            "The model has caught up on events that this split holds out, so no metric on them "
+            "would be honest. Use its run's `measured_model`; or for later events, `evaluate_on` "
+            "and `continue_run`."
+        )
+
+
+def measurable(model: keras.Model, data: Split) -> keras.Model:
+    """The model; or for a run's own that has caught up, the one that it was before."""
+    if not _has_learned_more(model, data):
+        return model
+    earlier = data.stand_in and data.stand_in(model)
+    require_unseen(earlier or model, data)
+    _logger.info("Measuring the model as it was before it caught up on these events.")
+    return earlier
+
+
+def _has_learned_more(model: keras.Model, data: Split) -> bool:
+    """By the events that its schema counts. Raises if that numbers ids or features otherwise."""
     try:
         schema = schema_of(model)
     except ValueError:
-        return
+        return False
     schema.require_same_encoding(data.schema)
+    ours, theirs = schema.item_counts, data.schema.item_counts
+    return ours is not None and theirs is not None and bool(np.sum(ours) > np.sum(theirs))
 
 
 class PairedRun:
     """A run on the same events as `data`. Its features and its history's length may differ.
 
     Attributes:
-        model: The run's.
+        model: The run's, as it was measured.
         schema: The run's.
         indices: For each item index of `data`, the run's own.
 
@@ -55,7 +80,7 @@ class PairedRun:
                 f"{run.folder}: This run has learned from events that are held out here. Train "
                 "both with the same settings for splitting, and that one without --refit."
             )
-        self.model = with_cached_text(run.model)
+        self.model = with_cached_text(run.measured_model)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The run's own inputs for these rows of the timeline, but for the candidates."""

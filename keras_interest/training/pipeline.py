@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -12,12 +12,13 @@ from keras_interest.progress import get_logger, progress
 from keras_interest.settings.resolving import Settings
 from keras_interest.training.building import Fitted, fit_new, note_unused, settings_for
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
+from keras_interest.training.catching_up import caught_up
 from keras_interest.training.devices import join_processes
 from keras_interest.training.evaluation.report import evaluate
 from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.runs.job import TrainingJob
 from keras_interest.training.runs.ownership import UNFINISHED
-from keras_interest.training.runs.run import Run, holds_finished_run, write_run
+from keras_interest.training.runs.run import Learned, Run, holds_finished_run, write_run
 
 _logger = get_logger(__name__)
 
@@ -35,6 +36,8 @@ def train(
 ) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
 
+    With a split by time, the model then catches up on the validation and test periods.
+
     Called again after a kill, it resumes from the last finished epoch. After Ctrl-C, it first
     writes the best model so far.
 
@@ -45,8 +48,8 @@ def train(
         items: The item table.
         users: The user table.
         settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder, `fit` and
-            `hardware`. With `refit`, a second model trains on the validation split too, for as
-            many epochs as the first one needed.
+            `hardware`, and the settings of catching up. With `refit`, a second model trains on the
+            validation split too, for as many epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
 
@@ -58,7 +61,7 @@ def train(
     if not join_processes(resolved.hardware.distribute):
         # Take the steps that the first process takes, and leave the results to it.
         prepared = prepare(*tables, resolved.reading, resolved.splitting)
-        refitted(prepared, resolved, fit_new(prepared.data, resolved))
+        _refitted(prepared, resolved, fit_new(prepared.data, resolved))
         return None
     job = TrainingJob(out, overwrite)
     with progress.shown(verbose), job.locked(input_files(*tables, resolved)):
@@ -74,7 +77,7 @@ def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
     with deferring_ctrl_c():
         try:
             fitted = fit_new(prepared.data, settings, job.checkpoints / "epochs.npz")
-            last = None if interrupted() else refitted(prepared, settings, fitted, job.checkpoints)
+            last = last_fits(prepared, settings, fitted, job.checkpoints)
         finally:
             if not (interrupted() or job.has_checkpoints):
                 job.finish()
@@ -92,41 +95,57 @@ def plan_for(prepared: Prepared, values: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, **sources, "teacher": teacher}
 
 
-def refitted(
+class LastFits(NamedTuple):
+    """The models that may follow the one that early stopping chose."""
+
+    refitted: Fitted | None = None
+    caught_up: Fitted | None = None
+
+
+def last_fits(
     prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
-) -> keras.Model | None:
+) -> LastFits:
+    """Refit, and catch up, as the settings say. After Ctrl-C, the result isn't to be used."""
+    refitted = None if interrupted() else _refitted(prepared, settings, fitted, checkpoints)
+    if interrupted() or prepared.latest is None or not settings.catching_up.catch_up:
+        return LastFits(refitted)
+    return LastFits(refitted, caught_up(refitted or fitted, prepared.latest, settings))
+
+
+def _refitted(
+    prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
+) -> Fitted | None:
     """With the setting `refit`, a new model that trains on the validation split too."""
     if prepared.refit is None:
         return None
     _logger.info("Training again, with the validation split included.")
-    epochs = fitted[1]["best_epoch"]
+    epochs = fitted.history["best_epoch"]
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
-    return fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)[0]
+    return fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
 
 
 def finish_run(
-    prepared: Prepared,
-    settings: Settings,
-    fitted: Fitted,
-    last: keras.Model | None,
-    out: Path,
-    **notes: Any,
+    prepared: Prepared, settings: Settings, fitted: Fitted, last: LastFits, out: Path, **notes: Any
 ) -> Run:
-    """Evaluate, and write the run, with `notes` in its info. `last` is what `refitted` gave."""
-    (network, history), data = fitted, prepared.data.varied(settings.splitting)
-    metrics = {"validation": evaluate(network, data, "validation")}
-    if last is not None and prepared.refit is not None:
-        network, data = last, prepared.refit.varied(settings.splitting)
-    metrics |= {"test": evaluate(network, data, "test"), "history": history}
+    """Evaluate, and write the run, with `notes` in its info."""
+    measured, data = fitted, prepared.data.varied(settings.splitting)
+    metrics = {"validation": evaluate(measured.model, data, "validation")}
+    if last.refitted and prepared.refit:
+        measured, data = last.refitted, prepared.refit.varied(settings.splitting)
+    metrics |= {"test": evaluate(measured.model, data, "test"), "history": fitted.history}
+    learned = Learned(measured.model, data.timeline, measured.moments)
+    if (shipped := last.caught_up) and prepared.latest:
+        learned = Learned(shipped.model, prepared.latest.timeline, shipped.moments, measured.model)
+        metrics["catch_up"] = shipped.history
     info = {"model": settings.model, "log": prepared.summary, **notes}
-    return write_run(out, network, data, info, settings.flat(), metrics, prepared.titles)
+    return write_run(out, learned, info, settings.flat(), metrics, prepared.titles)
 
 
 def keep_interrupted(prepared: Prepared, settings: Settings, fitted: Fitted, out: Path) -> Run:
-    """After Ctrl-C, write the best model so far as a run, without any refit."""
+    """After Ctrl-C, write the best model so far as a run, without refitting or catching up."""
     settings = settings.updated({"refit": False})
     if holds_finished_run(out):  # That gives way only to another.
         out = out / UNFINISHED / "best"
-    run = finish_run(prepared, settings, fitted, None, out, interrupted=True)
+    run = finish_run(prepared, settings, fitted, LastFits(), out, interrupted=True)
     _logger.info(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.")
     return run

@@ -13,10 +13,10 @@ import numpy as np
 
 from keras_interest._staging import make_private, staging_area, write_json
 from keras_interest.data import cache
-from keras_interest.data.partitioning import TEST, VALIDATION
+from keras_interest.data.partitioning import TEST, VALIDATION, split_kind
 from keras_interest.data.reading.events import read_log
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
-from keras_interest.data.splitting import Split, split_log
+from keras_interest.data.splitting import Split, split_log, with_latest_events
 from keras_interest.progress import get_logger
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Reading, Splitting
@@ -31,6 +31,7 @@ class Prepared:
     Attributes:
         data: The split on which models are chosen.
         refit: With the setting `refit`, the data whose training split includes validation.
+        latest: Of a split by time: the same, or that, in a schema that has grown by all events.
         summary: How the log was read.
         titles: Each item's title, where there are any.
         description: The summary, as lines of text.
@@ -38,6 +39,7 @@ class Prepared:
 
     data: Split
     refit: Split | None
+    latest: Split | None
     summary: dict[str, Any]
     titles: dict[str, str]
     description: str
@@ -96,7 +98,9 @@ def prepare(
     for part in (VALIDATION, TEST):
         data.check_rankable(part)
     refit = split_log(log, splitting) if splitting.refit else None
-    prepared = Prepared(data, refit, log.summary(), log.titles(), log.describe())
+    by_time = split_kind(log, splitting) == "time" and not splitting.new_items
+    latest = with_latest_events(refit or data, log) if by_time else None
+    prepared = Prepared(data, refit, latest, log.summary(), log.titles(), log.describe())
     if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
     try:
@@ -114,9 +118,9 @@ def _save(prepared: Prepared, place: Path) -> None:
     with staging_area(place.parent) as staging:
         new = staging / "new"
         notes = {name: getattr(prepared, name) for name in ("summary", "titles", "description")}
-        write_json(new / cache.NOTES, notes)
-        for name, data in {"data": prepared.data, "refit": prepared.refit}.items():
-            if data is not None:
+        write_json(new / cache.NOTES, notes | {"grown": bool(prepared.latest)})
+        for name in ("data", "refit", "latest"):
+            if data := getattr(prepared, name):
                 cache.save_events(data.schema, data.timeline, new / name)
         make_private(new)
         if not place.exists():  # Another command may have been quicker.
@@ -127,6 +131,8 @@ def _load(place: Path, splitting: Splitting) -> Prepared:
     data = Split(*cache.load_events(place / "data"), dataclasses.replace(splitting, refit=False))
     refit = Split(*cache.load_events(place / "refit"), splitting) if splitting.refit else None
     notes = json.loads((place / cache.NOTES).read_bytes())
-    prepared = Prepared(data.varied(splitting), refit and refit.varied(splitting), **notes)
+    latest = Split(*cache.load_events(place / "latest"), splitting) if notes.pop("grown") else None
+    refit, latest = (each and each.varied(splitting) for each in (refit, latest))
+    prepared = Prepared(data.varied(splitting), refit, latest, **notes)
     cache.keep_while_used(place, prepared.data.timeline)
     return prepared

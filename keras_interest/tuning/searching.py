@@ -23,13 +23,20 @@ from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Fitting
 from keras_interest.settings.spaces import Range
 from keras_interest.training.building import (
+    Fitted,
     builder_of,
     note_unused,
     settings_for,
     variable_settings,
 )
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.pipeline import finish_run, keep_interrupted, plan_for, refitted
+from keras_interest.training.pipeline import (
+    LastFits,
+    finish_run,
+    keep_interrupted,
+    last_fits,
+    plan_for,
+)
 from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.runs.job import SearchJob
 from keras_interest.training.runs.lock import is_held
@@ -152,8 +159,8 @@ def _write_best(
     settings = settings_for(settings.model, settings.flat() | finished[best]["settings"])
     with deferring_ctrl_c():
         network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
-        fitted = network, finished[best]["history"]
-        last = None if cut_short else refitted(prepared, settings, fitted)
+        fitted = Fitted(network, finished[best]["history"])
+        last = LastFits() if cut_short else last_fits(prepared, settings, fitted)
         if cut_short or interrupted():
             run = keep_interrupted(prepared, settings, fitted, out)
         else:

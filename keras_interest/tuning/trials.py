@@ -125,6 +125,6 @@ class Trials(BaseTuner):
 
 
 def _fit_and_save(data: Split, settings: Settings, path: Path) -> dict[str, Any]:
-    network, history = fit_new(data, settings)
+    network, history, _ = fit_new(data, settings)
     save_model(network, path)
     return history

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from keras_interest.data.reading.catalogue import updated_catalogue
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TRAIN
-from keras_interest.data.reading.catalogue import updated_catalogue
 
 pytestmark = pytest.mark.once
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from keras_interest.data.reading.leaks import without_leaks
 from keras_interest.data.reading.names import plain
 from keras_interest.data.reading.ordering import sort_rows
 from keras_interest.data.reading.roles.assigning import find_column, load_by_role
-from keras_interest.data.reading.rows import Rows, read_rows
+from keras_interest.data.reading.rows import Rows, check_types, read_rows
 from keras_interest.data.reading.side_tables import check_coverage, open_side_table, read_side_table
 from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.data.reading.values.times import read_times
@@ -53,9 +53,16 @@ def read_events(
 
 
 def read_log(
-    events: Source, items: Source | None, users: Source | None, reading: Reading
+    events: Source,
+    items: Source | None,
+    users: Source | None,
+    reading: Reading,
+    earlier: Collection[str] = (),
 ) -> EventLog:
-    """`read_events`, with its settings as a section."""
+    """`read_events`, with its settings as a section.
+
+    `earlier` are the columns of a log that this one continues. It may then lack a type of event.
+    """
     named = {
         "user": reading.user_column,
         "item": reading.item_column,
@@ -84,11 +91,10 @@ def read_log(
             raise InputError(f"Give names as a list, such as {names.split(',')}, not as {names!r}.")
     for source in filter(is_on_disk, sides.values()):
         files_of(source)  # Learn of a wrong path before a long read.
-    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
+    dialect = dialect_of(reading)
     warnings: list[str] = []
     with connect() as database:
-        own = dataclasses.replace(dialect, header=reading.header, column_names=reading.column_names)
-        table = Table(database, events, own, warnings)
+        table = Table(database, events, dialect_of(reading, earlier), warnings)
         if reading.like_threshold is not None and reading.target_events:
             raise table.error("Give either of like_threshold and target_events, not both.")
         picking = (
@@ -120,6 +126,8 @@ def read_log(
         typed = [roles["type"]] if reading.target_events else []
         features = {"event": list(dict.fromkeys(typed + events_of)), "context": contexts}
 
+        if reading.target_events and not earlier:
+            check_types(table, roles["type"], reading.target_events)
         rows = read_rows(table, roles, times_in, reading.like_threshold, reading.target_events)
         sort_rows(rows, reading.tie_order)
         treat_duplicates(rows, reading.drop_duplicates)
@@ -181,6 +189,16 @@ def read_log(
         table.warn(warning)
     chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
     return without_leaks(log, chosen, warnings)
+
+
+def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dialect:
+    """That of an item or a user table; or with the `columns` that are expected, a log's."""
+    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
+    if columns is None:
+        return dialect
+    return dataclasses.replace(
+        dialect, header=reading.header, column_names=reading.column_names, expected=columns
+    )
 
 
 def _check_features(

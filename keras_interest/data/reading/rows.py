@@ -121,10 +121,14 @@ def _labels(
     if not target_events:
         return np.ones(rows, np.float16)
     types, codes = table.coded(f"lower({table.ref(roles['type'])})")
-    wanted = [name.lower() for name in target_events]
-    for name in (name for name in wanted if name not in types):
+    return np.isin(types, [name.lower() for name in target_events]).astype(np.float16)[codes]
+
+
+def check_types(table: Table, column: str, target_events: Collection[str]) -> None:
+    """Raise if a type to predict is absent, as a misspelt one is."""
+    (types,) = table.one(f"list(DISTINCT lower({table.ref(column)}))")
+    for name in (name.lower() for name in target_events if name.lower() not in types):
         raise table.error(
-            f"No event in column {roles['type']!r} is of the type {name!r}. Choose target_events "
-            f"among {listed(list(filter(None, types)))}."
+            f"No event in column {column!r} is of the type {name!r}. Choose target_events "
+            f"among {listed(sorted(filter(None, types)))}."
         )
-    return np.isin(types, wanted).astype(np.float16)[codes]

@@ -20,6 +20,7 @@ from keras_interest.settings.types import File
 
 # The name of the feature that the setting of the same name gives.
 ITEM_VECTORS = "item_vectors"
+VECTOR_FILES = (ITEM_VECTORS, "teacher_vectors", "image_vectors")
 
 
 def read_vectors(

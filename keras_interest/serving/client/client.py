@@ -10,12 +10,18 @@ from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
 from keras_interest.schema.inputs import (
+    FILTERS,
     Fields,
 )
 from keras_interest.serving.client.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.client.transports import Arrays, Transport, without_password
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.repository import version_folder
+
+_WHY_ABSENT = {
+    EXPLAIN: " It has no attention over the history.",
+    FILTERED: " Export it again, with no feature that is named as a filter is.",
+}
 
 
 class Client:
@@ -65,8 +71,14 @@ class Client:
     def recommend(
         self, history: Sequence[Any], k: int = 10, **fields: Any
     ) -> list[tuple[str, float]]:
-        """The catalogue's `k` best items with their scores, best first."""
-        (reply,) = self.call([{"history": history, "k": k, **fields}], RECOMMEND)
+        """The catalogue's `k` best items with their scores, best first.
+
+        The fields `exclude`, `among` and `where` are the filters of `training.recommend`.
+        """
+        fields = {name: value for name, value in fields.items() if value is not None}
+        asked = fields.keys() & FILTERS.keys()
+        signature = FILTERED if asked and asked - self.inputs(RECOMMEND).keys() else RECOMMEND
+        (reply,) = self.call([{"history": history, "k": k, **fields}], signature)
         return list(zip(reply["items"].tolist(), reply["scores"].tolist(), strict=True))
 
     def call(self, requests: Sequence[Request], signature: str = SCORE) -> list[Arrays]:
@@ -103,7 +115,7 @@ class Client:
         """The `dtype`, `shape` and `axis` of each of a signature's inputs."""
         self._signatures = self._signatures or self._transport.inputs()
         if signature not in self._signatures:
-            why = " It has no attention over the history." if signature == EXPLAIN else ""
+            why = _WHY_ABSENT.get(signature, "")
             raise InputError(
                 f"The model has no signature {signature!r}, only "
                 f"{', '.join(sorted(self._signatures))}.{why}"

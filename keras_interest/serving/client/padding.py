@@ -18,15 +18,18 @@ from keras_interest.schema.inputs import (
     Field,
     Fields,
     K,
+    length_of,
+    names_along,
 )
-from keras_interest.schema.spelling import standard, text_of, unix_seconds
+from keras_interest.schema.spelling import is_list, standard, text_of, unix_seconds
 from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.fields import MAX_K, MISSING
+from keras_interest.serving.fields import MAX_FILTER, MAX_K, MISSING
 
 Request = Mapping[str, Any]
 
 # A caller may always send these, and so needn't change when the model behind a name does.
 _OPTIONAL = {"user", *AGE.fields}
+_NO_ITEM = "an id that no log has"
 
 
 def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
@@ -81,7 +84,8 @@ def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
 
 
 def _row(request: Request, fields: Fields) -> Arrays:
-    known = fields.keys() - HISTORY_LENGTH.keys()
+    filters = names_along(Axis.FILTER, fields)
+    known = fields.keys() - {*HISTORY_LENGTH, *map(length_of, filters)}
     if unknown := request.keys() - known - _OPTIONAL:
         raise InputError(
             f"The model has no input {min(unknown)!r}. It takes: {', '.join(sorted(known))}."
@@ -89,6 +93,8 @@ def _row(request: Request, fields: Fields) -> Arrays:
     given = {name: value for name, value in request.items() if value is not None}
     if absent := known & {*IDS.values(), *K} - given.keys():
         raise InputError(f"The request needs {min(absent)!r}.")
+    given |= {name: _filter(name, given.get(name)) for name in filters}
+    given |= {length_of(name): len(given[name]) for name in filters}
     row = {name: _values(name, given[name], fields[name]) for name in fields if name in given}
     lengths = {axis: len(row[ids]) for axis, ids in IDS.items() if ids in row}
     if lengths[Axis.EVENT] and "history_time" in fields.keys() - given.keys():
@@ -114,11 +120,25 @@ def _row(request: Request, fields: Fields) -> Arrays:
     return row
 
 
+def _filter(name: str, given: Any) -> Any:
+    """A filter as a list. To the graph an empty one is no filter, so it gets what no item has."""
+    if given is None:
+        return []
+    if name == "where" and isinstance(given, Mapping):
+        lists = {key: list(v) if is_list(v) else [v] for key, v in given.items()}
+        given = [f"{key}={_text(v)}" for key, values in lists.items() for v in values or [""]]
+    if is_list(given) and len(given) > MAX_FILTER:
+        raise InputError(f"{name} takes at most {MAX_FILTER:,} entries. It has {len(given):,}.")
+    return (
+        [_NO_ITEM] if name == "among" and is_list(given) and not any(map(_text, given)) else given
+    )
+
+
 def _values(name: str, given: Any, field: Field) -> np.ndarray:
-    is_list = field.axis is not Axis.REQUEST
-    if is_list and (isinstance(given, str | bytes) or not hasattr(given, "__len__")):
+    listed = field.axis is not Axis.REQUEST
+    if listed and not is_list(given):
         raise InputError(f"{name} must be a list, not {given!r:.80}.")
-    values = list(given) if is_list else [given]
+    values = list(given) if listed else [given]
     result = _missing(field, len(values))
     convert = {"string": _text, "float32": _floats}.get(field.dtype, _integer)
     for index, value in enumerate(values):
@@ -128,7 +148,7 @@ def _values(name: str, given: Any, field: Field) -> np.ndarray:
             result[index] = convert(value, field.value_shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{name} can't take {value!r:.80}: {error}.") from error
-    return result if is_list else result.reshape(field.value_shape)
+    return result if listed else result.reshape(field.value_shape)
 
 
 def _missing(field: Field, *shape: int) -> np.ndarray:

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from keras_interest.schema.inputs import (
     IDS,
+    Axis,
     Fields,
 )
 from keras_interest.serving.fields import EXPLAIN, RECOMMEND
@@ -58,6 +59,9 @@ def _shapes(request: Tensors, fields: Fields) -> Iterator[Rule]:
     """On a GPU, a gather past the end of a shorter input would give zeros, not an error."""
     for name in sorted(request.keys() - {"history"}):
         axis = fields[name].axis
+        if axis is Axis.FILTER:
+            count, most = tf.shape(request[name])[1], LIMITS["filter_entries"]
+            yield count <= most, f"{name} takes at most {most:,} entries in a row. It has", [count]
         ids, rank, what = "history", 1, "rows"
         if axis in IDS and name != IDS[axis]:
             ids, rank, what = IDS[axis], 2, f"rows and {axis}s"

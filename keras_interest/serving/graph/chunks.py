@@ -18,6 +18,8 @@ _CANDIDATE_COST = 64
 _CHEAP_PAIRS = 8
 
 Function = Callable[[Tensors], Sequence[tf.Tensor]]
+# From some rows of the inputs, a first index and a count, to whether each such item is left out.
+Barred = Callable[[Tensors, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def by_rows(
@@ -59,11 +61,11 @@ def side_by_side(
 
 
 def best_items(
-    logits_of: Function, inputs: Tensors, end: int, seen: tf.Tensor | None, k: tf.Tensor
+    logits_of: Function, inputs: Tensors, end: int, barred: Barred | None, k: tf.Tensor
 ) -> list[tf.Tensor]:
     """The `k` highest logits among the items below index `end`, and those items; both `(B, k)`.
 
-    Items in `seen` `(B, ·)`, and ranks that no item is left for, get `NO_SCORE`.
+    Items that are `barred`, and ranks that no item is left for, get `NO_SCORE`.
     """
     size = _candidates_in_a_step(inputs)
 
@@ -73,9 +75,8 @@ def best_items(
         def step(start: tf.Tensor, best: tf.Tensor, items: tf.Tensor) -> list[tf.Tensor]:
             chunk = tf.tile(tf.range(start, tf.minimum(start + size, end))[None], [rows, 1])
             (logits,) = logits_of(part | {"candidates": chunk})
-            if seen is not None:
-                is_seen = _marked(part["seen-items"] - start, tf.shape(chunk)[1])
-                logits = tf.where(is_seen, NO_SCORE, logits)
+            if barred is not None:
+                logits = tf.where(barred(part, start, tf.shape(chunk)[1]), NO_SCORE, logits)
             best, indices = tf.math.top_k(tf.concat([best, logits], axis=1), k)
             items = tf.gather(tf.concat([items, chunk], axis=1), indices, batch_dims=1)
             return [start + size, best, items]
@@ -88,8 +89,7 @@ def best_items(
         )[1:]
 
     specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
-    # The hyphen keeps the name apart from any input's.
-    return by_rows(search, inputs | ({} if seen is None else {"seen-items": seen}), end, specs)
+    return by_rows(search, inputs, end, specs)
 
 
 def _joined(
@@ -119,13 +119,3 @@ def _swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
 
 def _candidates_in_a_step(inputs: Tensors) -> tf.Tensor:
     return tf.maximum(_BUDGET // (tf.shape(inputs["history"])[1] + _CANDIDATE_COST), 1)
-
-
-def _marked(indices: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
-    """`(B, width)`: true at each row's `indices`, of which those out of range are ignored."""
-    rows = tf.shape(indices)[0]
-    cells = tf.where(
-        (indices >= 0) & (indices < width), indices + tf.range(rows)[:, None] * width, -1
-    )
-    counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
-    return tf.reshape(counts, [rows, width]) > 0

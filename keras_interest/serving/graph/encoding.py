@@ -32,7 +32,7 @@ class Encoder:
         listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
         vocabularies = [schema.items, *(feature.vocabulary for feature in listed)]
         self._keys = {v: tf.constant(["", *v.values]) for v in dict.fromkeys(vocabularies)}
-        self.tables = {v: _lookup_table(v, keys) for v, keys in self._keys.items()}
+        self.tables = {v: lookup_table(v, keys) for v, keys in self._keys.items()}
 
     def __call__(self, request: Tensors) -> Tensors:
         inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
@@ -98,7 +98,8 @@ def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
     return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), indices, axis=2, batch_dims=1)
 
 
-def _lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
+def lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
+    """From `keys`, which are `""` and the vocabulary's values, to their indices."""
     indices = vocabulary.encode(["", *vocabulary.values])
     entries = tf.lookup.KeyValueTensorInitializer(keys, indices)
     return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)

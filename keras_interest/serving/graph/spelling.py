@@ -17,7 +17,7 @@ def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
     """
     flat = tf.reshape(texts, [-1])
     odd = tf.where(tf.strings.regex_full_match(flat, _RESPELLED))
-    standard = table.lookup(_rewritten(tf.gather(flat, odd[:, 0]), spelling.VALUE_RULES))
+    standard = table.lookup(rewritten(tf.gather(flat, odd[:, 0]), spelling.VALUE_RULES))
     others = tf.scatter_nd(odd, standard - UNKNOWN, tf.shape(flat, tf.int64)) + UNKNOWN
     given = table.lookup(flat)
     return tf.reshape(tf.where(given == UNKNOWN, others, given), tf.unstack(tf.shape(texts)))
@@ -25,10 +25,10 @@ def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
 
 def standard_lists(texts: tf.Tensor, separator: str) -> tf.Tensor:
     """As `standard_list`."""
-    texts = _rewritten(texts, [spelling.TRIM])
+    texts = rewritten(texts, [spelling.TRIM])
     bracketed = tf.strings.regex_full_match(texts, spelling.BRACKETED)
-    texts = tf.where(bracketed, _rewritten(texts, spelling.LIST_RULES), texts)
-    return _rewritten(texts, spelling.separator_rules(separator))
+    texts = tf.where(bracketed, rewritten(texts, spelling.LIST_RULES), texts)
+    return rewritten(texts, spelling.separator_rules(separator))
 
 
 def unix_seconds(times: tf.Tensor) -> tf.Tensor:
@@ -39,7 +39,8 @@ def unix_seconds(times: tf.Tensor) -> tf.Tensor:
     return times // units
 
 
-def _rewritten(texts: tf.Tensor, rules: Iterable[spelling.Rule]) -> tf.Tensor:
+def rewritten(texts: tf.Tensor, rules: Iterable[spelling.Rule]) -> tf.Tensor:
+    """The texts after each rule in turn."""
     for pattern, replacement in rules:
         texts = tf.strings.regex_replace(texts, pattern, replacement)
     return texts

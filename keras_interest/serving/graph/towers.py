@@ -12,7 +12,7 @@ from keras_interest.schema.inputs import (
 )
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_rows
+from keras_interest.serving.graph.chunks import NO_SCORE, Barred, best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
 from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.tracing import traced
@@ -52,7 +52,9 @@ class Retriever(Towers):
         self._size = len(indices)
         self._vectors = StoredTable(self._item_tower(indices).numpy(), quantize, dtype="float32")
 
-    def shortlist(self, request: Tensors, seen: tf.Tensor | None, sizes: tf.Tensor) -> tf.Tensor:
+    def shortlist(
+        self, request: Tensors, rules: Tensors, barred: Barred | None, sizes: tf.Tensor
+    ) -> tf.Tensor:
         """The ranker's indices of each row's best items, as many as `sizes` `(B,)` says, padded."""
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
@@ -61,6 +63,6 @@ class Retriever(Towers):
 
         vectors, most = self._user_vectors(request), tf.reduce_max(sizes)
         # A step's size goes by the history's width, and by now no history is left to pay for.
-        inputs = {"vector": vectors, "history": vectors[:, :0]}
-        logits, items = best_items(logits_of, inputs, self._size, seen, most)
+        inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
+        logits, items = best_items(logits_of, inputs, self._size, barred, most)
         return tf.where((logits > NO_SCORE) & (tf.range(most) < sizes[:, None]), items, PADDING)

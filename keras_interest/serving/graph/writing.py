@@ -15,11 +15,12 @@ from keras_interest.schema.inputs import (
     Axis,
     names_along,
 )
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
+from keras_interest.serving.graph.filters import EXCLUDED, Filters
 from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import specs_of, traced, traced_once
@@ -31,20 +32,22 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     """Write a SavedModel of plain ops."""
     if spec.tower:
         towers = Towers(spec.model, spec.signatures[SCORE].inputs, spec.quantize)
-        encoders, endpoints = [towers.encode], {SCORE: getattr(towers, spec.tower)}
+        tables, endpoints = [*towers.encode.tables.values()], {SCORE: getattr(towers, spec.tower)}
     else:
         graph = _Graph(spec)
         encoders = [part.encode for part in (graph, graph.retriever) if part]
+        tables = [graph.filters.table, *(t for each in encoders for t in each.tables.values())]
         endpoints = {
             SCORE: graph.score,
             EXPLAIN: graph.explain,
-            RECOMMEND: graph.recommend,
+            RECOMMEND: functools.partial(graph.recommend, signature=RECOMMEND),
+            FILTERED: functools.partial(graph.recommend, signature=FILTERED),
             EXAMPLES: graph.score_examples,
         }
     # `tf.saved_model.save` would write variables that the server's loader can't find. The model
     # isn't tracked, so that only the variables which a signature reads are saved.
     archive = keras.export.ExportArchive()
-    for table in (table for encoder in encoders for table in encoder.tables.values()):
+    for table in tables:
         archive.track(table)
     for name, (inputs, _) in spec.signatures.items():
         archive.add_endpoint(
@@ -74,10 +77,11 @@ class _Graph:
     def __init__(self, spec: ExportSpec) -> None:
         self.model = streamlined(spec.served)
         self.schema = schema_of(spec.model)
-        self.fields, self._asked = (spec.signatures[name].inputs for name in (SCORE, RECOMMEND))
+        self._signatures, self.fields = spec.signatures, spec.signatures[SCORE].inputs
         self.encode = Encoder(self.schema, self.fields)
+        self.filters = Filters(self.encode)
         self.retriever = spec.retriever and Retriever(
-            spec.retriever, self._asked, spec.quantize, self.schema.items
+            spec.retriever, spec.signatures[RECOMMEND].inputs, spec.quantize, self.schema.items
         )
         self._shortlist = spec.shortlist
         self._logits = traced(self.model)
@@ -99,22 +103,26 @@ class _Graph:
         attention = realign(weights, inputs["history"], self.schema.max_history)
         return {"scores": scores_of(self.schema.task, logits), "attention": attention}
 
-    def recommend(self, request: Tensors) -> Tensors:
-        request = checked(request, self._asked, RECOMMEND)
+    def recommend(self, request: Tensors, signature: str) -> Tensors:
+        request = checked(request, self._signatures[signature].inputs, RECOMMEND)
         inputs, schema = self.encode(request), self.schema
-        seen = inputs["history"] if schema.exclude_seen else None
-        k = tf.reduce_max(request["k"])
+        rules = self.filters.encoded(request) if signature == FILTERED else {}
+        if schema.exclude_seen:
+            rules[EXCLUDED] = tf.concat(
+                [inputs["history"], rules.get(EXCLUDED, inputs["history"][:, :0])], 1
+            )
+        barred, k = self.filters.barred if rules else None, tf.reduce_max(request["k"])
         if self.retriever is None:
             logits, items = best_items(
                 lambda part: self._logits(part | self.encode.candidate_inputs(part["candidates"])),
-                cut_history(inputs, schema),
+                cut_history(inputs, schema) | rules,
                 schema.items.size,
-                seen,
+                barred,
                 k,
             )
         else:
             items = self.retriever.shortlist(
-                request, seen, tf.maximum(request["k"], self._shortlist)
+                request, rules, barred, tf.maximum(request["k"], self._shortlist)
             )
             (logits,) = self._run(self._logits, inputs | self.encode.candidate_inputs(items), [2])
             logits, best = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)

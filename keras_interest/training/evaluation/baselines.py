@@ -18,8 +18,9 @@ def popularity_scores(data: Split) -> np.ndarray:
 
 def constant_logit(data: Split) -> float:
     """That of training's click rate; 0 where every sample is a positive."""
-    rate = data.timeline.labels[data.rows(TRAIN)].mean()
-    return math.log(rate / (1 - rate)) if rate < 1 else 0.0
+    labels = data.timeline.labels[data.rows(TRAIN)]
+    rate = labels.mean() if len(labels) else 1
+    return math.log(rate / (1 - rate)) if 0 < rate < 1 else 0.0
 
 
 def gain_over(gauc: float, baseline: float, positives: int) -> float:

@@ -135,8 +135,9 @@ def _slices(
     data: Split, rows: np.ndarray, popularity: np.ndarray
 ) -> dict[str, tuple[str, np.ndarray]]:
     counts = np.sort(popularity[popularity > 0])[::-1]
-    least = int(counts[math.ceil(_HEAD_SHARE * len(counts)) - 1])
-    head = popularity[data.timeline.items[rows]] >= least
+    least = int(counts[math.ceil(_HEAD_SHARE * len(counts)) - 1]) if len(counts) else 1
+    items, users = data.timeline.items[rows], data.timeline.users_of(rows)
+    head = popularity[items] >= least
     starts, ends = data.timeline.history_spans(rows)
     median = int(np.median(ends - starts)) if len(rows) else 0
     short = ends - starts <= median
@@ -145,4 +146,6 @@ def _slices(
         "tail": ("the other items", ~head),
         "short": (f"histories of up to {median:,} events", short),
         "long": ("the longer histories", ~short),
+        "new_users": ("users without events in training", ~data.trained_users[users]),
+        "new_items": ("items without events in training", ~data.trained_items[items]),
     }

@@ -21,7 +21,7 @@ from keras_interest.training.evaluation.baselines import (
 )
 from keras_interest.training.evaluation.ranking import new_items_report, rank, ranking_report
 from keras_interest.training.inference.shortlist import SHORTLIST, Shortlist
-from keras_interest.training.pairing import require_same_encoding
+from keras_interest.training.pairing import measurable
 from keras_interest.training.runs.run import Run
 
 Part = Literal["validation", "test"]
@@ -42,7 +42,8 @@ def evaluate(
     """Measure a model on the validation or the test split.
 
     Args:
-        model: Built on `data.schema`.
+        model: Built on `data.schema`. For a run's `model` on its `data`, its `measured_model` is
+            what is measured.
         data: The split.
         part: `"validation"` or `"test"`.
         samples: Measure a seeded sample of about this many events, not all. Against all items,
@@ -56,18 +57,16 @@ def evaluate(
     Returns:
         Plain values: each metric under its name (None where it is undefined), `protocols` with a
         sentence for each, `popularity` and `chance` with the same metrics for those rankings,
-        `samples`, and `slices` for `head` and `tail` items and `short` and `long` histories. With
+        `samples`, the counts and shares of those with unknown items and users, and `slices` for
+        `head` and `tail` items, `short` and `long` histories, `new_users` and `new_items`. With
         `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
         With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
 
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.
     """
-    require_same_encoding(model, data)
-    model, first_stage = (
-        with_cached_text(model),
-        retriever and Shortlist(retriever, data, shortlist),
-    )
+    model = with_cached_text(measurable(model, data))
+    first_stage = retriever and Shortlist(retriever, data, shortlist)
     number, scored = _score_part(model, data, part, samples)
     usual = protocols.usual_protocol(model, data, number, scored)
     if data.schema.task.implicit:
@@ -92,7 +91,7 @@ def evaluate(
         **_defined(ours),
         **ranking,
         "samples": len(rows),
-        "unknown_items": int((data.timeline.items[rows] == UNKNOWN).sum()),
+        **_unknown(data, rows),
         "popularity": _defined(theirs) | ranking["popularity"],
         "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": float(constant_loss)} | ranking["chance"],
         "protocols": {
@@ -124,8 +123,7 @@ def event_results(
     Events are in the log's order, so the results of two runs on one log pair up for
     `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
     """
-    require_same_encoding(model, data)
-    model = with_cached_text(model)
+    model = with_cached_text(measurable(model, data))
     number, scored = _score_part(model, data, part, None)
     both = rank(protocols.usual_protocol(model, data, number, scored), data)[:2]
     rows = both[0].column("row")
@@ -140,12 +138,20 @@ def _score_part(
     number = PART_NAMES.index(part)
     if not len(data.rows(number)):
         raise InputError(
-            f"The {part} part joined the training split in a refit. Use the test split."
+            f"There is no {part} split, as after a refit or in a continued run. Use the test split."
         )
     data.check_rankable(number)
     batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
     scored = protocols.score(model, batches)
     return number, scored.at((scored.labels == 0).any(axis=1) | (batches.negatives == 0))
+
+
+def _unknown(data: Split, rows: np.ndarray) -> dict[str, float]:
+    """The samples of items that aren't in the catalogue, and of users without training events."""
+    users = ~data.trained_users[data.timeline.users_of(rows)]
+    flags = {"item": data.timeline.items[rows] == UNKNOWN, "user": users}
+    counts = {f"unknown_{kind}s": int(each.sum()) for kind, each in flags.items()}
+    return counts | {f"unknown_{kind}_share": float(each.mean()) for kind, each in flags.items()}
 
 
 def _defined(values: dict[str, float]) -> dict[str, float | None]:

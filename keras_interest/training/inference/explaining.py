@@ -84,7 +84,7 @@ def explain(
     if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     ids = list(map(text_of, candidates))
-    inputs = query.inputs | candidate_inputs(run.data.schema, known_items(run, ids)[None])
+    inputs = query.inputs | candidate_inputs(run.latest_data.schema, known_items(run, ids)[None])
     inputs = {name: inputs[name] for name in run.model.input}
     logits, weights = (
         np.asarray(model.predict_on_batch(inputs)[0], np.float32)
@@ -93,7 +93,7 @@ def explain(
     return Explanation(
         query.events,
         ids,
-        served_scores(run.data.schema, logits),
+        served_scores(run.latest_data.schema, logits),
         weights[:, : len(query.events)],
         kept.relative,
         {item: run.titles[item] for item in (*query.events, *ids) if item in run.titles},

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import padded_width
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import PADDING, UNKNOWN
@@ -32,7 +35,7 @@ def encode_query(
     features: Mapping[str, Any] | None,
 ) -> Query:
     """Encode a query. `recommend` explains the arguments."""
-    schema, timeline = run.data.schema, run.data.timeline
+    schema, timeline = run.latest_data.schema, run.latest_data.timeline
     features = features or {}
     if isinstance(history, str):
         raise InputError(f"The history is a list of ids, not the one string {history!r}.")
@@ -54,7 +57,7 @@ def encode_query(
         user = standard(user)
     request |= {"history": [ids], "history_time": [times], "user": [user or ""]}
     try:
-        time = None if time is None else int(unix_seconds(time))
+        time = request_time(time)
         request["time"] = [max(unix_seconds(times), default=0) if time is None else time]
         inputs = encode_request(schema, request)
     except (TypeError, ValueError, OverflowError) as error:
@@ -69,15 +72,35 @@ def encode_query(
         profile = timeline.profile(schema, np.array([row]))
         inputs |= {name: value for name, value in profile.items() if name not in features}
         if history is None:
-            logged, seen = timeline.latest(schema, row, time)
-            inputs |= logged
+            users, until = np.array([row]), None if time is None else np.array([time])
+            starts, ends = timeline.spans_until(schema, users, until)
+            logged = timeline.history(schema, starts, ends, schema.max_history, until)
+            inputs, seen = (
+                inputs | logged,
+                timeline.items[timeline.history_rows[starts[0] : ends[0]]],
+            )
             events = schema.items.decode(logged["history"][logged["history"] != PADDING])
     return Query(inputs, events, seen)
 
 
+def request_time(time: int | None) -> int | None:
+    """In Unix seconds."""
+    return None if time is None else int(unix_seconds(time))
+
+
+def logged_inputs(
+    data: Split, users: np.ndarray, starts: np.ndarray, ends: np.ndarray, now: ArrayLike | None
+) -> dict[str, np.ndarray]:
+    """The profiles of these users, and their histories, which are these spans of the timeline's."""
+    schema, timeline = data.schema, data.timeline
+    now = None if now is None else np.broadcast_to(now, users.shape)
+    width = padded_width(schema, ends - starts).max()
+    return timeline.history(schema, starts, ends, width, now) | timeline.profile(schema, users)
+
+
 def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:
     """The items' indices, with a note on any that are unknown."""
-    indices = run.data.schema.items.encode(ids)
+    indices = run.latest_data.schema.items.encode(ids)
     if unknown := [id_ for id_, index in zip(ids, indices, strict=True) if index == UNKNOWN]:
         _logger.info(f"Note: the model doesn't know the items {', '.join(unknown)}.")
     return indices

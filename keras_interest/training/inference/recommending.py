@@ -1,17 +1,18 @@
-"""Ranks a run's whole catalogue for one request."""
+"""Ranks a run's catalogue for one request, or by its likeness to one item."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.models.transforms.freezing import with_cached_text
 from keras_interest.progress import shows_progress
 from keras_interest.schema.features import FIRST_ID
+from keras_interest.training.inference.filters import allowed_items
 from keras_interest.training.inference.queries import encode_query
-from keras_interest.training.inference.scoring import score_items, served_scores
+from keras_interest.training.inference.searching import Search
+from keras_interest.training.inference.vectors import item_vectors
 from keras_interest.training.runs.run import Run
 
 
@@ -34,6 +35,9 @@ def recommend(
     user: str | None = None,
     time: int | None = None,
     features: Mapping[str, Any] | None = None,
+    exclude: Collection[str] | None = None,
+    among: Collection[str] | None = None,
+    where: Mapping[str, Any] | None = None,
     verbose: bool = False,
 ) -> list[Recommendation]:
     """The `k` best items, best first, without the history's own where the run excludes those.
@@ -47,19 +51,38 @@ def recommend(
         time: The request's Unix time; a user's later events are left out. By default that of the
             latest event. Times may be in seconds or finer.
         features: Profile and context values by name. The others count as missing.
+        exclude: Items to leave out. Every filter applies before the best `k` are taken.
+        among: The only items to choose from.
+        where: For categorical or multi-valued item features: the value that an item must have, or
+            a list of which it must have one.
         verbose: Whether to say which ids are unknown.
     """
     if k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
-    schema, query = run.data.schema, encode_query(run, history, times, user, time, features)
-    items = np.arange(FIRST_ID, schema.items.size)
-    logits = score_items(with_cached_text(run.model), schema, query.inputs, items)[0]
-    order = np.argsort(-logits, kind="stable")
-    if schema.exclude_seen:
-        order = order[~np.isin(items[order], query.seen)]
-    best = zip(
-        schema.items.decode(items[order[:k]]),
-        served_scores(run.data.schema, logits[order[:k]]),
-        strict=True,
-    )
+    schema, query = run.latest_data.schema, encode_query(run, history, times, user, time, features)
+    search = Search(run.model, schema, allowed_items(schema, exclude, among, where))
+    return _described(run, *search.best(query.inputs, [query.seen], k)[0])
+
+
+def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
+    """The `k` other items whose vectors are closest to this one's.
+
+    The score is the cosine, and the vectors are those of `write_embeddings`.
+    """
+    if k < 1:
+        raise InputError(f"k must be 1 or more, not {k}.")
+    catalogue = run.latest_data.schema.items
+    (index,), items = catalogue.encode([item]), np.arange(FIRST_ID, catalogue.size, dtype=np.int32)
+    if index < FIRST_ID:
+        raise InputError(f"The model doesn't know the item {item!r}. Write its id as the log does.")
+    vectors = item_vectors(run.model, items)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    cosines = vectors @ vectors[index - FIRST_ID]
+    order = np.argsort(-cosines, kind="stable")
+    best = order[items[order] != index][:k]
+    return _described(run, items[best], cosines[best])
+
+
+def _described(run: Run, items: np.ndarray, scores: np.ndarray) -> list[Recommendation]:
+    best = zip(run.latest_data.schema.items.decode(items), scores, strict=True)
     return [Recommendation(item, float(score), run.titles.get(item)) for item, score in best]

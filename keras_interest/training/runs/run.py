@@ -5,21 +5,26 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from keras_interest._staging import current, make_private, staging_area, write_json
+from keras_interest.data.reading.vectors import VECTOR_FILES
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.graph import uncompiled
-from keras_interest.settings.sections import Splitting
+from keras_interest.optimizers.moments import Moments
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.resolving import refuse_unknown, resolve
+from keras_interest.settings.sections import Reading, Splitting
 from keras_interest.training.runs.learning_curve import draw_learning_curve
 from keras_interest.training.runs.ownership import (
     SEARCH,
@@ -32,6 +37,7 @@ from keras_interest.training.runs.ownership import (
 FORMAT_VERSION = 2
 
 _INFO, _CURVE = "run.json", "learning_curve.png"
+_MEASURED, _MOMENTS = "data/measured.keras", "data/optimizer.npz"
 
 
 class Run:
@@ -69,7 +75,10 @@ class Run:
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
-        """`validation` and `test`, from `evaluate`; and `history`, from `fit`, if it was fitted."""
+        """`validation` and `test`, from `evaluate`; `history`, from `fit`; and `catch_up`.
+
+        A continued run has only `test` and `catch_up`, and an ensemble only the first two.
+        """
         return self._json("metrics.json")
 
     @functools.cached_property
@@ -79,27 +88,80 @@ class Run:
 
     @functools.cached_property
     def model(self) -> keras.Model:
-        """The model, on the current backend."""
-        with self._reading("model.keras") as path:
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
+        """The model to ship, on the current backend."""
+        return self._load("model.keras")
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether `model` has learned the events that `metrics` are measured on."""
+        return _MEASURED in self._digests
+
+    @functools.cached_property
+    def measured_model(self) -> keras.Model:
+        """The model that `metrics` are of: `model`, as it was before any catching up."""
+        return self._load(_MEASURED) if self.caught_up else self.model
 
     @functools.cached_property
     def data(self) -> Split:
-        """The split that the model was trained on."""
+        """The split that `measured_model` was trained and measured on."""
+        if not self.caught_up:
+            return self.latest_data
+        schema = schema_of(self.measured_model)
+        return Split(
+            schema,
+            self.latest_data.timeline.known_to(schema),
+            self.latest_data.settings,
+            self._stand_in,
+        )
+
+    @functools.cached_property
+    def latest_data(self) -> Split:
+        """The same events, in the schema of `model`."""
         schema, splitting = schema_of(self.model), Splitting.of(self.settings)
-        with self._reading("data") as path:
+        if "split" not in self.settings and self.info["log"]["kind"] in ("events", "ratings"):
+            splitting = splitting.updated({"split": "leave-one-out"})  # Format 1 knew no other.
+        with self._reading("data", ".npy") as path:
             return Split(schema, Timeline.load(path), splitting)
+
+    @functools.cached_property
+    def moments(self) -> Moments | None:
+        """The state of the optimizer that trained `model`, where the run has it."""
+        if _MOMENTS not in self._digests:
+            return None
+        with self._reading(_MOMENTS) as path, np.load(path, allow_pickle=False) as arrays:
+            steps, *velocities = arrays.values()
+        return Moments(int(steps), velocities)
+
+    def later_reading(self, given: Mapping[str, Any]) -> Reading:
+        """How to read more files like the log: the given settings, and otherwise the run's."""
+        earlier = self.settings | dict.fromkeys(VECTOR_FILES)
+        if self.info["format_version"] == 1:  # Its defaults have since come to mean more.
+            earlier["drop_duplicates"] = earlier["drop_duplicates"] or None
+            earlier["quoted"] = earlier["quoted"] and None
+        refuse_unknown(given, settings_of(Reading))
+        return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
+
+    def _stand_in(self, model: keras.Model) -> keras.Model | None:
+        """`measured_model`, if the given one has the saved weights of the run's `model`."""
+        ours, theirs = self._load("model.keras").get_weights(), model.get_weights()
+        same = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+        return self.measured_model if same else None
+
+    def _load(self, name: str) -> keras.Model:
+        with self._reading(name) as path:
+            return keras.saving.load_model(path, compile=False, safe_mode=True)
 
     def _json(self, name: str) -> dict[str, Any]:
         with self._reading(name) as path:
             return json.loads(path.read_bytes())
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[Path]:
-        """Checks the part first, where the run has its digests."""
+    def _reading(self, name: str, suffix: str = "") -> Iterator[Path]:
+        """Checks the part first, or a folder's files of that suffix, where the run has digests."""
         try:
             for file, digest in self._digests.items() if self.info else ():
-                if name in (file, file.partition("/")[0]) and _digest(self._path(file)) != digest:
+                is_part = name in (file, file.partition("/")[0]) and file.endswith(suffix)
+                if is_part and _digest(self._path(file)) != digest:
                     raise ValueError(f"{file} has changed since it was written")
             yield self._path(name)
         except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
@@ -131,10 +193,25 @@ def holds_finished_run(folder: Path) -> bool:
     return current(folder, _INFO).is_file()
 
 
+class Learned(NamedTuple):
+    """What a run holds of its training.
+
+    Attributes:
+        model: The one to ship.
+        timeline: The events, in its schema.
+        moments: Its optimizer's.
+        measured: Where it has caught up, the model that it was before.
+    """
+
+    model: keras.Model
+    timeline: Timeline
+    moments: Moments | None = None
+    measured: keras.Model | None = None
+
+
 def write_run(
     folder: Path,
-    model: keras.Model,
-    data: Split,
+    learned: Learned,
     info: dict[str, Any],
     settings: dict[str, Any],
     metrics: dict[str, Any],
@@ -144,9 +221,13 @@ def write_run(
     with staging_area(folder) as staging:
         new = staging / "new"
         new.mkdir()
-        save_model(model, new / "model.keras")
-        data.timeline.save(new / "data")
-        binary = sorted([new / "model.keras", *new.glob("data/*.npy")])
+        save_model(learned.model, new / "model.keras")
+        learned.timeline.save(new / "data")
+        if learned.measured is not None:
+            save_model(learned.measured, new / _MEASURED)
+        if moments := learned.moments:
+            np.savez(new / _MOMENTS, moments.steps, *moments.velocities, allow_pickle=False)
+        binary = sorted(file for file in new.rglob("*.*") if file.suffix != ".json")
         origin = {
             "format_version": FORMAT_VERSION,
             "backend": keras.config.backend(),
@@ -154,7 +235,7 @@ def write_run(
             "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
         }
         if "history" in metrics:
-            draw_learning_curve(metrics["history"], model.name, new / _CURVE)
+            draw_learning_curve(metrics["history"], learned.model.name, new / _CURVE)
         write_json(new / _INFO, origin | info)
         write_json(new / "settings.json", settings)
         write_json(new / "metrics.json", metrics)

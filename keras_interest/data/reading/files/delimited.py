@@ -10,7 +10,7 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from keras_interest.data.reading.files.sources import unpacked
@@ -28,13 +28,18 @@ TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or r
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How delimited text is written. What is None is detected."""
+    """How delimited text is written. What is None is detected.
+
+    Attributes:
+        expected: Columns that an earlier log had, which one partition's folder may give now.
+    """
 
     separator: str | None = None
     quoted: bool | None = None
     encoding: str = "utf-8"
     header: bool | None = None
     column_names: Sequence[str] = ()
+    expected: Collection[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

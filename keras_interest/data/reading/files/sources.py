@@ -5,7 +5,7 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -38,10 +38,10 @@ def files_of(source: Source) -> list[Path]:
     raise InputError(f"{name_of(source)}: The file is empty. Give one that has rows.")
 
 
-def partitions_of(files: Sequence[Path]) -> list[dict[str, str]]:
+def partitions_of(files: Sequence[Path], expected: Collection[str] = ()) -> list[dict[str, str]]:
     """For each file, the columns that folders such as `clicked=1` or `date=2024-01-31` give it.
 
-    A value that all files share tells no rows apart, and is left out.
+    A value that all files share tells no rows apart, and is left out unless it is `expected`.
     """
     found = []
     for file in files:
@@ -53,7 +53,9 @@ def partitions_of(files: Sequence[Path]) -> list[dict[str, str]]:
         found.append(values)
     keys = {key for values in found for key in values}
     varying = {key for key in keys if len({values.get(key) for values in found}) > 1}
-    return [{key: value for key, value in values.items() if key in varying} for values in found]
+    return [
+        {k: value for k, value in values.items() if k in {*varying, *expected}} for values in found
+    ]
 
 
 def is_gzipped(path: Path) -> bool:

@@ -78,7 +78,7 @@ class Table:
         self._warnings = warnings
         if is_on_disk(source):
             files = files_of(source)
-            parts = zip(files, partitions_of(files), strict=True)
+            parts = zip(files, partitions_of(files, dialect.expected), strict=True)
             self._scans = [Scan(database, file, dialect, values) for file, values in parts]
         else:
             self._scans = [Scan(database, source, dialect, {})]

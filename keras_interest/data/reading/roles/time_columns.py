@@ -9,7 +9,6 @@ from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_code, plain, usual_columns, words
 from keras_interest.data.reading.values.patterns import (
     CLOCK,
-    PACKED_DATE,
     follows,
     looks_like_dates,
     looks_like_times,
@@ -17,6 +16,7 @@ from keras_interest.data.reading.values.patterns import (
 )
 from keras_interest.data.reading.values.times import DAY, NO_TIME, SECOND
 from keras_interest.errors import InputError
+from keras_interest.schema.spelling import PACKED_DATE
 
 _REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
 _CLOCK_WORDS = {"time", "hour", "hr", "clock"}

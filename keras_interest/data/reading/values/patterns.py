@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_interest.schema.spelling import TIME_UNITS
+from keras_interest.schema.spelling import PACKED_DATE, TIME_UNITS
 
 # Fewer rows than this show no pattern.
 FEW = 20
 
 CLOCK = r"\d\d?:\d\d.*"
-PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d|\d\d?[-/. ]{1,2}\d\d?[-/., ]{1,2}\d{4}"

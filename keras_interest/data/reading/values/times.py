@@ -11,8 +11,7 @@ from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_UNREADABLE
 from keras_interest.data.reading.names import words
 from keras_interest.data.reading.values.labels import check_readable
-from keras_interest.data.reading.values.patterns import PACKED_DATE
-from keras_interest.schema.spelling import TIME_UNITS
+from keras_interest.schema.spelling import PACKED_DATE, TIME_UNITS
 
 SECOND = 10**9
 DAY = 86_400 * SECOND

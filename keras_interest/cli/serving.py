@@ -1,0 +1,93 @@
+"""The commands for a model repository."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+import keras_interest as ki
+from keras_interest.cli import arguments as args
+from keras_interest.cli import output
+from keras_interest.cli.backend import prepare_backend
+
+app = Typer()
+
+
+@app.command()
+def export(
+    folder: args.RunFolder,
+    destination: Annotated[
+        Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
+    ],
+    quantize: Annotated[
+        Literal["int8", "float16"] | None, Option(help="Store the embedding tables in this type.")
+    ] = None,
+    batching: Annotated[
+        bool, Option("--batching", help="Let a server batch it. Adds history_length.")
+    ] = False,
+    items: Annotated[
+        Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
+    ] = None,
+    item_vectors: Annotated[
+        Path | None, Option(metavar="FILE", help="With --items, those items' vectors.")
+    ] = None,
+    retriever: args.Retriever = None,
+    shortlist: args.Shortlist = None,
+    tower: Annotated[
+        Literal["user", "item"] | None, Option(help="Export only this tower, which gives vectors.")
+    ] = None,
+) -> None:
+    """Write a run's model as the next version for TF Serving."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
+    prepare_backend("tensorflow")
+    run = ki.training.Run(folder)
+    written = ki.serving.export(
+        run,
+        destination,
+        quantize=quantize,
+        batching=batching,
+        items=items,
+        item_vectors=item_vectors,
+        tower=tower,
+        verbose=True,
+        **args.retrieving(retriever, shortlist),
+    )
+    output.note_export(ki.serving.read_card(written))
+    output.show(str(written))
+
+
+@app.command()
+def check(
+    folder: Annotated[
+        Path, Argument(metavar="VERSION_DIR", help="A version, such as saved_models/movies/3.")
+    ],
+    server: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="http://HOST:8501 or grpc://HOST:8500. By default none."),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Its name on the server. By default its folder's.")
+    ] = None,
+) -> None:
+    """Replay a version's requests, alone and many at once, and compare the scores with export's."""
+    prepare_backend("tensorflow")
+    findings = ki.serving.check(folder, server, model=model)
+    output.show_findings(findings)
+    if not all(finding.passed for finding in findings):
+        raise Exit(1)
+
+
+@app.command()
+def retire(
+    folder: Annotated[
+        Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
+    ],
+) -> None:
+    """Take a model off the server's list. Its files stay."""
+    prepare_backend("tensorflow")
+    ki.serving.retire(folder)
+    output.show(
+        f"Took {folder.name} off the list. A server unloads it at its next poll, every ten seconds "
+        "with the Compose file. After that you may delete the folder."
+    )

@@ -1,0 +1,53 @@
+"""Brings a trained model's catalogue up to date from a newer item table, without training."""
+
+from keras_interest.data.growing import with_item_values, with_items
+from keras_interest.data.reading.files.sources import Source, name_of
+from keras_interest.data.reading.later import read_newer_table, read_newer_vectors
+from keras_interest.data.reading.vectors import ITEM_VECTORS
+from keras_interest.data.texts import REVIEWS
+from keras_interest.errors import InputError
+from keras_interest.progress import get_logger
+from keras_interest.schema.features import UNKNOWN, Vocabulary
+from keras_interest.schema.schema import Schema
+from keras_interest.settings.sections import Reading
+
+_logger = get_logger(__name__)
+
+
+def updated_catalogue(schema: Schema, items: Source, id_column: str, reading: Reading) -> Schema:
+    """The schema with the table's values and its new items. What changed is logged.
+
+    Known items keep their indices, and those that the table lacks keep their values. So do the
+    features that no item table gave: reviews, targets and, without a file of them, item vectors.
+    """
+    if not schema.item_features:
+        raise InputError(
+            "The model has no item features, so it couldn't tell new items apart. Train it with "
+            "an item table first."
+        )
+    warnings: list[str] = []
+    known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
+    optional = (REVIEWS, ITEM_VECTORS)
+    table = read_newer_table(items, "item", id_column, known, kinds, reading, warnings, optional)
+    vectors = read_newer_vectors(schema, id_column, {*known, *table.ids}, reading, warnings)
+
+    new = sorted(set(table.ids) - known)
+    _logger.info(
+        f"{name_of(items)} has {len(new):,} new items and {len(table.ids) - len(new):,} of the "
+        f"model's {len(known):,}. Any others stay as they were."
+    )
+    given = {*vectors, *(column.name for column in table.columns)}
+    if new and ITEM_VECTORS in kinds.keys() - given:
+        warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
+    schema = with_items(schema, Vocabulary([*schema.items.values, *new]))
+    schema = with_item_values(schema, [table, *vectors.values()])
+    for feature in schema.item_categories.values():
+        unknown = (schema.item_table[feature.name] == UNKNOWN).reshape(len(schema.items), -1)
+        if count := unknown.any(axis=1).sum():
+            warnings.append(
+                f"{count:,} items have a value of {feature.name!r} that training didn't see, "
+                "which counts as unknown."
+            )
+    for warning in warnings:
+        _logger.warning(warning)
+    return schema

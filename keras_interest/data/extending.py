@@ -1,0 +1,155 @@
+"""Joins a later log to a timeline, so that histories go on, and forgets what it can spare."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_interest.data import growing
+from keras_interest.data.log import EventLog
+from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, history_cutoffs, targets_of
+from keras_interest.data.timeline import Timeline, moment_keys
+from keras_interest.schema.features import FIRST_ID
+from keras_interest.schema.schema import Schema
+
+_DAY = 86_400
+# Every event of this many days is kept: to replay, and to tell a late event from a known one.
+_WHOLE_DAYS = 14
+
+
+class Overlap(NamedTuple):
+    """What a later log has in common with a timeline.
+
+    Attributes:
+        learned: Whether each of the log's events is one of the timeline's training rows.
+        superseded: The timeline's other rows that the log has too.
+    """
+
+    learned: np.ndarray
+    superseded: np.ndarray
+
+
+def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
+    """Events are the same if their user, item and second are. Each stands for one other at most."""
+    seconds = log.nanoseconds // 10**9
+    old = np.flatnonzero((past.seconds >= seconds.min()) & (past.seconds <= seconds.max()))
+    users = np.r_[past.users_of(old), _user_numbers(past, log)[1][log.users]]
+    keys = moment_keys(users, np.r_[past.seconds[old], seconds])
+    items = np.r_[past.items[old], schema.items.encode(log.item_ids)[log.items]]
+    # Each run of equal events has the timeline's first, and then the log's.
+    order = np.lexsort((items, keys))
+    starts_run = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(items[order]) != 0)]
+    runs, is_old = np.cumsum(starts_run) - 1, order < len(old)
+    starts, olds = np.flatnonzero(starts_run)[runs], np.bincount(runs, is_old).astype(int)[runs]
+    twins = np.arange(len(order)) - olds
+    paired = ~is_old & (twins < starts + olds)
+    rows, twin_rows = order[paired] - len(old), old[order[twins[paired]]]
+    trained, learned = past.parts[twin_rows] == TRAIN, np.zeros(len(log), bool)
+    learned[rows[trained]] = True
+    return Overlap(learned, twin_rows[~trained])
+
+
+def extended(
+    past: Timeline, schema: Schema, log: EventLog, rows: np.ndarray, superseded: np.ndarray
+) -> tuple[Schema, Timeline]:
+    """The grown schema, and a timeline in which these rows of the log are the test split.
+
+    Events that were held out of `past`, and aren't `superseded`, are its validation split.
+    """
+    kept = np.setdiff1d(np.arange(len(past.items)), superseded, assume_unique=True)
+    old_users, held_out = past.users_of(kept), past.parts[kept] != TRAIN
+    schema = _counting(schema, past, kept[held_out])
+    schema = growing.grown(schema, log, rows)
+    user_ids, numbers = _user_numbers(past, log)
+
+    users = np.r_[old_users, numbers[log.users[rows]]]
+    seconds = np.r_[past.seconds[kept], log.nanoseconds[rows] // 10**9]
+    keys = moment_keys(users, seconds)
+    order = np.argsort(keys, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+
+    def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return np.concatenate([old[kept], new[rows]])[order]
+
+    def pointers(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Rows that are named by others. One that is left out gives way to the next."""
+        ahead = np.searchsorted(kept, old[kept]), len(kept) + np.searchsorted(rows, new[rows])
+        return places[np.concatenate(ahead)][order]
+
+    groups, cutoffs = history_cutoffs(log)
+    groups, cutoffs = pointers(past.groups, groups), pointers(past.cutoffs, cutoffs)
+    offsets = np.r_[0, np.cumsum(np.bincount(users, minlength=len(user_ids)))]
+    parts = joined(np.minimum(past.parts, VALIDATION), np.full(len(log), TEST, np.int8))
+    labels, is_sample = joined(past.labels, log.labels), joined(past.is_sample, targets_of(log))
+    if log.kind == "impressions":  # One request's rows may lie in two files.
+        firsts = np.searchsorted(keys[order], keys[order][cutoffs])
+        cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), firsts, cutoffs)
+    elif log.kind == "sessions":
+        is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
+    features = growing.profile_values(schema, past.features, user_ids, log.user_table)
+    features |= {
+        n: joined(past.features[n], v) for n, v in growing.event_values(schema, log).items()
+    }
+    return schema, Timeline(
+        offsets=offsets,
+        items=joined(past.items, schema.items.encode(log.item_ids)[log.items]),
+        seconds=seconds[order],
+        labels=labels,
+        parts=parts,
+        is_sample=is_sample,
+        groups=groups,
+        cutoffs=cutoffs,
+        history_rows=np.flatnonzero(labels | schema.task.implicit),
+        user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
+        user_ids=user_ids,
+        features=features,
+    )
+
+
+def pruned(
+    timeline: Timeline, schema: Schema, keep_days: float | None, anonymous: bool
+) -> tuple[Timeline, int | None]:
+    """The timeline without the training rows that it can spare, and the time of the latest such.
+
+    Days count back from the middle of the test split, which no stray time can move.
+    """
+    ages = (np.median(timeline.seconds[timeline.parts == TEST]) - timeline.seconds) / _DAY
+    whole = (ages <= min(_WHOLE_DAYS, keep_days or np.inf)) | (timeline.parts != TRAIN)
+    users, kept = timeline.users_of(np.arange(len(whole))), whole.copy()
+    older = timeline.history_rows[~whole[timeline.history_rows]]
+    if anonymous:  # A session that has ended is in nobody's history.
+        older = older[np.isin(users[older], users[whole])]
+    if not schema.exclude_seen:
+        later = np.searchsorted(users[older], users[older], "right") - np.arange(len(older))
+        older = older[later <= schema.max_history]
+    kept[older[ages[older] <= (keep_days or np.inf)]] = True
+    if kept.all():
+        return timeline, None
+    # An older row may now lack its history, and its impression's other rows.
+    timeline = timeline.changed(is_sample=timeline.is_sample & whole)
+    forgotten = int(timeline.seconds[~kept].max())
+    return timeline.of_rows(schema, np.flatnonzero(kept), every_user=not anonymous), forgotten
+
+
+def _user_numbers(past: Timeline, log: EventLog) -> tuple[list[str], np.ndarray]:
+    """The timeline's users, then the log's and its table's others; and the log's numbers there."""
+    listed = sorted(log.user_table.ids) if log.user_table else ()
+    numbers = {
+        id_: n for n, id_ in enumerate(dict.fromkeys([*past.user_ids, *log.user_ids, *listed]))
+    }
+    return list(numbers), np.array([numbers[id_] for id_ in log.user_ids], np.int64)
+
+
+def _counting(schema: Schema, timeline: Timeline, rows: np.ndarray) -> Schema:
+    """The schema with these rows in its counts."""
+
+    def added(counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return counts + np.bincount(indices, minlength=FIRST_ID + len(counts))[FIRST_ID:]
+
+    assert schema.item_counts is not None
+    counts = {"item_counts": added(schema.item_counts, timeline.items[rows])}
+    if schema.user_counts is not None:
+        users = timeline.user_indices[timeline.users_of(rows)]
+        counts["user_counts"] = added(schema.user_counts, users)
+    return dataclasses.replace(schema, **counts)  # type: ignore[arg-type]

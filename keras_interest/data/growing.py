@@ -1,0 +1,189 @@
+"""Grows a fitted schema with later events and newer tables. No index changes its meaning.
+
+Scales, text's subwords and the number of values in a list stay as they were fitted.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_interest.data.columns import Column
+from keras_interest.data.log import EventLog, SideTable
+from keras_interest.errors import InputError
+from keras_interest.schema.features import (
+    FIRST_ID,
+    UNKNOWN,
+    Categorical,
+    Feature,
+    MultiValued,
+    Vocabulary,
+    all_missing,
+)
+from keras_interest.schema.inputs import event_input
+from keras_interest.schema.schema import Schema
+from keras_interest.schema.spelling import standard, standard_list
+
+
+def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
+    """The schema once it has met these rows of the log, and the log's tables."""
+    tables = [table for table in (log.item_table, *log.item_vectors.values()) if table]
+    listed = log.item_table.ids if log.item_table else ()
+    items, counts = _counted(
+        schema.items, schema.item_counts, log.item_ids, log.items[rows], listed
+    )
+    schema = with_items(dataclasses.replace(schema, **_grown_features(schema, log, rows)), items)
+    schema = dataclasses.replace(with_item_values(schema, tables), item_counts=counts)
+    if schema.users is None:
+        return schema
+    # Text is joined by id inside the model, so then users without events need an index too.
+    listed = log.user_table.ids if log.user_table and schema.user_texts else ()
+    users, counts = _counted(
+        schema.users, schema.user_counts, log.user_ids, log.users[rows], listed
+    )
+    texts = _padded(schema.user_table, schema.user_texts, len(users))
+    texts |= _overwritten(texts, schema.user_texts, users.values, log.user_table)
+    return dataclasses.replace(schema, users=users, user_counts=counts, user_table=texts)
+
+
+def with_items(schema: Schema, items: Vocabulary) -> Schema:
+    """The schema with a longer catalogue, whose new items have no events and no values."""
+    counts = np.ones(len(schema.items), int) if schema.item_counts is None else schema.item_counts
+    return dataclasses.replace(
+        schema,
+        items=items,
+        item_table=_padded(schema.item_table, _tabled(schema), len(items)),
+        item_counts=np.pad(counts, (0, len(items) - len(counts))),
+    )
+
+
+def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
+    """The schema with these tables' values, for the items and the features that they have."""
+    values = dict(schema.item_table)
+    for table in tables:
+        values |= _overwritten(values, _tabled(schema), schema.items.values, table)
+    return dataclasses.replace(schema, item_table=values)
+
+
+def event_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
+    """The encoded features of each of the log's events, by input name."""
+    values = {event_input("liked"): log.labels.astype(np.float32)} if log.kind == "ratings" else {}
+    values |= {event_input(f.name): encoded(c, f) for f, c in _of_events(schema, log)}
+    contexts = zip(schema.context_features, log.context_columns, strict=True)
+    return values | {feature.name: encoded(column, feature) for feature, column in contexts}
+
+
+def profile_values(
+    schema: Schema, earlier: Mapping[str, np.ndarray], ids: Sequence[str], table: SideTable | None
+) -> dict[str, np.ndarray]:
+    """The encoded features of these users: the table's, or else the `earlier` ones."""
+    values = _padded(earlier, schema.user_features, len(ids))
+    return values | _overwritten(values, schema.user_features, ids, _profiles(schema, table))
+
+
+def encoded(column: Column, feature: Feature) -> np.ndarray:
+    """`column.encode`, for a feature that was fitted to another file."""
+    if column.kind == "vector" and column.values.shape[1:] != feature.shape:
+        raise InputError(
+            f"The vectors in column {column.name!r} have {column.values.shape[1]} numbers, and the "
+            f"model was trained on {feature.shape[0]}."
+        )
+    return column.encode(feature)
+
+
+def _counted(
+    vocabulary: Vocabulary,
+    counts: np.ndarray | None,
+    ids: np.ndarray,
+    events: np.ndarray,
+    others: Iterable[str],
+) -> tuple[Vocabulary, np.ndarray]:
+    """The vocabulary with the events' `ids`, commonest first, and the `others`; and new counts."""
+    assert counts is not None
+    added = np.bincount(events, minlength=len(ids))
+    met = np.argsort(-added, kind="stable")[: np.count_nonzero(added)]
+    vocabulary = _extended(vocabulary, [*ids[met], *sorted(others)])
+    counts = np.pad(counts, (0, len(vocabulary) - len(counts)))
+    np.add.at(counts, vocabulary.encode(ids[met]) - FIRST_ID, added[met])
+    return vocabulary, counts
+
+
+def _extended(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
+    values = list(dict.fromkeys(values))
+    new = [
+        v for v, index in zip(values, vocabulary.encode(values), strict=True) if index == UNKNOWN
+    ]
+    return Vocabulary([*vocabulary.values, *new]) if new else vocabulary
+
+
+def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str, Any]:
+    profiles = _profiles(schema, log.user_table)
+    met = profiles.rows_of(log.user_ids[np.unique(log.users[rows])]) if profiles else rows
+    contexts = zip(schema.context_features, log.context_columns, strict=True)
+    columns = {
+        "item_features": {c.name: c for c in log.item_table.columns} if log.item_table else {},
+        "user_features": {c.name: c.take(met) for c in profiles.columns} if profiles else {},
+        "context_features": {f.name: column.take(rows) for f, column in contexts},
+        "event_features": {f.name: column.take(rows) for f, column in _of_events(schema, log)},
+    }
+    return {
+        group: [_grown_feature(f, given.get(f.name)) for f in getattr(schema, group)]
+        for group, given in columns.items()
+    }
+
+
+def _grown_feature(feature: Feature, column: Column | None) -> Feature:
+    if column is None or not isinstance(feature, Categorical | MultiValued):
+        return feature
+    values = list(column.values[np.unique(column.codes)])
+    if isinstance(feature, MultiValued):
+        cells = (standard_list(text, feature.separator) for text in values if text)
+        values = [standard(v) for cell in cells for v in feature.split(cell)[: feature.max_values]]
+    return dataclasses.replace(feature, vocabulary=_extended(feature.vocabulary, sorted(values)))
+
+
+def _of_events(schema: Schema, log: EventLog) -> Iterable[tuple[Feature, Column]]:
+    """A feature's name may differ from its column's, so they pair up by their order."""
+    return zip(schema.event_features[log.kind == "ratings" :], log.event_columns, strict=True)
+
+
+def _profiles(schema: Schema, table: SideTable | None) -> SideTable | None:
+    """The user table's columns but for text, under their features' names."""
+    if table is None:
+        return None
+    pairs = zip(schema.user_features, (c for c in table.columns if c.kind != "text"), strict=True)
+    return dataclasses.replace(
+        table, columns=[dataclasses.replace(c, name=f.name) for f, c in pairs]
+    )
+
+
+def _tabled(schema: Schema) -> list[Feature]:
+    return [*schema.item_features, *schema.item_targets]
+
+
+def _padded(
+    values: Mapping[str, np.ndarray], features: Iterable[Feature], size: int
+) -> dict[str, np.ndarray]:
+    return {
+        f.name: np.concatenate([values[f.name], all_missing(f, size - len(values[f.name]))])
+        for f in features
+    }
+
+
+def _overwritten(
+    values: Mapping[str, np.ndarray],
+    features: Iterable[Feature],
+    ids: Sequence[str],
+    table: SideTable | None,
+) -> dict[str, np.ndarray]:
+    """Those of the features' `values`, a row for each of `ids`, that the table changes."""
+    if table is None:
+        return {}
+    rows, columns, changed = table.rows_of(ids), {c.name: c for c in table.columns}, {}
+    for feature in (feature for feature in features if feature.name in columns):
+        changed[feature.name] = values[feature.name].copy()
+        changed[feature.name][rows >= 0] = encoded(
+            columns[feature.name].take(rows[rows >= 0]), feature
+        )
+    return changed

@@ -1,0 +1,73 @@
+"""Writes a table of results, a few rows at a time, as CSV or Parquet."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from keras_interest._scratch import scratch_folder
+from keras_interest._staging import make_private, staged
+from keras_interest.data.reading.files.tables import connect
+from keras_interest.errors import InputError
+
+TEXT, INTEGER, NUMBER, VECTOR = "VARCHAR", "INTEGER", "FLOAT", "FLOAT[]"
+
+# A spreadsheet runs such a cell as a formula, quoted or not. A plain number is harmless.
+_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?!\d+(\.\d+)?([eE][-+]?\d+)?$)")
+
+
+def check_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
+    """Raise unless a table may be written there. `inputs` are files and folders that must stay."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{path}: Give a file name that ends in .csv or .parquet.")
+    if any(path.resolve().is_relative_to(place.resolve()) for place in inputs):
+        raise InputError(f"{path}: This is an input, or lies in one. Choose another place.")
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(f"{path}: This exists. Choose another name, or pass --overwrite.")
+
+
+def write_table(path: Path, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write the rows, whose `columns` have these types. None is missing.
+
+    The file appears whole or not at all. It may hold user ids, so it is private.
+    """
+    with staged(path) as draft:
+        if path.suffix.lower() == ".csv":
+            _write_csv(draft, map(_as_text, [list(columns)]), map(_as_text, rows))
+        else:
+            _write_parquet(draft, columns, rows)
+        make_private(draft)
+
+
+def _as_text(row: Sequence[Any]) -> list[Any]:
+    return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row]
+
+
+def _write_csv(path: Path, *parts: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        for rows in parts:
+            writer.writerows(rows)
+
+
+def _write_parquet(path: Path, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+    """DuckDB converts a file as a stream, so neither side holds all the rows."""
+    with scratch_folder() as scratch, connect() as database:
+        _write_csv(scratch / "rows.csv", rows)
+        types = {f"c{n}": kind for n, kind in enumerate(columns.values())}
+        table = database.read_csv(
+            str(scratch / "rows.csv"),
+            columns=types,
+            header=False,
+            auto_detect=False,
+            sep=",",
+            quotechar='"',
+            escapechar='"',
+        )
+        names = (
+            duckdb.ColumnExpression(c).alias(name) for c, name in zip(types, columns, strict=True)
+        )
+        table.select(*names).write_parquet(str(path))

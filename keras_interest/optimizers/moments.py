@@ -1,0 +1,50 @@
+"""What Adam has learned of its gradients, for training to go on with, in larger tables too."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_interest.optimizers.averaged_adam import AveragedAdam
+from keras_interest.optimizers.row_sparse import RowSparse
+
+
+class Moments(NamedTuple):
+    """The steps taken, and the second moments of each trainable weight.
+
+    The first moments aren't kept: they span ten steps, of weights that the average has replaced.
+    """
+
+    steps: int
+    velocities: Sequence[np.ndarray]
+
+
+def velocities_of(optimizer: Any, weights: Sequence[keras.Variable]) -> list[keras.Variable]:
+    """The variable that holds each weight's second moments, in an Adam that is built."""
+    adam, sparse = _adam_of(optimizer), isinstance(optimizer, RowSparse)
+    return [
+        optimizer.table_state(weight).velocity
+        if sparse and optimizer.is_table(weight)
+        else adam._velocities[adam._get_variable_index(weight)]
+        for weight in weights
+    ]
+
+
+def restore(optimizer: Any, weights: Sequence[keras.Variable], moments: Moments) -> None:
+    """Give a new optimizer the moments. A table's new rows have none, and the average is new."""
+    for variable, values in zip(velocities_of(optimizer, weights), moments.velocities, strict=True):
+        lacking = [(0, size - had) for size, had in zip(variable.shape, values.shape, strict=True)]
+        variable.assign(np.pad(values, lacking) if lacking else values)
+    adam = _adam_of(optimizer)
+    adam._iterations.assign(moments.steps)
+    if isinstance(adam, AveragedAdam):
+        adam._first_step = moments.steps
+    for table in filter(optimizer.is_table, weights) if isinstance(optimizer, RowSparse) else ():
+        done = optimizer.table_state(table).done
+        done.assign(np.full(done.shape, moments.steps))
+
+
+def _adam_of(optimizer: Any) -> Any:
+    optimizer = optimizer.dense if isinstance(optimizer, RowSparse) else optimizer
+    return getattr(optimizer, "inner_optimizer", optimizer)

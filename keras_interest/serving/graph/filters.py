@@ -1,0 +1,91 @@
+"""Decides which items a row may be recommended: TensorFlow's counterpart of `allowed_items`."""
+
+import numpy as np
+import tensorflow as tf
+
+from keras_interest.schema import spelling
+from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
+from keras_interest.schema.inputs import length_of
+from keras_interest.serving.graph.checks import obeying
+from keras_interest.serving.graph.encoding import Encoder, Tensors, lookup_table
+from keras_interest.serving.graph.spelling import rewritten
+
+# The hyphens keep these names apart from any input's.
+EXCLUDED, _AMONG, _VALUES, _ASKED = "items-out", "items-in", "values-in", "features-asked"
+
+
+class Filters:
+    """Encodes a request's filters, and applies them to one chunk of the catalogue after another.
+
+    All categorical features' values are numbered together, as `feature=value`.
+    """
+
+    def __init__(self, encode: Encoder) -> None:
+        self._encode, schema = encode, encode.schema
+        keys: list[str] = []
+        columns = [np.zeros((len(schema.items), 0), np.int64)]
+        for name, feature in schema.item_categories.items():
+            cells = schema.item_table[name].reshape(len(schema.items), -1)
+            columns.append(np.where(cells >= FIRST_ID, cells + len(keys), PADDING))
+            keys += [f"{name}={value}" for value in feature.vocabulary.values]
+        self._names, self._size = list(schema.item_categories), FIRST_ID + len(keys)
+        self.table = lookup_table(Vocabulary(keys), tf.constant(["", *keys]))
+        if self._names:
+            # TensorFlow keeps int32 variables off a GPU.
+            dtype = np.int16 if self._size <= np.iinfo(np.int16).max else np.int64
+            values = np.pad(np.hstack(columns), [(FIRST_ID, 0), (0, 0)]).astype(dtype)
+            self._values = tf.Variable(values, trainable=False, name="item_values")
+            widths = [column.shape[1] for column in columns[1:]]
+            self._features = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=0)
+
+    def encoded(self, request: Tensors) -> Tensors:
+        """What `barred` needs, with a row for each of the request's."""
+        exclude, among, where = (_given(request, name) for name in ("exclude", "among", "where"))
+        names = tf.strings.regex_replace(where, "(?s)=.*", "")
+        asked = names[..., None] == tf.constant(self._names, tf.string, [len(self._names)])
+        known = tf.reduce_any(asked, axis=2) & (names != where)
+        message = f"where takes FEATURE=VALUE, of the features: {', '.join(self._names) or 'none'}."
+        where = obeying({"": where}, [(tf.reduce_all(known | (where == "")), message, [])])[""]
+        values = rewritten(
+            tf.strings.regex_replace(where, "(?s)^[^=]*=(.*)", r"\1"), spelling.VALUE_RULES
+        )
+        spellings = tf.concat([where, tf.strings.join([names, "=", values])], axis=1)
+        return {
+            EXCLUDED: self._encode.item_indices(exclude),
+            _AMONG: self._encode.item_indices(among),
+            _VALUES: self.table.lookup(spellings),
+            _ASKED: tf.cast(tf.reduce_any(asked, axis=1), tf.float32),
+        }
+
+    def barred(self, rules: Tensors, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """`(B, count)`: whether each item from index `start` on fails one of its row's rules."""
+        barred = _marks(rules[EXCLUDED] - start, count) > 0
+        if _AMONG not in rules:
+            return barred
+        limited = tf.reduce_any(rules[_AMONG] != PADDING, axis=1, keepdims=True)
+        barred |= limited & (_marks(rules[_AMONG] - start, count) == 0)
+        if not self._names:
+            return barred
+        wanted = _marks(tf.where(rules[_VALUES] >= FIRST_ID, rules[_VALUES], -1), self._size)
+        values = tf.cast(self._values.sparse_read(start + tf.range(count)), tf.int32)
+        matches = tf.tensordot(tf.gather(wanted, values, axis=1), self._features, 1)
+        return barred | tf.reduce_any(matches < rules[_ASKED][:, None], axis=2)
+
+
+def _given(request: Tensors, name: str) -> tf.Tensor:
+    """A list, less what a server that batches has padded it with."""
+    values = request[name]
+    if length_of(name) not in request:
+        return values
+    own = tf.range(tf.shape(values, tf.int64)[1]) < request[length_of(name)][:, None]
+    return tf.where(own, values, "")
+
+
+def _marks(indices: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """`(B, width)`: how often each row has each index. Those out of range are ignored."""
+    rows = tf.shape(indices)[0]
+    cells = tf.where(
+        (indices >= 0) & (indices < width), indices + tf.range(rows)[:, None] * width, -1
+    )
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
+    return tf.reshape(counts, [rows, width])

@@ -1,0 +1,55 @@
+"""Teaches a measured model the events that were held out of its training."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from keras_interest.data.partitioning import TRAIN
+from keras_interest.data.splitting import Split
+from keras_interest.models.transforms.growing import carry_over, share_unknown_row
+from keras_interest.progress import get_logger
+from keras_interest.schema.features import FIRST_ID
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sections import Hardware
+from keras_interest.training.building import Fitted, build, without_hardware
+from keras_interest.training.devices import running_on
+from keras_interest.training.fitting import fit_model
+
+_logger = get_logger(__name__)
+
+
+def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
+    """A new model that goes on from the given one, which stays as it is.
+
+    Earlier events are replayed among the new ones, so that it doesn't forget what those lack.
+
+    Args:
+        fitted: The model that learned the training split.
+        latest: All events, in a schema that has grown by the held-out ones.
+        settings: The model's.
+    """
+    timeline, recipe = latest.timeline, settings.catching_up
+    events = int(np.sum(np.asarray(latest.schema.item_counts)))
+    # Each day of a chain draws other rows, and other negatives.
+    seed = (settings.splitting.seed + events) % 2**31
+    settings = settings.updated({"seed": seed, "teacher": None, "distribute": "none"})
+    usable = timeline.is_sample & (timeline.items >= FIRST_ID)
+    chosen = usable & (timeline.parts != TRAIN)
+    new, earlier = int(chosen.sum()), np.flatnonzero(usable & ~chosen)
+    replayed = min(len(earlier), round(recipe.replay * new))
+    chosen[np.random.default_rng(seed).choice(earlier, replayed, replace=False)] = True
+    _logger.info(f"Catching up on {new:,} samples, mixed with {replayed:,} earlier ones.")
+
+    timeline = timeline.changed(parts=np.zeros_like(timeline.parts), is_sample=chosen)
+    data = Split(latest.schema, timeline, latest.settings).varied(settings.splitting)
+    fitting = dataclasses.replace(settings.fitting, epochs=recipe.catch_up_epochs)
+    with running_on(Hardware(precision=settings.hardware.precision)):
+        network = build(data, settings)
+        carry_over(fitted.model, network)
+        epoch_steps = math.ceil(events / data.settings.batch_size)
+        history = fit_model(network, data, fitting, moments=fitted.moments, epoch_steps=epoch_steps)
+    result = without_hardware(network, data, settings, {"samples": new, "replayed": replayed})
+    share_unknown_row(result.model)
+    result.history["epochs"] = history["epochs"]
+    return result

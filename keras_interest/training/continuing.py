@@ -1,0 +1,180 @@
+"""Goes on from a run with new events: measures its model on them, and then lets it learn them."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_interest.data import extending
+from keras_interest.data.log import EventLog, iso
+from keras_interest.data.partitioning import TEST
+from keras_interest.data.reading.files.sources import Source
+from keras_interest.data.reading.later import (
+    feature_kinds,
+    read_newer_table,
+    read_newer_vectors,
+    role_columns,
+)
+from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
+from keras_interest.progress import get_logger, shows_progress
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sections import Reading
+from keras_interest.training.building import Fitted, note_unused, settings_for
+from keras_interest.training.catching_up import caught_up
+from keras_interest.training.evaluation.report import evaluate
+from keras_interest.training.later import read_later, reading_for, refuse_other_values
+from keras_interest.training.preparing import input_files
+from keras_interest.training.runs.job import TrainingJob
+from keras_interest.training.runs.run import Learned, Run, write_run
+
+_logger = get_logger(__name__)
+
+# What a run's own training used, and a continued run's doesn't.
+_RESET = {
+    "split": "time",
+    "validation_from": None,
+    "test_from": None,
+    "refit": False,
+    "new_items": 0.0,
+    "teacher": None,
+    "catch_up": True,
+}
+
+
+@shows_progress
+def continue_run(
+    run: Run,
+    events: Source,
+    out: str | os.PathLike[str],
+    *,
+    items: Source | None = None,
+    users: Source | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> Run:
+    """Write a run that goes on from this one's weights, optimizer state, settings and histories.
+
+    Its test metrics are those of the earlier model on the new events, before it learned them.
+
+    Args:
+        run: It stays as it is.
+        events: A log with the same columns. Events that the run has learned are left out.
+        out: The run folder to write.
+        items: A newer item table. Items that it lacks keep their values.
+        users: A newer user table, likewise.
+        settings: Changes to the run's settings of fitting, catching up and the files' format.
+        overwrite: Whether an earlier run in `out` may be replaced.
+        verbose: Whether to show progress, and say how the log was read.
+    """
+    given, job = dict(settings or {}), TrainingJob(out, overwrite)
+    resolved, reading = _settings(run, given), reading_for(run, given)
+    if job.out.resolve().is_relative_to(run.folder.resolve()):
+        raise InputError(f"{out}: The earlier run is here, and it stays. Choose another folder.")
+    inputs = input_files(events, items, users, dataclasses.replace(resolved, reading=reading))
+    with job.locked([*inputs, run.folder / "run.json"]):
+        log, past, known, superseded = read_later(run, events, reading, given)
+        log = _with_newer_tables(log, run, items, users, reading)
+        if known.any():
+            _logger.info(f"Left out {_known_events(run, int(known.sum()))}.")
+        rows, earlier = np.flatnonzero(~known), run.latest_data.schema
+        schema, timeline = extending.extended(past, earlier, log, rows, superseded)
+        if not (timeline.is_sample & (timeline.parts == TEST)).any():
+            cause = f"only {_known_events(run, len(log))}" if known.all() else "no new target"
+            raise InputError(f"{log.source}: This has {cause}. Give later events.")
+        anonymous = "user" not in role_columns(log.roles)
+        timeline, forgotten = extending.pruned(
+            timeline, schema, resolved.catching_up.keep_days, anonymous
+        )
+        _logger.info(
+            f"{len(rows):,} new events, {len(schema.items) - len(earlier.items):,} new items. "
+            f"The run keeps {len(timeline.items):,} events."
+        )
+
+        latest = Split(schema, timeline, resolved.splitting)
+        test = evaluate(run.model, Split(earlier, timeline.known_to(earlier), resolved.splitting))
+        shipped = caught_up(Fitted(run.model, {}, run.moments), latest, resolved)
+        horizons = [
+            each for each in (forgotten, run.info.get("forgotten_until")) if each is not None
+        ]
+        info = {
+            "model": resolved.model,
+            "log": _summary(run, log, latest),
+            "continued_from": str(run.folder),
+            "forgotten_until": max(horizons, default=None),
+        }
+        metrics = {"test": test, "catch_up": shipped.history}
+        learned = Learned(shipped.model, timeline, shipped.moments, measured=run.model)
+        return write_run(
+            Path(out), learned, info, resolved.flat(), metrics, run.titles | log.titles()
+        )
+
+
+def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
+    model = run.info["model"]
+    if model == "ensemble":
+        raise InputError(
+            f"{run.folder}: An ensemble doesn't train. Continue its members, and average those."
+        )
+    resolved = settings_for(model, run.settings | _RESET | dict(given))
+    for name in (name for name, value in _RESET.items() if resolved.flat()[name] != value):
+        if resolved.flat()[name] != run.settings.get(name):
+            raise InputError(
+                f"The setting {name} doesn't apply to a continued run, which is measured on all "
+                "the new events and then learns them. Leave it out."
+            )
+    fixed = {*resolved.builder, "max_history", *resolved.splitting.flat("log")} - _RESET.keys()
+    refuse_other_values(run, given, sorted(fixed))
+    note_unused(given, model)
+    if "epochs" in given:
+        _logger.info("Note: a continued run takes catch_up_epochs in place of the setting epochs.")
+    # The settings of reading that are handed on are those that are in force.
+    reading = reading_for(run, given).flat()
+    return resolved.updated(
+        _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted")}
+    )
+
+
+def _with_newer_tables(
+    log: EventLog, run: Run, items: Source | None, users: Source | None, reading: Reading
+) -> EventLog:
+    schema, columns, warnings = run.latest_data.schema, role_columns(log.roles), list[str]()
+    known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
+    tables: dict[str, Any] = {}
+    for role, source in {"item": items, "user": users}.items():
+        if source is None:
+            continue
+        uses = run.info["log"][f"{role}_columns"]
+        if role not in uses.values():
+            raise InputError(
+                f"{run.folder}: It was trained without a table of {role}s, so its model has no "
+                "place for their features. Leave the table out, or train a new run."
+            )
+        ids = known[role] or {*run.latest_data.timeline.user_ids, *log.user_ids}
+        key = role_columns(uses)[role]
+        table = read_newer_table(source, role, key, ids, feature_kinds(uses), reading, warnings)
+        known[role].update(table.ids)
+        tables[f"{role}_table"] = table
+    vectors = read_newer_vectors(schema, columns["item"], known["item"], reading, warnings)
+    for warning in warnings:
+        _logger.warning(warning)
+    return dataclasses.replace(log, **tables, item_vectors=vectors)
+
+
+def _known_events(run: Run, count: int) -> str:
+    forgotten = run.info.get("forgotten_until")
+    older = "" if forgotten is None else f", or that are from {iso(forgotten * 10**9)} or earlier"
+    return f"{count:,} events that {run.folder} has learned{older}"
+
+
+def _summary(run: Run, log: EventLog, latest: Split) -> dict[str, Any]:
+    """That of the new log, with the first run's tables, and the counts of the whole chain."""
+    counts, earlier = np.asarray(latest.schema.item_counts), run.info["log"]
+    kept = {name: earlier[name] for name in ("item_columns", "user_columns", "first_time")}
+    totals = {"events": int(counts.sum()), "items": int(np.count_nonzero(counts))}
+    users = int(np.count_nonzero(np.diff(latest.timeline.offsets)))
+    return log.summary() | kept | totals | {"users": users}
