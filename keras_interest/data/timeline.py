@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -218,9 +219,9 @@ class Timeline:
         """Write a `.npy` file for each array. Nothing is pickled."""
         folder.mkdir()
         for name, file in _ARRAYS.items():
-            np.save(folder / f"{file}.npy", getattr(self, name), allow_pickle=False)
+            _write(folder / f"{file}.npy", getattr(self, name))
         for number, values in enumerate(self.features.values()):
-            np.save(folder / f"feature{number}.npy", values, allow_pickle=False)
+            _write(folder / f"feature{number}.npy", values)
         names = {"user_ids": self.user_ids, "features": list(self.features)}
         (folder / "names.json").write_text(json.dumps(names), encoding="utf-8")
 
@@ -246,6 +247,12 @@ def padded_width(schema: Schema, lengths: np.ndarray) -> np.ndarray:
 def moment_keys(users: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """One number that orders events by user, and then by time. Nanoseconds fit ±2³⁴ seconds."""
     return (users.astype(np.int64) << 35) + np.clip(seconds, -(2**34), 2**34 - 1)
+
+
+def _write(path: Path, values: np.ndarray) -> None:
+    # Given a real file, NumPy writes through C's buffer, and misses a full disk at its last flush.
+    with path.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), values, allow_pickle=False)
 
 
 # Each array's file. Their names are part of the run format.

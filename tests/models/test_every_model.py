@@ -1,6 +1,7 @@
 """The suite that every entry in the model table passes, on every backend."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import json
@@ -12,11 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
+from keras_interest.data.growing import with_items
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.transforms.growing import carry_over
+from keras_interest.settings.declarations import space_of
 from tests.helpers import (
     SMALL,
     assert_close,
+    attends,
     model_inputs,
     randomise,
     raw_request,
@@ -135,8 +140,7 @@ def test_one_item_table_and_no_training_only_input(model, name):
 
 @pytest.mark.once
 def test_attention_can_be_seen(model):
-    attends = ki.layers.ActivationUnit | ki.layers.TransformerBlock
-    if not any(isinstance(layer, attends) for layer in model.layers):
+    if not attends(model):
         with pytest.raises(ValueError, match="no attention"):
             ki.models.attention_of(model)
         return
@@ -158,9 +162,7 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
 
 @pytest.mark.once
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
-    assert can_share_negatives(model) == (
-        name in {"two-tower", "gru4rec", "narm", "stamp", "sasrec", "caser"}
-    )
+    assert can_share_negatives(model) == ("shared_negatives" in space_of(ki.models.MODELS[name]))
     if can_share_negatives(model):
         inputs = batch(model)
         one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))
@@ -297,6 +299,17 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
     for view in views.values():
         keras.utils.clear_session(free_memory=False)
         assert set(map(id, view(model).weights)) <= set(map(id, model.weights))
+
+
+@pytest.mark.once
+def test_on_a_grown_schema_new_ids_score_as_unknown_ones_did(model, name):
+    schema = with_items(SCHEMAS[name], ki.Vocabulary([*ITEMS.values, "new"]))
+    schema = dataclasses.replace(schema, item_counts=np.arange(21, 0, -1))
+    grown = ki.models.MODELS[name](schema, **SMALL, user_id=True)
+    carry_over(model, grown)
+    inputs = batch(model)
+    inputs["candidates"][:, 0] = inputs["history"][0, 0] = ITEMS.size
+    assert_close(grown(inputs), model(inputs))
 
 
 @pytest.mark.once

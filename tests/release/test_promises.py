@@ -7,6 +7,7 @@ import tarfile
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import keras_interest as ki
@@ -15,7 +16,7 @@ from keras_interest.training.runs.job import TrainingJob
 from keras_interest.training.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
-from tests.release.saved_files import FOLDER, scores
+from tests.release.saved_files import FOLDER, RUNS, scores, write_tables
 
 API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
 FORMATS = {
@@ -81,8 +82,31 @@ def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_p
 
 
 @pytest.mark.once
-def test_the_saved_files_cover_every_model():
-    assert {file.partition("/")[0] for _, file in FILES} >= set(ki.models.MODELS)
+@pytest.mark.usefixtures("untraced")
+@pytest.mark.parametrize("name", ["pooling", "din", "dien", "dsin", "bst", "two-tower"])
+def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypatch):
+    """With a step too small to matter, which shows that every weight is in its place."""
+    monkeypatch.chdir(tmp_path)
+    write_tables()
+    events = pd.read_csv("events.csv")
+    later = events[-20:].assign(timestamp=events["timestamp"][-20:] + 10**6)
+    later.iloc[:5, :2] = [["newcomer", f"novelty {n}"] for n in range(5)]
+    tables = {"items": "items.csv", "users": None if name == "dsin" else "users.csv"}
+    settings = {"learning_rate": 1e-9, "replay": 0}
+    earlier = ki.training.Run(saved(1) / name)
+    run = ki.training.continue_run(
+        earlier, pd.concat([events, later]), "next", **tables, settings=settings
+    )
+    schema = ki.models.schema_of(run.model)
+    assert (schema.item_counts.sum(), "novelty 0" in schema.items) == (len(events) + 20, True)
+    old, new = (each.model.trainable_weights for each in (earlier, run))
+    for before, after in zip(old, new, strict=True):
+        assert_close(after[: before.shape[0]] if before.ndim else after, before, 1e-3)
+
+
+@pytest.mark.once
+def test_the_next_formats_files_will_cover_every_model():
+    assert RUNS.keys() == ki.models.MODELS.keys()
 
 
 @pytest.mark.once

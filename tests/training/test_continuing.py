@@ -1,0 +1,278 @@
+"""Catching up, going on from a run, and measuring one on later events."""
+
+import json
+import runpy
+import shutil
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_interest as ki
+from keras_interest.cli.commands import app
+from keras_interest.training import catching_up, continuing
+from tests.helpers import ROOT, assert_close
+
+pytestmark = pytest.mark.usefixtures("untraced")
+
+START, DAY, EACH_DAY = 1_704_067_200, 86_400, 400
+QUICK = {"epochs": 3, "max_history": 4, "embedding_dim": 8, "head_units": "8", "user_id": True}
+QUICK |= {"learning_rate": 0.03, "head_activation": "relu", "group_by_length": False}
+QUICK |= {"context_features": "device", "validation_from": "2024-01-03", "test_from": "2024-01-04"}
+
+
+def day(number):
+    """Four new items come each day. Even ones are clicked, which only their ids can tell."""
+    random = np.random.default_rng(number)
+    items = random.integers(8, size=EACH_DAY) + 4 * number
+    return pd.DataFrame(
+        {
+            "user": [f"u{n}" for n in random.integers(40, size=EACH_DAY) + number],
+            "item": [f"i{n}" for n in items],
+            "time": START + number * DAY + 200 * np.arange(EACH_DAY),
+            "clicked": (items % 2 == 0) ^ (random.random(EACH_DAY) < 0.05),
+            "device": f"model {number // 2}",
+        }
+    )
+
+
+def days(*numbers):
+    return pd.concat(map(day, numbers))
+
+
+def item_table(count, brand="acme"):
+    return pd.DataFrame({"item": [f"i{n}" for n in range(count)], "brand": brand})
+
+
+def train(out, **settings):
+    # The table's last items get no events until after others that it lacks.
+    items = pd.concat([item_table(8), item_table(99)[-2:]])
+    return ki.training.train(
+        days(0, 1, 2, 3), "pooling", out, items=items, settings=QUICK | settings
+    )
+
+
+def scores(run, *items, user="u5"):
+    found = ki.training.recommend(run, user=user, among=items, k=99)
+    return [{each.item: each.score for each in found}[item] for item in items]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("runs") / "first", catch_up_epochs=2)
+
+
+@pytest.fixture(scope="module")
+def second(run):
+    before = contents(run.folder)
+    items = item_table(20, ["acme", "zenith"] * 10)[4:]
+    settings = {"batch_size": 64, "replay": 0.5}
+    second = ki.training.continue_run(
+        run, days(3, 4, 4), run.folder.with_name("second"), items=items, settings=settings
+    )
+    assert contents(run.folder) == before
+    return second
+
+
+def test_the_shipped_model_knows_the_items_that_the_measured_one_doesnt(run):
+    assert "i16" not in ki.models.schema_of(run.measured_model).items
+    clicked, skipped = np.reshape(scores(run, "i16", "i18", "i17", "i19"), (2, 2))
+    assert clicked.min() > skipped.max() + 0.1
+    test = run.metrics["test"]
+    assert (test["unknown_item_share"], test["auc"]) == (1, pytest.approx(0.5, abs=0.1))
+    assert test["slices"]["new_items"]["samples"] > test["slices"]["new_users"]["samples"] > 0
+    assert run.metrics["catch_up"]["samples"] == 2 * EACH_DAY
+
+
+@pytest.mark.once
+def test_items_without_events_still_share_the_unknown_id(run):
+    schema = ki.models.schema_of(run.model)
+    table = run.model.get_layer("items").ids.table.embeddings.numpy()
+    assert schema.items.encode("i97") < schema.items.encode("i16")
+    np.testing.assert_array_equal(table[schema.items.encode(["i97", "i98"])], table[[1, 1]])
+
+
+@pytest.mark.once
+def test_no_model_is_measured_on_what_it_learned(run, capsys):
+    expected = pytest.approx(run.metrics["test"]["log_loss"], 1e-5)
+    model = keras.saving.load_model(run.folder / "model.keras")
+    assert ki.training.evaluate(model, run.data)["log_loss"] == expected
+    app(["evaluate", str(run.folder), "--json"], standalone_mode=False)
+    assert json.loads(capsys.readouterr().out)["log_loss"] == expected
+    with pytest.raises(ki.InputError, match="has caught up on events"):
+        ki.training.fit(model, run.data)
+    model.weights[0].assign(2 * model.weights[0])
+    with pytest.raises(ki.InputError, match="measured_model"):
+        ki.training.evaluate(model, run.data)
+
+
+@pytest.mark.once
+def test_leave_one_out_doesnt_catch_up_and_its_held_out_events_are_learned_later(tmp_path):
+    periods = dict.fromkeys(["validation_from", "test_from"])
+    run = train(tmp_path / "run", split="leave-one-out", epochs=1, **periods)
+    assert (run.caught_up, run.model) == (False, run.measured_model)
+    held_out = len(run.data.validation.rows) + len(run.data.test.rows)
+    continued = ki.training.continue_run(run, day(4), tmp_path / "next")
+    assert continued.metrics["catch_up"]["samples"] == held_out + EACH_DAY
+
+
+def test_a_continued_run_learns_the_new_day_and_keeps_the_old_ones(run, second):
+    earlier, schema = (ki.models.schema_of(each.model) for each in (run, second))
+    assert schema.items.values[: len(earlier.items)] == earlier.items.values
+    assert schema.users.values[: len(earlier.users)] == earlier.users.values
+    assert schema.context_features[0].vocabulary.values == ("model 0", "model 1", "model 2")
+    brands = schema.item_table["brand"][schema.items.encode(["i1", "i5", "i22"]) - 2]
+    assert schema.item_features[0].vocabulary.decode(brands) == ["acme", "zenith", ""]
+    assert schema.item_counts.sum() == second.info["log"]["events"] == 5 * EACH_DAY
+    clicked, skipped = np.reshape(scores(second, "i0", "i20", "i22", "i1", "i21", "i23"), (2, 3))
+    assert clicked.min() > skipped.max()
+    assert second.moments.steps == run.moments.steps + 2 * 10
+    assert (second.settings["learning_rate"], second.settings["batch_size"]) == (0.03, 64)
+
+
+@pytest.mark.once
+def test_its_metrics_are_those_of_the_earlier_run_on_the_new_events(run, second):
+    report, test = ki.training.evaluate_on(run, day(4)), second.metrics["test"]
+    assert report.pop("left_out") == 0
+    assert report == test == ki.training.evaluate(second.model, second.data)
+    assert test["unknown_item_share"] == (day(4)["item"] >= "i20").mean()
+    assert test["unknown_user_share"] == (day(4)["user"] == "u43").mean() > 0
+    assert (
+        ki.training.evaluate_on(second, day(5))["auc"]
+        > ki.training.evaluate_on(run, day(5))["auc"] + 0.1
+    )
+
+
+@pytest.mark.parametrize("sparse_rows", [0, 24])
+def test_training_goes_on_from_the_optimizers_state(run, sparse_rows, tmp_path, monkeypatch):
+    """With 24, the item table passes the size for sparse updates as it grows."""
+    found, fit = [], catching_up.fit_model
+
+    def spied(model, *arguments, **options):
+        callback = keras.callbacks.LambdaCallback(
+            on_train_begin=lambda _: found.append(
+                catching_up.without_hardware(model, None, plain, {})
+            )
+        )
+        return fit(model, *arguments, callbacks=[callback], **options)
+
+    monkeypatch.setattr(catching_up, "fit_model", spied)
+    earlier = ki.training.Run(run.folder)
+    earlier.settings["sparse_rows"] = sparse_rows
+    plain = continuing.settings_for("pooling", {})
+    later = ki.training.continue_run(earlier, day(4), tmp_path, settings={"learning_rate": 1e-9})
+    (steps, velocities), before = found[0].moments, run.moments
+    assert steps == before.steps > 0
+    for new, old in zip(velocities, before.velocities, strict=True):
+        assert_close(new[: len(old)], old)
+    request = {"history": [["i3", "i22"]], "candidates": [["i2", "i21", "i97"]], "user": ["u43"]}
+    inputs = (ki.encode_request(ki.models.schema_of(each.model), request) for each in (run, later))
+    assert_close(
+        *(
+            r.model({n: x[n] for n in r.model.input})
+            for r, x in zip((run, later), inputs, strict=True)
+        )
+    )
+
+
+@pytest.mark.once
+def test_later_events_that_would_flatter_the_run(run):
+    with pytest.raises(ki.InputError, match="trained on 400 of these 800 events"):
+        ki.training.evaluate_on(run, days(3, 4))
+    with pytest.raises(ki.InputError, match="seen their future"):
+        ki.training.evaluate_on(run, day(1).assign(time=day(1)["time"] + 7))
+    stray = ki.training.evaluate_on(run, pd.concat([day(3)[-2:], day(4)]))
+    named = ki.training.evaluate_on(run, days(3, 4), settings={"test_from": "2024-01-05T12:00"})
+    assert (stray["left_out"], stray["samples"], named["samples"]) == (2, 400, 184)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("events", "options", "message"),
+    [
+        (day(3), {}, "only 400 events that .* has learned"),
+        (
+            day(4).rename(columns={"item": "sku", "device": "os"}),
+            {},
+            "'item', 'device'.*'sku', 'os'",
+        ),
+        (day(4), {"items": item_table(9).rename(columns={"brand": "make"})}, "'brand'.*'make'"),
+        (day(4), {"users": pd.DataFrame({"user": ["u5"], "age": [3]})}, "without a table of users"),
+        (day(4), {"settings": {"embedding_dim": 16}}, "embedding_dim is 8"),
+        (day(4), {"settings": {"context_features": ""}}, "context_features is device"),
+        (day(4), {"settings": {"label_column": ""}}, "can only rename"),
+        (day(4), {"settings": {"refit": True}}, "doesn't apply"),
+        (day(4), {"settings": {"learning_rate": 1e30}}, "loss became"),
+    ],
+)
+def test_what_cant_be_continued_leaves_nothing(run, tmp_path, events, options, message):
+    with pytest.raises(ki.InputError, match=message):
+        ki.training.continue_run(run, events, tmp_path / "next", **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.once
+def test_the_earlier_run_is_never_the_output(run):
+    for out in (run.folder, run.folder / "data" / "next"):
+        with pytest.raises(ki.InputError, match="it stays"):
+            ki.training.continue_run(run, day(4), out, overwrite=True)
+
+
+@pytest.mark.once
+def test_the_command_takes_renamed_columns_and_bounds_the_past(second, tmp_path, capsys):
+    file, out = tmp_path / "day.csv", shutil.copytree(second.folder, tmp_path / "third")
+    day(5).rename(columns={"item": "sku"}).assign(flag=[0, 1] * 200).to_csv(file, index=False)
+    flags = ["--set=item_column=sku", "--set=keep_days=1", "--overwrite"]
+    app(
+        ["train", str(file), f"--from={second.folder}", f"--out={out}", *flags],
+        standalone_mode=False,
+    )
+    printed = capsys.readouterr()
+    assert "new columns, which are ignored: 'flag'" in printed.err
+    assert f"The metrics are those of {second.folder} on the new events" in printed.out
+    third = ki.training.Run(out)
+    assert third.data.timeline.seconds.min() > START + 4 * DAY
+    with pytest.raises(ki.InputError, match="only 400 events"):
+        ki.training.continue_run(third, day(1).rename(columns={"item": "sku"}), tmp_path / "next")
+
+
+@pytest.mark.once
+def test_a_log_without_times_cant_go_on(tmp_path):
+    log, settings = (
+        day(0).drop(columns="time"),
+        {"epochs": 1, "embedding_dim": 4, "catch_up": False},
+    )
+    run = ki.training.train(log, "afm", tmp_path, settings=settings)
+    assert not run.caught_up
+    with pytest.raises(ki.InputError, match="had no times"):
+        ki.training.evaluate_on(run, log)
+
+
+@pytest.mark.once
+def test_the_example_of_a_daily_job(second, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(second.folder, "runs/first")
+    main = runpy.run_path(str(ROOT / "examples" / "daily_job.py"))["main"]
+
+    def job(number, events):
+        events.to_csv(f"day{number}.csv", index=False)
+        day(number + 1)[:200].to_csv("later.csv", index=False)
+        return main(["runs/first", f"day{number}.csv", "later.csv"])
+
+    def served():
+        return ki.serving.Client("saved_models/daily").score([], ["i28", "i29"])
+
+    assert job(5, day(5)) == 0
+    before = served()
+    assert job(6, day(6).assign(clicked=~day(6)["clicked"])) == 1
+    np.testing.assert_array_equal(served(), before)
+    assert job(6, day(6)) == 0
+    assert np.ptp(served()) > 0.2 > np.ptp(before)
+    main(["runs/first", "--roll-back"])
+    np.testing.assert_array_equal(served(), before)
+    assert json.loads((tmp_path / "runs" / "shipped.json").read_text()) == ["first", "day5"]
