@@ -82,7 +82,7 @@ def test_a_late_event_takes_its_place_in_later_histories():
 
 def test_a_held_out_event_gives_way_to_its_copy_which_knows_its_item():
     log = days(3)
-    data = ki.data.split(read(log), max_history=4, exclude_seen=False)
+    data = ki.data.split(read(log), max_history=4, exclude_seen=False, test_fraction=0.3)
     assert (data.timeline.items == 1).any()
     again = read(log)
     learned, superseded = overlap(data.timeline, data.schema, again)

@@ -40,8 +40,8 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
         endpoints = {
             SCORE: graph.score,
             EXPLAIN: graph.explain,
-            RECOMMEND: functools.partial(graph.recommend, signature=RECOMMEND),
-            FILTERED: functools.partial(graph.recommend, signature=FILTERED),
+            RECOMMEND: functools.partial(graph.recommend, RECOMMEND),
+            FILTERED: functools.partial(graph.recommend, FILTERED),
             EXAMPLES: graph.score_examples,
         }
     # `tf.saved_model.save` would write variables that the server's loader can't find. The model
@@ -103,7 +103,7 @@ class _Graph:
         attention = realign(weights, inputs["history"], self.schema.max_history)
         return {"scores": scores_of(self.schema.task, logits), "attention": attention}
 
-    def recommend(self, request: Tensors, signature: str) -> Tensors:
+    def recommend(self, signature: str, request: Tensors) -> Tensors:
         request = checked(request, self._signatures[signature].inputs, RECOMMEND)
         inputs, schema = self.encode(request), self.schema
         rules = self.filters.encoded(request) if signature == FILTERED else {}
