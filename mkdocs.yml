@@ -17,6 +17,7 @@ nav:
       - text.md
       - retrieval.md
       - serving.md
+      - daily.md
       - scaling.md
       - your-own-model.md
       - layers.md

@@ -32,6 +32,7 @@ LAYOUTS = {
 }
 
 PROTOCOL = {
+    "split": "leave-one-out",
     "min_item_events": 5,
     "min_user_events": 2,
     "batch_size": 100,

@@ -14,7 +14,9 @@ from keras_interest.settings.sections import Reading
 _logger = get_logger(__name__)
 
 
-def updated_catalogue(schema: Schema, items: Source, id_column: str, reading: Reading) -> Schema:
+def updated_catalogue(
+    schema: Schema, items: Source, id_column: str = "item_id", reading: Reading | None = None
+) -> Schema:
     """The schema with the table's values and its new items. What changed is logged.
 
     Known items keep their indices, and those that the table lacks keep their values. So do the
@@ -25,7 +27,7 @@ def updated_catalogue(schema: Schema, items: Source, id_column: str, reading: Re
             "The model has no item features, so it couldn't tell new items apart. Train it with "
             "an item table first."
         )
-    warnings: list[str] = []
+    reading, warnings = reading or Reading(), list[str]()
     known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
     optional = (REVIEWS, ITEM_VECTORS)
     table = read_newer_table(items, "item", id_column, known, kinds, reading, warnings, optional)

@@ -13,7 +13,7 @@ from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.schema import Schema
 
 _DAY = 86_400
-# Every event of this many days is kept: to replay, and to tell a late event from a known one.
+# Every event of this many days is kept, for the baselines and to tell late events from known ones.
 _WHOLE_DAYS = 14
 
 

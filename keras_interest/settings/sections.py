@@ -251,9 +251,10 @@ class CatchingUp(Section):
     catch_up: bool = setting(
         True, "Whether a run that is split by time ends by learning its held-out periods."
     )
-    catch_up_epochs: t.PositiveInt = setting(1, "Passes over the events that are new to the model.")
-    replay: t.NonNegativeFloat = setting(
-        1.0, "How many earlier events, drawn at random, each new one is mixed with."
+    catch_up_epochs: t.PositiveInt | None = setting(
+        None,
+        "Passes over the events that are new to the model. By default half as many as early "
+        "stopping chose, or one.",
     )
     keep_days: t.PositiveFloat | None = setting(
         None,

@@ -22,34 +22,31 @@ _logger = get_logger(__name__)
 def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     """A new model that goes on from the given one, which stays as it is.
 
-    Earlier events are replayed among the new ones, so that it doesn't forget what those lack.
+    Earlier events aren't replayed: the model would only learn them by heart.
 
     Args:
-        fitted: The model that learned the training split.
+        fitted: The model that learned the training split, with the `best_epoch` of its chain.
         latest: All events, in a schema that has grown by the held-out ones.
         settings: The model's.
     """
-    timeline, recipe = latest.timeline, settings.catching_up
+    timeline = latest.timeline
     events = int(np.sum(np.asarray(latest.schema.item_counts)))
-    # Each day of a chain draws other rows, and other negatives.
+    # Each day of a chain has its own order, negatives and dropout.
     seed = (settings.splitting.seed + events) % 2**31
     settings = settings.updated({"seed": seed, "teacher": None, "distribute": "none"})
-    usable = timeline.is_sample & (timeline.items >= FIRST_ID)
-    chosen = usable & (timeline.parts != TRAIN)
-    new, earlier = int(chosen.sum()), np.flatnonzero(usable & ~chosen)
-    replayed = min(len(earlier), round(recipe.replay * new))
-    chosen[np.random.default_rng(seed).choice(earlier, replayed, replace=False)] = True
-    _logger.info(f"Catching up on {new:,} samples, mixed with {replayed:,} earlier ones.")
+    chosen = timeline.is_sample & (timeline.parts != TRAIN) & (timeline.items >= FIRST_ID)
+    notes = {"samples": int(chosen.sum()), "best_epoch": fitted.history["best_epoch"]}
+    epochs = settings.catching_up.catch_up_epochs or max(1, notes["best_epoch"] // 2)
+    _logger.info(f"Catching up on {notes['samples']:,} samples.")
 
     timeline = timeline.changed(parts=np.zeros_like(timeline.parts), is_sample=chosen)
     data = Split(latest.schema, timeline, latest.settings).varied(settings.splitting)
-    fitting = dataclasses.replace(settings.fitting, epochs=recipe.catch_up_epochs)
+    fitting = dataclasses.replace(settings.fitting, epochs=epochs)
     with running_on(Hardware(precision=settings.hardware.precision)):
         network = build(data, settings)
         carry_over(fitted.model, network)
         epoch_steps = math.ceil(events / data.settings.batch_size)
         history = fit_model(network, data, fitting, moments=fitted.moments, epoch_steps=epoch_steps)
-    result = without_hardware(network, data, settings, {"samples": new, "replayed": replayed})
+    result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})
     share_unknown_row(result.model)
-    result.history["epochs"] = history["epochs"]
     return result

@@ -97,7 +97,8 @@ def continue_run(
 
         latest = Split(schema, timeline, resolved.splitting)
         test = evaluate(run.model, Split(earlier, timeline.known_to(earlier), resolved.splitting))
-        shipped = caught_up(Fitted(run.model, {}, run.moments), latest, resolved)
+        history = run.metrics.get("catch_up") or run.metrics["history"]
+        shipped = caught_up(Fitted(run.model, history, run.moments), latest, resolved)
         horizons = [
             each for each in (forgotten, run.info.get("forgotten_until")) if each is not None
         ]

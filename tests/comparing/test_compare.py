@@ -19,6 +19,7 @@ QUICK = {
     "embedding_dim": 8,
     "head_units": "4",
     "learning_rate": 0.03,
+    "catch_up": False,
 }
 
 
@@ -77,7 +78,8 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
 
 
 def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
-    options = {"settings": QUICK, "seeds": 1, "baseline": "popularity", "all_items": True}
+    options = {"seeds": 1, "baseline": "popularity", "all_items": True}
+    options["settings"] = QUICK | {"catch_up": True}
     report = ki.comparing.compare(shop[0], ["stamp"], tmp_path, **options).report
     (row,) = (row for row in report["models"] if row["runs"])
     run = ki.training.Run(tmp_path / row["runs"][0]["folder"])

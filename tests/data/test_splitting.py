@@ -59,7 +59,7 @@ def in_order(frame, by="user"):
 def test_events_and_ratings(seed, threshold):
     frame, rng = random_log(seed)
     frame["rating"] = rng.integers(1, 6, len(frame))
-    found = samples(prepare(frame, {"like_threshold": threshold}))
+    found = samples(prepare(frame, {"like_threshold": threshold}, split="leave-one-out"))
     expected = {}
     for events in in_order(frame):
         rows = events["row"].tolist()
@@ -77,21 +77,18 @@ def test_a_history_of_ratings_says_which_were_liked():
 
 
 @given(seeds)
-def test_sessions_stay_whole_and_split_by_time(seed):
+def test_sessions_split_by_each_events_time(seed):
     frame, rng = random_log(seed)
     frame = frame.drop(columns="user").assign(session=rng.permutation(np.arange(120) % 30))
     frame["time"] += 10 * frame["session"]
-    found, starts = samples(prepare(frame)), ([], [], [])
+    found, starts = samples(prepare(frame)), np.sort(frame.groupby("session")["time"].min())
+    parts = np.searchsorted(starts[[-6, -3]], frame["time"], "right")
     for events in in_order(frame, "session"):
         rows = events["row"].tolist()
-        (part,) = {found[row][0] for row in rows[1:]}
-        assert (rows[0] in found) == (part == TRAIN)
-        assert [found[row][1] for row in rows[1:]] == [rows[:n] for n in range(1, len(rows))]
-        starts[part].append(events["time"].min())
-    assert (
-        max(starts[TRAIN]) < min(starts[VALIDATION]) <= max(starts[VALIDATION]) < min(starts[TEST])
-    )
-    assert len(starts[TEST]) in (3, 4)
+        assert (rows[0] in found) == (parts[rows[0]] == TRAIN)
+        assert [found[row][:2] for row in rows[1:]] == [
+            (parts[row], rows[:n]) for n, row in enumerate(rows) if n
+        ]
 
 
 @given(seeds, st.booleans())
@@ -108,7 +105,8 @@ def test_impressions_see_only_earlier_clicks(seed, with_ids):
             earlier = events["row"][(events["clicked"] == 1) & (events["time"] < event.start)]
             assert found[event.row][1] == earlier.tolist()[-HISTORY:]
             assert found[event.row][3].tolist() == [event.clicked]
-    spans = frame.groupby([found[row][0] for row in frame["row"]])["start"].agg(["min", "max"])
+    ends = frame.groupby(["user", "start"])["time"].transform("max")
+    spans = ends.groupby([found[row][0] for row in frame["row"]]).agg(["min", "max"])
     assert (spans["max"].to_numpy()[:2] < spans["min"].to_numpy()[1:]).all()
 
 
@@ -248,9 +246,15 @@ def test_memory_doesnt_grow_with_the_history_limit(shop):
     [
         ({"user": list("aabb"), "item": list("wxyz")}, "three or more events"),
         ({"user": "a", "item": "x", "time": range(4)}, "only one item"),
-        ({"session": list("aabb"), "item": list("wxyz")}, "three or more sessions"),
-        ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0], "time": 5}, "different times"),
-        ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0]}, "validation part is 1"),
+        (
+            {"session": list("aabb"), "item": list("wxyz")},
+            "sessions of several events in each of three",
+        ),
+        (
+            {"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0], "time": 5},
+            "impressions in each of three periods",
+        ),
+        ({"user": "a", "item": list("wxyz"), "label": [1, 0, 1, 0]}, "validation split is 1"),
     ],
 )
 def test_logs_too_small_to_split(columns, message):

@@ -5,10 +5,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from keras_interest.data.reading.catalogue import updated_catalogue
 
 import keras_interest as ki
+from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.partitioning import TRAIN
+from keras_interest.settings.sections import Reading
 
 pytestmark = pytest.mark.once
 
@@ -250,7 +251,9 @@ def test_a_newer_catalogue_brings_text_and_vectors(events, items, write, caplog)
     options = {"item_vectors": file, "image_vectors": file, "review_column": "review"}
     schema = ki.data.split(ki.data.read_events(events, items, **options)).schema
     newer = pd.DataFrame({"item_id": ["new"], "title": ["Pen 3"], "description": [None]})
-    updated = updated_catalogue(schema, newer, item_vectors=write("item_id,v\nnew,3 4\n"))
+    updated = updated_catalogue(
+        schema, newer, reading=Reading(item_vectors=write("item_id,v\nnew,3 4\n"))
+    )
     assert updated.item_table["item_vectors"][-1].tolist() == [3, 4]
     assert (updated.item_table["title"][-1] == schema.item_features[1].encode("pen 3")).all()
     for name, values in schema.item_table.items():
@@ -258,4 +261,6 @@ def test_a_newer_catalogue_brings_text_and_vectors(events, items, write, caplog)
     updated_catalogue(schema, newer)
     assert "no vectors" in caplog.messages[-1]
     with pytest.raises(ki.InputError, match="have 3 numbers, and the model was trained on 2"):
-        updated_catalogue(schema, newer, item_vectors=write("item_id,v\nnew,3 4 5\n"))
+        updated_catalogue(
+            schema, newer, reading=Reading(item_vectors=write("item_id,v\nnew,3 4 5\n"))
+        )

@@ -45,6 +45,7 @@ RUNS = {
     "afm": {},
     "nlr": {},
 }
+BY_TIME = ("din", "dsin", "bst", "afm", "nlr")
 REQUEST = {
     "history": [["p0001", "p0002", "new", "p0007"], ["", "", "", ""]],
     "candidates": [["p0003", "p0020", "new"]] * 2,
@@ -84,9 +85,12 @@ def write_tables():
 def write_runs():
     for name, settings in RUNS.items():
         users = None if "session_column" in settings else "users.csv"
+        settings = settings | ({} if name in BY_TIME else {"split": "leave-one-out"})
         tables = {"items": "items.csv", "users": users, "settings": TINY | settings}
         ki.training.train("events.csv", name, f"saved/{name}", **tables)
     ki.training.ensemble([ki.training.Run(f"saved/{n}") for n in ("afm", "nlr")], "saved/ensemble")
+    later = pd.read_csv("events.csv")[-30:].eval("timestamp = timestamp + 3_000_000")
+    ki.training.continue_run(ki.training.Run("saved/din"), later, "saved/continued")
 
 
 def write_compiled_models():
@@ -123,6 +127,7 @@ def main():
         write_runs()
         write_compiled_models()
         files = sorted(path.relative_to("saved") for path in Path("saved").rglob("*.keras"))
+        files = [file for file in files if file.parent.name != "data"]
         found = {
             file.as_posix(): scores(keras.saving.load_model("saved" / file), REQUEST)
             for file in files

@@ -50,6 +50,7 @@ def test_a_saved_file_scores_the_same(saved, number, file):
         run = ki.training.Run(path.parent)
         model = run.model
         assert len(run.data.rows(TEST)) == run.metrics["test"]["samples"]
+        assert run.moments is None or len(run.moments.velocities) == len(model.trainable_weights)
         assert run.titles["p0001"].endswith("no. 1")
         TrainingJob(run.folder, overwrite=True).check()
     else:
@@ -92,7 +93,7 @@ def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypat
     later = events[-20:].assign(timestamp=events["timestamp"][-20:] + 10**6)
     later.iloc[:5, :2] = [["newcomer", f"novelty {n}"] for n in range(5)]
     tables = {"items": "items.csv", "users": None if name == "dsin" else "users.csv"}
-    settings = {"learning_rate": 1e-9, "replay": 0}
+    settings = {"learning_rate": 1e-9}
     earlier = ki.training.Run(saved(1) / name)
     run = ki.training.continue_run(
         earlier, pd.concat([events, later]), "next", **tables, settings=settings

@@ -140,7 +140,8 @@ def test_the_servers_loader_replays_the_warm_up(export, versions, half_precision
     assert "FAILED: A score is" in bad
     for name, line in zip(CASES, good, strict=True):
         explain = "" if not attends(export(name)[0]) else "explain matches, "
-        assert line.endswith(f"default matches, {explain}recommend ran, score_examples matches")
+        last = "recommend ran, score_examples matches, recommend_filtered ran"
+        assert line.endswith(f"default matches, {explain}{last}")
     assert run(replay, "--half", half_precision).returncode == 0
 
 

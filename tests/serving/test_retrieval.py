@@ -57,6 +57,9 @@ def test_recommend_ranks_the_retrievers_best(both, ranker, towers, rng):
         assert client.inputs().keys() == {"history", "candidates"}
         asked = {name: (request | {"k": ks})[name] for name in client.inputs("recommend")}
         reply = client.predict(asked, "recommend")
+        # The shortlist is drawn from the items that pass, even if the retriever likes them least.
+        worst = CATALOGUE[np.argsort(rough[2])[:2]]
+        assert {item for item, _ in client.recommend([], among=worst)} == set(worst)
     for row, k in enumerate(ks):
         unseen = [i for i in np.argsort(-rough[row]) if CATALOGUE[i] not in request["history"][row]]
         best = sorted(unseen[: max(5, k)], key=lambda i: -fine[row, i])[:k]

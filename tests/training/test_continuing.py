@@ -71,7 +71,7 @@ def run(tmp_path_factory):
 def second(run):
     before = contents(run.folder)
     items = item_table(20, ["acme", "zenith"] * 10)[4:]
-    settings = {"batch_size": 64, "replay": 0.5}
+    settings = {"batch_size": 64}
     second = ki.training.continue_run(
         run, days(3, 4, 4), run.folder.with_name("second"), items=items, settings=settings
     )
@@ -131,7 +131,7 @@ def test_a_continued_run_learns_the_new_day_and_keeps_the_old_ones(run, second):
     assert schema.item_counts.sum() == second.info["log"]["events"] == 5 * EACH_DAY
     clicked, skipped = np.reshape(scores(second, "i0", "i20", "i22", "i1", "i21", "i23"), (2, 3))
     assert clicked.min() > skipped.max()
-    assert second.moments.steps == run.moments.steps + 2 * 10
+    assert second.moments.steps == run.moments.steps + 2 * 7
     assert (second.settings["learning_rate"], second.settings["batch_size"]) == (0.03, 64)
 
 

@@ -30,7 +30,7 @@ def counted(self, index):
 
 def fit(model, *arguments, **options):
     table = model.get_layer("items").ids.table.embeddings.value
-    seen["table"] = table.addressable_shards[0].data.shape[0]
+    seen.setdefault("table", table.addressable_shards[0].data.shape[0])
     return keras.Model.fit(model, *arguments, **options)
 
 ki.data.DeviceBatches.__getitem__, ki.models.Ranker.fit = counted, fit
@@ -73,13 +73,13 @@ def distributed(shop, name, out, settings, processes):
     [("din", "data", 0, 1), ("stamp", "tables", 0, 1), ("pooling", "tables", 1, 2)],
 )
 def test_the_loss_is_that_of_one_device(name, distribute, sparse_rows, processes, shop, tmp_path):
-    settings = QUICK | {"sparse_rows": sparse_rows}
+    settings = QUICK | {"sparse_rows": sparse_rows, "catch_up": processes > 1}
     alone = ki.training.train(shop[0], name, tmp_path / "alone", items=shop[1], settings=settings)
     seen = distributed(
         shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
     )
 
-    rows = alone.model.get_layer("items").ids.input_dim
+    rows = alone.measured_model.get_layer("items").ids.input_dim
     assert rows % 4
     table = -(-rows // 4) if distribute == "tables" else rows
     assert seen == [
@@ -107,7 +107,7 @@ def test_a_run_in_mixed_precision_is_saved_in_full_precision(shop, tmp_path, mon
     policies, settings = [], QUICK | {"precision": "mixed_float16", "sparse_rows": 1}
     monkeypatch.setattr(ki.models.Ranker, "fit", fit)
     run = ki.training.train(shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings)
-    assert policies == ["mixed_float16"]
+    assert policies == ["mixed_float16"] * 2
     assert run.model.get_layer("items").dtype_policy.name == "float32"
     assert keras.config.dtype_policy().name == "float32"
     assert run.metrics["test"]["gauc"] > run.metrics["test"]["popularity"]["gauc"]

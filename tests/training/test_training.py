@@ -12,6 +12,7 @@ from keras_interest.training.building import known_settings
 from tests.helpers import SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
+QUICK |= {"split": "leave-one-out"}
 
 
 def train(shop, out, model="pooling", overwrite=False, **settings):
@@ -136,7 +137,7 @@ def test_runs_that_make_no_ensemble(run, tmp_path):
     with pytest.raises(ki.InputError, match="one of the members"):
         ki.training.ensemble([run, copy], copy.folder, overwrite=True)
     reversed_parts = dataclasses.replace(run.data.timeline, parts=run.data.timeline.parts[::-1])
-    copy.data = dataclasses.replace(run.data, timeline=reversed_parts)
+    copy.latest_data = dataclasses.replace(run.data, timeline=reversed_parts)
     with pytest.raises(ki.InputError, match="events or split differ"):
         ki.training.ensemble([run, copy], tmp_path / "both")
 

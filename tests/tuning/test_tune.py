@@ -14,6 +14,7 @@ from tests.helpers import COMMAND, Page
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "batch_size": 256}
+QUICK |= {"catch_up": False}
 # The last rate makes the loss NaN.
 RATES = {"learning_rate": [0.002, 0.05, 1e30]}
 

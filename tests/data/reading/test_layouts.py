@@ -154,7 +154,7 @@ def test_genres_and_titles(write, layout):
     [("Taobao user behaviour", "behavior", "pv"), ("Retailrocket", "event", "view")],
 )
 def test_types_pick_the_targets_and_histories_keep_every_event(write, layout, column, other):
-    data = ki.data.split(read(write, layout))
+    data = ki.data.split(read(write, layout), split="leave-one-out")
     assert np.array_equal(data.rows(TRAIN), 6 * np.arange(40) + 1)
     assert np.array_equal(data.rows(TEST), 6 * np.arange(40) + 5)
     (feature,) = data.schema.event_features

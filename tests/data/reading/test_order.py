@@ -30,7 +30,8 @@ def items(source, **settings):
 
 def predicted(source, **settings):
     log = read_events(source, **settings)
-    return log.item_ids[log.items[ki.data.split(log).timeline.is_sample]].astype(int).tolist()
+    timeline = ki.data.split(log, split="leave-one-out").timeline
+    return log.item_ids[log.items[timeline.is_sample]].astype(int).tolist()
 
 
 @pytest.mark.parametrize("by", ["time", "user"])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from keras_interest.data.reading.catalogue import updated_catalogue
 
 import keras_interest as ki
+from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import StoredTable, frozen
 from tests.helpers import SMALL, assert_close, randomise, to_numpy

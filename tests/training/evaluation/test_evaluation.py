@@ -41,7 +41,7 @@ class WithUnbuiltPart(keras.layers.Layer):
 
 def test_a_models_first_pass_gets_each_batch_once_and_in_order(shop, monkeypatch):
     monkeypatch.setattr("keras_interest.data.splitting.SCORING_BUDGET", 2000)
-    data = ki.data.split(ki.data.read_events(*shop), max_history=4)
+    data = ki.data.split(ki.data.read_events(*shop), max_history=4, split="leave-one-out")
     inputs = {n: keras.Input((None,), dtype="int32", name=n) for n in ("history", "candidates")}
     model = keras.Model(inputs, WithUnbuiltPart()(keras.ops.cast(inputs["candidates"], "float32")))
     expected = np.concatenate([x["candidates"] for x, _ in data.test])

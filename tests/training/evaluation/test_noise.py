@@ -10,6 +10,7 @@ pytestmark = pytest.mark.once
 
 USERS, EVENTS, START = 1200, 6, 1_700_000_000
 SETTINGS = {"epochs": 2, "max_history": 4, "embedding_dim": 16, "learning_rate": 0.01}
+SETTINGS |= {"catch_up": False, "test_fraction": 0.2}
 
 
 def noise(items):

@@ -14,6 +14,7 @@ from keras_interest.training.pairing import PairedRun
 from tests.helpers import assert_close, to_numpy
 
 QUICK = {"embedding_dim": 16, "max_history": 4, "learning_rate": 0.01, "new_items": 0.4}
+QUICK |= {"split": "leave-one-out"}
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +48,12 @@ def test_new_items_are_ranked_among_themselves(towers):
 
 def test_a_student_learns_its_teachers_scores(towers, shop):
     with pytest.raises(ki.InputError, match="held out here"):
-        PairedRun(towers, ki.data.split(ki.data.read_events(*shop), new_items=0.5))
-    data = ki.data.split(ki.data.read_events(*shop), max_history=2, new_items=0.4, negatives=7)
+        PairedRun(
+            towers, ki.data.split(ki.data.read_events(*shop), split="leave-one-out", new_items=0.5)
+        )
+    data = ki.data.split(
+        ki.data.read_events(*shop), split="leave-one-out", max_history=2, new_items=0.4, negatives=7
+    )
     inputs, labels = DistillationBatches(data.train, PairedRun(towers, data))[0]
     np.testing.assert_array_equal(labels, data.train[0][1])
     given = towers.data.timeline.inputs(towers.data.schema, data.train.rows_in(0), 4)

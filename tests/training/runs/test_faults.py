@@ -27,6 +27,7 @@ from tests.helpers import COMMAND
 resource = pytest.importorskip("resource")
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "head_units": "4", "patience": 99}
+QUICK |= {"catch_up": False}
 # Three steps an epoch, so that Ctrl-C can come in the middle of one.
 QUICK["batch_size"] = 96
 FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
@@ -149,6 +150,17 @@ def test_ctrl_c_keeps_a_searchs_best_trial(shop, tmp_path, ctrl_c_in):
     assert ki.training.Run(tmp_path).info == finished
     assert "interrupted" not in finished
     assert len(json.loads((tmp_path / "search.json").read_text())["trials"]) == 2
+
+
+@pytest.mark.once
+def test_ctrl_c_while_catching_up_keeps_the_measured_model(shop, tmp_path, ctrl_c_in, capsys):
+    settings = {"catch_up": True, "batch_size": 32}
+    ctrl_c_in(2)
+    with pytest.raises(KeyboardInterrupt):
+        train(shop, tmp_path, **settings)
+    assert not ki.training.Run(tmp_path).caught_up
+    assert train(shop, tmp_path, **settings).caught_up
+    assert "Resuming after epoch 1.\nCatching up" in capsys.readouterr().err
 
 
 @pytest.mark.once
@@ -304,16 +316,7 @@ def fail_writes_in(patch, target):
 @pytest.mark.parametrize(
     ("command", "targets"),
     [
-        (
-            train,
-            [
-                "numpy.savez",
-                *(
-                    f"keras_interest.{n}"
-                    for n in ("training.runs.run.save_model", "data.timeline._write")
-                ),
-            ],
-        ),
+        (train, ["numpy.savez", *(f"keras_interest.{name}" for name in WRITERS)]),
         (tune, [f"keras_interest.tuning.{n}" for n in ("oracles.write_json", "trials.save_model")]),
         (compare, ["numpy.savez", "keras_interest.comparing.running.write_comparison_page"]),
     ],

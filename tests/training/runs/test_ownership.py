@@ -15,6 +15,7 @@ from tests.helpers import COMMAND, run
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 4, "head_units": "4"}
+QUICK |= {"catch_up": False}
 READING = """
 import sys, time
 from keras_interest.data.reading import events as reading
