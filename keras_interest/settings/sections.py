@@ -254,7 +254,7 @@ class CatchingUp(Section):
     catch_up_epochs: t.PositiveInt | None = setting(
         None,
         "Passes over the events that are new to the model. By default half as many as early "
-        "stopping chose, or one.",
+        "stopping chose; for a CTR model, one.",
     )
     keep_days: t.PositiveFloat | None = setting(
         None,

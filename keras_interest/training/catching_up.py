@@ -10,8 +10,9 @@ from keras_interest.data.splitting import Split
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID
+from keras_interest.schema.tasks import Task
 from keras_interest.settings.resolving import Settings
-from keras_interest.settings.sections import Hardware
+from keras_interest.settings.sections import Fitting, Hardware
 from keras_interest.training.building import Fitted, build, without_hardware
 from keras_interest.training.devices import running_on
 from keras_interest.training.fitting import fit_model
@@ -36,12 +37,11 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     settings = settings.updated({"seed": seed, "teacher": None, "distribute": "none"})
     chosen = timeline.is_sample & (timeline.parts != TRAIN) & (timeline.items >= FIRST_ID)
     notes = {"samples": int(chosen.sum()), "best_epoch": fitted.history["best_epoch"]}
-    epochs = settings.catching_up.catch_up_epochs or max(1, notes["best_epoch"] // 2)
     _logger.info(f"Catching up on {notes['samples']:,} samples.")
 
     timeline = timeline.changed(parts=np.zeros_like(timeline.parts), is_sample=chosen)
     data = Split(latest.schema, timeline, latest.settings).varied(settings.splitting)
-    fitting = dataclasses.replace(settings.fitting, epochs=epochs)
+    fitting = _recipe(settings, data.schema.task, notes["best_epoch"])
     with running_on(Hardware(precision=settings.hardware.precision)):
         network = build(data, settings)
         carry_over(fitted.model, network)
@@ -50,3 +50,13 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})
     share_unknown_row(result.model)
     return result
+
+
+def _recipe(settings: Settings, task: Task, best_epoch: int) -> Fitting:
+    """A CTR model overfits sooner: it has no new negatives in a second pass."""
+    epochs, rate = (max(1, best_epoch // 2), 1.0) if task.implicit else (1, 0.5)
+    return dataclasses.replace(
+        settings.fitting,
+        epochs=settings.catching_up.catch_up_epochs or epochs,
+        learning_rate=rate * settings.fitting.learning_rate,
+    )

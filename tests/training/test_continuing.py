@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("untraced")
 
 START, DAY, EACH_DAY = 1_704_067_200, 86_400, 400
 QUICK = {"epochs": 3, "max_history": 4, "embedding_dim": 8, "head_units": "8", "user_id": True}
-QUICK |= {"learning_rate": 0.03, "head_activation": "relu", "group_by_length": False}
+QUICK |= {"learning_rate": 0.05, "head_activation": "relu", "group_by_length": False}
 QUICK |= {"context_features": "device", "validation_from": "2024-01-03", "test_from": "2024-01-04"}
 
 
@@ -132,7 +132,7 @@ def test_a_continued_run_learns_the_new_day_and_keeps_the_old_ones(run, second):
     clicked, skipped = np.reshape(scores(second, "i0", "i20", "i22", "i1", "i21", "i23"), (2, 3))
     assert clicked.min() > skipped.max()
     assert second.moments.steps == run.moments.steps + 2 * 7
-    assert (second.settings["learning_rate"], second.settings["batch_size"]) == (0.03, 64)
+    assert (second.settings["learning_rate"], second.settings["batch_size"]) == (0.05, 64)
 
 
 @pytest.mark.once

@@ -155,9 +155,15 @@ def test_check_passes_a_sound_deployment(addresses, way):
     findings = ki.serving.check(addresses["local"] / "my shop", addresses.get(way))
     assert [(f.signature, f.together) for f in findings if f.passed] == [
         (name, together)
-        for name in ("serving_default", "explain", "recommend", "score_examples")
+        for name in (
+            "serving_default",
+            "explain",
+            "recommend",
+            "score_examples",
+            "recommend_filtered",
+        )
         for together in (False, True)
-        if together or name != "recommend"
+        if together or "recommend" not in name
     ]
 
 

@@ -37,6 +37,7 @@ def test_the_export_holds_and_gathers_only_small_tables(tmp_path, rng):
     large = sorted((shapes[k], dtypes[k].name) for k in shapes if max(shapes[k], default=0) > 500)
     assert large == [
         ([1000, 1], "float32"),
+        ([1000, 1], "int16"),  # The brands, to filter by.
         ([1000, 8], "int8"),
         ([2000, 1], "float32"),
         ([2000, 8], "int8"),
