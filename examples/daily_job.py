@@ -1,10 +1,11 @@
 """A daily job: continue the run that is live, compare the two, and export the better one.
 
-    python examples/daily_job.py FIRST_RUN DAY_FILE LATER_FILE
-    python examples/daily_job.py FIRST_RUN --roll-back
+    python examples/daily_job.py runs/first --name 0505 --events days/ --later this-morning.csv
+    python examples/daily_job.py runs/first --roll-back
 
-LATER_FILE holds the events since the end of that day, which neither run has learned. The runs are
-kept beside FIRST_RUN, and `shipped.json` there lists those that went live.
+The runs are kept beside the first one, and `shipped.json` there lists those that went live.
+`--events` should hold the last several days: a run leaves out what it has learned, and so makes up
+for a day that was rejected or rolled back. `--later` holds events since then, to compare on.
 """
 
 import argparse
@@ -14,8 +15,8 @@ from pathlib import Path
 import keras_interest as ki
 
 MODELS = Path("saved_models/daily")
-# A smaller loss than this is taken for noise.
-TOLERANCE = 0.01
+# A loss of a smaller share than this is taken for noise.
+TOLERANCE = 0.02
 
 
 def shipped_runs(first: Path) -> list[str]:
@@ -32,20 +33,27 @@ def ship(first: Path, names: list[str]) -> None:
     print(f"{names[-1]} is live, as {version}.")
 
 
-def run_day(first: Path, day: Path, later: Path) -> bool:
-    """Returns whether a new model went live."""
+def run_day(first: Path, name: str, events: Path, later: Path) -> bool:
+    """Returns whether the day's model is live."""
     names = shipped_runs(first)
-    if day.stem in names:
+    if name in names:
+        print(f"{name} has been shipped already.")
         return True
     yesterday = ki.training.Run(first.with_name(names[-1]))
-    today = ki.training.continue_run(yesterday, day, first.with_name(day.stem), overwrite=True)
-    metric = "auc" if today.data.schema.has_labels else "ndcg@10"
-    before, after = (ki.training.evaluate_on(run, later)[metric] for run in (yesterday, today))
-    print(f"{metric} on {later.name}: {before:.4f} for {names[-1]}, {after:.4f} for {day.stem}.")
-    if after < before - TOLERANCE:
+    today = ki.training.continue_run(yesterday, events, first.with_name(name), overwrite=True)
+    before, after = (quality(run, later) for run in (yesterday, today))
+    print(f"On {later}: {before:.4f} for {names[-1]}, and {after:.4f} for {name}.")
+    if after < before * (1 - TOLERANCE):
         return False
-    ship(first, [*names, day.stem])
+    ship(first, [*names, name])
     return True
+
+
+def quality(run: ki.training.Run, events: Path) -> float:
+    """A CTR model's AUC, or a next-item model's NDCG@10 against all items."""
+    if ki.models.schema_of(run.model).has_labels:
+        return ki.training.evaluate_on(run, events)["auc"]
+    return ki.training.evaluate_on(run, events, all_items=True)["all_items"]["ndcg@10"]
 
 
 def roll_back(first: Path) -> None:
@@ -57,15 +65,18 @@ def roll_back(first: Path) -> None:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("first", type=Path)
-    parser.add_argument("files", type=Path, nargs="*", metavar="DAY_FILE LATER_FILE")
+    parser.add_argument("--name")
+    parser.add_argument("--events", type=Path)
+    parser.add_argument("--later", type=Path)
     parser.add_argument("--roll-back", action="store_true")
     options = parser.parse_args(arguments)
-    if len(options.files) != (0 if options.roll_back else 2):
-        parser.error("give the two files, or --roll-back")
+    day = options.name, options.events, options.later
     if options.roll_back:
         roll_back(options.first)
         return 0
-    return 0 if run_day(options.first, *options.files) else 1
+    if not all(day):
+        parser.error("give --name, --events and --later; or --roll-back")
+    return 0 if run_day(options.first, *day) else 1
 
 
 if __name__ == "__main__":

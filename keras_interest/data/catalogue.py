@@ -9,6 +9,7 @@ from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import UNKNOWN, Vocabulary
 from keras_interest.schema.schema import Schema
+from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.settings.sections import Reading
 
 _logger = get_logger(__name__)
@@ -50,6 +51,10 @@ def updated_catalogue(
                 f"{count:,} items have a value of {feature.name!r} that training didn't see, "
                 "which counts as unknown."
             )
+    for column in (column for column in table.columns if column.kind == "multi-valued"):
+        (most,) = schema.item_categories[column.name].shape
+        if any(cell.count(SEPARATOR) >= most for cell in column.values):
+            warnings.append(f"Only the first {most} of an item's values of {column.name!r} count.")
     for warning in warnings:
         _logger.warning(warning)
     return schema

@@ -8,7 +8,7 @@ import numpy as np
 from keras_interest.data import growing
 from keras_interest.data.log import EventLog
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, history_cutoffs, targets_of
-from keras_interest.data.timeline import Timeline, moment_keys
+from keras_interest.data.timeline import EARLIER, Timeline, moment_keys
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.schema import Schema
 
@@ -22,20 +22,23 @@ class Overlap(NamedTuple):
 
     Attributes:
         learned: Whether each of the log's events is one of the timeline's training rows.
+        paired: Whether it is any of its rows.
         superseded: The timeline's other rows that the log has too.
     """
 
     learned: np.ndarray
+    paired: np.ndarray
     superseded: np.ndarray
 
 
 def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
-    """Events are the same if their user, item and second are. Each stands for one other at most."""
+    """Events are the same if their user, item, second and label are. They pair up one to one."""
     seconds = log.nanoseconds // 10**9
     old = np.flatnonzero((past.seconds >= seconds.min()) & (past.seconds <= seconds.max()))
     users = np.r_[past.users_of(old), _user_numbers(past, log)[1][log.users]]
     keys = moment_keys(users, np.r_[past.seconds[old], seconds])
     items = np.r_[past.items[old], schema.items.encode(log.item_ids)[log.items]]
+    items = 2 * items.astype(np.int64) + np.r_[past.labels[old], log.labels]
     # Each run of equal events has the timeline's first, and then the log's.
     order = np.lexsort((items, keys))
     starts_run = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(items[order]) != 0)]
@@ -44,9 +47,8 @@ def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
     twins = np.arange(len(order)) - olds
     paired = ~is_old & (twins < starts + olds)
     rows, twin_rows = order[paired] - len(old), old[order[twins[paired]]]
-    trained, learned = past.parts[twin_rows] == TRAIN, np.zeros(len(log), bool)
-    learned[rows[trained]] = True
-    return Overlap(learned, twin_rows[~trained])
+    trained, numbers = past.parts[twin_rows] == TRAIN, np.arange(len(log))
+    return Overlap(np.isin(numbers, rows[trained]), np.isin(numbers, rows), twin_rows[~trained])
 
 
 def extended(
@@ -88,6 +90,9 @@ def extended(
     elif log.kind == "sessions":
         is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
     features = growing.profile_values(schema, past.features, user_ids, log.user_table)
+    if log.user_table:  # A profile from after the new events could give them away.
+        earlier = growing.profile_values(schema, past.features, user_ids, None)
+        features |= {name + EARLIER: values for name, values in earlier.items()}
     features |= {
         n: joined(past.features[n], v) for n, v in growing.event_values(schema, log).items()
     }
@@ -107,15 +112,23 @@ def extended(
     )
 
 
+def tested_from(timeline: Timeline, time: float) -> Timeline:
+    """The timeline with its earlier test rows in the validation split."""
+    early = (timeline.parts == TEST) & (timeline.seconds < time)
+    return timeline.changed(parts=np.where(early, np.int8(VALIDATION), timeline.parts))
+
+
 def pruned(
     timeline: Timeline, schema: Schema, keep_days: float | None, anonymous: bool
 ) -> tuple[Timeline, int | None]:
     """The timeline without the training rows that it can spare, and the time of the latest such.
 
-    Days count back from the middle of the test split, which no stray time can move.
+    Days count back from the last 1% of the events, so that no stray time can move them.
     """
-    ages = (np.median(timeline.seconds[timeline.parts == TEST]) - timeline.seconds) / _DAY
-    whole = (ages <= min(_WHOLE_DAYS, keep_days or np.inf)) | (timeline.parts != TRAIN)
+    is_new = timeline.parts != TRAIN
+    then, now = (np.quantile(timeline.seconds[rows], 0.99) for rows in (~is_new, is_new))
+    allowed = is_new | (timeline.seconds >= now - _DAY * (keep_days or np.inf))
+    whole = is_new | allowed & (timeline.seconds >= then - _DAY * _WHOLE_DAYS)
     users, kept = timeline.users_of(np.arange(len(whole))), whole.copy()
     older = timeline.history_rows[~whole[timeline.history_rows]]
     if anonymous:  # A session that has ended is in nobody's history.
@@ -123,7 +136,10 @@ def pruned(
     if not schema.exclude_seen:
         later = np.searchsorted(users[older], users[older], "right") - np.arange(len(older))
         older = older[later <= schema.max_history]
-    kept[older[ages[older] <= (keep_days or np.inf)]] = True
+    kept[older] = True
+    if not anonymous:  # A user's first row says that they aren't new.
+        kept[np.flatnonzero(np.diff(users, prepend=-1))] = True
+    kept &= allowed
     if kept.all():
         return timeline, None
     # An older row may now lack its history, and its impression's other rows.

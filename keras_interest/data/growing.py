@@ -1,6 +1,6 @@
 """Grows a fitted schema with later events and newer tables. No index changes its meaning.
 
-Scales, text's subwords and the number of values in a list stay as they were fitted.
+Scales, text's subwords and the number of values in a request's lists stay as they were fitted.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_interest.data.columns import Column
+from keras_interest.data.columns import MAX_VALUES, Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.errors import InputError
 from keras_interest.schema.features import (
@@ -128,18 +128,24 @@ def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str
         "event_features": {f.name: column.take(rows) for f, column in _of_events(schema, log)},
     }
     return {
-        group: [_grown_feature(f, given.get(f.name)) for f in getattr(schema, group)]
+        group: [
+            _grown_feature(f, given.get(f.name), group == "item_features")
+            for f in getattr(schema, group)
+        ]
         for group, given in columns.items()
     }
 
 
-def _grown_feature(feature: Feature, column: Column | None) -> Feature:
+def _grown_feature(feature: Feature, column: Column | None, widen: bool) -> Feature:
     if column is None or not isinstance(feature, Categorical | MultiValued):
         return feature
     values = list(column.values[np.unique(column.codes)])
     if isinstance(feature, MultiValued):
-        cells = (standard_list(text, feature.separator) for text in values if text)
-        values = [standard(v) for cell in cells for v in feature.split(cell)[: feature.max_values]]
+        cells = [feature.split(standard_list(text, feature.separator)) for text in values]
+        if widen:
+            most = min(max([feature.max_values, *map(len, cells)]), MAX_VALUES)
+            feature = dataclasses.replace(feature, max_values=max(most, feature.max_values))
+        values = [standard(value) for cell in cells for value in cell[: feature.max_values]]
     return dataclasses.replace(feature, vocabulary=_extended(feature.vocabulary, sorted(values)))
 
 
@@ -165,10 +171,10 @@ def _tabled(schema: Schema) -> list[Feature]:
 def _padded(
     values: Mapping[str, np.ndarray], features: Iterable[Feature], size: int
 ) -> dict[str, np.ndarray]:
-    return {
-        f.name: np.concatenate([values[f.name], all_missing(f, size - len(values[f.name]))])
-        for f in features
-    }
+    padded = {feature.name: all_missing(feature, size) for feature in features}
+    for name, cells in padded.items():
+        cells[tuple(map(slice, values[name].shape))] = values[name]
+    return padded
 
 
 def _overwritten(

@@ -75,6 +75,7 @@ class EventLog:
         warnings: What was guessed, and what looks wrong, as sentences.
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
+        day_first: The order that dates such as 13/01/2024 showed, if there were any.
     """
 
     source: str
@@ -98,6 +99,7 @@ class EventLog:
     warnings: list[str]
     reviews: Column | None = None
     item_vectors: dict[str, SideTable] = dataclasses.field(default_factory=dict)
+    day_first: bool | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -129,6 +131,7 @@ class EventLog:
             "items": len(self.item_ids),
             "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
+            "day_first": self.day_first,
             "columns": self.roles,
             "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
             "user_columns": self.user_table.roles if self.user_table else {},

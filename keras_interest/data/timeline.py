@@ -22,6 +22,9 @@ from keras_interest.schema.schema import Schema
 
 _NARROWEST = 4
 
+# Ends the name of a user feature's values from before the test split, where it has newer ones.
+EARLIER = "-earlier"
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Timeline:
@@ -161,8 +164,9 @@ class Timeline:
         def known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
             return np.where(indices < vocabulary.size, indices, np.int32(UNKNOWN))
 
-        features = self.features | {
-            name: known(self.features[name], feature.vocabulary)
+        features = {n: self.features.get(n + EARLIER, self.features[n]) for n in self.features}
+        features |= {
+            name: known(features[name], feature.vocabulary)
             for name, feature in schema.feature_inputs.items()
             if isinstance(feature, Categorical | MultiValued)
         }
@@ -191,7 +195,7 @@ class Timeline:
         """Only these rows, which are sorted; and every user, or those who have any of them."""
         offsets = np.searchsorted(rows, self.offsets)
         users = np.flatnonzero((np.diff(offsets) > 0) | every_user)
-        profiles = {feature.name for feature in schema.user_features}
+        profiles = {f.name + end for f in schema.user_features for end in ("", EARLIER)}
         own = ("items", "seconds", "labels", "parts", "is_sample")
         return self.changed(
             **{name: getattr(self, name)[rows] for name in own},

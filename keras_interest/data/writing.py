@@ -56,12 +56,13 @@ def _write_csv(path: Path, *parts: Iterable[Sequence[Any]]) -> None:
 def _write_parquet(path: Path, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
     """DuckDB converts a file as a stream, so neither side holds all the rows."""
     with scratch_folder() as scratch, connect() as database:
-        _write_csv(scratch / "rows.csv", rows)
         types = {f"c{n}": kind for n, kind in enumerate(columns.values())}
+        # DuckDB takes the first line's end for every line's, even from within quotes.
+        _write_csv(scratch / "rows.csv", [list(types)], rows)
         table = database.read_csv(
             str(scratch / "rows.csv"),
             columns=types,
-            header=False,
+            header=True,
             auto_detect=False,
             sep=",",
             quotechar='"',

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_interest.data import extending
 from keras_interest.data.log import iso
-from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
+from keras_interest.data.partitioning import TEST, TRAIN
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
@@ -57,7 +57,7 @@ def evaluate_on(
     reading = reading_for(run, given)
     for name in sorted(given.keys() - {"test_from", *settings_of(Reading)}):
         raise InputError(f"The setting {name} can't change how a run is measured. Leave it out.")
-    log, past, known, superseded = read_later(run, events, reading, given)
+    log, past, known, superseded, horizon = read_later(run, events, reading, given)
     since = parse_time(str(given["test_from"])) if given.get("test_from") else -np.inf
     seconds = log.nanoseconds // 10**9
     asked, learned = seconds >= since, past.seconds[past.parts == TRAIN]
@@ -70,7 +70,7 @@ def evaluate_on(
             f"{log.source}: {run.folder} has trained on {strays:,} of these {asked.sum():,} "
             f"events, which would flatter it. {remedy}"
         )
-    if asked.any() and np.median(seconds[asked]) < np.quantile(learned, 0.99):
+    if asked.any() and np.median(seconds[asked]) < horizon:
         raise InputError(
             f"{log.source}: Most of these events are earlier than some that {run.folder} has "
             f"trained on, so it has seen their future. {remedy}"
@@ -80,8 +80,7 @@ def evaluate_on(
 
     schema = run.latest_data.schema
     timeline = extending.extended(past, schema, log, np.flatnonzero(~known), superseded)[1]
-    early = (timeline.parts == TEST) & (timeline.seconds < since)
-    timeline = timeline.changed(parts=np.where(early, np.int8(VALIDATION), timeline.parts))
+    timeline = extending.tested_from(timeline, max(since, horizon))
     data = Split(
         schema, timeline.known_to(schema), run.latest_data.settings.updated({"new_items": 0.0})
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_interest.data import extending
 from keras_interest.data.log import EventLog, iso
-from keras_interest.data.partitioning import TEST
+from keras_interest.data.partitioning import TEST, VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later import (
     feature_kinds,
@@ -21,14 +21,20 @@ from keras_interest.data.reading.later import (
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Reading
 from keras_interest.training.building import Fitted, note_unused, settings_for
 from keras_interest.training.catching_up import caught_up
 from keras_interest.training.evaluation.report import evaluate
-from keras_interest.training.later import read_later, reading_for, refuse_other_values
+from keras_interest.training.later import (
+    forgotten_until,
+    read_later,
+    reading_for,
+    refuse_other_values,
+)
 from keras_interest.training.preparing import input_files
-from keras_interest.training.runs.job import TrainingJob
+from keras_interest.training.runs.job import TrainingJob, check_run_folder
 from keras_interest.training.runs.run import Learned, Run, write_run
 
 _logger = get_logger(__name__)
@@ -77,15 +83,23 @@ def continue_run(
         raise InputError(f"{out}: The earlier run is here, and it stays. Choose another folder.")
     inputs = input_files(events, items, users, dataclasses.replace(resolved, reading=reading))
     with job.locked([*inputs, run.folder / "run.json"]):
-        log, past, known, superseded = read_later(run, events, reading, given)
+        check_run_folder(job.out, overwrite)  # Another command's unfinished work is no permission.
+        log, past, known, superseded, horizon = read_later(run, events, reading, given)
         log = _with_newer_tables(log, run, items, users, reading)
         if known.any():
             _logger.info(f"Left out {_known_events(run, int(known.sum()))}.")
         rows, earlier = np.flatnonzero(~known), run.latest_data.schema
         schema, timeline = extending.extended(past, earlier, log, rows, superseded)
+        timeline = extending.tested_from(timeline, horizon)
         if not (timeline.is_sample & (timeline.parts == TEST)).any():
-            cause = f"only {_known_events(run, len(log))}" if known.all() else "no new target"
-            raise InputError(f"{log.source}: This has {cause}. Give later events.")
+            cause = f"nothing to predict from {iso(horizon * 10**9)} on, when the run's own end"
+            cause = f"only {_known_events(run, len(log))}" if known.all() else cause
+            raise InputError(f"{log.source}: This has {cause}. Give later events too.")
+        if lost := np.count_nonzero(timeline.items[timeline.parts == VALIDATION] == UNKNOWN):
+            _logger.warning(
+                f"{run.folder} didn't record the items of {lost:,} events that it held out. To "
+                "learn those too, give its own log again, beside the new events."
+            )
         anonymous = "user" not in role_columns(log.roles)
         timeline, forgotten = extending.pruned(
             timeline, schema, resolved.catching_up.keep_days, anonymous
@@ -99,9 +113,7 @@ def continue_run(
         test = evaluate(run.model, Split(earlier, timeline.known_to(earlier), resolved.splitting))
         history = run.metrics.get("catch_up") or run.metrics["history"]
         shipped = caught_up(Fitted(run.model, history, run.moments), latest, resolved)
-        horizons = [
-            each for each in (forgotten, run.info.get("forgotten_until")) if each is not None
-        ]
+        horizons = [each for each in (forgotten, forgotten_until(run)) if each is not None]
         info = {
             "model": resolved.model,
             "log": _summary(run, log, latest),
@@ -110,9 +122,11 @@ def continue_run(
         }
         metrics = {"test": test, "catch_up": shipped.history}
         learned = Learned(shipped.model, timeline, shipped.moments, measured=run.model)
-        return write_run(
+        written = write_run(
             Path(out), learned, info, resolved.flat(), metrics, run.titles | log.titles()
         )
+        job.finish()
+        return written
 
 
 def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
@@ -136,7 +150,7 @@ def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
     # The settings of reading that are handed on are those that are in force.
     reading = reading_for(run, given).flat()
     return resolved.updated(
-        _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted")}
+        _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted", "day_first")}
     )
 
 
@@ -167,7 +181,7 @@ def _with_newer_tables(
 
 
 def _known_events(run: Run, count: int) -> str:
-    forgotten = run.info.get("forgotten_until")
+    forgotten = forgotten_until(run)
     older = "" if forgotten is None else f", or that are from {iso(forgotten * 10**9)} or earlier"
     return f"{count:,} events that {run.folder} has learned{older}"
 

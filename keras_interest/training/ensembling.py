@@ -58,7 +58,7 @@ def ensemble(
     metrics: dict[str, Any] = {part: evaluate(measured, data, part) for part in parts}
     members = [{"model": run.info["model"], "settings": run.settings} for run in runs]
     info = {"model": "ensemble", "members": members, "log": first.info["log"]}
-    info["forgotten_until"] = first.info.get("forgotten_until")
+    info |= {name: first.info[name] for name in first.info.keys() & {"forgotten_until"}}
     settings = {n: v for n, v in first.settings.items() if n in settings_of(Reading, Splitting)}
     learned = Learned(
         model, first.latest_data.timeline, measured=measured if first.caught_up else None

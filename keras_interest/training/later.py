@@ -35,12 +35,14 @@ class Later(NamedTuple):
         past: The run's events. Those that its model has learned are the training split.
         known: Whether each of the log's events is one of those, or too old for the run to tell.
         superseded: The run's other events that the log has too.
+        horizon: The time of the run's last 1% of events. It has seen the future of earlier ones.
     """
 
     log: EventLog
     past: Timeline
     known: np.ndarray
     superseded: np.ndarray
+    horizon: int
 
 
 def reading_for(run: Run, given: Mapping[str, Any]) -> Reading:
@@ -81,7 +83,16 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
         past = past.changed(
             is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
         )
-    known, superseded = extending.overlap(past, schema, log)
-    if (forgotten := run.info.get("forgotten_until")) is not None:
-        known |= log.nanoseconds // 10**9 <= forgotten
-    return Later(log, past, known, superseded)
+    known, paired, superseded = extending.overlap(past, schema, log)
+    if (forgotten := forgotten_until(run)) is not None:
+        known |= ~paired & (log.nanoseconds // 10**9 <= forgotten)
+    horizon = np.quantile(past.seconds[past.parts == TRAIN], 0.99, method="lower")
+    return Later(log, past, known, superseded, int(horizon))
+
+
+def forgotten_until(run: Run) -> int | None:
+    """Up to what time the run may have met an event that it doesn't keep."""
+    if "forgotten_until" in run.info:
+        return run.info["forgotten_until"]
+    filtered = max(run.settings["min_user_events"], run.settings["min_item_events"]) > 1
+    return int(run.latest_data.timeline.seconds.max()) if filtered else None

@@ -42,7 +42,7 @@ def first_run(rows, exclude_seen=False, **reading):
 
 def go_on(schema, timeline, rows, **reading):
     log, past = read(rows, **reading), timeline.changed(parts=0 * timeline.parts)
-    learned, superseded = overlap(past, schema, log)
+    learned, _, superseded = overlap(past, schema, log)
     return extended(past, schema, log, np.flatnonzero(~learned), superseded)
 
 
@@ -85,7 +85,7 @@ def test_a_held_out_event_gives_way_to_its_copy_which_knows_its_item():
     data = ki.data.split(read(log), max_history=4, exclude_seen=False, test_fraction=0.3)
     assert (data.timeline.items == 1).any()
     again = read(log)
-    learned, superseded = overlap(data.timeline, data.schema, again)
+    learned, _, superseded = overlap(data.timeline, data.schema, again)
     grown = extended(data.timeline, data.schema, again, np.flatnonzero(~learned), superseded)
     assert requests(*grown, 0) == requests(*first_run(log), 0)
     assert grown[0].item_counts.sum() == len(log)
@@ -98,9 +98,9 @@ def test_a_long_chain_stops_growing_and_loses_no_history():
         schema, timeline = go_on(schema, timeline, log[day * EACH_DAY :][:EACH_DAY])
         timeline, forgotten = pruned(timeline, schema, None, anonymous=False)
         sizes.append(len(timeline.items))
-    assert max(sizes) <= 15 * EACH_DAY + 13 * 4
+    assert max(sizes) <= 16 * EACH_DAY + 13 * 5
     since = timeline.seconds[timeline.is_sample].min()
-    assert START + 17 * DAY < forgotten < since
+    assert START + 16 * DAY < forgotten < since
     assert requests(schema, timeline, since) == requests(*first_run(log), since)
 
 
@@ -120,4 +120,27 @@ def test_sessions_that_ended_long_ago_are_forgotten():
     schema, timeline = go_on(*first_run(log[:-EACH_DAY], **reading), log[-EACH_DAY:], **reading)
     assert np.count_nonzero(timeline.is_sample & (timeline.parts == TEST)) == 100
     timeline = pruned(timeline, schema, None, anonymous=True)[0]
-    assert len(timeline.user_ids) == len(timeline.items) / 6 <= 15 * 20
+    assert len(timeline.user_ids) == len(timeline.items) / 6 <= 16 * 20
+
+
+def test_a_purchase_isnt_its_earlier_view_of_the_same_day():
+    log = days(4).assign(time=lambda rows: rows["time"] // DAY * DAY, action="view")
+    log.loc[log["label"] > 0, "action"], reading = "buy", {"target_events": ["buy"]}
+    schema, timeline = first_run(log, **reading)
+    bought = log[-EACH_DAY:].drop_duplicates(["user", "item"], keep=False).query("action == 'view'")
+    timeline = go_on(schema, timeline, bought.assign(action="buy"), **reading)[1]
+    assert np.count_nonzero(timeline.parts == TEST) == len(bought) > 0
+
+
+def test_an_items_list_may_grow_longer():
+    def tagged(rows, tags):
+        return ki.data.read_events(rows, pd.DataFrame({"item": range(40), "tags": tags}))
+
+    data = ki.data.split(tagged(days(3)[:240], ["a|b", "b"] * 20))
+    log = tagged(days(3)[240:], ["a|b|c", "d"] * 20)
+    schema, _ = extended(data.timeline, data.schema, log, np.arange(len(log)), np.zeros(0, int))
+    cells = schema.item_table["tags"][schema.items.encode(["0", "1"]) - 2]
+    assert list(map(schema.item_features[0].vocabulary.decode, cells)) == [
+        list("abc"),
+        ["d", "", ""],
+    ]

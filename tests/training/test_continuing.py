@@ -12,6 +12,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.training import catching_up, continuing
+from keras_interest.training.runs.job import TrainingJob
 from tests.helpers import ROOT, assert_close
 
 pytestmark = pytest.mark.usefixtures("untraced")
@@ -195,6 +196,7 @@ def test_later_events_that_would_flatter_the_run(run):
 @pytest.mark.parametrize(
     ("events", "options", "message"),
     [
+        (day(1).assign(time=day(1)["time"] + 7), {}, "nothing to predict from 2024-01-04"),
         (day(3), {}, "only 400 events that .* has learned"),
         (
             day(4).rename(columns={"item": "sku", "device": "os"}),
@@ -221,6 +223,42 @@ def test_the_earlier_run_is_never_the_output(run):
     for out in (run.folder, run.folder / "data" / "next"):
         with pytest.raises(ki.InputError, match="it stays"):
             ki.training.continue_run(run, day(4), out, overwrite=True)
+
+
+@pytest.mark.once
+def test_unfinished_work_gives_no_leave_to_replace_a_run(run, tmp_path):
+    out = shutil.copytree(run.folder, tmp_path / "other")
+    TrainingJob(out, overwrite=True).begin({"model": "din"})
+    with pytest.raises(ki.InputError, match="--overwrite"):
+        ki.training.continue_run(run, day(4), out)
+
+
+@pytest.mark.once
+def test_the_first_files_habits_hold_and_newer_profiles_dont_reach_the_metrics(tmp_path):
+    def written(rows):
+        """From 30 January on, with the day first. The last file's dates fit either order."""
+        times = pd.to_datetime(rows["time"] + 29 * DAY, unit="s").dt.strftime("%d/%m/%Y %H:%M:%S")
+        return rows.assign(time=times, clicked=np.where(rows["clicked"], "buy", "view"))
+
+    def users(plans):
+        return pd.DataFrame({"user": [f"u{n}" for n in range(44)], "plan": plans * 22})
+
+    settings = {"epochs": 1, "max_history": 4, "embedding_dim": 4, "initial_stddev": 0.3}
+    settings |= {"type_column": "clicked", "target_events": "buy", "min_item_events": 2}
+    log = written(days(0, 1, 2))
+    log.iloc[5, 1] = "rare"
+    run = ki.training.train(log, "afm", tmp_path / "a", users=users(["x", "y"]), settings=settings)
+    later, given = written(day(3)).rename(columns={"clicked": "action"}), {"type_column": "action"}
+    expected = ki.training.evaluate_on(run, later, settings=given)["log_loss"]
+    both = pd.concat([log.rename(columns={"clicked": "action"}), later])
+    run = ki.training.continue_run(
+        run, both, tmp_path / "b", users=users(["y", "z"]), settings=given
+    )
+    for report in (run.metrics["test"], ki.training.evaluate(run.measured_model, run.data)):
+        assert report["log_loss"] == pytest.approx(expected, 1e-5)
+    schema, timeline = run.latest_data.schema, run.latest_data.timeline
+    assert "rare" not in schema.items
+    assert set(schema.user_features[0].vocabulary.decode(timeline.features["plan"])) == {"y", "z"}
 
 
 @pytest.mark.once
@@ -257,12 +295,13 @@ def test_a_log_without_times_cant_go_on(tmp_path):
 def test_the_example_of_a_daily_job(second, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(second.folder, "runs/first")
+    (tmp_path / "days").mkdir()
     main = runpy.run_path(str(ROOT / "examples" / "daily_job.py"))["main"]
 
     def job(number, events):
-        events.to_csv(f"day{number}.csv", index=False)
+        events.to_csv(f"days/{number}.csv", index=False)
         day(number + 1)[:200].to_csv("later.csv", index=False)
-        return main(["runs/first", f"day{number}.csv", "later.csv"])
+        return main(["runs/first", f"--name=day{number}", "--events=days", "--later=later.csv"])
 
     def served():
         return ki.serving.Client("saved_models/daily").score([], ["i28", "i29"])

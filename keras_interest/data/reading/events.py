@@ -184,6 +184,7 @@ def read_log(
             warnings=warnings,
             reviews=read_column(table, reviews[0], "text").take(kept) if reviews else None,
             item_vectors=vectors,
+            day_first=table.day_first.get(roles.get("time", "")),
         )
     for warning in diagnose(log):
         table.warn(warning)

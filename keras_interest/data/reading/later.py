@@ -45,7 +45,9 @@ def read_later_log(
     roles, kinds = role_columns(uses), feature_kinds(uses)
     for role in (role for role, column in renamed.items() if bool(column) != (role in roles)):
         raise InputError(f"The setting {role}_column can only rename a column that the run used.")
-    roles |= {role: column for role, column in renamed.items() if column}
+    names = {roles[role]: column for role, column in renamed.items() if column}
+    roles = {role: names.get(column, column) for role, column in roles.items()}
+    kinds = {names.get(column, column): kind for column, kind in kinds.items()}
     with connect() as database:
         table = Table(database, events, dialect_of(reading, uses), [])
         used = list(dict.fromkeys([*roles.values(), *kinds]))
@@ -55,6 +57,7 @@ def read_later_log(
     pinned |= {
         "feature_kinds": {find_column(table, name): kind for name, kind in kinds.items()},
         "ignored_columns": [c for c in table.columns if plain(c) not in map(plain, used)],
+        "event_features": [names.get(name, name) for name in reading.event_features],
         "min_user_events": 1,
         "min_item_events": 1,
     }

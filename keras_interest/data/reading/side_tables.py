@@ -91,7 +91,8 @@ def read_side_table(
 
     titled = [c for name in _TITLES for c in table.columns if role == "item" and plain(c) == name]
     if role == "item" and not table.has_header:
-        titled = [column for column, use in roles.items() if use in (FREE_TEXT, "text feature")]
+        uses = {c: infer_kind(table, c) if use == "ignored" else use for c, use in roles.items()}
+        titled = [column for column, use in uses.items() if use in (FREE_TEXT, "text feature")]
     titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
     return SideTable(values[codes[rows]], columns, roles, titles)
 

@@ -138,6 +138,8 @@ class Run:
         if self.info["format_version"] == 1:  # Its defaults have since come to mean more.
             earlier["drop_duplicates"] = earlier["drop_duplicates"] or None
             earlier["quoted"] = earlier["quoted"] and None
+        if earlier["day_first"] is None:  # One day's dates may fit either order.
+            earlier["day_first"] = self.info["log"].get("day_first")
         refuse_unknown(given, settings_of(Reading))
         return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
 

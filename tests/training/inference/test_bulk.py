@@ -102,7 +102,7 @@ def test_filters_apply_before_the_best_are_taken(run, client):
 def test_predict_scores_each_row_as_the_export_does(run, client, tmp_path, timed):
     others = pd.DataFrame({"user": ["stranger", "absent", "a"], "item": ["p1", "unknown", ""]})
     rows = pd.concat([LOG[::-9], others.assign(time=1_800_000_000, clicked=0, device="tv")])
-    rows = rows.assign(score="theirs").drop(columns=[] if timed else "time")
+    rows = rows.assign(score="theirs,\r\nof two lines").drop(columns=[] if timed else "time")
     found = read(ki.training.predict(run, rows, tmp_path / "scores.parquet"))
     assert list(found.columns) == [*rows.columns[:-1], "input_score", "score"]
     assert list(found["user"]) == list(rows["user"])

@@ -62,6 +62,7 @@ class Table:
         declared: The types that its header gives, by column.
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
+        day_first: For a column of dates that has been read, the order that they showed.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Table:
         self.sql = f"table{next(_table_numbers)}"
         self.name = name_of(source)
         self.dropped = Dropped()
+        self.day_first: dict[str, bool] = {}
         self._warnings = warnings
         if is_on_disk(source):
             files = files_of(source)

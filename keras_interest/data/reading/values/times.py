@@ -178,4 +178,7 @@ def _order(table: Table, column: str, day_first: bool | None) -> str:
                 f"The dates in column {column!r}, such as {text!r}, fit with the {orders} first. "
                 "Give the setting day_first=true or day_first=false, or time_format."
             )
-    return list(_ORDERS)[best[0]]
+    order = list(_ORDERS)[best[0]]
+    if dates and len(best) == 1 and order != "year":
+        table.day_first[column] = order == "day"
+    return order
