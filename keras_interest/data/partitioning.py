@@ -33,10 +33,14 @@ def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
     """The kind that the settings ask for, or else the one that suits the log.
 
     Without times, the file's order puts sessions and impressions in order, but not users' events.
+    Nor do fewer than three distinct times, since each period needs one.
     """
     ordered = log.has_times or log.kind in ("sessions", "impressions")
-    kind = splitting.split or ("time" if ordered else "leave-one-out")
     dated = [name for name in ("validation_from", "test_from") if getattr(splitting, name)]
+    times = log.nanoseconds[targets_of(log)]
+    varied = len(times) and ((times > times.min()) & (times < times.max())).any()
+    by_time = ordered and (varied or dated or log.kind in ("sessions", "impressions"))
+    kind = splitting.split or ("time" if by_time else "leave-one-out")
     if not log.has_times and (dated or (kind == "time" and not ordered)):
         raise InputError(
             f"{log.source}: The setting {[*dated, 'split=time'][0]} needs times, and the log has "
@@ -95,16 +99,15 @@ def _periods(starts: np.ndarray, splitting: Splitting) -> tuple[int, int]:
         last = int(np.sum(starts >= test_from))
     elif validation_from is not None:
         last = round(np.count_nonzero(starts >= validation_from) * tested / (validated + tested))
+    # Where times are coarse, each period still gets an instant of its own.
+    instants = starts[np.diff(starts, prepend=starts[0] - 1) > 0]
     if test_from is None:
-        test_from = starts[-max(last, 1)]
+        test_from = max(starts[-max(last, 1)], instants[:3][-1])
     if validation_from is None:
-        validation_from = starts[
-            max(len(starts) - last - max(1, round(validated * len(starts))), 0)
-        ]
-        # Where times are coarse, both cuts may fall on one instant. Validation then takes the last
-        # instant before it.
+        held_out = last + max(1, round(validated * len(starts)))
+        validation_from = max(starts[max(len(starts) - held_out, 0)], instants[:2][-1])
         if starts[0] < test_from <= validation_from:
-            validation_from = starts[starts < test_from][-1]
+            validation_from = instants[instants < test_from][-1]
     return validation_from, max(test_from, validation_from)
 
 

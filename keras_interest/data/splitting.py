@@ -153,9 +153,12 @@ class Split:
 
     def describe(self) -> str:
         """The size of each split, when it begins, and whether seen items are excluded."""
-        dated, counts = self.schema.has_times and self.settings.split != "leave-one-out", []
+        seconds, counts = self.timeline.seconds, []
+        trained, tested = (seconds[self.timeline.parts == part] for part in (TRAIN, TEST))
+        in_order = self.schema.has_labels or trained.max() <= tested.min() > trained.min()
+        dated = self.schema.has_times and self.settings.split != "leave-one-out" and in_order
         for part, name in enumerate(PART_NAMES):
-            times = self.timeline.seconds[self.rows(part)]
+            times = seconds[self.rows(part)]
             since = f" from {iso(times.min() * 10**9)}" if dated and part and len(times) else ""
             counts.append(f"{len(times):,} {name}{since}")
         seen = "excluded" if self.schema.exclude_seen else "allowed"

@@ -144,3 +144,12 @@ def test_the_grown_schema_knows_everything_and_gives_the_first_one_back(kind):
     )
     assert latest.timeline.known_to(data.schema).equals(data.timeline)
     assert not latest.timeline.equals(data.timeline)
+
+
+def test_coarse_times_give_each_period_a_day_or_leave_one_out():
+    log = ten_days().drop(columns="label")
+    three = log.assign(time=START + DAY * np.repeat([0, 1, 2], [440, 40, 20]))
+    parts = ki.data.split(ki.data.read_events(three, drop_duplicates=False)).timeline.parts
+    assert np.bincount(parts).tolist() == [440, 40, 20]
+    two = ki.data.split(ki.data.read_events(three[:480], drop_duplicates=False))
+    assert (len(two.rows(TEST)), "from" in two.describe()) == (30, False)

@@ -118,8 +118,6 @@ class Run:
     def latest_data(self) -> Split:
         """The same events, in the schema of `model`."""
         schema, splitting = schema_of(self.model), Splitting.of(self.settings)
-        if "split" not in self.settings and self.info["log"]["kind"] in ("events", "ratings"):
-            splitting = splitting.updated({"split": "leave-one-out"})  # Format 1 knew no other.
         with self._reading("data", ".npy") as path:
             return Split(schema, Timeline.load(path), splitting)
 
