@@ -5,6 +5,7 @@ on TensorFlow is shown in `tests/release`, so the other checks of its scores tak
 """
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import json
@@ -16,8 +17,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
+from keras_interest.data.growing import with_items
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.transforms.growing import carry_over
 from keras_interest.settings.declarations import space_of
 from tests.helpers import (
     FEW,
@@ -311,6 +314,17 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
     for view in views.values():
         keras.utils.clear_session(free_memory=False)
         assert set(map(id, view(model).weights)) <= set(map(id, model.weights))
+
+
+@pytest.mark.once
+def test_on_a_grown_schema_new_ids_score_as_unknown_ones_did(model, name):
+    schema = with_items(SCHEMAS[name], ki.Vocabulary([*ITEMS.values, "new"]))
+    schema = dataclasses.replace(schema, item_counts=np.arange(21, 0, -1))
+    grown = ki.models.MODELS[name](schema, **SMALL, user_id=True)
+    carry_over(model, grown)
+    inputs = batch(model)
+    inputs["candidates"][:, 0] = inputs["history"][0, 0] = ITEMS.size
+    assert_close(grown(inputs), model(inputs))
 
 
 @pytest.mark.once

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.reading.catalogue import updated_catalogue
+from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import StoredTable, frozen
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
@@ -37,6 +37,7 @@ def test_the_export_holds_and_gathers_only_small_tables(tmp_path, rng):
     large = sorted((shapes[k], dtypes[k].name) for k in shapes if max(shapes[k], default=0) > 500)
     assert large == [
         ([1000, 1], "float32"),
+        ([1000, 1], "int16"),  # The brands, to filter by.
         ([1000, 8], "int8"),
         ([2000, 1], "float32"),
         ([2000, 8], "int8"),

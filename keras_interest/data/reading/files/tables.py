@@ -62,6 +62,7 @@ class Table:
         declared: The types that its header gives, by column.
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
+        day_first: For a column of dates that has been read, the order that they showed.
     """
 
     def __init__(
@@ -75,10 +76,11 @@ class Table:
         self.sql = f"table{next(_table_numbers)}"
         self.name = name_of(source)
         self.dropped = Dropped()
+        self.day_first: dict[str, bool] = {}
         self._warnings = warnings
         if is_on_disk(source):
             files = files_of(source)
-            parts = zip(files, partitions_of(files), strict=True)
+            parts = zip(files, partitions_of(files, dialect.expected), strict=True)
             self._scans = [Scan(database, file, dialect, values) for file, values in parts]
         else:
             self._scans = [Scan(database, source, dialect, {})]

@@ -11,8 +11,7 @@ from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_UNREADABLE
 from keras_interest.data.reading.names import words
 from keras_interest.data.reading.values.labels import check_readable
-from keras_interest.data.reading.values.patterns import PACKED_DATE
-from keras_interest.schema.spelling import TIME_UNITS
+from keras_interest.schema.spelling import PACKED_DATE, TIME_UNITS
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
@@ -179,4 +178,7 @@ def _order(table: Table, column: str, day_first: bool | None) -> str:
                 f"The dates in column {column!r}, such as {text!r}, fit with the {orders} first. "
                 "Give the setting day_first=true or day_first=false, or time_format."
             )
-    return list(_ORDERS)[best[0]]
+    order = list(_ORDERS)[best[0]]
+    if dates and len(best) == 1 and order != "year":
+        table.day_first[column] = order == "day"
+    return order
