@@ -2,20 +2,22 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import Column
+from keras_interest.data.growing import event_values
+from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.data.texts import REVIEWS, fit_texts, gather_reviews
 from keras_interest.errors import InputError
 from keras_interest.schema.features import Feature, Numeric, Vocabulary
-from keras_interest.schema.inputs import event_input
+from keras_interest.schema.inputs import candidate_input, event_input
 from keras_interest.schema.schema import Schema, taken_names
-from keras_interest.schema.tasks import NEXT_ITEM, ctr_task
+from keras_interest.schema.tasks import NEXT_ITEM, OTHER_OUTPUTS, Task
 from keras_interest.settings.sections import Splitting
 
 # Excluding seen items may cost at most this share of the events to predict.
@@ -75,13 +77,16 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
     of_items = [*(_fitted(c) for c in item_columns if c.kind != "text"), *fitted[: len(item_texts)]]
     of_targets = list(map(_fitted, targets))
 
-    values: dict[str, np.ndarray] = {}
-    event_features: list[Feature] = []
-    if log.kind == "ratings":
-        # With a mean of 1, an event counts as liked where a request doesn't say.
-        event_features.append(Numeric("liked", mean=1.0))
-        values[event_input("liked")] = log.labels.astype(np.float32)
-    event_features += _fit(log.event_columns, training, values, event_input)
+    tasks, every = _tasks(log), keeps_every_impression(log, splitting.history_events)
+    history_labels = list(_history_labels(log, tasks, training)) if every else []
+    # With a mean of 1, an event counts as liked where a request doesn't say.
+    event_features: list[Feature] = [Numeric("liked", mean=1.0)] if log.kind == "ratings" else []
+    names = {event_input(feature.name) for feature in (*event_features, *history_labels)}
+    event_features += _fit(log.event_columns, training, names, event_input)
+    profiles = [column for column in user_columns if column.kind != "text"]
+    user_features = _fit(profiles, trained_users, names)
+    requests = training[log.logged[training]]
+    shown_in = np.zeros(0) if log.positions is None else np.unique(log.positions[requests])
 
     exclude_seen = splitting.exclude_seen
     schema = Schema(
@@ -91,18 +96,42 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
         item_counts=counts,
         users=None if anonymous else Vocabulary(user_ids[user] for user in users),
         user_counts=None if anonymous else np.pad(user_counts, (0, len(users) - len(user_counts))),
-        user_features=_fit([c for c in user_columns if c.kind != "text"], trained_users, values),
-        context_features=_fit(log.context_columns, training, values),
+        user_features=user_features,
+        context_features=_fit(log.context_columns, requests, names),
         event_features=event_features,
         max_history=splitting.max_history,
         has_times=log.has_times,
-        exclude_seen=_targets_are_new(log, training) if exclude_seen is None else exclude_seen,
+        exclude_seen=_are_new(log, training, every) if exclude_seen is None else exclude_seen,
         item_targets=[feature for feature, _ in of_targets],
         user_texts=[feature for feature, _ in of_users],
         user_table={feature.name: cells for feature, cells in of_users},
-        tasks=(ctr_task(log.column("label")) if log.kind == "impressions" else NEXT_ITEM,),
+        tasks=tasks,
+        candidate_features=_fit(log.candidate_columns, requests, names, candidate_input),
+        history_labels=history_labels,
+        positions=[int(position) for position in shown_in[np.isfinite(shown_in)]],
+        ready_histories=log.history_lengths is not None,
     )
+    values = event_values(schema, log)
+    values |= {f.name: column.encode(f) for f, column in zip(user_features, profiles, strict=True)}
     return Encoded(schema, user_ids, values, np.concatenate(reviewed))
+
+
+def _tasks(log: EventLog) -> tuple[Task, ...]:
+    tasks: list[Task] = []
+    for column in log.label_columns():
+        name = _tensor_name(column, len(tasks))
+        taken = {*OTHER_OUTPUTS, *(task.name for task in tasks)}
+        while name in taken or event_input(name) in taken_names():
+            name += "_label"
+        kept = 1.0 if tasks else log.negatives_kept
+        tasks.append(Task(name, column, link="sigmoid", negatives_kept=kept))
+    return tuple(tasks) or (NEXT_ITEM,)
+
+
+def _history_labels(log: EventLog, tasks: Sequence[Task], rows: np.ndarray) -> Iterator[Numeric]:
+    for task, labels in zip(tasks, log.label_columns().values(), strict=True):
+        rate = (np.sum(labels[rows] > 0) + 1) / (np.sum(labels[rows] >= 0) + 2)
+        yield Numeric(task.name, float(np.float32(rate)), 0.5)
 
 
 def _joined(table: SideTable | None, ids: Sequence[str]) -> list[Column]:
@@ -147,28 +176,29 @@ def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndar
 
 
 def _fit(
-    columns: list[Column],
-    rows: np.ndarray,
-    values: dict[str, np.ndarray],
-    input_name: Callable[[str], str] = str,
+    columns: list[Column], rows: np.ndarray, names: set[str], input_name: Callable[[str], str] = str
 ) -> list[Feature]:
-    """Fit a feature to each column's `rows`, and add the encoded column to `values`."""
+    """Fit a feature to each column's `rows`, and add its input's name to the others' `names`."""
     features = []
     for column in columns:
-        # The name becomes that of a tensor in the SavedModel, which allows few characters.
-        name = re.sub(r"[^A-Za-z0-9_]+", "_", column.name).strip("_")
-        name = name if name[:1].isalpha() else f"feature_{name or len(values)}"
-        while input_name(name) in {*taken_names(), *values}:
+        name = _tensor_name(column.name, len(names))
+        while input_name(name) in {*taken_names(), *names}:
             name += "_feature"
-        feature = dataclasses.replace(column, name=name).fit(rows)
-        values[input_name(name)] = column.encode(feature)
-        features.append(feature)
+        names.add(input_name(name))
+        features.append(dataclasses.replace(column, name=name).fit(rows))
     return features
 
 
-def _targets_are_new(log: EventLog, training: np.ndarray) -> bool:
-    """Whether the events to predict are seldom of an item that their history has."""
-    rows = training[log.labels[training]] if log.kind == "impressions" else training
+def _tensor_name(column: str, number: int) -> str:
+    """A SavedModel allows few characters in one."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")
+    return name if name[:1].isalpha() else f"feature_{name or number}"
+
+
+def _are_new(log: EventLog, training: np.ndarray, every_impression: bool) -> bool:
+    """Whether the positives to predict are seldom of an item that their history has."""
+    whole = every_impression or log.kind != "impressions"
+    rows = training if whole else training[log.labels[training]]
     pairs = (log.users[rows].astype(np.int64) << 32) + log.items[rows]
     seen = np.ones(len(rows), bool)
     seen[np.unique(pairs, return_index=True)[1]] = False

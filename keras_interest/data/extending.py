@@ -6,9 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.data import growing
+from keras_interest.data.histories import with_history_rows
 from keras_interest.data.log import EventLog
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, history_cutoffs, targets_of
-from keras_interest.data.timeline import EARLIER, Timeline, moment_keys
+from keras_interest.data.timeline import (
+    EARLIER,
+    LENGTHS,
+    WEIGHTS,
+    Timeline,
+    in_histories,
+    moment_keys,
+)
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.schema import Schema
 
@@ -32,9 +40,14 @@ class Overlap(NamedTuple):
 
 
 def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
-    """Events are the same if their user, item, second and label are. They pair up one to one."""
+    """Events are the same if their user, item, second and label are. They pair up one to one.
+
+    Those of ready-made histories don't count, and the log has no rows for them yet.
+    """
     seconds = log.nanoseconds // 10**9
     old = np.flatnonzero((past.seconds >= seconds.min()) & (past.seconds <= seconds.max()))
+    if LENGTHS in past.features:
+        old = old[past.features[LENGTHS][old] >= 0]
     users = np.r_[past.users_of(old), _user_numbers(past, log)[1][log.users]]
     keys = moment_keys(users, np.r_[past.seconds[old], seconds])
     items = np.r_[past.items[old], schema.items.encode(log.item_ids)[log.items]]
@@ -58,6 +71,9 @@ def extended(
 
     Events that were held out of `past`, and aren't `superseded`, are its validation split.
     """
+    if log.histories is not None:
+        log = with_history_rows(log, rows)
+        rows = np.arange(len(log))
     kept = np.setdiff1d(np.arange(len(past.items)), superseded, assume_unique=True)
     old_users, held_out = past.users_of(kept), past.parts[kept] != TRAIN
     schema = _counting(schema, past, kept[held_out])
@@ -84,7 +100,8 @@ def extended(
     offsets = np.r_[0, np.cumsum(np.bincount(users, minlength=len(user_ids)))]
     parts = joined(np.minimum(past.parts, VALIDATION), np.full(len(log), TEST, np.int8))
     labels, is_sample = joined(past.labels, log.labels), joined(past.is_sample, targets_of(log))
-    if log.kind == "impressions":  # One request's rows may lie in two files.
+    if log.kind == "impressions" and not schema.ready_histories:
+        # One request's rows may lie in two files.
         firsts = np.searchsorted(keys[order], keys[order][cutoffs])
         cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), firsts, cutoffs)
     elif log.kind == "sessions":
@@ -93,9 +110,11 @@ def extended(
     if log.user_table:  # A profile from after the new events could give them away.
         earlier = growing.profile_values(schema, past.features, user_ids, None)
         features |= {name + EARLIER: values for name, values in earlier.items()}
-    features |= {
-        n: joined(past.features[n], v) for n, v in growing.event_values(schema, log).items()
-    }
+    later = growing.event_values(schema, log)
+    if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
+        added = later.pop(WEIGHTS, np.ones(len(log), np.float32))
+        features[WEIGHTS] = joined(past.weights(np.arange(len(past.items))), added)
+    features |= {name: joined(past.features[name], values) for name, values in later.items()}
     return schema, Timeline(
         offsets=offsets,
         items=joined(past.items, schema.items.encode(log.item_ids)[log.items]),
@@ -105,7 +124,7 @@ def extended(
         is_sample=is_sample,
         groups=groups,
         cutoffs=cutoffs,
-        history_rows=np.flatnonzero(labels | schema.task.implicit),
+        history_rows=np.flatnonzero(in_histories(schema, labels, features)),
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=features,

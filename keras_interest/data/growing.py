@@ -4,13 +4,14 @@ Scales, text's subwords and the number of values in a request's lists stay as th
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import MAX_VALUES, Column
 from keras_interest.data.log import EventLog, SideTable
+from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS
 from keras_interest.errors import InputError
 from keras_interest.schema.features import (
     FIRST_ID,
@@ -21,9 +22,15 @@ from keras_interest.schema.features import (
     Vocabulary,
     all_missing,
 )
-from keras_interest.schema.inputs import event_input
+from keras_interest.schema.inputs import candidate_input, event_input
 from keras_interest.schema.schema import Schema
 from keras_interest.schema.spelling import standard, standard_list
+
+_INPUTS: dict[str, Callable[[str], str]] = {
+    "event_features": event_input,
+    "context_features": str,
+    "candidate_features": candidate_input,
+}
 
 
 def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
@@ -67,11 +74,23 @@ def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
 
 
 def event_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
-    """The encoded features of each of the log's events, by input name."""
+    """A timeline's features for each of the log's events."""
     values = {event_input("liked"): log.labels.astype(np.float32)} if log.kind == "ratings" else {}
-    values |= {event_input(f.name): encoded(c, f) for f, c in _of_events(schema, log)}
-    contexts = zip(schema.context_features, log.context_columns, strict=True)
-    return values | {feature.name: encoded(column, feature) for feature, column in contexts}
+    for group, pairs in _of_rows(schema, log).items():
+        values |= {_INPUTS[group](f.name): encoded(column, f) for f, column in pairs}
+    for feature, labels in zip(schema.history_labels, log.label_columns().values(), strict=False):
+        values[event_input(feature.name)] = feature.encode(np.where(labels < 0, np.nan, labels))
+    if log.positions is not None and schema.positions:
+        # A slot that training never saw counts as the one before it.
+        slots = np.maximum(np.searchsorted(schema.positions, log.positions, "right") - 1, 0)
+        slots[np.isnan(log.positions)] = len(schema.positions)
+        values[POSITIONS] = slots.astype(np.int32)
+    if log.weights is not None or log.negatives_kept < 1:
+        main = log.labels if log.outcomes is None else log.outcomes[:, 0]
+        weights = np.where(main == 0, np.float32(1 / log.negatives_kept), np.float32(1))
+        values[WEIGHTS] = weights if log.weights is None else weights * log.weights
+    as_given = {OUTCOMES: log.outcomes, LENGTHS: log.history_lengths}
+    return values | {name: cells for name, cells in as_given.items() if cells is not None}
 
 
 def profile_values(
@@ -120,13 +139,12 @@ def _extended(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
 def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str, Any]:
     profiles = _profiles(schema, log.user_table)
     met = profiles.rows_of(log.user_ids[np.unique(log.users[rows])]) if profiles else rows
-    contexts = zip(schema.context_features, log.context_columns, strict=True)
     columns = {
         "item_features": {c.name: c for c in log.item_table.columns} if log.item_table else {},
         "user_features": {c.name: c.take(met) for c in profiles.columns} if profiles else {},
-        "context_features": {f.name: column.take(rows) for f, column in contexts},
-        "event_features": {f.name: column.take(rows) for f, column in _of_events(schema, log)},
     }
+    for group, pairs in _of_rows(schema, log).items():
+        columns[group] = {feature.name: column.take(rows) for feature, column in pairs}
     return {
         group: [
             _grown_feature(f, given.get(f.name), group == "item_features")
@@ -149,9 +167,14 @@ def _grown_feature(feature: Feature, column: Column | None, widen: bool) -> Feat
     return dataclasses.replace(feature, vocabulary=_extended(feature.vocabulary, sorted(values)))
 
 
-def _of_events(schema: Schema, log: EventLog) -> Iterable[tuple[Feature, Column]]:
-    """A feature's name may differ from its column's, so they pair up by their order."""
-    return zip(schema.event_features[log.kind == "ratings" :], log.event_columns, strict=True)
+def _of_rows(schema: Schema, log: EventLog) -> dict[str, Iterable[tuple[Feature, Column]]]:
+    """By group. A feature's name may differ from its column's, so they pair up by their order."""
+    groups = {
+        "event_features": (schema.event_features[log.kind == "ratings" :], log.event_columns),
+        "context_features": (schema.context_features, log.context_columns),
+        "candidate_features": (schema.candidate_features, log.candidate_columns),
+    }
+    return {group: zip(*both, strict=True) for group, both in groups.items()}
 
 
 def _profiles(schema: Schema, table: SideTable | None) -> SideTable | None:

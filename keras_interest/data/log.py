@@ -47,6 +47,21 @@ class SideTable:
         return np.array([rows.get(id_, -1) for id_ in ids], np.int64)
 
 
+@dataclasses.dataclass(frozen=True)
+class ReadyHistories:
+    """The history that each row came with. Rows may share one.
+
+    Attributes:
+        codes: The number of each row's.
+        offsets: History `h` is `items[offsets[h] : offsets[h + 1]]`.
+        items: Indices in the log's `item_ids`, oldest first.
+    """
+
+    codes: np.ndarray
+    offsets: np.ndarray
+    items: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class EventLog:
     """Events sorted by user and time. `read_events` makes one, and `split` takes it.
@@ -76,6 +91,14 @@ class EventLog:
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
         day_first: The order that dates such as 13/01/2024 showed, if there were any.
+        candidate_columns: Features of each shown item in its request.
+        outcomes: Of several labels, `(N, K)`: 1, 0, or −1 where one is missing.
+        weights: Each event's, where a column gives one.
+        positions: The slot that each item was shown in, where a column gives one; NaN is missing.
+        negatives_kept: The share of the main label's negatives that the log has.
+        histories: Where a column gives them.
+        history_lengths: Once `with_history_rows` has made rows of those: how many of them are each
+            row's history. Such a row itself has its place in the history, from −1 down.
     """
 
     source: str
@@ -100,6 +123,13 @@ class EventLog:
     reviews: Column | None = None
     item_vectors: dict[str, SideTable] = dataclasses.field(default_factory=dict)
     day_first: bool | None = None
+    candidate_columns: list[Column] = dataclasses.field(default_factory=list)
+    outcomes: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    negatives_kept: float = 1.0
+    histories: ReadyHistories | None = None
+    history_lengths: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -117,6 +147,19 @@ class EventLog:
         """The name of the column that has this role."""
         return next(name for name, uses in self.roles.items() if role in uses.split(", "))
 
+    def label_columns(self) -> dict[str, np.ndarray]:
+        """Each label's values by its column, the main one first: 1, 0, or −1 where missing."""
+        if self.kind != "impressions":
+            return {}
+        columns = [self.labels.astype(np.int8)] if self.outcomes is None else list(self.outcomes.T)
+        return {self.column(label_role(n)): values for n, values in enumerate(columns)}
+
+    @property
+    def logged(self) -> np.ndarray:
+        """Whether each row is one of the file's, and not an event of a ready-made history."""
+        lengths = self.history_lengths
+        return np.ones(len(self), bool) if lengths is None else lengths >= 0
+
     def summary(self) -> dict[str, Any]:
         """What was read, as plain values."""
         vectors = {
@@ -129,6 +172,7 @@ class EventLog:
             "events": len(self),
             "users": len(self.user_ids),
             "items": len(self.item_ids),
+            "positives": {name: int(np.sum(v > 0)) for name, v in self.label_columns().items()},
             "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
             "day_first": self.day_first,
@@ -151,6 +195,9 @@ class EventLog:
             if self.has_times
             else "  No time column, so events are in file order. Name one with time_column",
         ]
+        lines += [
+            f"  {count:,} positives in {name}" for name, count in summary["positives"].items()
+        ]
         headings = {
             "columns": "Columns",
             "item_columns": "Item table",
@@ -171,6 +218,11 @@ class EventLog:
         if table is None or table.titles is None:
             return {}
         return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
+
+
+def label_role(number: int) -> str:
+    """The role of the main label's column, for 0, or of a later one's."""
+    return f"label {number + 1}" if number else "label"
 
 
 def iso(nanoseconds: int) -> str:

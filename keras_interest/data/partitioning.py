@@ -17,16 +17,25 @@ def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
 
     Outside a log of impressions, both are the row itself.
     """
+    logged = np.flatnonzero(log.logged)
+    groups, cutoffs = _among(log, logged) if log.kind == "impressions" else (logged, logged)
+    if log.history_lengths is None:
+        return groups, cutoffs
+    # The rows of a ready-made history go with the row that follows them.
     rows = np.arange(len(log))
-    if log.kind != "impressions":
-        return rows, rows
-    new_instant = np.r_[True, (np.diff(log.users) != 0) | (np.diff(log.nanoseconds) != 0)]
+    return groups[np.searchsorted(logged, rows)], rows
+
+
+def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    users = log.users[rows]
+    new_instant = np.diff(users, prepend=-1) != 0
+    new_instant[1:] |= np.diff(log.nanoseconds[rows]) != 0
     instant_starts = np.maximum.accumulate(np.where(new_instant, rows, 0))
     if log.impressions is None:
         return instant_starts, instant_starts
-    keys = log.users.astype(np.int64) * (log.impressions.max() + 1) + log.impressions
+    keys = users.astype(np.int64) * (log.impressions.max(initial=0) + 1) + log.impressions[rows]
     _, firsts, impression = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts[impression], instant_starts[firsts[impression]]
+    return rows[firsts[impression]], instant_starts[firsts[impression]]
 
 
 def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:

@@ -14,13 +14,15 @@ from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
 from keras_interest.data.batching.views import ForStockKeras
 from keras_interest.data.encoding import encode
+from keras_interest.data.histories import with_history_rows
 from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import PART_NAMES, TEST, TRAIN, VALIDATION
-from keras_interest.data.timeline import Timeline
+from keras_interest.data.timeline import Timeline, in_histories
 from keras_interest.errors import InputError
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.inputs import EXPECTED_COUNTS
 from keras_interest.schema.schema import Schema
+from keras_interest.schema.tasks import by_task
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sampling import Sampling, evaluation_negatives, training_sampling
 from keras_interest.settings.sections import Fitting, Splitting
@@ -45,8 +47,7 @@ class Split:
     def varied(self, splitting: Splitting) -> "Split":
         """The same events, batched as these settings say."""
         settings = self.settings.updated(splitting.flat("protocol", "model"))
-        schema = dataclasses.replace(self.schema, max_history=settings.max_history)
-        return Split(schema, self.timeline, settings, self.stand_in)
+        return Split(_adjusted(self.schema, settings), self.timeline, settings, self.stand_in)
 
     @functools.cached_property
     def train(self) -> Batches:
@@ -77,7 +78,6 @@ class Split:
             sampler = dataclasses.replace(sampler, weights=weights)
         if settings.inverse_frequency:
             item_weights = (counts**-settings.inverse_frequency).astype(np.float32)
-            item_weights /= item_weights[self.timeline.items[rows]].mean()
         if settings.hard_negatives:
             category = self.schema.category(settings.category_feature, "The setting hard_negatives")
             categories = self.schema.item_table[category.name]
@@ -162,7 +162,8 @@ class Split:
             since = f" from {iso(times.min() * 10**9)}" if dated and part and len(times) else ""
             counts.append(f"{len(times):,} {name}{since}")
         seen = "excluded" if self.schema.exclude_seen else "allowed"
-        return f"Samples: {', '.join(counts)}. Items that a user has seen are {seen}."
+        held = " Histories hold every impression." * bool(self.schema.history_labels)
+        return f"Samples: {', '.join(counts)}. Items that a user has seen are {seen}.{held}"
 
     def __repr__(self) -> str:
         return f"Split({self.describe()})"
@@ -188,6 +189,7 @@ def split(log: EventLog, **settings: Any) -> Split:
 
 def split_log(log: EventLog, splitting: Splitting) -> Split:
     """`split`, with its settings as a section."""
+    log = with_history_rows(log)
     groups, cutoffs = partitioning.history_cutoffs(log)
     offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
     is_sample, kind = partitioning.targets_of(log), partitioning.split_kind(log, splitting)
@@ -203,6 +205,8 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
     if splitting.refit:
         parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN
     is_new = held != TRAIN
+    if is_new.any() and log.history_lengths is not None:
+        raise InputError("The setting new_items can't take items out of ready-made histories.")
     parts, is_sample = np.where(is_new, held, parts), is_sample & ~is_new
 
     encoded = encode(log, np.flatnonzero(parts == TRAIN), splitting)
@@ -222,17 +226,28 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
         is_sample=is_sample,
         groups=groups,
         cutoffs=cutoffs,
-        history_rows=np.flatnonzero((log.labels | (log.kind != "impressions")) & ~is_new),
+        history_rows=np.flatnonzero(in_histories(schema, log.labels, encoded.features) & ~is_new),
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=encoded.features,
     )
-    return Split(schema, timeline, splitting)
+    if not len(timeline.history_rows):
+        raise InputError(f"{log.source}: Every history is empty. Check the setting history_column.")
+    return Split(_adjusted(schema, splitting), timeline, splitting)
+
+
+def _adjusted(schema: Schema, settings: Splitting) -> Schema:
+    """The schema with those settings that may differ between models on one split."""
+    weights = by_task(schema.tasks, settings.label_weights or {}, "The setting label_weights")
+    tasks = tuple(
+        dataclasses.replace(t, weight=weights.get(t.name, t.weight)) for t in schema.tasks
+    )
+    return dataclasses.replace(schema, max_history=settings.max_history, tasks=tasks)
 
 
 def with_latest_events(data: Split, log: EventLog) -> Split:
     """The log's split, in a schema that has grown by its held-out events."""
-    timeline, user_ids = data.timeline, data.timeline.user_ids
+    timeline, user_ids, log = data.timeline, data.timeline.user_ids, with_history_rows(log)
     # The schema has all of the item table already.
     later = dataclasses.replace(log, item_table=None)
     schema = growing.grown(data.schema, later, np.flatnonzero(timeline.parts != TRAIN))
@@ -261,7 +276,8 @@ def _check_parts(log: EventLog, kind: SplitKind, parts: np.ndarray, is_sample: n
             needs += iso(log.nanoseconds.max())
         remedy = "other periods with validation_from and test_from, or split=leave-one-out"
     for part, name in enumerate(PART_NAMES):
-        labels = log.labels[is_sample & (parts == part)]
+        labels = log.labels if log.outcomes is None else log.outcomes[:, 0]
+        labels = labels[is_sample & (parts == part) & (labels >= 0)]
         if not len(labels):
             raise InputError(
                 f"{log.source}: The {name} split would be empty, since splitting needs {needs}. "

@@ -24,6 +24,10 @@ _NARROWEST = 4
 
 # Ends the name of a user feature's values from before the test split, where it has newer ones.
 EARLIER = "-earlier"
+# Among the features: what a log says of a row besides its inputs. Each is there only if it has it.
+# Every label `(N, K)`; a weight that makes up for any down-sampling; a slot's index; and the
+# `history_lengths` of an `EventLog`.
+OUTCOMES, WEIGHTS, POSITIONS, LENGTHS = "row-labels", "row-weights", "row-slots", "row-histories"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -71,7 +75,23 @@ class Timeline:
     def history_spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each row's whole history starts and ends in `history_rows`."""
         starts = np.searchsorted(self.history_rows, self.offsets[self.users_of(rows)])
-        return starts, np.searchsorted(self.history_rows, self.cutoffs[rows])
+        ends = np.searchsorted(self.history_rows, self.cutoffs[rows])
+        return self._of_one_history(starts, ends, rows), ends
+
+    def _of_one_history(self, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The starts, less what comes before the ready-made history of each of `rows`."""
+        if LENGTHS not in self.features:
+            return starts
+        return np.maximum(starts, ends - np.abs(self.features[LENGTHS][rows]))
+
+    def outcomes(self, rows: np.ndarray) -> np.ndarray:
+        """`(N, K)`: each label of these rows. A missing one is −1."""
+        return self.features.get(OUTCOMES, self.labels[:, None])[rows].astype(np.float32)
+
+    def weights(self, rows: np.ndarray) -> np.ndarray:
+        """How much each of these rows stands for, down-sampling included."""
+        given = self.features.get(WEIGHTS)
+        return np.ones(len(rows), np.float32) if given is None else given[rows]
 
     def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
         """Each row's `padded_width`."""
@@ -101,7 +121,7 @@ class Timeline:
         starts, ends = (np.searchsorted(self.history_rows, self.offsets[users + n]) for n in (0, 1))
         if until is not None and schema.has_times:
             ends = np.searchsorted(self._history_keys, moment_keys(users, until), "right")
-        return starts, ends
+        return self._of_one_history(starts, ends, self.history_rows[ends - 1]), ends
 
     @functools.cached_property
     def _history_keys(self) -> np.ndarray:
@@ -126,7 +146,7 @@ class Timeline:
         real = np.arange(width) < lengths[:, None]
         events = self.history_rows[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
         inputs = {"history": np.where(real, self.items[events], np.int32(PADDING))}
-        if schema.has_times:
+        if schema.has_ages:
             ages = real * np.maximum(now[:, None] - self.seconds[events], 0)
             inputs[AGE.name] = ages.astype(np.float32)
         for name, feature in schema.event_inputs.items():
@@ -240,6 +260,13 @@ class Timeline:
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
         arrays = {name: array(file) for name, file in _ARRAYS.items()}
         return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
+
+
+def in_histories(schema: Schema, labels: np.ndarray, features: dict[str, np.ndarray]) -> np.ndarray:
+    """Whether each row may enter a history."""
+    if LENGTHS in features:
+        return features[LENGTHS] < 0
+    return labels | (schema.task.implicit or bool(schema.history_labels))
 
 
 def padded_width(schema: Schema, lengths: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from keras_interest.layers.bilinear_cross import BilinearCross
 from keras_interest.layers.cosine_head import CosineHead
 from keras_interest.layers.dice import Dice
 from keras_interest.layers.dot_head import DotHead
+from keras_interest.layers.esmm_head import ESMMHead
 from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
 from keras_interest.layers.hard_search import HardSearch
 from keras_interest.layers.id_embedding import IdEmbedding
@@ -21,13 +22,16 @@ from keras_interest.layers.low_rank_transformer_block import LowRankTransformerB
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.mini_batch_aware_l2 import MiniBatchAwareL2
 from keras_interest.layers.mlp_head import MLPHead
+from keras_interest.layers.mmoe_head import MMoEHead
 from keras_interest.layers.numeric_embedding import NumericEmbedding
+from keras_interest.layers.ple_head import PLEHead
 from keras_interest.layers.random_negatives import RandomNegatives
 from keras_interest.layers.recency_embedding import RecencyEmbedding
 from keras_interest.layers.sentence_encoder import SentenceEncoder
 from keras_interest.layers.sequence_convolution import SequenceConvolution
 from keras_interest.layers.session_encoder import SessionEncoder
 from keras_interest.layers.session_splitter import SessionSplitter
+from keras_interest.layers.shared_bottom_head import SharedBottomHead
 from keras_interest.layers.similarity_bias import SimilarityBias
 from keras_interest.layers.structured_pooling import StructuredPooling
 from keras_interest.layers.take_events import TakeEvents
@@ -48,6 +52,7 @@ __all__ = [
     "CosineHead",
     "Dice",
     "DotHead",
+    "ESMMHead",
     "GLUInterestExtractor",
     "HardSearch",
     "IdEmbedding",
@@ -56,15 +61,18 @@ __all__ = [
     "LogicNetwork",
     "LowRankTransformerBlock",
     "MLPHead",
+    "MMoEHead",
     "MaskedPooling",
     "MiniBatchAwareL2",
     "NumericEmbedding",
+    "PLEHead",
     "RandomNegatives",
     "RecencyEmbedding",
     "SentenceEncoder",
     "SequenceConvolution",
     "SessionEncoder",
     "SessionSplitter",
+    "SharedBottomHead",
     "SimilarityBias",
     "StructuredPooling",
     "TakeEvents",

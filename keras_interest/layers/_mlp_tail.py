@@ -31,7 +31,7 @@ class MLPTail(Layer):
         if not units or min(units) < 1:
             raise ValueError(f"`units` must hold positive dimensions. Received: units={units}")
         dtype = self.dtype_policy
-        self.activations = [_make_activation(activation, dtype) for _ in units]
+        self.activations = [make_activation(activation, dtype) for _ in units]
         self.dropout = keras.layers.Dropout(dropout, dtype=dtype)
         self.denses = [
             *(keras.layers.Dense(width, dtype=dtype) for width in units[1:]),
@@ -52,20 +52,22 @@ class MLPTail(Layer):
         if mask is not None:
             mask = ops.reshape(ops.broadcast_to(mask, shape), (-1,))
         for activation, dense in zip(self.activations, self.denses, strict=True):
-            if isinstance(activation, Dice):
-                x = activation(x, mask=mask, training=training)
-            else:
-                x = activation(x)
-            x = dense(self.dropout(x, training=training))
+            x = dense(self.dropout(activated(activation, x, mask, training), training=training))
         return ops.reshape(x, shape)
 
     def compute_mask(self, x: Tensor, previous_mask: Tensor | None) -> None:
         return None
 
 
-def _make_activation(name: Activation, dtype: keras.DTypePolicy) -> keras.layers.Layer:
+def make_activation(name: Activation, dtype: keras.DTypePolicy) -> keras.layers.Layer:
+    """A new layer."""
     if name == "dice":
         return Dice(dtype=dtype)
     if name == "prelu":
         return keras.layers.PReLU(dtype=dtype)
     return keras.layers.Activation(name, dtype=dtype)
+
+
+def activated(layer: keras.Layer, x: Tensor, mask: Tensor | None, training: bool | None) -> Tensor:
+    """What one of those layers makes of `x` `(N, units)`."""
+    return layer(x, mask=mask, training=training) if isinstance(layer, Dice) else layer(x)

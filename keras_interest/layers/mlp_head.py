@@ -1,13 +1,9 @@
-import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-from keras import ops
-
-from keras_interest.layers._common import Layer, Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, serializable
 from keras_interest.layers._mlp_tail import Activation, MLPTail
+from keras_interest.layers._projection import joined_mask, joined_shape, projected
 
 
 @serializable
@@ -44,10 +40,7 @@ class MLPHead(Layer):
         self.tail = MLPTail(units, activation, dropout, dtype=self.dtype_policy)
 
     def build(self, inputs_shape: Shape) -> None:
-        shapes = _as_shapes(inputs_shape)
-        for shape in shapes:
-            check_rank("inputs", shape, "(B, D)", "(B, C, D)")
-        width = sum(shape[-1] for shape in shapes)
+        width = joined_shape(inputs_shape)[-1]
         self.kernel = self.add_weight((width, self.units[0]), "glorot_uniform", name="kernel")
         self.bias = self.add_weight((self.units[0],), "zeros", name="bias")
         self.tail.build((None, self.units[0]))
@@ -62,24 +55,14 @@ class MLPHead(Layer):
             mask: `(B, C)`. Keeps padded candidates out of Dice's statistics.
             training: Whether dropout is on and Dice uses the batch's statistics.
         """
-        inputs = keras.tree.flatten(inputs)
-        edges = itertools.pairwise([0, *itertools.accumulate(x.shape[-1] for x in inputs)])
-        terms = [ops.matmul(x, self.kernel[a:b]) for x, (a, b) in zip(inputs, edges, strict=True)]
-        shared = sum((term for term in terms if len(term.shape) == 2), self.bias[None])
-        hidden = sum((term for term in terms if len(term.shape) == 3), shared[:, None])
-
-        # Keras passes one mask, or None, for each input.
-        masks = [m for m in keras.tree.flatten(mask) if m is not None]
-        masks = [m if len(m.shape) == 2 else m[:, None] for m in masks]
-        mask = functools.reduce(ops.logical_and, masks) if masks else None
-        return self.tail(hidden, mask=mask, training=training)
+        hidden = projected(inputs, self.kernel, self.bias)
+        return self.tail(hidden, mask=joined_mask(mask), training=training)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
         return None
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
-        widest = max(_as_shapes(inputs_shape), key=len)
-        return (widest[0], widest[1] if len(widest) == 3 else 1)
+        return joined_shape(inputs_shape)[:2]
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -88,7 +71,3 @@ class MLPHead(Layer):
             "activation": self.activation,
             "dropout": self.dropout,
         }
-
-
-def _as_shapes(inputs_shape: Shape) -> Sequence[Shape]:
-    return inputs_shape if isinstance(inputs_shape[0], Sequence) else [inputs_shape]

@@ -52,7 +52,7 @@ def BST(
     """
     check_choice("read_out", read_out, ReadOut)
     x = Wiring(schema, position="none", **shared)
-    position = position or ("time" if schema.has_times else "recency")
+    position = position or ("time" if schema.has_ages else "recency")
     history, candidates = _with_positions(x, position, position_dim)
 
     given = {"mask": x.history.mask, "attention_bias": x.history.bias}

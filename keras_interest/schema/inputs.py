@@ -98,11 +98,17 @@ SERIALIZED = {"examples": Field.along(Axis.REQUEST, "string")}
 
 # Values `(B or 1, C)` that a batch holds for the loss alone. No input's name has a hyphen.
 EXPECTED_COUNTS, TEACHER_LOGITS = "expected-counts", "teacher-logits"
+SLOTS = "shown-slots"
 
 
 def event_input(name: str) -> str:
     """The name of the input that holds an event feature for the whole history."""
     return f"history_{name}"
+
+
+def candidate_input(name: str) -> str:
+    """The name of the input that holds a feature of each candidate."""
+    return f"candidate_{name}"
 
 
 def length_of(name: str) -> str:

@@ -23,7 +23,8 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     or finer.
 
     Raises:
-        InputError: For a name that the schema lacks, such as a misspelt feature.
+        InputError: For a name that the schema lacks, such as a misspelt feature; and for candidates
+            without a value of each of their own features.
 
     Examples:
         >>> from keras_interest import Vocabulary
@@ -40,6 +41,9 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
         raise InputError("The request has history_time, so it needs its own time too.")
     declared = schema.inputs
     inputs = {n: each.feature.encode(request[n]) for n, each in declared.items() if n in request}
+    for name in schema.candidate_inputs if "candidates" in inputs else ():
+        if name not in inputs or inputs[name].shape[:2] != inputs["candidates"].shape:
+            raise InputError(f"The request needs {name!r}, with a value for each candidate.")
     rows, events = inputs["history"].shape
     if "history_length" in request:
         given = np.arange(events) < np.asarray(request["history_length"])[:, None]
@@ -72,8 +76,5 @@ def known_fields(schema: Schema) -> set[str]:
 
 def candidate_inputs(schema: Schema, items: np.ndarray) -> dict[str, np.ndarray]:
     """The inputs of candidates `(B, C)` of which only the item is known, as of sampled ones."""
-    declared = schema.inputs
-    names = set(names_along(Axis.CANDIDATE, declared)) - {"candidates"}
-    return {"candidates": items} | {
-        n: all_missing(declared[n].feature, *items.shape) for n in names
-    }
+    features = schema.candidate_inputs.items()
+    return {"candidates": items} | {name: all_missing(f, *items.shape) for name, f in features}

@@ -13,6 +13,7 @@ from keras_interest.schema.features import (
     Categorical,
     Feature,
     MultiValued,
+    Numeric,
     Text,
     Vector,
     Vocabulary,
@@ -26,9 +27,10 @@ from keras_interest.schema.inputs import (
     Axis,
     Input,
     K,
+    candidate_input,
     event_input,
 )
-from keras_interest.schema.tasks import NEXT_ITEM, Task, ctr_task
+from keras_interest.schema.tasks import NEXT_ITEM, OTHER_OUTPUTS, Task, ctr_task
 
 _GROUPS = (
     "item_features",
@@ -37,9 +39,11 @@ _GROUPS = (
     "event_features",
     "item_targets",
     "user_texts",
+    "candidate_features",
+    "history_labels",
 )
 _COUNTS = ("item_counts", "user_counts")
-_SCALARS = ("max_history", "has_times", "exclude_seen")
+_SCALARS = ("max_history", "has_times", "exclude_seen", "positions", "ready_histories")
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
 
@@ -61,13 +65,20 @@ class Schema:
         context_features: Facts about the request. Each is an input `(B,)` of its own name.
         event_features: Facts about each past event. Each is an input `history_<name>` `(B, T)`.
         max_history: How many of the latest events a model sees.
-        has_times: Whether the input `history_age` `(B, T)`, in seconds, is available.
+        has_times: Whether events have times, and so the input `history_age` `(B, T)`, in seconds.
         has_labels: Short for a CTR task in `tasks`: real labels, and scores that are probabilities.
         exclude_seen: Whether a user's earlier items are kept out of recommendations.
         item_targets: Vectors that training pulls the items' text towards. No score reads them.
         user_texts: Joined by the user's id inside the model, since a server can't split text.
         user_table: For each of those, its encoded values, in the order of `users`.
-        tasks: What the model predicts, which is one `Task`. By default the next item.
+        tasks: What the model predicts: by default the next item, or else a `Task` for each label.
+            With several, logits and labels are `(B, C, K)`, and the first is the main one.
+        candidate_features: Facts about each candidate in this request. Each is an input
+            `candidate_<name>` `(B, C)`.
+        history_labels: Where a history has every impression: each event's outcomes, with their
+            rates as the means. Each is an input `history_<name>` `(B, T)`.
+        positions: The slots that items were shown in, rising. Training learns a bias for each.
+        ready_histories: Whether each logged row came with its history, whose events have no times.
 
     Examples:
         >>> from keras_interest import Categorical
@@ -98,10 +109,13 @@ class Schema:
     user_texts: Sequence[Text] = ()
     user_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
     tasks: Sequence[Task] = (NEXT_ITEM,)
+    candidate_features: Sequence[Feature] = ()
+    history_labels: Sequence[Numeric] = ()
+    positions: Sequence[int] = ()
+    ready_histories: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.tasks) != 1:
-            raise ValueError(f"A model has one output, so give one task. Received: {self.tasks}")
+        self._check_tasks()
         if self.has_labels and self.task.implicit:
             if self.task != NEXT_ITEM:
                 raise ValueError(
@@ -119,6 +133,17 @@ class Schema:
             raise ValueError("`user_counts` must have one count for each user.")
         self._check_text()
         self._check_names()
+
+    def _check_tasks(self) -> None:
+        names = [task.name for task in self.tasks]
+        if len(names) == 1:
+            return
+        apart = len({*names, *OTHER_OUTPUTS}) == len(names) + len(OTHER_OUTPUTS)
+        if not (names and apart) or any(t.implicit or t.link != "sigmoid" for t in self.tasks):
+            raise ValueError(
+                "Give one task, or several that each have a label, the sigmoid link, and a name of "
+                f"their own that isn't among {OTHER_OUTPUTS}. Received: {self.tasks}"
+            )
 
     def _check_names(self) -> None:
         names = [each.name for each in self._feature_inputs()]
@@ -210,6 +235,11 @@ class Schema:
         return self.tasks[0]
 
     @property
+    def has_ages(self) -> bool:
+        """Whether the events of a history have times."""
+        return self.has_times and not self.ready_histories
+
+    @property
     def inputs(self) -> dict[str, Input]:
         """Every input that a model of this schema may take, with its axis."""
         declared = [*_id_inputs(self.items, self.users), AGE, *self._feature_inputs()]
@@ -221,6 +251,8 @@ class Schema:
             *(Input(f.name, Axis.REQUEST, f) for f in self.user_features),
             *(Input(f.name, Axis.REQUEST, f) for f in self.context_features),
             *(Input(event_input(f.name), Axis.EVENT, f) for f in self.event_features),
+            *(Input(event_input(f.name), Axis.EVENT, f) for f in self.history_labels),
+            *(Input(candidate_input(f.name), Axis.CANDIDATE, f) for f in self.candidate_features),
         ]
 
     @property
@@ -232,6 +264,11 @@ class Schema:
     def event_inputs(self) -> dict[str, Feature]:
         """Those of `feature_inputs` that have a value for each event of the history."""
         return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.EVENT}
+
+    @property
+    def candidate_inputs(self) -> dict[str, Feature]:
+        """Those that have one for each candidate."""
+        return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.CANDIDATE}
 
     def get_config(self) -> dict[str, str]:
         """Everything but the two tables, which a model keeps among its weights."""

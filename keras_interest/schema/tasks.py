@@ -1,7 +1,10 @@
 """What a model learns to predict."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
+
+from keras_interest.errors import InputError
 
 Link = Literal["identity", "sigmoid"]
 
@@ -17,6 +20,9 @@ class Task:
             are sampled.
         weight: Multiplies the task's loss.
         link: `"identity"` serves the logit itself, and `"sigmoid"` a probability.
+        given: The main task's name, where this one's logit is conditional on that outcome, as in
+            ESMM. Its score is then the probability of both.
+        negatives_kept: Of the main task: the share of its negatives that the log has.
 
     Examples:
         >>> Task("click", label="is_click", link="sigmoid").implicit
@@ -27,22 +33,49 @@ class Task:
     label: str | None = None
     weight: float = 1.0
     link: Link = "identity"
+    given: str | None = None
+    negatives_kept: float = 1.0
 
     def __post_init__(self) -> None:
         if self.link not in get_args(Link):
             raise ValueError(f"`link` must be one of {get_args(Link)}. Received: {self.link!r}")
         if not self.weight > 0:
             raise ValueError(f"`weight` must be positive. Received: {self.weight}")
+        if not 0 < self.negatives_kept <= 1:
+            raise ValueError(f"`negatives_kept` must be in (0, 1]. Received: {self.negatives_kept}")
 
     @property
     def implicit(self) -> bool:
         """Whether the log holds positives only."""
         return self.label is None
 
+    @property
+    def conditional_name(self) -> str:
+        """That of the output which holds a conditional probability."""
+        return f"{self.name}_given_{self.given}"
+
 
 NEXT_ITEM = Task("next_item")
+
+# The outputs of an export that aren't a task's.
+OTHER_OUTPUTS = ("scores", "items", "attention", "vectors", "blend")
 
 
 def ctr_task(label: str) -> Task:
     """The task of predicting this column's probability."""
     return Task(label, label, link="sigmoid")
+
+
+def by_task(tasks: Sequence[Task], numbers: Mapping[str, float], what: str) -> dict[str, float]:
+    """A user's numbers, which go by a task's name or by its column's, by the task's name."""
+    names = {key: task.name for task in tasks for key in (task.label, task.name)}
+    for key in numbers.keys() - names.keys():
+        labels = ", ".join(task.name for task in tasks if not task.implicit) or "none"
+        raise InputError(f"{what} names {key!r}, which is no label. The labels are: {labels}.")
+    return {names[key]: number for key, number in numbers.items()}
+
+
+def output_names(tasks: Sequence[Task], blended: bool = False) -> list[str]:
+    """Those of the scores that are served for a candidate."""
+    own = [task.name for task in tasks] * (len(tasks) > 1)
+    return ["scores", *own, *(t.conditional_name for t in tasks if t.given), *["blend"] * blended]

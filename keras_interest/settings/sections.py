@@ -27,10 +27,20 @@ class Reading(Section):
         None, "A time of day, hours or milliseconds, to add to each time."
     )
     session_column: str | None = setting(None, "Takes the user's place in a log without one.")
-    label_column: str | None = setting(
-        None, "Whether a shown item was clicked. Makes this a log of impressions, for a CTR model."
+    label_column: str | Sequence[str] | None = setting(
+        None,
+        "Whether a shown item was clicked. Makes this a log of impressions, for a CTR model. Of "
+        "several, the first is the main one.",
     )
     impression_column: str | None = setting(None, "Which rows were shown together.")
+    position_column: str | None = setting(
+        None, "The slot that a row was shown in, to learn position bias. By default none."
+    )
+    weight_column: str | None = setting(None, "Each row's weight. By default none.")
+    history_column: str | None = setting(None, "Each row's ready-made history, oldest first.")
+    negatives_kept: t.PositiveShare = setting(
+        1.0, "The share of the main label's negatives that the log kept, if it was down-sampled."
+    )
     rating_column: str | None = setting(None, "Read only with `like_threshold`.")
     like_threshold: float | None = setting(
         None, "Ratings from this value up are the events to predict. By default all events are."
@@ -43,6 +53,9 @@ class Reading(Section):
     )
     event_features: Sequence[str] = setting((), "Columns of the log that describe past events.")
     context_features: Sequence[str] = setting((), "Columns of the log that describe the request.")
+    candidate_features: Sequence[str] = setting(
+        (), "Columns of a log of impressions that describe each candidate in its request."
+    )
     item_features: Sequence[str] | None = setting(
         None,
         "The item table's columns to use. By default all but free text, and those that were "
@@ -116,6 +129,14 @@ class Splitting(Section):
 
     max_history: t.HistoryLength = setting(
         50, "How many of the latest events a model sees.", search=[10, 20, 50, 100], scope="model"
+    )
+    history_events: t.HistoryEvents | None = setting(
+        None,
+        "Whether a CTR model's history has the `positives`, or `all` impressions with their "
+        "labels. By default `all`, unless the log can't give those as a live request would.",
+    )
+    label_weights: Mapping[str, t.PositiveFloat] | None = setting(
+        None, "Each label's weight in the loss, as in `long_view:0.5`. By default 1.", scope="model"
     )
     negatives: t.Candidates | None = setting(
         None,
@@ -234,7 +255,7 @@ class Fitting(Section):
     objective: t.Objective | None = setting(
         None,
         "The validation metric of early stopping and searches. By default `ndcg@10`, and `auc` "
-        "for a CTR model.",
+        "for a CTR model, or `log_loss` with `position_column`.",
         scope="protocol",
     )
     validation_samples: t.PositiveInt = setting(

@@ -10,7 +10,8 @@ from keras_interest.data import extending
 from keras_interest.data.log import EventLog
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later import ROLES, read_later_log
+from keras_interest.data.reading.later import read_later_log
+from keras_interest.data.reading.roles.assigning import ROLES
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
@@ -25,7 +26,7 @@ _logger = get_logger(__name__)
 
 # They decide what the model's inputs and labels mean.
 _MEANINGS = ["like_threshold", "target_events", "feature_kinds", "text", "review_column"]
-_MEANINGS += [f"{group}_features" for group in ("event", "context", "item", "user")]
+_MEANINGS += [f"{group}_features" for group in ("event", "context", "candidate", "item", "user")]
 
 
 class Later(NamedTuple):

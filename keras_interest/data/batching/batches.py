@@ -10,9 +10,9 @@ import numpy as np
 
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import NegativeSampler
-from keras_interest.data.timeline import Timeline
+from keras_interest.data.timeline import POSITIONS, WEIGHTS, Timeline
 from keras_interest.schema.features import PADDING
-from keras_interest.schema.inputs import AGE, EXPECTED_COUNTS, TEACHER_LOGITS
+from keras_interest.schema.inputs import AGE, EXPECTED_COUNTS, SLOTS, TEACHER_LOGITS
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
 
@@ -22,12 +22,14 @@ Batch = tuple[Any, ...]
 Slates = tuple[dict[str, np.ndarray], np.ndarray]
 
 # Batches know no model, so they hold inputs that many models don't take, and values for the loss.
-_SPARE = "|".join([AGE.name, "user", EXPECTED_COUNTS, TEACHER_LOGITS])
+_SPARE = "|".join([AGE.name, "user", EXPECTED_COUNTS, SLOTS, TEACHER_LOGITS])
 warnings.filterwarnings("ignore", rf".* Ignored fields: ('({_SPARE})'(, )?)+\.$")
 
 
 class Batches(keras.utils.PyDataset):
     """Pairs of inputs and labels `(B, C)`, for `fit`, `evaluate` and `predict`.
+
+    Several labels are `(B, C, K)`. Where events have weights, those are a third part, `(B, 1)`.
 
     With negatives, a row's first candidate is the event's own item. A batch is only as wide as
     its longest history needs, rounded up to one of a few widths so that JAX compiles seldom.
@@ -41,8 +43,7 @@ class Batches(keras.utils.PyDataset):
         batch_size: Rows in a batch.
         seed: With a seed, each epoch has a new order and new negatives. Without, they are fixed.
         group_by_length: Whether a batch's histories are of like length, which saves padding.
-        item_weights: The loss's weight for an event of each item. With these, each batch has
-            sample weights `(B, 1)` as its third part.
+        item_weights: The loss's weight for an event of each item.
         hard_negatives: Draws more negatives for each event, which follow the others.
     """
 
@@ -100,20 +101,33 @@ class Batches(keras.utils.PyDataset):
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
         inputs = self.timeline.inputs(self.schema, rows[indices], width)
         candidates, labels = self._slates(rows, indices)
-        weights = self.item_weights
-        extra = () if weights is None else (weights[self.timeline.items[rows[indices]]][:, None],)
-        return inputs | candidates, labels, *extra
+        if self.item_weights is None and WEIGHTS not in self.timeline.features:
+            return inputs | candidates, labels
+        weights = self._weights(rows[indices]) / self._mean_weight
+        return inputs | candidates, labels, weights[:, None]
+
+    def _weights(self, rows: np.ndarray) -> np.ndarray:
+        """The loss makes up for the task's own down-sampling, so these don't."""
+        weights, skipped = self.timeline.weights(rows), self.timeline.outcomes(rows)[:, 0] == 0
+        weights = np.where(skipped, weights * self.schema.task.negatives_kept, weights)
+        by_item = self.item_weights
+        return weights if by_item is None else weights * by_item[self.timeline.items[rows]]
+
+    @functools.cached_property
+    def _mean_weight(self) -> float:
+        return float(self._weights(self._rows).mean()) or 1.0
 
     def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
         rows = rows[indices]
         own = self.timeline.own_candidates(self.schema, rows)
-        labels = self.timeline.labels[rows][:, None].astype(np.float32)
+        labels = self.timeline.outcomes(rows)
         if not self.negatives:
-            return own, labels
+            if POSITIONS in self.timeline.features:
+                own[SLOTS] = self.timeline.features[POSITIONS][rows][:, None]
+            return own, labels if labels.shape[1] == 1 else labels[:, None]
         negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
         negatives = np.hstack([negatives, self._hard(rows)])
         labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
-        # What only the logged candidate has would give it away.
         return candidate_inputs(self.schema, np.hstack([own["candidates"], negatives])), labels
 
     def _hard(self, rows: np.ndarray) -> np.ndarray:

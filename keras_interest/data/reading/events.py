@@ -3,30 +3,38 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.log import EventLog
+from keras_interest.data.log import EventLog, LogKind, label_role
 from keras_interest.data.reading.diagnostics import diagnose
 from keras_interest.data.reading.duplicates import treat_duplicates
+from keras_interest.data.reading.features import (
+    read_feature,
+    refuse_outcomes,
+    refuse_roles,
+    refuse_varying_contexts,
+)
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.reading.files.tables import Table, connect
+from keras_interest.data.reading.histories import read_histories, refuse_own_items
 from keras_interest.data.reading.leaks import without_leaks
 from keras_interest.data.reading.names import plain
 from keras_interest.data.reading.ordering import sort_rows
-from keras_interest.data.reading.roles.assigning import find_column, load_by_role
+from keras_interest.data.reading.roles.assigning import find_column, load_by_role, named_roles
 from keras_interest.data.reading.rows import Rows, check_types, read_rows
 from keras_interest.data.reading.side_tables import check_coverage, open_side_table, read_side_table
-from keras_interest.data.reading.values.features import infer_kind, read_column
+from keras_interest.data.reading.unnesting import unnested
+from keras_interest.data.reading.values.features import read_column
+from keras_interest.data.reading.values.labels import read_positions
 from keras_interest.data.reading.values.times import read_times
 from keras_interest.data.reading.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.errors import InputError
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sections import Reading
-from keras_interest.settings.types import Kind
 
 
 @takes(Reading)
@@ -40,8 +48,8 @@ def read_events(
     `EventLog.summary()` says which columns were taken, and which rows were dropped.
 
     Args:
-        events: One row for each event. Each of the three tables may be a file, a folder, a glob, a
-            list of those, or a DataFrame.
+        events: One row for each event, or lists of them. Each of the three tables may be a file, a
+            folder, a glob, a list of those, or a DataFrame.
         items: One row for each item. Its columns become features.
         users: One row for each user. Its columns become features.
         **settings: Those of reading.
@@ -63,17 +71,6 @@ def read_log(
 
     `earlier` are the columns of a log that this one continues. It may then lack a type of event.
     """
-    named = {
-        "user": reading.user_column,
-        "item": reading.item_column,
-        "time": reading.time_column,
-        "offset": reading.offset_column,
-        "session": reading.session_column,
-        "label": reading.label_column,
-        "impression": reading.impression_column,
-        "rating": reading.rating_column,
-        "type": reading.type_column,
-    }
     kinds = reading.feature_kinds or {}
     targets = {"teacher_vectors": reading.teacher_vectors, "image_vectors": reading.image_vectors}
     text = True if reading.text is None and any(targets.values()) else reading.text
@@ -83,6 +80,7 @@ def read_log(
         reading.target_events,
         reading.event_features,
         reading.context_features,
+        reading.candidate_features,
         reading.column_names,
         reading.ignored_columns,
     )
@@ -94,7 +92,7 @@ def read_log(
     dialect = dialect_of(reading)
     warnings: list[str] = []
     with connect() as database:
-        table = Table(database, events, dialect_of(reading, earlier), warnings)
+        table, named = open_log(database, events, reading, earlier, warnings)
         if reading.like_threshold is not None and reading.target_events:
             raise table.error("Give either of like_threshold and target_events, not both.")
         picking = (
@@ -104,11 +102,12 @@ def read_log(
             if reading.target_events
             else None
         )
-        events_of, contexts, reviews, ignored = (
+        events_of, contexts, candidates, reviews, ignored = (
             list(dict.fromkeys(find_column(table, name) for name in names if name))
             for names in (
                 reading.event_features,
                 reading.context_features,
+                reading.candidate_features,
                 [reading.review_column or ""],
                 reading.ignored_columns,
             )
@@ -116,15 +115,17 @@ def read_log(
         times_in = functools.partial(
             read_times, table, time_format=reading.time_format, day_first=reading.day_first
         )
-        loaded = [*events_of, *contexts, *reviews]
+        loaded = [*events_of, *contexts, *candidates, *reviews]
         kind, roles = load_by_role(table, named, picking, loaded, ignored, times_in)
         if reading.time_format and "time" not in roles and reading.time_column is None:
             raise table.error("The setting time_format needs a time_column. Name it.")
         _check_sides(table, roles, sides, wanted)
-        _check_features(table, events_of, roles, "rating", "type", "offset")
-        _check_features(table, contexts + reviews, roles, "offset")
+        _check_layout(table, kind, roles, reading)
+        refuse_roles(table, events_of, roles, "rating", "type", "offset", "position", "weight")
+        refuse_roles(table, contexts + candidates + reviews, roles, "offset")
         typed = [roles["type"]] if reading.target_events else []
         features = {"event": list(dict.fromkeys(typed + events_of)), "context": contexts}
+        features["candidate"] = candidates
 
         if reading.target_events and not earlier:
             check_types(table, roles["type"], reading.target_events)
@@ -132,11 +133,17 @@ def read_log(
         sort_rows(rows, reading.tie_order)
         treat_duplicates(rows, reading.drop_duplicates)
         rows.drop_rare(reading.min_user_events, reading.min_item_events)
-        _check_classes(rows, reading.like_threshold)
+        _check_classes(rows, reading.like_threshold, bool(earlier))
         kept = rows.kept
         kept_users, user_codes = _renumbered(rows.users[kept])
         kept_items, item_codes = _renumbered(rows.items[kept])
         ids = {"user": rows.user_ids[kept_users], "item": rows.item_ids[kept_items]}
+        histories = None
+        if "history" in roles:
+            every, histories = read_histories(table, roles["history"], kept, ids["item"])
+            item_codes = np.searchsorted(every, ids["item"]).astype(np.int32)[item_codes]
+            ids["item"] = every
+            refuse_own_items(table, roles["history"], histories, item_codes, rows.labels[kept] > 0)
 
         tables = {}
         for role, source in sides.items():
@@ -148,7 +155,7 @@ def read_log(
         present = {*table.columns, *(name for side in tables.values() for name in side.roles)}
         for name in kinds.keys() - present:
             raise table.error(f"The setting feature_kinds names {name!r}, which no table has.")
-        known = {*rows.item_ids, *(tables["item"].ids if "item" in tables else ())}
+        known = {*rows.item_ids, *ids["item"], *(tables["item"].ids if "item" in tables else ())}
         vectors = {
             name: read_vectors(database, file, name, roles["item"], known, warnings)
             for name, file in ({ITEM_VECTORS: reading.item_vectors} | targets).items()
@@ -159,7 +166,7 @@ def read_log(
                 table.warn(f"{lacking:,} of its items have no vector in the file of {name}.")
         kinds = {**dict.fromkeys(typed, "categorical"), **kinds}
         columns = {
-            group: [_read_feature(table, name, kinds).take(kept) for name in names]
+            group: [read_feature(table, name, kinds).take(kept) for name in names]
             for group, names in features.items()
         }
         log = EventLog(
@@ -185,11 +192,31 @@ def read_log(
             reviews=read_column(table, reviews[0], "text").take(kept) if reviews else None,
             item_vectors=vectors,
             day_first=table.day_first.get(roles.get("time", "")),
+            candidate_columns=columns["candidate"],
+            outcomes=None if rows.outcomes is None else rows.outcomes[kept],
+            weights=None if rows.weights is None else rows.weights[kept],
+            positions=read_positions(table, roles["position"])[kept]
+            if "position" in roles
+            else None,
+            negatives_kept=reading.negatives_kept,
+            histories=histories,
         )
+    if not earlier:  # A model that exists has its inputs, whatever one more day suggests.
+        refuse_varying_contexts(log)
+        refuse_outcomes(log)
     for warning in diagnose(log):
         table.warn(warning)
     chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
     return without_leaks(log, chosen, warnings)
+
+
+def open_log(
+    database: Any, source: Source, reading: Reading, earlier: Collection[str], warnings: list[str]
+) -> tuple[Table, dict[str, str | None]]:
+    """The log as a table with a row for each event, and the columns that its roles were given."""
+    table = Table(database, source, dialect_of(reading, earlier), warnings)
+    of_rows = [*reading.event_features, *reading.candidate_features]
+    return unnested(table, named_roles(reading, table.columns), of_rows, reading.ignored_columns)
 
 
 def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dialect:
@@ -198,16 +225,31 @@ def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dial
     if columns is None:
         return dialect
     return dataclasses.replace(
-        dialect, header=reading.header, column_names=reading.column_names, expected=columns
+        dialect,
+        header=reading.header,
+        column_names=reading.column_names,
+        expected=columns,
+        is_log=True,
     )
 
 
-def _check_features(
-    table: Table, columns: Sequence[str], roles: Mapping[str, str], *allowed: str
-) -> None:
-    for role, column in roles.items():
-        if column in columns and role not in allowed:
-            raise table.error(f"The column {column!r} is the {role}, so it can't be a feature.")
+def _check_layout(table: Table, kind: LogKind, roles: Mapping[str, str], reading: Reading) -> None:
+    """Refuse settings that this kind of log has no place for."""
+    of_impressions = {
+        "candidate_features": reading.candidate_features,
+        "negatives_kept": reading.negatives_kept < 1,
+    }
+    for name in (name for name, given in of_impressions.items() if given and kind != "impressions"):
+        raise table.error(
+            f"The setting {name} needs a log of impressions, and this one has no labels. Name them "
+            "with label_column."
+        )
+    for name in ("event_features", "target_events", "like_threshold", "review_column"):
+        if "history" in roles and getattr(reading, name) not in (None, "", (), []):
+            raise table.error(
+                f"The setting {name} describes past events, and the histories in column "
+                f"{roles['history']!r} have ids alone. Leave it out, or leave history_column empty."
+            )
 
 
 def _check_sides(
@@ -230,8 +272,15 @@ def _renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
 
 
-def _check_classes(rows: Rows, like_threshold: float | None) -> None:
+def _check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
     labels = rows.labels[rows.kept]
+    # One day may well be without a rare outcome.
+    for number, values in enumerate(() if continues or rows.outcomes is None else rows.outcomes.T):
+        if not {0, 1} <= set(np.unique(values[rows.kept])):
+            raise rows.table.error(
+                f"The label in column {rows.roles[label_role(number)]!r} lacks a class, and "
+                "learning needs both. Leave it out of label_column."
+            )
     if "label" in rows.roles and labels.min() == labels.max():
         raise rows.table.error(
             f"Every label in column {rows.roles['label']!r} is {labels[0]:.0f}, and learning from "
@@ -242,21 +291,6 @@ def _check_classes(rows: Rows, like_threshold: float | None) -> None:
         raise rows.table.error(
             f"No rating reaches {like_threshold}. Lower the setting like_threshold."
         )
-
-
-def _read_feature(table: Table, column: str, kinds: Mapping[str, Kind]) -> Column:
-    kind = kinds.get(column) or infer_kind(table, column)
-    if kind == "text":
-        raise table.error(
-            f"The column {column!r} can't be a text feature, since a request can't carry text. "
-            "Give it as the setting review_column."
-        )
-    if kind.startswith("ignored"):
-        raise table.error(
-            f"The column {column!r} can't be a feature: it is {kind}. Leave it out, or give its "
-            "kind with the setting feature_kinds. Reviews go in the setting review_column."
-        )
-    return read_column(table, column, cast(Kind, kind))
 
 
 def _describe(

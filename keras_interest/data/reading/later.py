@@ -5,34 +5,36 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from keras_interest.data.log import EventLog, SideTable
-from keras_interest.data.reading.events import dialect_of, read_log
+from keras_interest.data.log import EventLog, SideTable, label_role
+from keras_interest.data.reading.events import dialect_of, open_log, read_log
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Table, connect
 from keras_interest.data.reading.names import listed, plain
-from keras_interest.data.reading.roles.assigning import find_column
+from keras_interest.data.reading.roles.assigning import ROLES, find_column, named_roles
 from keras_interest.data.reading.side_tables import open_side_table, read_side_table
 from keras_interest.data.reading.vectors import VECTOR_FILES, read_vectors
 from keras_interest.errors import InputError
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.sections import Reading
 
-ROLES = ("user", "item", "time", "offset", "session", "label", "impression", "rating", "type")
-
 
 def role_columns(uses: Mapping[str, str]) -> dict[str, str]:
     """The column of each role, from what a log's summary says of each column."""
-    return {role: c for c, text in uses.items() for role in text.split(", ") if role in ROLES}
+    pairs = ((role, column) for column, text in uses.items() for role in text.split(", "))
+    return {role: column for role, column in pairs if re.sub(r" \d+$", "", role) in ROLES}
 
 
 def feature_kinds(uses: Mapping[str, str]) -> dict[str, Any]:
     """The kind of each column that such a summary calls a feature."""
-    found = {c: re.search(r"([\w-]+)( event| context)? feature", text) for c, text in uses.items()}
+    found = {
+        c: re.search(r"([\w-]+)( event| context| candidate)? feature", text)
+        for c, text in uses.items()
+    }
     return {column: match[1] for column, match in found.items() if match}
 
 
 def read_later_log(
-    events: Source, uses: Mapping[str, str], reading: Reading, renamed: Mapping[str, str]
+    events: Source, uses: Mapping[str, str], reading: Reading, renamed: Mapping[str, Any]
 ) -> EventLog:
     """A log without its tables. Nothing is guessed, and no rare user or item is dropped.
 
@@ -43,16 +45,22 @@ def read_later_log(
         renamed: The column of each role that has another name now.
     """
     roles, kinds = role_columns(uses), feature_kinds(uses)
+    count = sum(role.startswith("label") for role in roles)
+    if "label" in renamed:
+        labels = named_roles(reading, uses).items()
+        renamed = {**renamed, **{role: name for role, name in labels if role.startswith("label")}}
     for role in (role for role, column in renamed.items() if bool(column) != (role in roles)):
-        raise InputError(f"The setting {role}_column can only rename a column that the run used.")
+        setting = f"{role.partition(' ')[0]}_column"
+        raise InputError(f"The setting {setting} can only rename a column that the run used.")
     names = {roles[role]: column for role, column in renamed.items() if column}
     roles = {role: names.get(column, column) for role, column in roles.items()}
     kinds = {names.get(column, column): kind for column, kind in kinds.items()}
     with connect() as database:
-        table = Table(database, events, dialect_of(reading, uses), [])
+        table, _ = open_log(database, events, reading, uses, [])
         used = list(dict.fromkeys([*roles.values(), *kinds]))
         notes = _compare_columns(table, uses, used)
     pinned: dict[str, Any] = {f"{role}_column": roles.get(role, "") for role in ROLES}
+    pinned["label_column"] = [roles[label_role(number)] for number in range(count)]
     pinned |= dict.fromkeys(["item_features", "user_features", "review_column", *VECTOR_FILES])
     pinned |= {
         "feature_kinds": {find_column(table, name): kind for name, kind in kinds.items()},

@@ -19,6 +19,8 @@ from keras_interest.data.reading.names import plain
 _FEW_ROWS, _FEW_OWNERS, _ENOUGH = 100, 30, 200_000
 _SAMPLED_USERS = 1000
 _GIVEAWAY_AUC = 0.97
+# No property of a shown item is this much commoner among the positives.
+_OUTCOME_RATIO = 25
 _STANDARD_ERRORS = 5
 # Where this many should lack a click, none does so by a chance of under 1%.
 _EXPECTED_WITHOUT = 5
@@ -188,6 +190,18 @@ def gives_label_away(column: Column, labels: np.ndarray) -> bool:
         return False
     ranks = np.searchsorted(others, clicked, "left") + np.searchsorted(others, clicked, "right")
     return bool(ranks.mean() / 2 / len(others) >= _GIVEAWAY_AUC)
+
+
+def follows_from_label(column: Column, labels: np.ndarray) -> bool:
+    """Whether the column has one value nearly wherever the label is 0, as a purchase has."""
+    if min(labels.sum(), (~labels).sum()) < _FEW_OWNERS:
+        return False
+    values = _sortable(column)
+    seen, counts = np.unique(values[~labels], return_counts=True)
+    unusual = values != seen[counts.argmax()]
+    among_others = (unusual[~labels].sum() + 1) / (~labels).sum()
+    often = unusual[labels].sum() >= 2 * _EXPECTED_WITHOUT
+    return bool(often and unusual[labels].mean() > _OUTCOME_RATIO * among_others)
 
 
 def like_values(column: Column) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _USUAL = {
     "user": "userid user uid customerid customer visitorid reviewerid memberid clientid accountid",
     "item": "itemid item iid productid product movieid asin parentasin articleid newsid sku "
-    "trackid songid bookid videoid contentid adid adgroupid",
+    "trackid songid bookid videoid contentid adid adgroupid aid",
     "time": "timestamp ts datetime eventtime eventtimestamp unixreviewtime unixtime createdat time "
     "date eventdate",
     "offset": "timeframe",
@@ -19,6 +19,7 @@ _USUAL = {
     "eventname type",
 }
 _ID_WORDS = {"id", "idx", "key", "code", "sku", "isbn", "ean", "upc", "phone", "tel", "mobile"}
+_HISTORY_WORDS = {"hist", "his", "history", "histories", "seq", "sequence"}
 _NUMBERED = {"no", "nr", "number"}
 
 
@@ -36,6 +37,11 @@ def names_a_code(name: str) -> bool:
     """Whether the name says that the column's numbers identify things, and measure nothing."""
     *others, last = words(name) or [""]
     return last.removesuffix("s") in _ID_WORDS or (last in _NUMBERED and bool(others))
+
+
+def names_a_history(name: str) -> bool:
+    """Whether the name is that of a list of earlier events, as RecBole's `item_id_list` is."""
+    return bool(_HISTORY_WORDS.intersection(words(name))) or plain(name).endswith("idlist")
 
 
 def usual_columns(columns: Sequence[str], role: str) -> list[str]:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from keras_interest.data.log import label_role
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
 from keras_interest.data.reading.values.ids import read_ids
-from keras_interest.data.reading.values.labels import read_labels, read_ratings
+from keras_interest.data.reading.values.labels import read_labels, read_ratings, read_weights
 from keras_interest.data.reading.values.times import NO_TIME, read_offsets
 
 
@@ -26,6 +27,8 @@ class Rows:
         impressions: A number for each row's impression, where a column gives one.
         repeats: Whether each row may be a copy of an earlier one.
         kept: Numbers of rows.
+        outcomes: Of several labels, `(N, K)`: 1, 0, or −1 where one is missing.
+        weights: Where a column gives them.
     """
 
     table: Table
@@ -39,6 +42,8 @@ class Rows:
     impressions: np.ndarray | None
     repeats: np.ndarray
     kept: np.ndarray
+    outcomes: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def drop(self, reason: str, faulty: np.ndarray) -> None:
         """Leave out the kept rows for which `faulty` holds."""
@@ -84,7 +89,14 @@ def read_rows(
     if "offset" in roles:
         offsets = read_offsets(table, roles["offset"])
         times = np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
-    labels = _labels(table, roles, like_threshold, target_events, len(items))
+    outcomes = None
+    if (count := sum(role.startswith("label") for role in roles)) > 1:
+        columns = (roles[label_role(number)] for number in range(count))
+        outcomes = np.stack([read_labels(table, column, True) for column in columns], axis=1)
+        unread = np.isnan(outcomes).any(axis=1) | (outcomes < 0).all(axis=1)
+        labels = np.where(unread, np.nan, outcomes[:, 0] > 0)
+    else:
+        labels = _labels(table, roles, like_threshold, target_events, len(items))
     shown = _impressions(table, roles["impression"]) if "impression" in roles else None
 
     arrays = user_ids, users, item_ids, items, times, labels, shown
@@ -95,6 +107,11 @@ def read_rows(
         "unreadable time": times == NO_TIME,
         f"unreadable {'rating' if 'rating' in roles else 'label'}": np.isnan(labels),
     }
+    if outcomes is not None:
+        rows.outcomes = np.nan_to_num(outcomes).astype(np.int8)
+    if "weight" in roles:
+        rows.weights = read_weights(table, roles["weight"]).astype(np.float32)
+        faults["unreadable weight"] = np.isnan(rows.weights)
     for reason, faulty in faults.items():
         rows.drop(reason, faulty[rows.kept])
     return rows

@@ -43,16 +43,17 @@ class KeepAttention(Layer):
 
 @serializable
 class RepeatAttention(Layer):
-    """Repeats attention `(B, T)` for the logits `(B, C)`."""
+    """Repeats attention `(B, T)` for the logits `(B, C, ...)`."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
 
     def call(self, attention: Tensor, logits: Tensor) -> Tensor:
-        return attention[:, None] * ops.expand_dims(ops.ones_like(logits, attention.dtype), -1)
+        ones = ops.ones_like(logits, attention.dtype)
+        return attention[:, None] * (ones[..., None] if len(ones.shape) == 2 else ones[..., :1])
 
     def compute_output_spec(self, attention: Tensor, logits: Tensor) -> Tensor:
-        return keras.KerasTensor((*logits.shape, attention.shape[1]), attention.dtype)
+        return keras.KerasTensor((*logits.shape[:2], attention.shape[1]), attention.dtype)
 
 
 @serializable

@@ -13,7 +13,8 @@ from keras import ops
 
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.layers._table import Table
-from keras_interest.losses._slate import y_true_for
+from keras_interest.losses._slate import read_by, y_true_for
+from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.parts.compiling import (
     check_every_lookup,
     gives_probabilities,
@@ -23,6 +24,7 @@ from keras_interest.models.parts.compiling import (
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.parts.sparse_step import is_replicated, sparse_step
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
+from keras_interest.schema.inputs import SLOTS
 from keras_interest.schema.schema import Schema
 
 SPARSE_ROWS = 50_000
@@ -35,6 +37,9 @@ class Ranker(keras.Model):
     It returns logits. So in `compile`, `"binary_crossentropy"`, `"AUC"` and `"accuracy"` stand for
     their forms for logits, and a loss or a metric that expects probabilities is refused.
     `class_weight` weighs each candidate. Batches that another schema encoded are refused.
+
+    A CTR model's loss is that of its logits as the log would show them: with position bias and
+    down-sampling, for each label by its weight.
 
     Compiled with Adam, AdamW or `AveragedAdam`, a step costs nothing for the rows of a large
     `IdEmbedding` that its batch doesn't look up. `optimizer` is then a wrapper of the given one.
@@ -193,8 +198,7 @@ class Ranker(keras.Model):
                 "With a data set, `class_weight` needs one candidate in a row. For several, let "
                 "the data set give a `sample_weight` `(B, C)`, or pass arrays."
             )
-        compiled_loss, y = super().compute_loss, y_true_for(self.loss, x, y)
-        loss = compiled_loss(x, y, y_pred, sample_weight, training)
+        loss = self._loss_of(x, y, y_pred, sample_weight, training)
         variables = self.trainable_variables
         tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}
         symbolic = keras.backend.is_keras_tensor(y_pred)
@@ -206,11 +210,20 @@ class Ranker(keras.Model):
             # A stateless call leaves Dice's statistics alone, and repeats its dropout.
             weights = [tables.get(i, variable.value) for i, variable in enumerate(variables)]
             logits, _ = self.stateless_call(weights, state, x, training=True)
-            return compiled_loss(x, y, logits, sample_weight, training) - sum(self.losses)
+            return self._loss_of(x, y, logits, sample_weight, training) - sum(self.losses)
 
         gradients = ops.grad(loss_at)(tables)
         steps = {i: self._step(tables[i], gradients[i]) for i in tables}
         return loss + loss_at({i: tables[i] + ops.stop_gradient(steps[i]) for i in tables})
+
+    def _loss_of(self, x: Any, y: Tensor, logits: Tensor, weights: Any, training: bool) -> Tensor:
+        if (calibration := calibration_of(self)) and not calibration.is_plain:
+            # A teacher's logits are of the same kind as the model's own.
+            name, slots = read_by(self.loss), x.get(SLOTS)
+            x = x | {n: calibration.as_logged(x[n], slots) for n in x.keys() & {name}}
+            y, weights = calibration.loss_rows(y, weights, logits)
+            logits = calibration.as_logged(logits, slots)
+        return super().compute_loss(x, y_true_for(self.loss, x, y), logits, weights, training)
 
     def _step(self, table: Tensor, gradient: Tensor) -> Tensor:
         gradient = ops.convert_to_tensor(gradient, sparse=False)

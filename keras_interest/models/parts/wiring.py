@@ -16,13 +16,16 @@ from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.masked_pooling import Mode
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.parts.attention import KeepAttention
+from keras_interest.models.parts.calibration import Calibration
 from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
+from keras_interest.models.parts.head import TaskHead, added_to_main, crossed, head_layer
 from keras_interest.models.parts.history import History
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
+from keras_interest.models.parts.outcomes import OutcomeCounts
 from keras_interest.models.parts.ranker import SPARSE_ROWS, Ranker
 from keras_interest.models.parts.text_encoding import text_encoder
 from keras_interest.schema.features import PADDING, Categorical, Feature, Vocabulary
-from keras_interest.schema.inputs import AGE
+from keras_interest.schema.inputs import AGE, event_input
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, Space, searches
 from keras_interest.settings.types import (
@@ -74,6 +77,9 @@ class Wiring:
         head_units: Hidden dimensions of the head, in models that end in an MLP.
         head_activation: The head's activation.
         head_dropout: Dropout rate inside the head.
+        task_head: The head for several labels: `"shared"`, `"mmoe"`, `"ple"` or `"esmm"`.
+        cross_layers: DCN-V2 layers before the head's MLP.
+        cross_rank: Their kernels' rank. By default full.
         **text_options: Those of `text_encoder`.
 
     Attributes:
@@ -86,6 +92,7 @@ class Wiring:
         user: `(B, D)` from the profile, the id and the user's text, or None.
         context: `(B, D)`, or None.
         fields: The terms of those two sums, each `(B, D)`.
+        candidate_fields: `(B, C, D)` for each candidate feature. The head reads them.
 
     Examples:
         >>> from keras_interest import Vocabulary
@@ -120,6 +127,9 @@ class Wiring:
         head_units: Dimensions = (200, 80),
         head_activation: Activation = "dice",
         head_dropout: Rate = 0.0,
+        task_head: TaskHead = "shared",
+        cross_layers: NonNegativeInt = 0,
+        cross_rank: PositiveInt | None = None,
         **text_options: Any,
     ) -> None:
         check_choice("position", position, Position)
@@ -130,7 +140,9 @@ class Wiring:
             schema = schema.without_text()
         if not (user_id or schema.user_texts):
             schema = dataclasses.replace(schema, users=None, user_counts=None)
-        self.schema = schema
+        given = schema.task.name if task_head == "esmm" else None
+        others = [dataclasses.replace(task, given=given) for task in schema.tasks[1:]]
+        self.schema = schema = dataclasses.replace(schema, tasks=(schema.task, *others))
         self.category_feature = category_feature
         self.embedding_dim = embedding_dim
         self.inputs: dict[str, Tensor] = {}
@@ -140,7 +152,10 @@ class Wiring:
             "sparse_rows": sparse_rows,
         }
         self._initial_stddev = initial_stddev
-        self._head = layers.MLPHead(head_units, head_activation, head_dropout, name="head")
+        self._head = head_layer(
+            task_head, len(schema.tasks), head_units, head_activation, head_dropout
+        )
+        self._crosses = cross_layers, cross_rank
         # Inside the package, masks are passed by hand: Keras drops them at many an operation.
         self.item_encoder = ItemEncoder(
             schema,
@@ -173,6 +188,7 @@ class Wiring:
         user = self._user_fields(user_id, text_options)
         context = [self._encode(f.name) for f in schema.context_features]
         self.user, self.context, self.fields = _total(user), _total(context), user + context
+        self.candidate_fields = list(map(self._encode, schema.candidate_inputs))
 
     def _events(self, items: Tensor, mask: Tensor, position: Position) -> Tensor:
         """`(B, T, D)`: the history's items, plus each event's features and position."""
@@ -198,6 +214,11 @@ class Wiring:
 
     def ages(self, needed_by: str = "This model") -> Tensor:
         """`(B, T)`: seconds from each event to the request. Using this adds the input."""
+        if self.schema.ready_histories:
+            raise InputError(
+                f"{needed_by} needs the time of each event, and ready-made histories have none. "
+                "Choose a model and settings that don't use times."
+            )
         if not self.schema.has_times:
             raise InputError(
                 f"{needed_by} needs the time of each event, and the log has no time column. "
@@ -260,18 +281,37 @@ class Wiring:
             name: The model's name.
 
         Returns:
-            A `Ranker` from `inputs` to logits `(B, C)`.
+            A `Ranker` from `inputs` to logits `(B, C)`, or `(B, C, K)` for several labels.
         """
-        matches = [
-            *((ops.expand_dims(v, 1) if v.ndim == 2 else v) * self.candidates for v in interests),
-            *products,
-        ]
+        matches = [*map(self._match, interests), *products]
+        logits = self._headed([*interests, *matches], features)
+        logits = added_to_main(logits, ops.sum(ops.cast(_total(matches), "float32"), -1))
+        return self._finished(logits, attention, relative, name)
+
+    def _match(self, interest: Tensor) -> Tensor:
+        return (ops.expand_dims(interest, 1) if interest.ndim == 2 else interest) * self.candidates
+
+    def _headed(self, vectors: Sequence[Tensor], features: Sequence[Tensor] = ()) -> Tensor:
+        """The head's logits, from these inputs and all that is known of the request."""
         request = [x for x in (self.user, self.context) if x is not None]
-        logits = self._head(
-            [*interests, *matches, self.candidates, *request, *features], mask=self.candidate_mask
-        )
-        logits = ops.cast(logits, "float32") + ops.sum(ops.cast(_total(matches), "float32"), -1)
-        return self.ranker(logits, attention, relative, name)
+        inputs = [*vectors, self.candidates, *request, *features, *self.candidate_fields]
+        if labels := self.schema.history_labels:
+            outcomes = [self.inputs[event_input(label.name)] for label in labels]
+            counts = OutcomeCounts([label.mean for label in labels])(outcomes, self.history.mask)
+            inputs += [self.pooled(), counts]
+        if self._crosses[0]:
+            inputs = [crossed(inputs, *self._crosses)]
+        return ops.cast(self._head(inputs, mask=self.candidate_mask), "float32")
+
+    def _with_any_head(self, logits: Tensor, interest: Tensor | None) -> Tensor:
+        """A model's own score has no place for candidate features, other labels or crosses."""
+        if logits.dtype != "float32":
+            logits = ops.cast(logits, "float32")
+        needed = self.candidate_fields or self._crosses[0] or len(self.schema.tasks) > 1
+        if logits.ndim == 3 or not needed:
+            return logits
+        interest = self.pooled() if interest is None else interest
+        return added_to_main(self._headed([interest, self._match(interest)]), logits)
 
     def dot_model(
         self,
@@ -284,6 +324,8 @@ class Wiring:
         """Finish a model whose interest `v` `(B, D)` doesn't depend on the candidate.
 
             logit = (v + user + context + b)ᵀq
+
+        Candidate features, several labels or crosses add the shared head. It then has no towers.
 
         Args:
             interest: `v`.
@@ -298,7 +340,7 @@ class Wiring:
             else layers.CosineHead(temperature, dtype="float32")
         )
         logits = head(_total([interest, *self.fields]), self.candidates)
-        return self.ranker(logits, attention, relative, name)
+        return self._finished(self._with_any_head(logits, interest), attention, relative, name)
 
     def ranker(
         self,
@@ -309,14 +351,21 @@ class Wiring:
     ) -> keras.Model:
         """Finish a model that has a head of its own.
 
+        Candidate features, several labels or crosses add the shared head to it.
+
         Args:
-            logits: `(B, C)`.
+            logits: `(B, C)`; or `(B, C, K)` from a head for several labels, which get no other.
             attention: Weights `(B, C, T)` or `(B, T)` on the history, for `attention_of` to show.
             relative: Whether those are shares of a whole, as a softmax gives.
             name: The model's name.
         """
-        if logits.dtype != "float32":
-            logits = ops.cast(logits, "float32")
+        return self._finished(self._with_any_head(logits, None), attention, relative, name)
+
+    def _finished(
+        self, logits: Tensor, attention: Tensor | None, relative: bool, name: str | None
+    ) -> keras.Model:
+        if self.schema.has_labels:
+            logits = Calibration(self.schema.tasks, len(self.schema.positions))(logits)
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
         _free_names(logits, self.inputs)

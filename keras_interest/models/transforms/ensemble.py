@@ -73,5 +73,6 @@ def _check_one_schema(schemas: Sequence[Schema]) -> None:
 
 
 def _described(schema: Schema) -> dict[str, Any]:
-    """Tasks count by their links, since format 1 didn't save a label's name."""
-    return json.loads(schema.get_config()["json"]) | {"tasks": [t.link for t in schema.tasks]}
+    """Tasks count by what their logits mean, since format 1 didn't save a label's name."""
+    tasks = [(task.link, task.given, task.negatives_kept) for task in schema.tasks]
+    return json.loads(schema.get_config()["json"]) | {"tasks": tasks}

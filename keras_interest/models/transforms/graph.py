@@ -7,6 +7,7 @@ import keras
 from keras_interest.layers import CosineHead, DotHead
 from keras_interest.layers._common import Tensor
 from keras_interest.models.parts.attention import KeepAttention
+from keras_interest.models.parts.calibration import Calibration
 from keras_interest.models.parts.ranker import Ranker, training_options
 from keras_interest.settings.sampling import Head
 
@@ -41,8 +42,8 @@ def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
 def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:
     """The `DotHead` that the model ends in, if it does, and its request and candidates."""
     source, node, _ = model.outputs[0]._keras_history
-    if isinstance(source, KeepAttention):
-        source, node, _ = source.input[0]._keras_history
+    while isinstance(source, KeepAttention | Calibration):
+        source, node, _ = source._inbound_nodes[node].input_tensors[0]._keras_history
     return (
         (source, source._inbound_nodes[node].input_tensors) if isinstance(source, DotHead) else None
     )

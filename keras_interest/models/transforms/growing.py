@@ -5,6 +5,7 @@ import numpy as np
 from keras import ops
 
 from keras_interest.layers._table import Table
+from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.parts.item_encoder import ItemEncoder
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
@@ -13,7 +14,10 @@ from keras_interest.schema.features import FIRST_ID, UNKNOWN
 def carry_over(earlier: keras.Model, model: keras.Model) -> None:
     """Give `model` what `earlier` has learned. A new id starts as the unknown one, as it scored."""
     tables = {id(t.embeddings) for t in model._flatten_layers() if isinstance(t, Table)}
-    for old, new in zip(_learned(earlier), _learned(model), strict=True):
+    targets, calibration = _learned(model), calibration_of(model)
+    if calibration and not calibration_of(earlier):  # Format 1 has none.
+        targets = [w for w in targets if not any(w is own for own in calibration.weights)]
+    for old, new in zip(_learned(earlier), targets, strict=True):
         values = ops.convert_to_numpy(old)
         if id(new) in tables:
             values = np.vstack([values, np.tile(values[UNKNOWN], (new.shape[0] - len(values), 1))])

@@ -8,6 +8,7 @@ from keras import ops
 from keras_interest.errors import InputError
 from keras_interest.layers import DotHead
 from keras_interest.layers._common import Layer, Tensor, serializable
+from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.transforms.graph import dot_head_of
 
 Tower = Literal["user", "item"]
@@ -17,6 +18,7 @@ def user_tower(model: keras.Model) -> keras.Model:
     """A model from the same inputs, but for `candidates`, to vectors `(B, D)`.
 
     It shares the weights. The product of its vector and `item_tower`'s is the model's logit.
+    For a CTR model both have one more dimension, which carries the calibration's offset.
 
     Raises:
         InputError: When the model's score isn't such a product.
@@ -28,7 +30,7 @@ def user_tower(model: keras.Model) -> keras.Model:
         if name != "candidates"
     }
     given = inputs | {"candidates": inputs["history"][:, :0]}
-    vectors = HeadSide(head, "user")(_computed(model, request, given))
+    vectors = HeadSide(head, "user", calibration_of(model))(_computed(model, request, given))
     return keras.Model(inputs, vectors, name="user-tower")
 
 
@@ -38,7 +40,8 @@ def item_tower(model: keras.Model) -> keras.Model:
     items = keras.Input((), dtype="int32", name="items")
     slates = ops.expand_dims(items, 1)
     vectors = _computed(model, candidates, {"candidates": slates, "history": slates[:, :0]})
-    return keras.Model(items, HeadSide(head, "item")(vectors[:, 0]), name="item-tower")
+    side = HeadSide(head, "item", calibration_of(model))
+    return keras.Model(items, side(vectors[:, 0]), name="item-tower")
 
 
 def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:
@@ -47,7 +50,8 @@ def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:
     if found is None:
         raise InputError(
             f"The model {model.name} has no towers: its score isn't the product of a user's vector "
-            "and an item's. Train one whose score is, such as two-tower or gru4rec."
+            "and an item's. Train one whose score is, such as two-tower or gru4rec, without "
+            "candidate features, several labels or crosses."
         )
     return found
 
@@ -67,18 +71,31 @@ def _computed(model: keras.Model, tensor: Tensor, given: dict[str, Tensor]) -> T
 class HeadSide(Layer):
     """What a head does to one of its two inputs, before it multiplies them."""
 
-    def __init__(self, head: DotHead, tower: Tower, **kwargs: Any) -> None:
+    def __init__(
+        self, head: DotHead, tower: Tower, calibration: Calibration | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs | {"dtype": head.dtype_policy})
         self.head = head
         self.tower = tower
+        self.calibration = calibration
 
     def call(self, x: Tensor) -> Tensor:
-        return self.head.request_side(x) if self.tower == "user" else self.head.item_side(x)
+        x = self.head.request_side(x) if self.tower == "user" else self.head.item_side(x)
+        if self.calibration is None:
+            return x
+        last = ops.ones_like(x[:, :1])
+        if self.tower == "user":
+            x, last = x * self.calibration.slope, last * self.calibration.offset
+        return ops.concatenate([x, last], axis=-1)
 
     def get_config(self) -> dict[str, Any]:
-        head = keras.saving.serialize_keras_object(self.head)
-        return {**super().get_config(), "head": head, "tower": self.tower}
+        parts = {"head": self.head, "calibration": self.calibration}
+        return {
+            **super().get_config(),
+            **keras.saving.serialize_keras_object(parts),
+            "tower": self.tower,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "HeadSide":
-        return cls(**config | {"head": keras.saving.deserialize_keras_object(config["head"])})
+        return cls(**{n: keras.saving.deserialize_keras_object(v) for n, v in config.items()})

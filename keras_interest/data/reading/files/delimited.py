@@ -5,12 +5,14 @@ of line end. Its own detection is off: that misreads `::`, titles and tables of 
 takes quadratic time on ragged lines.
 """
 
+import csv
 import dataclasses
 import itertools
+import json
 import re
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from keras_interest.data.reading.files.sources import unpacked
@@ -32,6 +34,7 @@ class Dialect:
 
     Attributes:
         expected: Columns that an earlier log had, which one partition's folder may give now.
+        is_log: Whether a line may list all of a user's items.
     """
 
     separator: str | None = None
@@ -40,6 +43,7 @@ class Dialect:
     header: bool | None = None
     column_names: Sequence[str] = ()
     expected: Collection[str] = ()
+    is_log: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +76,10 @@ def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
     separator = dialect.separator or _separator(_head(first), quoted)
     separator = "\t" if separator == r"\t" else separator
     aligned = separator == " " and not dialect.separator
-    shape = _shape(path, _head(_single_spaced(first) if aligned else first), separator, dialect)
+    head = _head(_single_spaced(first) if aligned else first)
+    if dialect.is_log and not dialect.header and _lists_items(head, separator, dialect):
+        return _copy_with_lists(itertools.chain([first], chunks), copy, separator)
+    shape = _shape(path, head, separator, dialect)
 
     with copy.open("w", encoding="utf-8", newline="") as plain:
         for text in itertools.chain([first], chunks):
@@ -83,6 +90,30 @@ def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
                 check_width(path, 1 + max((line.count(separator) for line in bare), default=0))
             plain.write(text)
     return shape
+
+
+def _lists_items(lines: list[str], separator: str, dialect: Dialect) -> bool:
+    """Whether each line is a user and then their items: by its two names, or by numbered users."""
+    rows = [list(filter(None, row)) for row in _cells(lines, separator, False) if any(row)]
+    widths = Counter(map(len, rows))
+    if not rows or any(re.search('[ "]', cell) for row in rows for cell in row):
+        return False
+    if dialect.column_names or _names_ids(rows[0]):
+        return len(dialect.column_names) == 2 < statistics.median(map(len, rows))
+    numbers = [re.fullmatch(r"\D{0,20}(\d{1,18})", row[0]) for row in rows]
+    users = [int(number[1]) if number else -1 for number in numbers]
+    ragged = len(widths) > 2 and max(widths.values()) <= len(rows) / 2
+    return ragged and users[0] >= 0 and all(a < b for a, b in itertools.pairwise(users))
+
+
+def _copy_with_lists(chunks: Iterable[str], copy: Path, separator: str) -> Shape:
+    """Write two columns: the user, and a list."""
+    with copy.open("w", encoding="utf-8", newline="") as plain:
+        writer = csv.writer(plain, lineterminator="\n")
+        for line in (line for text in chunks for line in text.split("\n")):
+            if cells := [cell.strip() for cell in line.split(separator) if cell.strip()]:
+                writer.writerow([cells[0], json.dumps(cells[1:], ensure_ascii=False)])
+    return Shape(",", False, 2, False, 0, [])
 
 
 def check_width(name: object, columns: int) -> None:
@@ -128,7 +159,8 @@ def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Sh
     if len(widths) > 2 and alike <= widths.total() / 2:
         raise InputError(
             f"{path}: Its lines have from {min(widths):,} to {max(widths):,} cells, as where a "
-            "line lists all of a user's items. Give one row for each event. If a cell may hold "
+            "line lists all of a user's items. If each line starts with its user, give "
+            "column_names=user,items. Otherwise give one row for each event. If a cell may hold "
             f"{separator!r}, quote it, or name another separator with that setting."
         )
     if header:

@@ -156,7 +156,7 @@ class Scan:
         if column is None:
             return "NULL::VARCHAR"
         if column in self._partition:
-            return f"nullif(decode(unhex('{self._partition[column].encode().hex()}')), '')"
+            return f"nullif({literal(self._partition[column])}, '')"
         cell, kind = f"#{list(self._types).index(column) + 1}", self._types[column]
         if kind in _EXACT_BELOW or (kind.startswith("DECIMAL") and kind.endswith(")")):
             # One missing value turns a DataFrame's integer ids into floats.
@@ -166,6 +166,8 @@ class Scan:
                 f"CASE WHEN isnan({cell}) THEN NULL {rounded} WHEN {cell} = trunc({cell}) "
                 f"THEN {cell}::HUGEINT::VARCHAR ELSE {cell}::VARCHAR END"
             )
+        elif kind.startswith("STRUCT") and kind.endswith("[]"):
+            cell = f"to_json({cell})"
         elif kind == "JSON":
             cell = f"{cell} ->> '$'"
         elif self._parameters.get("quote"):  # DuckDB sees a quote after one space at most.
@@ -251,3 +253,8 @@ class Scan:
                 "with the matching extension. If quotes are ordinary characters, give the setting "
                 "quoted=false."
             ) from error
+
+
+def literal(text: str) -> str:
+    """SQL for a user's text, where it can't be bound as a parameter."""
+    return f"decode(unhex('{text.encode().hex()}'))"

@@ -115,6 +115,13 @@ class Table:
         rows = [row for row in rows if any(row)]
         return {c: [row[place] or "" for row in rows] for place, c in enumerate(self.columns)}
 
+    def rename(self, names: Sequence[str]) -> None:
+        """Give the columns these names, in order, as a header would."""
+        new, sample = dict(zip(self.columns, names, strict=True)), self.sample
+        self._own_names = [{new[name]: own for name, own in n.items()} for n in self._own_names]
+        self.sample = {new[name]: cells for name, cells in sample.items()}
+        self.columns, self.has_header = list(names), True
+
     def first_cells(self, column: str, rows: int) -> list[str | None]:
         """More of one column than the sample has, from the first file."""
         scan, name = self._scans[0], self._own_names[0].get(column)
@@ -241,3 +248,17 @@ class Table:
     def error(self, message: str) -> InputError:
         """An error that names this source."""
         return InputError(f"{self.name}: {message}")
+
+
+class Derived(Table):
+    """The rows of a query on a loaded table: these `columns`, and the `origin` row of each."""
+
+    def __init__(self, parent: Table, query: str, columns: Sequence[str]) -> None:
+        rows = parent.database.sql(f"SELECT * EXCLUDE (origin) FROM ({query})")
+        super().__init__(parent.database, rows, Dialect(column_names=columns), parent._warnings)
+        self.name, self.dropped = parent.name, parent.dropped
+        self._parent, self._query = parent, query
+
+    def where(self, row: int) -> str:
+        found = self.database.execute(f"SELECT origin FROM ({self._query}) LIMIT 1 OFFSET {row}")
+        return self._parent.where(found.fetchall()[0][0])

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from keras_interest.data.log import LogKind
+from keras_interest.data.log import LogKind, label_role
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.names import listed, plain, usual_columns
+from keras_interest.data.reading.names import listed, names_a_history, plain, usual_columns
 from keras_interest.data.reading.roles import layouts
 from keras_interest.data.reading.roles.label_columns import (
     LabelColumns,
@@ -14,7 +14,13 @@ from keras_interest.data.reading.roles.label_columns import (
 )
 from keras_interest.data.reading.roles.time_columns import TimeColumns
 from keras_interest.data.reading.values.ids import NO_ID
+from keras_interest.data.reading.values.lists import sampled_separator
 from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
+from keras_interest.settings.sections import Reading
+
+# Each has a setting, such as `user_column`.
+ROLES = ["user", "item", "time", "offset", "session", "label", "impression", "rating", "type"]
+ROLES += ["position", "weight", "history"]
 
 _UNUSED_WHEN = {
     "session": "beside a user column. To learn within sessions, leave user_column empty",
@@ -23,6 +29,7 @@ _UNUSED_WHEN = {
     "impression": "in a log that has no labels",
     "type": "without target_events",
     "offset": "without a time column",
+    "position": "in a log that has no labels",
 }
 _IDS = ("user", "item", "session", "impression")
 _NAME_THEM = "name them in order, as with column_names=item,user,rating,time"
@@ -57,7 +64,7 @@ def load_by_role(
     given = {role: find_column(table, name) for role, name in named.items() if name}
     if len(set(given.values())) < len(given):
         raise table.error("One column is named for two roles. Give each role its own column.")
-    open_roles = [role for role, name in named.items() if name is None]
+    open_roles = [role for role, name in named.items() if name is None and role != "history"]
     free = [column for column in table.columns if column not in (*given.values(), *ignored)]
     found = (_by_name if table.has_header else _by_place)(table, free, open_roles)
     roles = given | {role: columns[0] for role, columns in found.items() if columns}
@@ -66,7 +73,13 @@ def load_by_role(
     ids = _check_roles(table, roles, picking, free)
 
     free = [c for c in free if c not in (roles.get(role) for role in _IDS)]
-    layouts.refuse_unread_items(table, roles, [c for c in free if c not in features])
+    unused = [column for column in free if column not in features]
+    if named["history"] is None and (past := layouts.history_column(table, roles["item"], unused)):
+        roles["history"] = given["history"] = past
+    if named["history"] == "" or "history" in roles:  # Others of such a name describe its events.
+        lists = [c for c in unused if names_a_history(c) and sampled_separator(table, c)]
+        free, unused = ([c for c in each if c not in lists] for each in (free, unused))
+    layouts.refuse_unread_items(table, roles, unused)
     times = TimeColumns(table, free, features) if "time" in open_roles else None
     labels = LabelColumns(table, free, features) if "label" in open_roles and not picking else None
     needed = [*ids.values(), *given.values(), *features, *([roles[picking]] if picking else [])]
@@ -89,11 +102,23 @@ def load_by_role(
 
     kind, used = _kind_of_log(ids, roles, picking)
     for role in given.keys() - used:
-        table.warn(f"The setting {role}_column has no effect {_UNUSED_WHEN[role]}.")
+        setting = role.partition(" ")[0]
+        table.warn(f"The setting {setting}_column has no effect {_UNUSED_WHEN[setting]}.")
     roles = {role: column for role, column in roles.items() if role in used}
     table.require(list(roles.values()))
     _explain_guesses(table, {r: found.get(r) or [c] for r, c in roles.items() if r not in given})
     return kind, roles
+
+
+def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | None]:
+    """The user's choice for each role, as `load_by_role` takes it, in a log with these columns."""
+    named = {role: getattr(reading, f"{role}_column") for role in ROLES}
+    if isinstance(labels := named["label"], str):
+        labels = [labels] if labels in columns else [c.strip() for c in labels.split(",") if c]
+    if labels is not None:
+        named |= {label_role(number): name for number, name in enumerate(labels or [""])}
+    # These two are never guessed.
+    return named | {role: named[role] or "" for role in ("position", "weight")}
 
 
 def find_column(table: Table, name: str) -> str:
@@ -179,10 +204,11 @@ def _kind_of_log(
     ids: Collection[str], roles: Collection[str], picking: str | None
 ) -> tuple[LogKind, set[str]]:
     kind: LogKind = "events" if "user" in ids else "sessions"
-    used = {*ids, *(("time", "offset") if "time" in roles else ())}
+    used = {*ids, "weight", "history", *(("time", "offset") if "time" in roles else ())}
     if picking:
         return "ratings" if picking == "rating" else kind, used | {picking}
-    return ("impressions", used | {"label", "impression"}) if "label" in roles else (kind, used)
+    labels = {role for role in roles if role.startswith("label")}
+    return ("impressions", used | labels | {"impression", "position"}) if labels else (kind, used)
 
 
 def _explain_guesses(table: Table, found: Mapping[str, list[str]]) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, usual_columns, words
 from keras_interest.data.reading.values.ids import NO_ID
-from keras_interest.data.reading.values.labels import FALSE, TRUE, read_labels
+from keras_interest.data.reading.values.labels import FLAG, read_labels
 from keras_interest.data.reading.values.patterns import FEW, follows, mostly
 
 _WORDS = {"y", "label", "labels", "target", "click", "clicks", "clicked", "clk"}
 _FILLERS = {"is", "was", "has", "did", "flag", "true", "n", "num", "count"}
-_FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
 _SHOWN = re.compile("(?i)impression|imp|shown|exposure|exposed?|skip|skipped|no.?click")
 _REMEDY = (
     "Name the label with the setting label_column, or leave that empty if every row is an event "
@@ -31,7 +30,7 @@ class LabelColumns:
         self._named = self.candidates = usual_columns(free, "label")
         # Rows that have stars are reviews, whatever flags stand beside them.
         rated = any(
-            mostly(r"\d+([.,]\d+)?", sample[c]) and not mostly(_FLAG, sample[c])
+            mostly(r"\d+([.,]\d+)?", sample[c]) and not mostly(FLAG, sample[c])
             for c in usual_columns(free, "rating")
         )
         if not self._named:
@@ -56,7 +55,7 @@ class LabelColumns:
 
     def _only_named(self) -> str:
         table = self._table
-        flags = [c for c in self._named if mostly(_FLAG, table.sample[c])] or self._named[:1]
+        flags = [c for c in self._named if mostly(FLAG, table.sample[c])] or self._named[:1]
         table.require(flags)
         for column in flags[1:]:
             if ((read_labels(table, column) > 0) != (read_labels(table, flags[0]) > 0)).any():
@@ -103,4 +102,4 @@ def _may_fit(column: str, cells: Sequence[str]) -> bool:
     """Whether the cells are flags, or counts of clicks."""
     cells = [cell for cell in cells if cell not in NO_ID]
     counted = _names_a_label(column) and "click" in column.lower()
-    return mostly(_FLAG, cells) or (counted and mostly(r"\d+", cells))
+    return mostly(FLAG, cells) or (counted and mostly(r"\d+", cells))

@@ -1,31 +1,40 @@
-"""Refuses logs whose rows aren't single events, where they could be taken for such."""
+"""Finds a ready-made history, and refuses other lists that could be taken for single events."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.names import listed
-from keras_interest.data.reading.values.lists import list_separator, members
-from keras_interest.data.reading.values.patterns import FEW, follows, looks_like_times
-
-_ONE_ROW_EACH = (
-    "Logs with a history, a session or a slate in one row can't be read. Give one row for each "
-    "event or shown item"
-)
+from keras_interest.data.reading.names import listed, names_a_history, words
+from keras_interest.data.reading.values.lists import holds_lists, members, sampled_separator
+from keras_interest.data.reading.values.patterns import FEW, follows
 
 
 def refuse_lists(table: Table, columns: Sequence[str], missing: str = "") -> None:
     """Raise if any of these columns holds lists. `missing` is a role that no column fills."""
-    if found := [column for column in columns if _lists_ids(table, column)]:
+    if found := [column for column in columns if holds_lists(table, column)]:
         example = max(table.sample[found[0]], key=len)
         raise table.error(
             f"The cells of {listed(found)} hold lists, such as {example!r:.60}"
             + f", and there is no {missing} column" * bool(missing)
-            + f". {_ONE_ROW_EACH}."
-            + " If a row is one already, name the columns with column_names."
+            + ". Name a list of shown items or of events with the setting item_column, and a "
+            "ready-made history with history_column. Or give one row for each event or shown item."
+            + " Name the columns with column_names."
             * (not table.has_header)
         )
+
+
+def history_column(table: Table, item: str, unused: Collection[str]) -> str | None:
+    """The column that holds each row's earlier items, by its name and its lists."""
+    allowed = {*words(item), "id", "ids", "item", "items", "click", "clicked", "user", "list"}
+    named = [
+        column
+        for column in unused
+        if names_a_history(column)
+        and all(word in allowed or names_a_history(word) for word in words(column))
+        and sampled_separator(table, column)
+    ]
+    return named[0] if len(named) == 1 else None
 
 
 def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collection[str]) -> None:
@@ -37,7 +46,7 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
         cells = table.sample[column]
         spaced = [cell.split() for cell in set(cells) if " " in cell and cell not in known]
         of_words = len(spaced) > 2 and all(known.intersection(each) for each in spaced)
-        separator = _separator(table, column) or " " * of_words
+        separator = sampled_separator(table, column) or " " * of_words
         if not separator or follows(cells, items):
             continue
         values = [re.sub("-[01]$", "", v) for cell in set(cells) for v in members(cell, separator)]
@@ -46,8 +55,9 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
             example = max(cells, key=len)
             raise table.error(
                 f"The cells of {column!r} hold lists of items, such as {example!r:.60}. "
-                f"{_ONE_ROW_EACH}, earlier ones included. If the rows are that already, pass the "
-                "column over with the setting ignored_columns."
+                "If that is each row's history, name it with the setting history_column. "
+                "Otherwise give one row for each event, or pass the column over with "
+                "ignored_columns."
             )
 
 
@@ -68,23 +78,6 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
         f"There is no header, and {column}, which would be the {role}, {held}. Give one row for "
         "each event, and name the columns in order, as with column_names=label,user,item,time."
     )
-
-
-def _lists_ids(table: Table, column: str) -> bool:
-    """An id may have two parts, as in `10|17`; and a title may have commas."""
-    cells, separator = set(filter(None, table.sample[column])), _separator(table, column)
-    if separator is None or all(cell[0] in "[{" for cell in cells):
-        return separator is not None
-    values = [members(cell, separator) for cell in cells]
-    if separator == "," and not all(re.search(r"\d", value) for each in values for value in each):
-        return False
-    return set(map(len, values)) != {2}
-
-
-def _separator(table: Table, column: str) -> str | None:
-    # A cell of several lines is prose, or the work of stray quotes.
-    cells = [cell for cell in table.sample[column] if "\n" not in cell or cell[0] in "[{"]
-    return None if looks_like_times(cells) else list_separator(cells, 0.3)
 
 
 def _shape(id_: str) -> tuple[str, int] | None:

@@ -1,16 +1,21 @@
-"""Parses a log's labels and ratings. A value that is missing or unreadable becomes NaN."""
+"""Parses a log's labels, ratings, weights and positions. What is unreadable becomes NaN."""
 
 import numpy as np
 
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.limits import MAX_UNREADABLE
+from keras_interest.data.reading.limits import MAX_SLOTS, MAX_UNREADABLE
 from keras_interest.data.reading.values.numbers import with_points
 
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
+_MISSING = ("null", "na", "n/a", "nan", "none", "<na>")
 
 
-def read_labels(table: Table, column: str) -> np.ndarray:
-    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does."""
+def read_labels(table: Table, column: str, optional: bool = False) -> np.ndarray:
+    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does.
+
+    Beside 0, those two stand for a label that is missing. An `optional` one is then −1.
+    """
     cell = f"lower({with_points(table, column)})"
     number = f"TRY_CAST({cell} AS DOUBLE)"
     no = f"{number} = 0 OR {cell} IN {FALSE}"
@@ -22,7 +27,16 @@ def read_labels(table: Table, column: str) -> np.ndarray:
         "or leave that empty to learn from events alone. For ratings or counts, name the column "
         "with rating_column, and give like_threshold."
     )
-    parsed = f"CASE WHEN {number} = 1 OR {cell} IN {TRUE} THEN 1 WHEN {no} THEN 0 END"
+    # Dropping the rows of a count's higher values would lose its best positives.
+    other = f"isfinite({number}) AND {number} NOT IN (-1, 0, 1)"
+    count, row = table.one(f"count_if({other}), min(rowid) FILTER ({other})")
+    if (count or 0) > 1:
+        raise table.error(
+            f"The labels in column {column!r} aren't binary: {count:,} are other numbers, the "
+            f"first being {table.cells(row, [column])[0]!r:.40} in {table.where(row)}. {remedy}"
+        )
+    missing = f"WHEN {cell} IS NULL OR {number} = -1 OR {cell} IN {_MISSING} THEN -1" * optional
+    parsed = f"CASE WHEN {number} = 1 OR {cell} IN {TRUE} THEN 1 WHEN {no} THEN 0 {missing} END"
     return _numbers(table, column, "labels", remedy, parsed)
 
 
@@ -31,6 +45,25 @@ def read_ratings(table: Table, column: str) -> np.ndarray:
     parsed = f"TRY_CAST({with_points(table, column)} AS DOUBLE)"
     remedy = "A rating is a number. Name another column with the setting rating_column."
     return _numbers(table, column, "ratings", remedy, parsed)
+
+
+def read_weights(table: Table, column: str) -> np.ndarray:
+    """Numbers of 0 or more."""
+    number = f"TRY_CAST({with_points(table, column)} AS FLOAT)"
+    remedy = "A weight is a number of 0 or more. Correct them, or leave weight_column out."
+    return _numbers(table, column, "weights", remedy, f"CASE WHEN {number} >= 0 THEN {number} END")
+
+
+def read_positions(table: Table, column: str) -> np.ndarray:
+    """Whole numbers of 0 or more. An empty cell, or −1, is NaN, however many there are."""
+    cell, number = table.ref(column), f"TRY_CAST({table.ref(column)} AS DOUBLE)"
+    remedy = "A position is a whole number, lowest for the first slot. Check position_column."
+    absent = f"{cell} IS NULL OR lower({cell}) IN {_MISSING} OR {number} = -1"
+    parsed = f"CASE WHEN {absent} THEN -1 WHEN {number} >= 0 AND {number} % 1 = 0 THEN {number} END"
+    positions = _numbers(table, column, "positions", remedy, parsed)
+    if not 0 < len(np.unique(positions[positions >= 0])) <= MAX_SLOTS:
+        raise table.error(f"The column {column!r} must have 1 to {MAX_SLOTS:,} slots. {remedy}")
+    return np.where(positions < 0, np.nan, positions)
 
 
 def _numbers(table: Table, column: str, noun: str, remedy: str, expression: str) -> np.ndarray:

@@ -1,11 +1,15 @@
-"""Tells cells that list several values from cells that hold one."""
+"""Tells cells that list several values from cells that hold one, and splits them."""
 
 import re
 from collections.abc import Iterable
 
+from keras_interest.data.reading.files.scans import literal
+from keras_interest.data.reading.files.tables import Table
+from keras_interest.data.reading.values.patterns import looks_like_times
 from keras_interest.schema.spelling import BRACKETED, SEPARATOR, standard_list
 
 _SEPARATORS = (SEPARATOR, "\x02", "^", ";", ",", " ")
+_QUOTE = r"[\x22\x27]"
 # A sample's cells may be cut short, and so lack their closing bracket.
 _NESTED = re.compile(r"\[\s*[\[{]|\{\s*['\"][^'\"]*['\"]\s*:|\[[^\]]{400,}$")
 
@@ -40,3 +44,54 @@ def members(cell: str, separator: str) -> list[str]:
     """The values that a cell lists."""
     values = standard_list(cell, separator).split(SEPARATOR)
     return [value.strip() for value in values if value.strip()]
+
+
+def holds_lists(table: Table, column: str) -> bool:
+    """By the sample. An id may have two parts, as in `10|17`; and a title may have commas."""
+    cells, separator = set(filter(None, table.sample[column])), sampled_separator(table, column)
+    if separator is None or all(cell[0] in "[{" for cell in cells):
+        return separator is not None
+    values = [members(cell, separator) for cell in cells]
+    if separator == "," and not all(re.search(r"\d", value) for each in values for value in each):
+        return False
+    return set(map(len, values)) != {2}
+
+
+def sampled_separator(table: Table, column: str) -> str | None:
+    """`list_separator`, of the table's sample."""
+    # A cell of several lines is prose, or the work of stray quotes.
+    cells = [cell for cell in table.sample[column] if "\n" not in cell or cell[0] in "[{"]
+    return None if looks_like_times(cells) else list_separator(cells, 0.3)
+
+
+def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
+    """SQL for a loaded column's cells as lists of text. An empty cell is an empty list.
+
+    What occurs `within` these values doesn't stand between values.
+    """
+    cell, inside = table.ref(column), "".join(within)
+    opens = f"{cell}[1] IN ('[', '{{')"
+    bracketed, *present = table.one(
+        f"bool_or({opens}), "
+        + ", ".join(f"bool_or(contains({cell}, {literal(s)}))" for s in _SEPARATORS)
+    )
+    separators = [s for s, there in zip(_SEPARATORS, present, strict=True) if there]
+    if bracketed:
+        values = f"trim({cell}[2:-2])"
+        if "," not in separators:  # NumPy writes spaces alone between values.
+            values = (
+                rf"CASE WHEN regexp_matches({values}, '^{_QUOTE}') "
+                rf"THEN regexp_replace({values}, '({_QUOTE})\s+({_QUOTE})', '\1,\2', 'g') "
+                rf"ELSE regexp_replace({values}, '\s+', ',', 'g') END"
+            )
+        parts = f"TRY_CAST('[' || {values} || ']' AS VARCHAR[])"
+        broken = f"{opens} AND ({parts} IS NULL OR {cell}[-1] NOT IN (']', '}}'))"
+        if (row := table.one(f"min(rowid) FILTER ({broken})")[0]) is not None:
+            raise table.error(f"In {table.where(row)}, the list in column {column!r} is broken.")
+        parts = f"CASE WHEN {opens} THEN {parts} ELSE [{cell}] END"
+    else:
+        separator = next((s for s in separators if s not in inside), SEPARATOR)
+        parts = f"string_split({cell}, {literal(separator)})"
+        if separator == " ":
+            parts = f"list_filter({parts}, lambda value: value <> '')"
+    return f"CASE WHEN {cell} IS NULL THEN []::VARCHAR[] ELSE {parts} END"

@@ -1,0 +1,77 @@
+"""Decides what a history holds, and makes rows of the histories that a log brings ready-made."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_interest.data.log import EventLog
+from keras_interest.errors import InputError
+from keras_interest.progress import get_logger
+from keras_interest.settings.types import HistoryEvents
+
+_logger = get_logger(__name__)
+
+
+def keeps_every_impression(log: EventLog, wanted: HistoryEvents | None) -> bool:
+    """Whether a CTR model's history has all impressions with their labels, or the positives."""
+    if log.kind != "impressions" or log.history_lengths is not None:
+        if wanted == ("all" if log.kind == "impressions" else "positives") and not log.labels.all():
+            raise InputError(
+                f"{log.source}: The setting history_events={wanted} needs a label column, and "
+                "histories that aren't ready-made. Leave it out."
+            )
+        return False
+    cause = None if wanted == "positives" else _why_not_all(log)
+    if cause and wanted:
+        _logger.warning(f"{cause}, so with history_events=all, metrics and scores may be wrong.")
+    elif cause:
+        _logger.info(f"Note: histories hold the positives alone. {cause}.")
+    return wanted == "all" or not (wanted or cause)
+
+
+def _why_not_all(log: EventLog) -> str | None:
+    if log.negatives_kept < 1:
+        return "The log lacks impressions that a live history would have"
+    if not log.has_times and log.impressions is None:
+        return "Neither times nor impression ids tell one request's rows from another's"
+    pairs = (log.users.astype(np.int64) << 32) + log.items
+    order = np.argsort(pairs, kind="stable")
+    labels = log.labels[order]
+    after_skip = np.r_[False, (np.diff(pairs[order]) == 0) & ~labels[:-1]]
+    if after_skip[labels].mean() > max(0.5, 2 * after_skip[~labels].mean()):
+        return "Most clicks follow a row of the same item being shown, which gives them away"
+    return None
+
+
+def with_history_rows(log: EventLog, wanted: np.ndarray | None = None) -> EventLog:
+    """The log with each ready-made history's events as rows, which are never predicted.
+
+    They stand before the first of the rows that share them, and have its time. If only some rows
+    are `wanted`, the others are left out.
+    """
+    if log.histories is None:
+        return log
+    rows = np.arange(len(log)) if wanted is None else wanted
+    codes, offsets = log.histories.codes[rows], log.histories.offsets
+    lengths = np.diff(offsets)[codes]
+    changes = (np.diff(codes, prepend=-1) != 0) | (np.diff(log.users[rows], prepend=-1) != 0)
+    sizes = 1 + lengths * changes
+    owners = np.repeat(np.arange(len(rows)), sizes)
+    places = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners]
+    source, added = rows[owners], places < sizes[owners] - 1
+    items = log.items[source]
+    items[added] = log.histories.items[offsets[codes[owners[added]]] + places[added]]
+
+    arrays = ("users", "nanoseconds", "impressions", "outcomes", "weights", "positions")
+    taken = {n: getattr(log, n)[source] for n in arrays if getattr(log, n) is not None}
+    for name in ("context_columns", "candidate_columns"):
+        taken[name] = [column.take(source) for column in getattr(log, name)]
+    return dataclasses.replace(
+        log,
+        **taken,
+        items=items,
+        labels=log.labels[source] | added,
+        repeats=log.repeats[source] | added,
+        histories=None,
+        history_lengths=np.where(added, -1 - places, lengths[owners]).astype(np.int32),
+    )

@@ -1,0 +1,86 @@
+"""Reads the log's own feature columns, and refuses those that a live request couldn't carry."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from keras_interest.data.columns import Column
+from keras_interest.data.log import EventLog
+from keras_interest.data.reading.files.tables import Table
+from keras_interest.data.reading.leaks import follows_from_label, gives_label_away
+from keras_interest.data.reading.values.features import infer_kind, read_column
+from keras_interest.errors import InputError
+from keras_interest.settings.types import Kind
+
+# Without impression ids, two requests of one user may share an instant by chance.
+_BY_CHANCE, _FEW_INSTANTS = 0.05, 2
+
+
+def refuse_roles(
+    table: Table, columns: Sequence[str], roles: Mapping[str, str], *allowed: str
+) -> None:
+    """Raise if one of these features' columns has another role than the allowed ones."""
+    for role, column in roles.items():
+        if column in columns and role not in allowed:
+            hint = " With history_events=all, histories hold it." * role.startswith("label")
+            raise table.error(
+                f"The column {column!r} is the {role.partition(' ')[0]}, so it can't be a "
+                f"feature.{hint}"
+            )
+
+
+def read_feature(table: Table, column: str, kinds: Mapping[str, Kind]) -> Column:
+    """The loaded column, of the given kind or else of the one that its values suggest."""
+    kind = kinds.get(column) or infer_kind(table, column)
+    if kind == "text":
+        raise table.error(
+            f"The column {column!r} can't be a text feature, since a request can't carry text. "
+            "Give it as the setting review_column."
+        )
+    if kind.startswith("ignored"):
+        raise table.error(
+            f"The column {column!r} can't be a feature: it is {kind}. Leave it out, or give its "
+            "kind with the setting feature_kinds. Reviews go in the setting review_column."
+        )
+    return read_column(table, column, cast(Kind, kind))
+
+
+def refuse_varying_contexts(log: EventLog) -> None:
+    """Raise if a context feature differs between the rows of an impression."""
+    if log.kind != "impressions" or not log.context_columns:
+        return
+    shown = log.nanoseconds if log.impressions is None else log.impressions
+    order = np.lexsort((shown, log.users))
+    together = (np.diff(shown[order]) == 0) & (np.diff(log.users[order]) == 0)
+    impressions = np.cumsum(~together)
+    slates = len(np.unique(impressions[together]))
+    allowed = max(_BY_CHANCE * slates, _FEW_INSTANTS) if log.impressions is None else 0
+    for column in log.context_columns:
+        values = column.codes[order]
+        if column.kind in ("numeric", "vector"):
+            values = np.nan_to_num(column.values[values], nan=-np.inf)
+        differs = (values[1:] != values[:-1]).reshape(len(together), -1).any(axis=1)
+        if (varying := len(np.unique(impressions[together & differs]))) > allowed:
+            hint = " Without impression_column, a user's rows of one time are an impression."
+            raise InputError(
+                f"{log.source}: The column {column.name!r} varies within {varying:,} of {slates:,} "
+                "impressions, and a request has one value of a context feature. Move it to "
+                "candidate_features, or to position_column if it is the slot."
+                + hint
+                * (log.impressions is None)
+            )
+
+
+def refuse_outcomes(log: EventLog) -> None:
+    """Raise if a candidate feature is known only once the user has responded."""
+    for name, labels in log.label_columns().items():
+        rows = np.flatnonzero(labels >= 0)
+        for column in (c.take(rows) for c in log.candidate_columns if c.kind != "vector"):
+            clicked = labels[rows] > 0
+            if gives_label_away(column, clicked) or follows_from_label(column, clicked):
+                raise InputError(
+                    f"{log.source}: The column {column.name!r} gives the label {name!r} away, so "
+                    "it is an outcome, which no request knows. Move it from candidate_features to "
+                    "event_features, or make it a label."
+                )

@@ -1,0 +1,48 @@
+"""Reads a column that holds each row's ready-made history."""
+
+import numpy as np
+
+from keras_interest.data.log import ReadyHistories
+from keras_interest.data.reading.files.tables import Derived, Table
+from keras_interest.data.reading.values.ids import read_ids
+from keras_interest.data.reading.values.lists import as_lists
+from keras_interest.data.reading.values.patterns import FEW
+
+
+def read_histories(
+    table: Table, column: str, rows: np.ndarray, item_ids: np.ndarray
+) -> tuple[np.ndarray, ReadyHistories]:
+    """The sorted `item_ids` with the histories' others, and the histories of these rows."""
+    lists = as_lists(table, column, item_ids[:1000])
+    cells, codes = table.coded(table.ref(column))
+    # `coded` has left each distinct cell in a table, with its number.
+    table.database.execute(
+        f"CREATE OR REPLACE TABLE histories AS SELECT {lists} AS ids "
+        f"FROM (SELECT nullif(value, '') AS {table.ref(column)}, code FROM codes) ORDER BY code"
+    )
+    lengths = table.database.execute("SELECT len(ids) AS n FROM histories").fetchnumpy()["n"]
+    owners = np.repeat(np.arange(len(cells)), lengths)
+    ids, events = np.array([""], object), np.zeros(0, int)
+    if len(owners):
+        listed = Derived(table, "SELECT unnest(ids), 0 AS origin FROM histories", [column])
+        listed.load([column])
+        ids, events = read_ids(listed, column)
+    kept = (ids != "")[events] & np.isin(owners, codes[rows])
+    every = np.unique(np.concatenate([item_ids, ids[np.unique(events[kept])]]))
+    offsets = np.r_[0, np.cumsum(np.bincount(owners[kept], minlength=len(cells)))]
+    items = np.searchsorted(every, ids).astype(np.int32)[events[kept]]
+    return every, ReadyHistories(codes[rows], offsets, items)
+
+
+def refuse_own_items(
+    table: Table, column: str, histories: ReadyHistories, items: np.ndarray, labels: np.ndarray
+) -> None:
+    """Raise if a positive row's history ends with its own item, as a whole sequence does."""
+    starts, ends = (histories.offsets[histories.codes[labels] + n] for n in (0, 1))
+    filled = ends > starts
+    own = histories.items[ends[filled] - 1] == items[labels][filled]
+    if len(own) >= FEW and own.mean() > 0.9:
+        raise table.error(
+            f"Nearly every history in column {column!r} ends with its row's own item, which gives "
+            "the answer away. List only earlier items."
+        )

@@ -1,0 +1,51 @@
+"""The head that every model shares: any crosses, and then an MLP or a head for several labels."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import keras_rs
+from keras import ops
+
+from keras_interest import layers
+from keras_interest.errors import InputError
+from keras_interest.layers._common import Tensor, check_choice
+from keras_interest.layers._mlp_tail import Activation
+
+TaskHead = Literal["shared", "mmoe", "ple", "esmm"]
+
+
+def head_layer(
+    kind: TaskHead, tasks: int, units: Sequence[int], activation: Activation, dropout: float
+) -> Any:
+    """From vectors to logits `(B, C)`, or `(B, C, K)` for several tasks."""
+    check_choice("task_head", kind, TaskHead)
+    options = units, activation, dropout
+    if tasks == 1 and kind != "shared":
+        raise InputError(
+            f"The setting task_head={kind} needs several labels, as in label_column=click,purchase."
+        )
+    if tasks == 1:
+        return layers.MLPHead(*options, name="head")
+    if kind == "esmm":  # Each factor is calibrated, so their product comes later.
+        return layers.ESMMHead(tasks, *options, joint=False, name="head")
+    heads = {"shared": layers.SharedBottomHead, "mmoe": layers.MMoEHead, "ple": layers.PLEHead}
+    return heads[kind](tasks, *options, name="head")
+
+
+def crossed(vectors: Sequence[Tensor], count: int, rank: int | None) -> Tensor:
+    """DCN-V2, on the concatenation `x₀` `(B, C, N)` of vectors that are `(B, D)` or `(B, C, D)`.
+
+    x_{l+1} = x₀ ⊙ (W_l·x_l + b_l) + x_l
+    """
+    zeros = ops.zeros_like(next(v for v in vectors if v.ndim == 3)[:, :, :1])
+    x = first = ops.concatenate([v if v.ndim == 3 else v[:, None] + zeros for v in vectors], -1)
+    for _ in range(count):
+        x = keras_rs.layers.FeatureCross(rank)(first, x)
+    return x
+
+
+def added_to_main(logits: Tensor, term: Tensor) -> Tensor:
+    """Logits `(B, C)` or `(B, C, K)`, with `term` `(B, C)` added to the main task's."""
+    if logits.ndim == 2:
+        return logits + term
+    return logits + ops.pad(ops.expand_dims(term, -1), [(0, 0), (0, 0), (0, logits.shape[-1] - 1)])
