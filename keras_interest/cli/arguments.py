@@ -63,7 +63,11 @@ Time = Annotated[
 ]
 User = Annotated[str | None, Option(metavar="ID", help="Whose profile to use.")]
 Feature = Annotated[
-    list[str] | None, Option(metavar="KEY=VALUE", help="A profile or context value. Repeatable.")
+    list[str] | None, Option(metavar="KEY=VALUE", help="A feature's value, or values. Repeatable.")
+]
+Blend = Annotated[
+    str | None,
+    Option(metavar="LABEL=WEIGHT,...", help="Rank by a weighted sum of several labels' scores."),
 ]
 K = Annotated[int, Option("-k", min=1, metavar="N", help="How many items.")]
 TABLE = Option(metavar="FILE", help="The .csv or .parquet file to write.")
@@ -121,6 +125,11 @@ def given_values(pairs: Sequence[str] | None) -> dict[str, list[str]]:
         ((key, value),) = parse_pairs([pair]).items()
         values.setdefault(key, []).append(value)
     return values
+
+
+def given_blend(text: str | None) -> dict[str, Any]:
+    """`LABEL=WEIGHT` pairs between commas. As in a setting, a colon may stand for the sign."""
+    return parse_pairs(parse_list((text or "").replace(":", "=")))
 
 
 def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -46,6 +46,7 @@ def recommend(
     overwrite: args.Replace = False,
     backend: args.Backend = None,
     as_json: args.Json = False,
+    blend: args.Blend = None,
 ) -> None:
     """Rank the catalogue for one history, or for all users."""
     query = args.given_query(history, times, time, user, feature)
@@ -55,6 +56,7 @@ def recommend(
         "exclude": args.given_ids(exclude, exclude_file),
         "among": args.given_ids(among, among_file),
         "where": args.given_values(where),
+        "blend": args.given_blend(blend),
     }
     if all_users != (out is not None):
         raise ki.InputError("--all-users and --out go together.")
@@ -99,12 +101,16 @@ def predict(
     ] = None,
     overwrite: args.Replace = False,
     backend: args.Backend = None,
+    blend: args.Blend = None,
 ) -> None:
     """Write the rows again, each with its score."""
-    settings = args.parse_pairs(pairs)
+    options: dict[str, Any] = {
+        "settings": args.parse_pairs(pairs),
+        "blend": args.given_blend(blend),
+    }
     prepare_backend(backend)
     run = ki.training.Run(folder)
-    ki.training.predict(run, rows, out, settings=settings, overwrite=overwrite, verbose=True)
+    ki.training.predict(run, rows, out, overwrite=overwrite, verbose=True, **options)
     output.note(f"Wrote {out}.")
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _WIDE = 200
 _SHADES = " ░▒▓█"
 _CANDIDATES_IN_A_TABLE = 4
+_RATES = {"chance": "constant", "item_rate": "item rate", "user_rate": "user rate"}
 
 
 def note(message: str) -> None:
@@ -34,7 +35,7 @@ def show_json(value: Any) -> None:
 
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
-    """A table for each protocol, with the model beside popularity and chance."""
+    """A table for each protocol, and for each further label, with the model beside baselines."""
     show(
         f"\nThe {report['part']} split: {report['samples']:,} samples, of which "
         f"{report['unknown_user_share']:.1%} have unknown users and "
@@ -42,21 +43,43 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     )
     others = [report[key] for key in ("new_items", "all_items", "retrieved") if key in report]
     for results in (report, *others):
-        rivals = [rival for rival in ("popularity", "chance") if rival in results]
-        table = _table("Metric", model, *rivals, "Protocol", numeric=(1, 2, len(rivals) + 1))
-        previous = None
-        for name, protocol in results["protocols"].items():
-            cells = _beside(rivals, results, name)
-            table.add_row(name, *cells, "the same" if protocol == previous else protocol)
-            previous = protocol
-        table.add_section()
-        for name, part in results.get("slices", {}).items():
-            which = f"{part['samples']:,} samples: {part['definition']}"
-            table.add_row(f"ndcg@10, {name}", *_beside(rivals, part, "ndcg@10"), which)
-        _print(table)
+        _show_metrics(results, model)
+    labels = list(report.get("labels", {}).items())
+    for name, results in labels[1:]:
+        counts = f"{results['positives']:,} positives among {results['samples']:,} samples"
+        strays = results.get("positives_without_main")
+        show(f"\n{name}: {counts}" + (f", {strays:,} without {labels[0][0]}" if strays else ""))
+        own = {metric: text for metric, text in report["protocols"].items() if metric in results}
+        _show_metrics(results | {"protocols": own}, model)
     if "retrieved" in report and report["all_items"]["hr@10"]:
         kept = report["retrieved"]["hr@10"] / report["all_items"]["hr@10"]
         show(f"With the retriever, HR@10 is {kept:.1%} of that from ranking all items.")
+
+
+def _show_metrics(results: Mapping[str, Any], model: str) -> None:
+    is_ctr = "item_rate" in results
+    rivals = _RATES if is_ctr else {r: r for r in ("popularity", "chance") if r in results}
+    numeric = tuple(range(1, len(rivals) + 2))
+    table = _table("Metric", model, *rivals.values(), "Protocol", numeric=numeric)
+    protocols, previous = dict(results["protocols"]), None
+    if is_ctr:
+        protocols.pop("relaimpr", None)
+    if is_ctr and results.get("ndcg@10", 0) is None:
+        unranked = protocols["ndcg@10"]
+        protocols = {name: text for name, text in protocols.items() if results[name] is not None}
+        protocols["ndcg@10"] = unranked
+    for name, protocol in protocols.items():
+        cells = _beside(rivals, results, name)
+        table.add_row(name, *cells, "the same" if protocol == previous else protocol)
+        previous = protocol
+    slices = results.get("slices", {}).items()
+    for metric in ("auc", "predicted_over_observed") if is_ctr else ("ndcg@10",):
+        table.add_section()
+        for name, part in slices:
+            if metric != "predicted_over_observed" or "=" in name:
+                which = f"{part['samples']:,} samples: {part['definition']}"
+                table.add_row(printable(f"{metric}, {name}"), *_beside(rivals, part, metric), which)
+    _print(table)
 
 
 def provenance(run: "Run") -> str:
@@ -70,7 +93,7 @@ def provenance(run: "Run") -> str:
     return measured + " The saved model has since learned the held-out events too." * run.caught_up
 
 
-def _beside(rivals: list[str], results: Mapping[str, Any], name: str) -> list[str]:
+def _beside(rivals: Iterable[str], results: Mapping[str, Any], name: str) -> list[str]:
     values = (results[name], *(results[rival].get(name) for rival in rivals))
     return ["-" if value is None else f"{value:.4f}" for value in values]
 

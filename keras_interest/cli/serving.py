@@ -37,6 +37,7 @@ def export(
     tower: Annotated[
         Literal["user", "item"] | None, Option(help="Export only this tower, which gives vectors.")
     ] = None,
+    blend: args.Blend = None,
 ) -> None:
     """Write a run's model as the next version for TF Serving."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
@@ -50,6 +51,7 @@ def export(
         items=items,
         item_vectors=item_vectors,
         tower=tower,
+        blend=args.given_blend(blend),
         verbose=True,
         **args.retrieving(retriever, shortlist),
     )

@@ -226,12 +226,16 @@ def evaluate(
     ] = None,
     backend: args.Backend = None,
     as_json: args.Json = False,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="A context feature to slice the metrics by.")
+    ] = None,
 ) -> None:
-    """Measure a run on its held-out events, or on a later log, beside popularity and chance."""
+    """Measure a run on its held-out events, or on a later log, beside simple baselines."""
     prepare_backend(backend)
     run = ki.training.Run(folder)
     stages = args.retrieving(retriever, shortlist)
     options: dict[str, Any] = {"samples": samples, "all_items": all_items, "verbose": True}
+    options["by"] = by
     if on and (stages or part != "test"):
         raise ki.InputError("--on takes neither --part nor --retriever.")
     if pairs and not on:

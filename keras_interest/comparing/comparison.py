@@ -4,20 +4,21 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_interest.comparing.entries import Entry
+from keras_interest.comparing.intervals import BASELINES, difference
 from keras_interest.comparing.measuring import read_record
 from keras_interest.errors import InputError
-from keras_interest.metrics import Difference, paired_bootstrap
+from keras_interest.metrics import Difference
 from keras_interest.training.evaluation.baselines import gain_over
 from keras_interest.training.evaluation.objectives import direction_of
 
 REPORT, PAGE = "comparison.json", "comparison.html"
-POPULARITY = "popularity"
 
 _PARTS = ("validation", "test", "all_items")
 _COSTS = ("parameters", "training_seconds", "latency_ms")
@@ -43,12 +44,13 @@ class Comparison:
         Args:
             first: A name in the table, `"popularity"` included.
             second: Another.
-            metric: A ranking metric. By default that of the table's gains.
+            metric: A ranking metric; or for CTR models `auc`, `log_loss`, or a further label's,
+                such as `long_view/auc`. By default that of the table's gains.
         """
         rows = {row["name"]: row for row in self.report["models"] if "error" not in row}
         for name in {first, second} - rows.keys():
             raise InputError(f"{name!r} wasn't measured. Choose among: {', '.join(rows)}.")
-        return _difference(self.folder, rows, first, second, metric or self.report["metric"])
+        return difference(self.folder, rows, first, second, metric or self.report["metric"])
 
 
 def summarise(
@@ -60,27 +62,36 @@ def summarise(
     objective: str,
 ) -> dict[str, Any]:
     """The report's `metric`, `protocols`, and `models` in order of validation."""
-    # AUC and the loss have no value for a single event, which the bootstrap needs.
-    metric = "ndcg@10" if objective in ("auc", "gauc", "log_loss") else objective
-    rows: dict[str, dict[str, Any]] = {}
-    for entry in (entry for entry in entries if entry.name not in errors):
-        places = map(entry.place, seeds)
-        runs: list[dict[str, Any]] = [
-            {"folder": place} | read_record(folder / place)[0] for place in places
-        ]
-        floor, protocols = runs[0]["popularity"], runs[0]["protocols"]
-        events = len(read_record(folder / runs[0]["folder"])[1]["user"])
-        rows[entry.name] = _row(entry.name, runs, metric)
-    rows[POPULARITY] = {"name": POPULARITY, "runs": [], "spread": None, "all_items": None} | floor
-    rows[POPULARITY] |= dict.fromkeys(_COSTS)
+    by_name = {
+        entry.name: [{"folder": p} | read_record(folder / p)[0] for p in map(entry.place, seeds)]
+        for entry in entries
+        if entry.name not in errors
+    }
+    common = next(iter(by_name.values()))[0]
+    protocols, labels = common["protocols"], common["labels"]
+    metric, events = objective, read_record(folder / common["folder"])[1]
+    if objective in ("auc", "gauc", "log_loss"):
+        metric = objective.replace("gauc", "auc") if labels else "ndcg@10"
+    if labels and metric in ("auc", "log_loss"):
+        protocols["test"] = "the log's own labels"
+    rows = {name: _row(name, runs, metric) for name, runs in by_name.items()}
+    for name, key in ((name, key) for name, key in BASELINES.items() if key in common):
+        rows[name] = {"name": name, "runs": [], "spread": None, "all_items": None} | common[key]
+        rows[name] |= dict.fromkeys(_COSTS)
 
+    positives = int(np.sum(events["rows/labels"][:, 0] > 0)) if labels else len(events["user"])
     for name, row in rows.items():
-        row["gain"] = row["relaimpr"] = None
-        if baseline in rows and name != baseline:
-            row["gain"] = _difference(folder, rows, name, baseline, metric)._asdict()
-            gaucs = row["test"]["gauc"], rows[baseline]["test"]["gauc"]
-            if None not in gaucs and math.isfinite(gain := gain_over(*gaucs, events)):
-                row["relaimpr"] = gain
+        row |= {"gain": None, "relaimpr": None, "label_gains": dict.fromkeys(labels[1:])}
+        if baseline not in rows or name == baseline:
+            continue
+        with suppress(InputError):  # A baseline may have no such metric.
+            row["gain"] = difference(folder, rows, name, baseline, metric)._asdict()
+        for label in (label for label in labels[1:] if row["test"][f"{label}/auc"] is not None):
+            gain = difference(folder, rows, name, baseline, f"{label}/auc")
+            row["label_gains"][label] = gain._asdict()
+        gaucs = row["test"]["gauc"], rows[baseline]["test"]["gauc"]
+        if None not in gaucs and math.isfinite(relative := gain_over(*gaucs, positives)):
+            row["relaimpr"] = relative
 
     def badness(row: Mapping[str, Any]) -> float:
         value, sign = row["validation"][objective], -1 if direction_of(objective) == "max" else 1
@@ -89,6 +100,7 @@ def summarise(
     failed = [{"name": name, "error": error} for name, error in errors.items()]
     return {
         "metric": metric,
+        "labels": labels,
         "protocols": [protocols[part] for part in _PARTS[1:] if part in protocols],
         "models": sorted(rows.values(), key=badness) + failed,
     }
@@ -106,21 +118,3 @@ def _row(name: str, runs: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     row |= {cost: mean([run[cost] for run in runs]) for cost in _COSTS}
     shown = ("folder", "seed", *_PARTS, *_COSTS, "best_epoch", "curve")
     return row | {"runs": [{key: run[key] for key in shown if key in run} for run in runs]}
-
-
-def _difference(
-    folder: Path, rows: Mapping[str, Any], first: str, second: str, metric: str
-) -> Difference:
-    """Each event's value is its mean over the seeds."""
-    some_run = next(run for row in rows.values() for run in row["runs"])
-    common = read_record(folder / some_run["folder"])[1]
-    if f"{POPULARITY}/{metric}" not in common:
-        raise InputError(f"An interval needs a ranking metric, such as ndcg@10, not {metric!r}.")
-
-    def by_event(name: str) -> np.ndarray:
-        if name == POPULARITY:
-            return common[f"{POPULARITY}/{metric}"]
-        records = (read_record(folder / run["folder"])[1] for run in rows[name]["runs"])
-        return np.mean([record[metric] for record in records], axis=0)
-
-    return paired_bootstrap(by_event(first), by_event(second), common["user"])

@@ -13,6 +13,7 @@ import numpy as np
 from keras_interest._staging import staged
 from keras_interest.data.partitioning import TEST
 from keras_interest.data.splitting import Split
+from keras_interest.models.transforms.freezing import with_cached_text
 from keras_interest.models.transforms.graph import head_of
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.settings.resolving import Settings
@@ -20,6 +21,8 @@ from keras_interest.settings.sampling import Head
 from keras_interest.training import Run, event_results
 from keras_interest.training.building import build
 from keras_interest.training.evaluation import protocols
+from keras_interest.training.evaluation.baselines import popularity_scores, rate_logits
+from keras_interest.training.evaluation.ctr import RATES, of_labels, predictions
 from keras_interest.training.evaluation.objectives import OBJECTIVES
 from keras_interest.training.evaluation.ranking import ranking_report
 from keras_interest.training.pipeline import train_into
@@ -43,7 +46,10 @@ def record_of(folder: Path) -> Path:
 
 
 def read_record(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A run's metrics; and each test event's `user`, `<metric>` and `popularity/<metric>`."""
+    """A run's metrics; and each test event's `user`, `<metric>` and `popularity/<metric>`.
+
+    A CTR model's has `rows/<field>` for its `Predictions`, and `<baseline>/rows` for their logits.
+    """
     with np.load(record_of(folder), allow_pickle=False) as record:
         events = dict(record)
     return json.loads(events.pop("figures").item()), events
@@ -67,7 +73,11 @@ def train_and_measure(
     metrics = {
         "seed": settings.splitting.seed,
         **{part: _metrics(report) for part, report in reports.items()},
-        "popularity": {part: _metrics(report["popularity"]) for part, report in reports.items()},
+        **{
+            baseline: {part: _metrics(report, baseline) for part, report in reports.items()}
+            for baseline in ("popularity", *(RATES if run.data.schema.has_labels else ()))
+        },
+        "labels": [task.name for task in run.data.schema.tasks if not task.implicit],
         "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
         "all_items_samples": all_items_samples,
         "parameters": sum(
@@ -80,12 +90,31 @@ def train_and_measure(
     }
     events = event_results(run.measured_model, run.data, "test")
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
+    if run.data.schema.has_labels:
+        floor |= _of_rows(run.measured_model, run.data)
     with staged(record_of(folder)) as draft:
         np.savez(draft, figures=json.dumps(metrics), **events, **floor)
 
 
-def _metrics(report: Mapping[str, Any]) -> dict[str, float | None]:
-    return {name: report.get(name) for name in OBJECTIVES}
+def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str, float | None]:
+    """The model's or a baseline's. Those of a further label are named as `long_view/auc` is."""
+
+    def own(results: Mapping[str, Any]) -> Mapping[str, Any]:
+        return results.get(baseline, {}) if baseline else results
+
+    metrics = {name: own(report).get(name) for name in OBJECTIVES}
+    for number, (label, results) in enumerate(report.get("labels", {}).items()):
+        names = ("auc", "log_loss", "predicted_over_observed", "calibration_error")
+        metrics |= {f"{label}/" * bool(number) + name: own(results).get(name) for name in names}
+    return metrics
+
+
+def _of_rows(model: keras.Model, data: Split) -> dict[str, np.ndarray]:
+    found = of_labels(model, predictions(with_cached_text(model), data, TEST, None))
+    counts = popularity_scores(data)[data.timeline.items[found.rows], None]
+    logits = rate_logits(data, found.rows) | {"popularity": counts + 0 * found.served}
+    record = {f"rows/{name}": values for name, values in found._asdict().items()}
+    return record | {f"{name}/rows": values for name, values in logits.items()}
 
 
 def _latency(model: keras.Model, data: Split) -> float:

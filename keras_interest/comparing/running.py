@@ -11,8 +11,9 @@ import keras
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.comparing import measuring
-from keras_interest.comparing.comparison import PAGE, POPULARITY, REPORT, Comparison, summarise
+from keras_interest.comparing.comparison import PAGE, REPORT, Comparison, summarise
 from keras_interest.comparing.entries import Entry
+from keras_interest.comparing.intervals import BASELINES
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
@@ -100,7 +101,7 @@ def compare(
         job.begin(plan)
         errors = _train_each(job.folder, prepared, entries, own, numbers, samples)
 
-        objective = objective_for(prepared.data.schema.task, shared["objective"])
+        objective = objective_for(prepared.data.schema, shared["objective"])
         report: dict[str, Any] = {"objective": objective, "baseline": baseline, "seeds": numbers}
         report |= summarise(job.folder, entries, numbers, errors, baseline, objective)
         report |= {"request": {"candidates": measuring.CANDIDATES}, "settings": shared}
@@ -117,7 +118,7 @@ def compare(
 
 
 def _entries(names: Sequence[str], given: Mapping[str, Any]) -> list[Entry]:
-    parsed = (Entry.parse(name) for name in names if name.strip() != POPULARITY)
+    parsed = (Entry.parse(name) for name in names if name.strip() not in BASELINES)
     entries = list({entry.name: entry for entry in parsed}.values())
     if not entries:
         raise InputError("Name at least one model to train.")

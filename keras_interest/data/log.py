@@ -171,7 +171,7 @@ class EventLog:
             "kind": self.kind,
             "events": len(self),
             "users": len(self.user_ids),
-            "items": len(self.item_ids),
+            "items": int(np.count_nonzero(np.bincount(self.items))),
             "positives": {name: int(np.sum(v > 0)) for name, v in self.label_columns().items()},
             "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
@@ -198,6 +198,8 @@ class EventLog:
         lines += [
             f"  {count:,} positives in {name}" for name, count in summary["positives"].items()
         ]
+        if others := len(self.item_ids) - summary["items"]:
+            lines += [f"  {others:,} more items in histories"]
         headings = {
             "columns": "Columns",
             "item_columns": "Item table",

@@ -12,7 +12,7 @@ from keras_interest.layers._task_head import Experts, Gate, TaskHead
 class PLEHead(TaskHead):
     """Progressive layered extraction: each level has experts for each task, and shared ones.
 
-        x_k' = Σ_{i ∈ own_k ∪ shared} softmax(W_k·x_k)_i·f_i
+        x_k' = Σ_{i ∈ own_k, shared} softmax(W_k·x_k)_i·f_i
         x_s' = Σ_{i ∈ all} softmax(W_s·x_s)_i·f_i
 
     A task's experts read `x_k`, and the shared ones `x_s`. At the first level, each is the

@@ -2,6 +2,7 @@
 
 from keras_interest.metrics.auc import auc, gauc, rela_impr
 from keras_interest.metrics.bootstrap import Difference, paired_bootstrap
+from keras_interest.metrics.calibration import Reliability, reliability
 from keras_interest.metrics.logit_auc import AUC
 from keras_interest.metrics.ranking import MRR, NDCG, HitRate, Precision
 
@@ -12,8 +13,10 @@ __all__ = [
     "Difference",
     "HitRate",
     "Precision",
+    "Reliability",
     "auc",
     "gauc",
     "paired_bootstrap",
     "rela_impr",
+    "reliability",
 ]

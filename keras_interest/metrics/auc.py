@@ -1,12 +1,13 @@
 """Exact AUC and the measures built on it, in NumPy. Labels below 0 are padding."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
-def auc(labels: ArrayLike, scores: ArrayLike) -> float:
+def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The chance that a positive outscores a negative, a tie counting half.
 
     NaN when there is only one class.
@@ -14,12 +15,29 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     Args:
         labels: 1 for a positive, 0 for a negative, and −1 for padding.
         scores: One for each label.
+        weights: How many rows each stands for. By default one.
 
     Examples:
         >>> auc([1, 0, 0], [0.7, 0.2, 0.7])
         0.75
     """
-    return gauc(labels, scores, np.zeros(np.shape(labels), np.int8))
+    return weighing_auc(labels, scores)(np.ones(np.shape(labels)) if weights is None else weights)
+
+
+def weighing_auc(labels: ArrayLike, scores: ArrayLike) -> Callable[[ArrayLike], float]:
+    """`auc` as a function of the weights, which sorts only once."""
+    real = np.asarray(labels) >= 0
+    positive, scores = np.asarray(labels)[real] > 0, np.asarray(scores)[real]
+    ties = np.unique(scores, return_inverse=True)[1]
+
+    def at(weights: ArrayLike) -> float:
+        own = np.asarray(weights, np.float64)[real]
+        ups, downs = (np.bincount(ties, own * kind) for kind in (positive, ~positive))
+        if not (pairs := ups.sum() * downs.sum()) or np.isnan(scores).any():
+            return math.nan
+        return float(np.sum(ups * (np.cumsum(downs) - downs / 2)) / pairs)
+
+    return at
 
 
 def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:

@@ -1,9 +1,13 @@
 """How sure a difference between two models is."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+# Each of these resamples is a pass over all rows.
+_POOLED = 500
 
 
 class Difference(NamedTuple):
@@ -59,3 +63,15 @@ def paired_bootstrap(
     means = [totals[drawn].sum() / events[drawn].sum() for drawn in draws]
     low, high = np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2])
     return Difference(float(totals.sum() / events.sum()), float(low), float(high))
+
+
+def pooled_bootstrap(difference: Callable[[np.ndarray], float], users: np.ndarray) -> Difference:
+    """As `paired_bootstrap`, for a metric such as AUC that has no value for a single row.
+
+    `difference` is given how often each row was drawn.
+    """
+    distinct, user = np.unique(users, return_inverse=True)
+    random, size = np.random.default_rng(0), len(distinct)
+    draws = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(_POOLED))
+    low, high = np.nanquantile([difference(counts[user]) for counts in draws], [0.025, 0.975])
+    return Difference(difference(np.ones(len(users))), float(low), float(high))

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from keras_interest.settings.text import brief
 
+_SHORT = {"predicted_over_observed": "Predicted / observed"}
+
 
 class Table(NamedTuple):
     """The headers, a row of cells for each model that was measured, and notes on the columns."""
@@ -29,10 +31,17 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
         "Model": row["name"],
         f"Validation {report['objective']}": _number(row["validation"].get(report["objective"])),
         metric: _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
-        "Gain (95%)": "{mean:+.4f} ({low:+.4f}, {high:+.4f})".format(**gain) if gain else "-",
-        **{name: _number(test[name]) for name in ("ndcg@10", "hr@10", "gauc") if name != metric},
-        "RelaImpr": _number(row["relaimpr"], "{:+.1%}"),
+        "Gain (95%)": _interval(gain),
     }
+    others = ["ndcg@10", "hr@10", "gauc"]
+    if report["labels"]:
+        ranked = any(each["test"]["ndcg@10"] for each in report["models"] if "error" not in each)
+        others = ["auc", "log_loss", "predicted_over_observed", "gauc", *["ndcg@10"] * ranked]
+    cells |= {_SHORT.get(name, name): _number(test[name]) for name in others if name != metric}
+    for label, own in row["label_gains"].items():
+        cells[f"{label} auc"] = _number(test[f"{label}/auc"])
+        cells[f"{label} gain"] = _interval(own)
+    cells["RelaImpr"] = _number(row["relaimpr"], "{:+.1%}")
     if row["all_items"]:
         cells["hr@10, all items"] = _number(row["all_items"]["hr@10"])
     return cells | {
@@ -40,6 +49,10 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
         "Training, s": _number(row["training_seconds"], "{:,.0f}"),
         "Request, ms": _number(row["latency_ms"], "{:.1f}"),
     }
+
+
+def _interval(gain: Mapping[str, float] | None) -> str:
+    return "{mean:+.4f} ({low:+.4f}, {high:+.4f})".format(**gain) if gain else "-"
 
 
 def _number(value: float | None, form: str = "{:.4f}", missing: str = "-") -> str:
@@ -60,8 +73,8 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         f"Rows are in order of validation: choose by that. The other metrics are {of_seeds}, on "
         f"the test split: {'; '.join(report['protocols'])}.",
         f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
-        "resampling users, and doesn't cover the choice of seeds. RelaImpr is of gAUC, over the "
-        "same baseline.",
+        "resampling users, and doesn't cover the choice of seeds. Where it holds 0, the gap is "
+        "within noise. RelaImpr is of gAUC, over the same baseline.",
         f"Unless its name says otherwise, each model had {negatives}, an epoch limit of "
         f"{shared['epochs']}, and a learning rate of {brief(shared['learning_rate'])}.",
         f"A request is one history of max_history events with {request['candidates']} candidates, "

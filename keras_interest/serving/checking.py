@@ -18,7 +18,7 @@ from keras_interest.serving.spec import ExportSpec
 def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
     """Write a SavedModel into the new folder `scratch`, and return its path."""
     model, quantize = spec.model, spec.quantize
-    expected = spec.expected(model, spec.probe)
+    expected = np.array(list(spec.expected(model, spec.probe).values()))
     if not np.isfinite(expected).all():
         raise ExportError("The model's scores aren't all finite, so nothing was published.")
     version = scratch / "version"
@@ -31,7 +31,9 @@ def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
 
     if schema_of(model).task.link == "sigmoid" and not spec.tower:
         # Small probabilities would all be close to each other.
-        scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores, expected))
+        # A blend, which comes last, may be near 0 or below it.
+        kept = slice(-1 if spec.blend else None)
+        scores, expected = (np.log(np.maximum(p, 1e-30)) for p in (scores[:, kept], expected[kept]))
     # Quantised tables, half precision and accelerators' products keep two or three digits.
     share = 5e-2 if quantize or spec.half_precision or _has_accelerator() else 1e-4
     if not np.allclose(scores, expected, rtol=0, atol=share * max(1.0, np.abs(expected).max())):

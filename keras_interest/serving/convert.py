@@ -21,19 +21,17 @@ def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     """Write the SavedModel, load it again, and send the probe to each signature.
 
     Returns:
-        The probe request's scores `(N, B, C)`, from each signature that takes candidates; or a
-        tower's vectors `(1, B, D)`.
+        The outputs of `serving_default`, from each signature that has them: `(N, outputs, B, ·)`.
     """
     write_saved_model(spec, folder)
     stored = anonymous(spec.probe)
-    expected = {spec.output: spec.expected(spec.served, stored)}
+    expected = spec.expected(spec.served, stored)
     write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected)
     requests = warm_up_requests(spec.probe, spec.signatures)
     with closing(InProcess(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
-    return np.stack(
-        [reply[spec.output] for name, reply in replies.items() if name not in (RECOMMEND, FILTERED)]
-    )
+    scoring = (reply for name, reply in replies.items() if name not in (RECOMMEND, FILTERED))
+    return np.array([[reply[output] for output in expected] for reply in scoring])
 
 
 def main(folder: str, scores_file: str, job: str) -> None:

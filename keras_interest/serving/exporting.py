@@ -1,6 +1,7 @@
 """Publishes a model as the next version in a TF Serving model repository."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
+from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.serving import server_files
@@ -47,6 +49,7 @@ def export(
     shortlist: int = SHORTLIST,
     tower: Tower | None = None,
     verbose: bool = False,
+    blend: Mapping[str, float] | None = None,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
@@ -70,6 +73,8 @@ def export(
         tower: `"user"` or `"item"`, to export only that tower: its `serving_default` returns
             `vectors`.
         verbose: Whether to show progress and notes.
+        blend: A weight for some of several labels. `recommend` then ranks by their probabilities'
+            weighted sum, and the other signatures return it as `blend`.
 
     Raises:
         ExportError: When the check fails. No version is published.
@@ -91,6 +96,7 @@ def export(
         "batching": batching,
         "shortlist": shortlist,
         "tower": tower,
+        "blend": checked_blend(schema_of(models[0]).tasks, blend),
     }
     spec = ExportSpec(*models, **options)
     if items is not None:
@@ -166,7 +172,7 @@ def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> di
         model, quantized = run.measured_model, frozen(run.measured_model, quantize)
     # A refit has no validation split, and a choice mustn't rest on the test split.
     part: Any = "training" if run.data.validation is None else "validation"
-    metric = objective_for(run.data.schema.task, None)
+    metric = objective_for(run.data.schema, None)
     before, after = (
         evaluate(each, run.data, part, samples=_COMPARED_SAMPLES) for each in (model, quantized)
     )
@@ -178,6 +184,14 @@ def _headline_metrics(run: Run) -> dict[str, Any]:
     return {
         part: {name: report[name] for name in report["protocols"]}
         | {"samples": report["samples"], "protocol": report["protocols"]["ndcg@10"]}
+        | ({"labels": _of_labels(report)} if "labels" in report else {})
         for part, report in run.metrics.items()
         if part in ("validation", "test")
+    }
+
+
+def _of_labels(report: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        label: {name: value for name, value in metrics.items() if not isinstance(value, dict)}
+        for label, metrics in report["labels"].items()
     }

@@ -4,7 +4,6 @@ import keras
 import numpy as np
 
 from keras_interest.models import schema_of
-from keras_interest.models.transforms.scores import scores_of
 from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.schema.inputs import IDS, Axis
 from keras_interest.schema.requests import encode_request, known_fields
@@ -54,16 +53,17 @@ def encoded(schema: Schema, probe: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return encode_request(schema, {name: probe[name] for name in own})
 
 
-def keras_scores(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
-    """The scores that Keras gives the probe request."""
+def keras_logits(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
+    """Those that Keras gives the probe request."""
     inputs = encoded(schema, probe)
     logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
-    if tuple(logits.shape) != (_ROWS, _CANDIDATES):
+    shape = (_ROWS, _CANDIDATES, len(schema.tasks))[: 2 + (len(schema.tasks) > 1)]
+    if tuple(logits.shape) != shape:
         raise ValueError(
-            "To be exported, a model must return one logit for each candidate, here "
-            f"{(_ROWS, _CANDIDATES)}. Received: shape={tuple(logits.shape)}"
+            "To be exported, a model must return one logit for each candidate and task, here "
+            f"{shape}. Received: shape={tuple(logits.shape)}"
         )
-    return keras.ops.convert_to_numpy(scores_of(schema.task, logits))
+    return keras.ops.convert_to_numpy(logits)
 
 
 def _draw(

@@ -9,7 +9,7 @@ from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import layers_of
-from keras_interest.models.transforms.towers import Tower, require_towers
+from keras_interest.models.transforms.towers import Tower, item_tower
 from keras_interest.schema.inputs import (
     FILTERS,
     HISTORY_LENGTH,
@@ -21,6 +21,7 @@ from keras_interest.schema.inputs import (
     K,
     length_of,
 )
+from keras_interest.schema.tasks import output_names
 from keras_interest.serving.fields import (
     EXAMPLES,
     EXPLAIN,
@@ -54,16 +55,19 @@ class Signature(NamedTuple):
     outputs: Fields
 
 
-def signatures_of(model: keras.Model, batching: bool) -> dict[str, Signature]:
+def signatures_of(
+    model: keras.Model, batching: bool, blended: bool = False
+) -> dict[str, Signature]:
     """Each signature that the model's export has, by name."""
     length = HISTORY_LENGTH if batching else {}
     request = request_fields(model) | length
-    signatures = {SCORE: Signature(request, _SCORES)}
+    scores = dict.fromkeys(output_names(schema_of(model).tasks, blended), _SCORES["scores"])
+    signatures = {SCORE: Signature(request, scores)}
     if kept_attention(model):
-        signatures[EXPLAIN] = Signature(request, _SCORES | _ATTENTION)
+        signatures[EXPLAIN] = Signature(request, scores | _ATTENTION)
     return signatures | {
         RECOMMEND: Signature(_without_candidates(request) | K, _RANKED),
-        EXAMPLES: Signature(SERIALIZED | length, _SCORES),
+        EXAMPLES: Signature(SERIALIZED | length, scores),
     }
 
 
@@ -96,8 +100,7 @@ def with_filters(signatures: dict[str, Signature]) -> dict[str, Signature]:
 def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[str, Signature]:
     """The one signature of a tower that is exported alone."""
     inputs = _without_candidates(signatures_of(model, batching)[SCORE].inputs)
-    _, (request, _) = require_towers(model)
-    vectors = {"vectors": Field.along(Axis.REQUEST, "float32", (request.shape[-1],))}
+    vectors = {"vectors": Field.along(Axis.REQUEST, "float32", item_tower(model).output.shape[1:])}
     items = {"items": Field.along(Axis.REQUEST, "string")}
     return {SCORE: Signature(inputs if tower == "user" else items, vectors)}
 

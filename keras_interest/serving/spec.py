@@ -10,8 +10,9 @@ from keras_interest.errors import InputError
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.transforms.scores import Blend
 from keras_interest.models.transforms.towers import Tower, require_towers
-from keras_interest.serving.probe import encoded, keras_scores, probe_request
+from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
     Signature,
     depends_on_the_slate,
@@ -20,6 +21,7 @@ from keras_interest.serving.signature import (
     with_filters,
     with_retriever,
 )
+from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.inference.shortlist import SHORTLIST, check_shortlist
 
 
@@ -33,6 +35,7 @@ class ExportSpec:
     batching: bool = False
     shortlist: int = SHORTLIST
     tower: Tower | None = None
+    blend: Blend | None = None
 
     def __post_init__(self) -> None:
         if self.batching and depends_on_the_slate(self.model):
@@ -54,7 +57,7 @@ class ExportSpec:
     @property
     def options(self) -> dict[str, object]:
         """The other fields, as plain values."""
-        names = ("quantize", "batching", "shortlist", "tower")
+        names = ("quantize", "batching", "shortlist", "tower", "blend")
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -62,17 +65,12 @@ class ExportSpec:
         """Whether any layer computes in 16 bits."""
         return any("16" in layer.compute_dtype for layer in layers_of(self.model))
 
-    @property
-    def output(self) -> str:
-        """The name of what `serving_default` returns."""
-        return "vectors" if self.tower else "scores"
-
     @functools.cached_property
     def signatures(self) -> dict[str, Signature]:
         """Each of the export's, by name."""
         if self.tower:
             return tower_signature(self.model, self.tower, self.batching)
-        signatures = signatures_of(self.model, self.batching)
+        signatures = signatures_of(self.model, self.batching, bool(self.blend))
         if self.retriever:
             signatures = with_retriever(signatures, self.retriever)
         return with_filters(signatures)
@@ -90,14 +88,14 @@ class ExportSpec:
             return probe_request(self.retriever, probe["history"].shape[1]) | probe
         return probe | {"items": probe["candidates"][0]} if self.tower == "item" else probe
 
-    def expected(self, model: keras.Model, probe: dict[str, np.ndarray]) -> np.ndarray:
+    def expected(self, model: keras.Model, probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """What `serving_default` should return for a probe, by the model or its served form."""
         schema = schema_of(self.model)
         if self.tower is None:
-            return keras_scores(model, schema, probe)
+            return served_outputs(schema, keras_logits(model, schema, probe), self.blend)
         if self.tower == "item":
-            return keras.ops.convert_to_numpy(
-                item_tower(model)(schema.items.encode(probe["items"]))
-            )
-        tower, inputs = user_tower(model), encoded(schema, probe)
-        return keras.ops.convert_to_numpy(tower({name: inputs[name] for name in tower.input}))
+            vectors = item_tower(model)(schema.items.encode(probe["items"]))
+        else:
+            tower, inputs = user_tower(model), encoded(schema, probe)
+            vectors = tower({name: inputs[name] for name in tower.input})
+        return {"vectors": keras.ops.convert_to_numpy(vectors)}

@@ -34,6 +34,7 @@ def evaluate_on(
     samples: int | None = None,
     all_items: bool = False,
     verbose: bool = False,
+    by: str | None = None,
 ) -> dict[str, Any]:
     """Measure `run.model` on later events. Histories go on from the run's, and grow through them.
 
@@ -45,6 +46,7 @@ def evaluate_on(
         samples: As for `evaluate`.
         all_items: As for `evaluate`.
         verbose: Whether to show progress, and say how the log was read.
+        by: As for `evaluate`.
 
     Returns:
         What `evaluate` does, and `left_out`: the number of events that the run had learned.
@@ -86,4 +88,5 @@ def evaluate_on(
     )
     if not len(data.rows(TEST)):
         raise InputError(f"{log.source}: There is no event to predict. Give a longer log.")
-    return evaluate(run.model, data, samples=samples, all_items=all_items) | {"left_out": strays}
+    report = evaluate(run.model, data, samples=samples, all_items=all_items, by=by)
+    return report | {"left_out": strays}

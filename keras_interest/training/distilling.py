@@ -29,7 +29,8 @@ class DistillationBatches(BatchesView):
         with self._lock, spread_over(None):
             inputs, *rest = super().cut(index, indices)
             given = teacher.inputs(self.rows_in(index)[indices])
-            given |= candidate_inputs(teacher.schema, teacher.indices[inputs["candidates"]])
+            if self.schema.task.implicit:
+                given |= candidate_inputs(teacher.schema, teacher.indices[inputs["candidates"]])
             logits = teacher.model.predict_on_batch({n: given[n] for n in teacher.model.input})
         return inputs | {TEACHER_LOGITS: np.asarray(logits, np.float32)}, *rest
 

@@ -5,13 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_interest import losses, optimizers
 from keras_interest.data.batching.device_batches import DeviceBatches
 from keras_interest.data.batching.views import ForStockKeras
+from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
 from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker
+from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.transforms.graph import head_of
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
@@ -21,6 +25,7 @@ from keras_interest.settings.sections import Fitting
 from keras_interest.settings.types import (
     File,
 )
+from keras_interest.training.calibrating import calibrate
 from keras_interest.training.callbacks.checkpoint import Checkpoint
 from keras_interest.training.callbacks.epochs import EpochLog
 from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferring_ctrl_c
@@ -53,7 +58,7 @@ def fit(
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
     Without a validation split, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
-    too, the model has the best weights so far.
+    too, the model has the best weights so far. A CTR model is then calibrated on validation.
 
     Args:
         model: Built on `data.schema`.
@@ -89,7 +94,8 @@ def fit_model(
     require_unseen(model, data)
     task = data.schema.task
     batches, loss = _batches_and_loss(model, data, fitting)
-    weight = None if task.weight == 1 else task.weight
+    _check_tasks(model, data)
+    weight = None if task.weight == 1 or calibration_of(model) else task.weight
     model.compile(
         _optimizer(model, fitting, epoch_steps or len(batches)), loss, loss_weights=weight
     )
@@ -98,7 +104,10 @@ def fit_model(
     if moments:
         restore(model.optimizer, model.trainable_weights, moments)
 
-    objective, validated = objective_for(task, fitting.objective), data.validation is not None
+    objective, validated = (
+        objective_for(data.schema, fitting.objective),
+        data.validation is not None,
+    )
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)
     best = EarlyStopping(
         f"val_{objective}", direction_of(objective), fitting.min_gain, fitting.patience
@@ -123,8 +132,32 @@ def fit_model(
             shuffle=False,
             callbacks=[*ours, *callbacks],
         )
+        calibrate(model, data)
     best_epoch = initial_epoch + best.best + 1 if best.scores else fitting.epochs
     return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
+
+
+def _check_tasks(model: keras.Model, data: Split) -> None:
+    schema, calibration = data.schema, calibration_of(model)
+    tasks = calibration.tasks if calibration else schema.tasks[:1]
+    kept = tasks[0].negatives_kept if calibration else 1
+    slots = calibration.slots if calibration else 0
+    if (len(tasks), kept, slots) != (
+        len(schema.tasks),
+        schema.task.negatives_kept,
+        len(schema.positions),
+    ):
+        raise InputError(
+            "The model doesn't know this data's labels, positions or down-sampling. Build it on "
+            "`data.schema`, with a builder or with `Wiring`."
+        )
+    for number, task in ((n, task) for n, task in enumerate(tasks) if task.given):
+        labels = data.timeline.outcomes(data.rows(TRAIN))
+        if strays := int(np.sum((labels[:, 0] == 0) & (labels[:, number] > 0))):
+            _logger.warning(
+                f"{strays:,} of the {np.sum(labels[:, number] > 0):,} training rows with "
+                f"{task.name} lack {task.given}. ESMM can't predict those, and takes them for 0."
+            )
 
 
 def _optimizer(model: keras.Model, fitting: Fitting, steps: int) -> keras.optimizers.Optimizer:
@@ -154,7 +187,14 @@ def _batches_and_loss(
         _logger.info(f"Each batch shares {count:,} negatives{besides}.")
     if fitting.teacher:
         with spread_over(None):
-            batches = DistillationBatches(batches, PairedRun(Run(fitting.teacher), data))
+            teacher = PairedRun(Run(fitting.teacher), data)
+        ours = calibration.tasks if (calibration := calibration_of(model)) else data.schema.tasks
+        if [task.given for task in teacher.schema.tasks] != [task.given for task in ours]:
+            raise InputError(
+                f"{fitting.teacher}: A teacher needs the same labels, and the head esmm only if "
+                "its student has it."
+            )
+        batches = DistillationBatches(batches, teacher)
         loss = losses.Distillation(loss, fitting.teacher_weight, fitting.teacher_temperature)
     if (name := read_by(loss)) and not isinstance(model, Ranker):
         batches = ForStockKeras(batches, name)

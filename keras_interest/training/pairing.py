@@ -83,6 +83,7 @@ class PairedRun:
         self.model = with_cached_text(run.measured_model)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The run's own inputs for these rows of the timeline, but for the candidates."""
+        """The run's own inputs for these rows of the timeline, with the logged candidates."""
         schema, timeline = self.schema, self._timeline
-        return timeline.inputs(schema, rows, timeline.widths(schema, rows).max())
+        inputs = timeline.inputs(schema, rows, timeline.widths(schema, rows).max())
+        return inputs | timeline.own_candidates(schema, rows)

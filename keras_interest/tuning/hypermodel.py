@@ -71,7 +71,7 @@ class HyperModel(keras_tuner.HyperModel):
         usual = {name: v for name, v in usual.items() if name not in {*fixed, *idle}}
         usual = {name: self._including_start(name, values) for name, values in usual.items()}
         self.space = SearchSpace(variable, usual | dict(space or {}), self._values)
-        metric = objective_for(task, fitting.objective)
+        metric = objective_for(data.schema, fitting.objective)
         self.objective = keras_tuner.Objective(f"val_{metric}", direction_of(metric))
 
     def _including_start(self, name: str, values: Any) -> Any:

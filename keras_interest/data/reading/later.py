@@ -33,6 +33,11 @@ def feature_kinds(uses: Mapping[str, str]) -> dict[str, Any]:
     return {column: match[1] for column, match in found.items() if match}
 
 
+def as_before(reading: Reading, roles: Mapping[str, str]) -> Reading:
+    """The settings, with the columns that decide how lists are read as an earlier log had them."""
+    return reading.updated({f"{role}_column": roles.get(role, "") for role in ("item", "history")})
+
+
 def read_later_log(
     events: Source, uses: Mapping[str, str], reading: Reading, renamed: Mapping[str, Any]
 ) -> EventLog:
@@ -56,7 +61,7 @@ def read_later_log(
     roles = {role: names.get(column, column) for role, column in roles.items()}
     kinds = {names.get(column, column): kind for column, kind in kinds.items()}
     with connect() as database:
-        table, _ = open_log(database, events, reading, uses, [])
+        table, _ = open_log(database, events, as_before(reading, roles), uses, [])
         used = list(dict.fromkeys([*roles.values(), *kinds]))
         notes = _compare_columns(table, uses, used)
     pinned: dict[str, Any] = {f"{role}_column": roles.get(role, "") for role in ROLES}

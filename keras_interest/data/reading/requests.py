@@ -1,4 +1,4 @@
-"""Reads rows to be scored: each has a user, an item, and perhaps a time and context."""
+"""Reads rows to be scored: each has a user, an item, and perhaps a time and features."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.reading.events import dialect_of
+from keras_interest.data.log import ReadyHistories
+from keras_interest.data.reading.events import open_log
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Table, connect
-from keras_interest.data.reading.later import feature_kinds, role_columns
+from keras_interest.data.reading.histories import read_histories
+from keras_interest.data.reading.later import as_before, feature_kinds, role_columns
 from keras_interest.data.reading.names import listed, plain, usual_columns
 from keras_interest.data.reading.roles.assigning import find_column
 from keras_interest.data.reading.values.features import read_column
@@ -32,7 +34,8 @@ class Requests:
         users: The distinct ids, and each row's index among them; `items` likewise.
         seconds: Each row's Unix time, if the table has times.
         usable: Whether each row has an item, and a time where others do.
-        contexts: The features of the request.
+        contexts: The features of the request; `candidates` those of its item.
+        histories: Where the run's log had them ready-made: the distinct ids, and each row's.
     """
 
     table: Table
@@ -41,6 +44,8 @@ class Requests:
     seconds: np.ndarray | None
     usable: np.ndarray
     contexts: list[Column]
+    candidates: list[Column]
+    histories: tuple[np.ndarray, ReadyHistories] | None
 
     def cells(self) -> Iterator[tuple[Any, ...]]:
         """Each row's text."""
@@ -56,7 +61,7 @@ def read_requests(source: Source, uses: Mapping[str, str], reading: Reading) -> 
     earlier = role_columns(uses)
     with connect() as database:
         database.execute(f"SET memory_limit = '{_MEMORY}'")
-        table = Table(database, source, dialect_of(reading, uses), [])
+        table, _ = open_log(database, source, as_before(reading, earlier), uses, [])
         present = {plain(column) or column: column for column in table.columns}
 
         def column_of(role: str) -> str | None:
@@ -67,15 +72,18 @@ def read_requests(source: Source, uses: Mapping[str, str], reading: Reading) -> 
 
         actor = "user" if "user" in earlier else "session"
         user, item = column_of(actor), column_of("item")
-        contexts = list(dict.fromkeys(reading.context_features))
+        groups = [
+            list(dict.fromkeys(names))
+            for names in (reading.context_features, reading.candidate_features)
+        ]
+        needed = [*groups[0], *groups[1], *filter(None, [earlier.get("history")])]
         absent = [earlier[role] for role, found in ((actor, user), ("item", item)) if not found]
-        absent += [name for name in contexts if (plain(name) or name) not in present]
+        absent += [name for name in needed if (plain(name) or name) not in present]
         if absent or not (user and item):
             raise table.error(
                 f"It lacks {listed(absent)}, which the run uses. It has {listed(table.columns)}."
             )
-        contexts = [find_column(table, name) for name in contexts]
-        table.require([user, item, *contexts])
+        table.require([user, item, *(find_column(table, name) for name in needed)])
         table.load(table.columns)
         if "malformed line" in table.dropped.counts:
             raise table.error(
@@ -92,5 +100,13 @@ def read_requests(source: Source, uses: Mapping[str, str], reading: Reading) -> 
             usable &= (np.array(times) != NO_TIME).all(axis=0)
             seconds = np.sum(times, axis=0) // SECOND
         kinds = {plain(name): kind for name, kind in feature_kinds(uses).items()}
-        columns = [read_column(table, name, kinds[plain(name)]) for name in contexts]
-        yield Requests(table, read_ids(table, user), items, seconds, usable, columns)
+        contexts, candidates = (
+            [read_column(table, find_column(table, name), kinds[plain(name)]) for name in names]
+            for names in groups
+        )
+        histories = None
+        if "history" in earlier:
+            column, rows = find_column(table, earlier["history"]), np.arange(len(usable))
+            histories = read_histories(table, column, rows, items[0])
+        users = read_ids(table, user)
+        yield Requests(table, users, items, seconds, usable, contexts, candidates, histories)

@@ -80,9 +80,8 @@ class Calibration(Layer):
             for task, own in zip(self.tasks, ops.split(labels, len(self.tasks), -1), strict=True)
         ]
         # Only the main label's odds are sampled by a constant factor. The others are weighed.
-        thinned = 1 + ops.cast(ops.equal(main, 0), "float32") * (
-            1 / self.tasks[0].negatives_kept - 1
-        )
+        dropped = 1 / self.tasks[0].negatives_kept - 1
+        thinned = 1 + dropped * ops.cast(ops.equal(main, 0), "float32")
         factors = [ops.ones_like(main), *[thinned / ops.mean(thinned)] * len(self.tasks[1:])]
         # The loss is a mean over the rows, and the tasks' losses add up.
         shares = ops.convert_to_tensor([len(self.tasks) * t.weight for t in self.tasks], "float32")

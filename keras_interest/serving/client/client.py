@@ -28,8 +28,8 @@ class Client:
     """Sends requests to an export. Threads may share one.
 
     A request is one user's: `history` and `candidates` are lists of ids, and the other fields are
-    the signature's inputs without their first axis. A feature that is left out is missing, and
-    `time` is by default now.
+    the signature's inputs without their first axis. A feature that is left out is missing,
+    unless it is the candidates' own, and `time` is by default now.
 
     Args:
         address: A model's folder or one of its versions, to run in this process; or a server, as
@@ -58,7 +58,7 @@ class Client:
         self._signatures: dict[str, Fields] = {}
 
     def score(self, history: Sequence[Any], candidates: Sequence[Any], **fields: Any) -> np.ndarray:
-        """A score for each candidate."""
+        """A score for each candidate. For each of several labels' scores, use `call`."""
         return self.call([{"history": history, "candidates": candidates, **fields}])[0]["scores"]
 
     def explain(

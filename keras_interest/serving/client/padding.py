@@ -91,7 +91,7 @@ def _row(request: Request, fields: Fields) -> Arrays:
             f"The model has no input {min(unknown)!r}. It takes: {', '.join(sorted(known))}."
         )
     given = {name: value for name, value in request.items() if value is not None}
-    if absent := known & {*IDS.values(), *K} - given.keys():
+    if absent := known & {*IDS.values(), *K, *names_along(Axis.CANDIDATE, fields)} - given.keys():
         raise InputError(f"The request needs {min(absent)!r}.")
     given |= {name: _filter(name, given.get(name)) for name in filters}
     given |= {length_of(name): len(given[name]) for name in filters}

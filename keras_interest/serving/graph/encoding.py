@@ -51,8 +51,7 @@ class Encoder:
     def candidate_inputs(self, items: tf.Tensor) -> Tensors:
         """As its namesake: the inputs of candidates `(B, C)` of which only the item is known."""
         inputs = {"candidates": items}
-        for name in set(names_along(Axis.CANDIDATE, self.schema.inputs)) - inputs.keys():
-            feature = self.schema.inputs[name].feature
+        for name, feature in self.schema.candidate_inputs.items():
             shape = [*tf.unstack(tf.shape(items)), *feature.shape]
             inputs[name] = tf.fill(shape, tf.constant(feature.missing, feature.dtype))
         return inputs

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_interest.schema.inputs import (
     IDS,
+    Axis,
     Fields,
 )
 from keras_interest.serving.fields import MISSING
@@ -17,7 +18,7 @@ from keras_interest.serving.graph.example_bytes import misspellings, rewritten
 
 
 def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
-    """The padded request. A feature that an example lacks is missing, unless it is a time."""
+    """The padded request. A feature that an example lacks is missing, unless it must be there."""
     specs = {name: tf.io.RaggedFeature(tf.as_dtype(field.dtype)) for name, field in fields.items()}
     examples, names = rewritten(examples)
     parsed = tf.io.parse_example(examples, specs)
@@ -30,7 +31,8 @@ def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
         field, counts = fields[name], values.row_lengths()
         ids, width = IDS.get(field.axis), math.prod(field.value_shape)
         fits = counts == (lengths[ids] * width if ids else width)
-        fits = fits if field.dtype == "int64" else fits | (counts == 0)
+        required = field.dtype == "int64" or field.axis is Axis.CANDIDATE
+        fits = fits if required else fits | (counts == 0)
         each = f" for each {field.axis} of {ids}" if ids else ""
         message = f"In every example, {name} must have {width} value{'s' * (width > 1)}{each}."
         rules.append((tf.reduce_all(fits), message, []))

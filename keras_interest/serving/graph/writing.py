@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_interest.models import attention_of, schema_of
-from keras_interest.models.transforms.scores import scores_of
+from keras_interest.models.transforms.scores import outputs_of, ranked_by, ranked_scores
 from keras_interest.schema.features import PADDING
 from keras_interest.schema.inputs import (
     Axis,
@@ -84,12 +84,21 @@ class _Graph:
             spec.retriever, spec.signatures[RECOMMEND].inputs, spec.quantize, self.schema.items
         )
         self._shortlist = spec.shortlist
-        self._logits = traced(self.model)
+        self._logits, self._blend = traced(self.model), spec.blend
+        self._rank = len(self.model.outputs[0].shape)
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
-        (logits,) = self._run(self._logits, inputs, [2])
-        return {"scores": scores_of(self.schema.task, logits)}
+        (logits,) = self._run(self._logits, inputs, [self._rank])
+        return self._outputs(logits)
+
+    def _outputs(self, logits: tf.Tensor) -> Tensors:
+        return outputs_of(self.schema.tasks, logits, self._blend)
+
+    def _ranked_by(self, inputs: Tensors) -> list[tf.Tensor]:
+        """For candidates of which only the item is known."""
+        (logits,) = self._logits(inputs | self.encode.candidate_inputs(inputs["candidates"]))
+        return [ranked_by(self.schema.tasks, logits, self._blend)]
 
     def score_examples(self, request: Tensors) -> Tensors:
         given = {name: values for name, values in request.items() if name != "examples"}
@@ -99,9 +108,9 @@ class _Graph:
     def explain(self, request: Tensors) -> Tensors:
         both = keras.Model(self.model.input, [self.model.output, attention_of(self.model).output])
         inputs = self.encode(checked(request, self.fields, EXPLAIN))
-        logits, weights = self._run(traced(both), inputs, [2, 3])
+        logits, weights = self._run(traced(both), inputs, [self._rank, 3])
         attention = realign(weights, inputs["history"], self.schema.max_history)
-        return {"scores": scores_of(self.schema.task, logits), "attention": attention}
+        return self._outputs(logits) | {"attention": attention}
 
     def recommend(self, signature: str, request: Tensors) -> Tensors:
         request = checked(request, self._signatures[signature].inputs, RECOMMEND)
@@ -114,7 +123,7 @@ class _Graph:
         barred, k = self.filters.barred if rules else None, tf.reduce_max(request["k"])
         if self.retriever is None:
             logits, items = best_items(
-                lambda part: self._logits(part | self.encode.candidate_inputs(part["candidates"])),
+                self._ranked_by,
                 cut_history(inputs, schema) | rules,
                 schema.items.size,
                 barred,
@@ -124,13 +133,13 @@ class _Graph:
             items = self.retriever.shortlist(
                 request, rules, barred, tf.maximum(request["k"], self._shortlist)
             )
-            (logits,) = self._run(self._logits, inputs | self.encode.candidate_inputs(items), [2])
+            (logits,) = self._run(self._ranked_by, inputs | {"candidates": items}, [2])
             logits, best = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)
             items = tf.gather(items, best, batch_dims=1)
         kept = (tf.range(k) < request["k"][:, None]) & (logits > NO_SCORE)
         return {
             "items": self.encode.item_ids(tf.where(kept, items, PADDING)),
-            "scores": tf.where(kept, scores_of(self.schema.task, logits), NO_SCORE),
+            "scores": tf.where(kept, ranked_scores(schema.tasks, logits, self._blend), NO_SCORE),
         }
 
     def _run(

@@ -2,15 +2,20 @@
 
 from typing import Literal, get_args
 
-from keras_interest.schema.tasks import Task
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.types import Objective
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 
-def objective_for(task: Task, objective: Objective | None) -> Objective:
-    """The given one; by default NDCG@10, and AUC for a CTR model."""
-    return objective or ("ndcg@10" if task.implicit else "auc")
+def objective_for(schema: Schema, objective: Objective | None) -> Objective:
+    """The given one; by default NDCG@10, and AUC for a CTR model.
+
+    With positions it is log loss: AUC would favour a model that mistakes slots for items.
+    """
+    if objective or schema.task.implicit:
+        return objective or "ndcg@10"
+    return "log_loss" if schema.positions else "auc"
 
 
 def direction_of(objective: str) -> Literal["min", "max"]:

@@ -56,37 +56,40 @@ def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
     return rows[ranks[group] < math.ceil(size * len(groups) / len(rows))]
 
 
-def score(model: keras.Model, batches: Batches) -> Scored:
-    """Score the batches' own candidates."""
+def logits_of(model: keras.Model, batches: Batches) -> np.ndarray:
+    """The model's, for the batches' own candidates."""
     with progress.bar("Scoring", len(batches)) as show:
         counter = keras.callbacks.LambdaCallback(on_predict_batch_end=lambda n, logs: show(n + 1))
-        scores = model.predict(batches, verbose=0, callbacks=[counter])
-    slates = ((inputs["candidates"], labels) for inputs, labels, *_ in batches)
+        return np.asarray(model.predict(batches, verbose=0, callbacks=[counter]), np.float32)
+
+
+def against_samples(model: keras.Model, batches: Batches) -> Scored:
+    """Each event among its sampled negatives. One that has none is left out."""
+    scores, slates = logits_of(model, batches), ((x["candidates"], y) for x, y, *_ in batches)
     items, labels = map(np.concatenate, zip(*slates, strict=True))
     rows = np.broadcast_to(batches.rows[:, None], items.shape)
     # Unknown items tie, though rounding may differ from one column to the next.
     scores = np.where((items == UNKNOWN) & (items[:, :1] == UNKNOWN), scores[:, :1], scores)
-    return Scored(rows, items, labels, np.asarray(scores, np.float32))
+    return Scored(rows, items, labels, scores).at((labels == 0).any(axis=1))
 
 
-def usual_protocol(model: keras.Model, data: Split, part: int, scored: Scored) -> Protocol:
-    """Events among sampled items; clicks among those shown with them, unless most were alone."""
-    items = len(data.sampler(part).pool)
-    if not data.schema.task.implicit:
-        rows = scored.rows[:, 0]
-        _, group, sizes = np.unique(
-            data.timeline.groups[rows], return_inverse=True, return_counts=True
-        )
-        clicked = data.timeline.labels[rows]
-        if not clicked.any() or np.median(sizes[group[clicked]]) > 1:
-            chunks = _by_impression(scored, group, sizes)
-            return Protocol(
-                chunks, "within each impression that has a click and a non-click", items
-            )
-        scored = score(model, data.fixed_batches(part, rows[clicked], EVALUATION_NEGATIVES))
+def sampled_protocol(data: Split, part: int, scored: Scored) -> Protocol:
+    """That of the result of `against_samples`."""
     fewer = ", or all there are" if (scored.labels < 0).any() else ""
     description = f"each event against {EVALUATION_NEGATIVES} sampled negatives{fewer}"
-    return Protocol(_in_chunks(scored), description, items)
+    return Protocol(_in_chunks(scored), description, len(data.sampler(part).pool))
+
+
+def slate_protocol(data: Split, part: int, rows: np.ndarray, scores: np.ndarray) -> Protocol:
+    """Clicks among the items that were shown with them; none, if most were shown alone."""
+    timeline, items = data.timeline, len(data.sampler(part).pool)
+    _, group, sizes = np.unique(timeline.groups[rows], return_inverse=True, return_counts=True)
+    clicked = timeline.labels[rows]
+    if not clicked.any() or np.median(sizes[group[clicked]]) <= 1:
+        return Protocol((), "none, since most items were shown alone", items)
+    columns = rows, timeline.items[rows], timeline.outcomes(rows)[:, 0], scores.astype(np.float32)
+    chunks = _by_impression(Scored(*(values[:, None] for values in columns)), group, sizes)
+    return Protocol(chunks, "within each impression that has a click and a non-click", items)
 
 
 def all_items_samples(data: Split, by_product: bool) -> int:

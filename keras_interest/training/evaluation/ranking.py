@@ -1,6 +1,5 @@
 """Ranking metrics of each event, and their means overall and for slices of the events."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,8 +11,8 @@ from keras_interest.data.splitting import Split
 from keras_interest.schema.features import FIRST_ID, PADDING
 from keras_interest.training.evaluation.baselines import popularity_scores
 from keras_interest.training.evaluation.protocols import Protocol, Scored
+from keras_interest.training.evaluation.slices import slices_of
 
-_HEAD_SHARE = 0.2
 _COVERED = 10
 _SLICED = ("hr@10", "ndcg@10")
 
@@ -93,16 +92,16 @@ def rank(protocol: Protocol, data: Split) -> tuple[Ranked, Ranked, Ranked]:
     return ours, theirs, chance
 
 
-def ranking_report(protocol: Protocol, data: Split) -> dict[str, Any]:
+def ranking_report(protocol: Protocol, data: Split, by: str | None = None) -> dict[str, Any]:
     """Ranking metrics, coverage and slices under one protocol, beside popularity and chance."""
     ours, theirs, chance = rank(protocol, data)
-    popularity = popularity_scores(data)
     catalogue, coverage = protocol.items, f"coverage@{_COVERED}"
+    covered = [len(each.recommended) / catalogue or None for each in (ours, theirs)]
     return {
         "samples": len(ours.column("row")),
         **ours.means(),
-        coverage: len(ours.recommended) / catalogue,
-        "popularity": theirs.means() | {coverage: len(theirs.recommended) / catalogue},
+        coverage: covered[0],
+        "popularity": theirs.means() | {coverage: covered[1]},
         "chance": chance.means(),
         "protocols": dict.fromkeys(ours.means(), protocol.description)
         | {coverage: f"share of the {catalogue:,} items in any of those rankings' first ten"},
@@ -114,7 +113,7 @@ def ranking_report(protocol: Protocol, data: Split) -> dict[str, Any]:
                 "popularity": theirs.means(_SLICED, chosen),
                 "chance": chance.means(_SLICED, chosen),
             }
-            for name, (definition, chosen) in _slices(data, ours.column("row"), popularity).items()
+            for name, (definition, chosen) in slices_of(data, ours.column("row"), by).items()
         },
     }
 
@@ -128,24 +127,4 @@ def new_items_report(protocol: Protocol, data: Split) -> dict[str, Any]:
         **ours.means(),
         "chance": chance.means(),
         "protocols": dict.fromkeys(ours.means(), protocol.description),
-    }
-
-
-def _slices(
-    data: Split, rows: np.ndarray, popularity: np.ndarray
-) -> dict[str, tuple[str, np.ndarray]]:
-    counts = np.sort(popularity[popularity > 0])[::-1]
-    least = int(counts[math.ceil(_HEAD_SHARE * len(counts)) - 1]) if len(counts) else 1
-    items, users = data.timeline.items[rows], data.timeline.users_of(rows)
-    head = popularity[items] >= least
-    starts, ends = data.timeline.history_spans(rows)
-    median = int(np.median(ends - starts)) if len(rows) else 0
-    short = ends - starts <= median
-    return {
-        "head": (f"items with {least:,} or more events in training", head),
-        "tail": ("the other items", ~head),
-        "short": (f"histories of up to {median:,} events", short),
-        "long": ("the longer histories", ~short),
-        "new_users": ("users without events in training", ~data.trained_users[users]),
-        "new_items": ("items without events in training", ~data.trained_items[items]),
     }

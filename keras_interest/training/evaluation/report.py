@@ -1,6 +1,5 @@
 """Measures a model on the validation or the test split, beside popularity and chance."""
 
-import math
 from typing import Any, Literal
 
 import keras
@@ -15,11 +14,12 @@ from keras_interest.progress import shows_progress
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.training.evaluation import protocols
 from keras_interest.training.evaluation.baselines import (
-    constant_logit,
     gain_over,
     popularity_scores,
 )
+from keras_interest.training.evaluation.ctr import ctr_report, defined, predictions
 from keras_interest.training.evaluation.ranking import new_items_report, rank, ranking_report
+from keras_interest.training.evaluation.slices import sliced_feature
 from keras_interest.training.inference.shortlist import SHORTLIST, Shortlist
 from keras_interest.training.pairing import measurable
 from keras_interest.training.runs.run import Run
@@ -38,6 +38,7 @@ def evaluate(
     verbose: bool = False,
     retriever: Run | None = None,
     shortlist: int = SHORTLIST,
+    by: str | None = None,
 ) -> dict[str, Any]:
     """Measure a model on the validation or the test split.
 
@@ -53,6 +54,7 @@ def evaluate(
         retriever: A run with towers, on the same events. The same events are then ranked against
             all items twice: by the model alone, and by the model on that run's shortlist.
         shortlist: How many items that has.
+        by: A context feature, whose values each get a slice too.
 
     Returns:
         Plain values: each metric under its name (None where it is undefined), `protocols` with a
@@ -61,56 +63,33 @@ def evaluate(
         `head` and `tail` items, `short` and `long` histories, `new_users` and `new_items`. With
         `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
         With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
+        A CTR model's `chance` is the constant rate. It also has the baselines `item_rate` and
+        `user_rate`, and under `labels` each label's metrics and `reliability`.
 
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.
     """
     model = with_cached_text(measurable(model, data))
     first_stage = retriever and Shortlist(retriever, data, shortlist)
-    number, scored = _score_part(model, data, part, samples)
-    usual = protocols.usual_protocol(model, data, number, scored)
+    number = _part_number(data, part)
+    if by is not None:
+        sliced_feature(data, by)
     if data.schema.task.implicit:
-        protocol, loss_protocol = usual.description, f"{usual.description}, as a softmax"
-        loss: keras.losses.Loss = losses.SampledSoftmax()
+        scored = _against_samples(model, data, number, samples)
+        rows, report = scored.rows[:, 0], _sampled_report(data, number, scored, by)
     else:
-        protocol = loss_protocol = "the log's own labels"
-        loss = losses.LogLoss()
-    constant_loss = loss(scored.labels, np.full_like(scored.labels, constant_logit(data)))
-
-    rows = scored.rows[:, 0]
-    users = np.broadcast_to(data.timeline.users_of(rows)[:, None], scored.labels.shape)
-    ours, theirs = (
-        {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
-        for s in (scored.scores, popularity_scores(data)[scored.items])
-    )
-    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], int((scored.labels > 0).sum()))
-    ours["log_loss"] = float(loss(scored.labels, scored.scores))
-    ranking = ranking_report(usual, data)
-    report = {
-        "part": part,
-        **_defined(ours),
-        **ranking,
-        "samples": len(rows),
-        **_unknown(data, rows),
-        "popularity": _defined(theirs) | ranking["popularity"],
-        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": float(constant_loss)} | ranking["chance"],
-        "protocols": {
-            "auc": protocol,
-            "gauc": protocol,
-            "relaimpr": f"{protocol}; gAUC over popularity's",
-            "log_loss": loss_protocol,
-            **ranking["protocols"],
-        },
-    }
+        found = predictions(model, data, number, samples)
+        rows, report = found.rows, ctr_report(model, data, number, found, by)
+    report = {"part": part, **report, "samples": len(rows), **_unknown(data, rows)}
     if data.settings.new_items:
         among_new = protocols.new_items_protocol(model, data, number, samples)
         report["new_items"] = new_items_report(among_new, data)
     if all_items or first_stage:
         against_all = protocols.all_items_protocol(model, data, number, samples)
-        report["all_items"] = ranking_report(against_all, data)
+        report["all_items"] = ranking_report(against_all, data, by)
     if first_stage:
         in_two = protocols.all_items_protocol(model, data, number, samples, first_stage)
-        report["retrieved"] = ranking_report(in_two, data)
+        report["retrieved"] = ranking_report(in_two, data, by)
     return report
 
 
@@ -122,28 +101,66 @@ def event_results(
 
     Events are in the log's order, so the results of two runs on one log pair up for
     `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
+    A CTR model's events are its slates, and a log without any has none.
     """
     model = with_cached_text(measurable(model, data))
-    number, scored = _score_part(model, data, part, None)
-    both = rank(protocols.usual_protocol(model, data, number, scored), data)[:2]
+    number = _part_number(data, part)
+    if data.schema.task.implicit:
+        scored = _against_samples(model, data, number, None)
+        protocol = protocols.sampled_protocol(data, number, scored)
+    else:
+        found = predictions(model, data, number, None)
+        protocol = protocols.slate_protocol(data, number, found.rows, found.served[:, 0])
+    both = rank(protocol, data)[:2]
     rows = both[0].column("row")
     order = np.argsort(rows)
     ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
     return {"user": data.timeline.users_of(rows[order]), **ours, "popularity": theirs}
 
 
-def _score_part(
-    model: keras.Model, data: Split, part: Part, samples: int | None
-) -> tuple[int, protocols.Scored]:
+def _part_number(data: Split, part: Part) -> int:
     number = PART_NAMES.index(part)
     if not len(data.rows(number)):
         raise InputError(
             f"There is no {part} split, as after a refit or in a continued run. Use the test split."
         )
     data.check_rankable(number)
-    batches = data.fixed_batches(number, protocols.sample(data, data.rows(number), samples))
-    scored = protocols.score(model, batches)
-    return number, scored.at((scored.labels == 0).any(axis=1) | (batches.negatives == 0))
+    return number
+
+
+def _against_samples(
+    model: keras.Model, data: Split, part: int, samples: int | None
+) -> protocols.Scored:
+    rows = protocols.sample(data, data.rows(part), samples)
+    return protocols.against_samples(model, data.fixed_batches(part, rows))
+
+
+def _sampled_report(
+    data: Split, part: int, scored: protocols.Scored, by: str | None
+) -> dict[str, Any]:
+    protocol, loss = protocols.sampled_protocol(data, part, scored), losses.SampledSoftmax()
+    users = np.broadcast_to(data.timeline.users_of(scored.rows[:, :1]), scored.labels.shape)
+    ours, theirs = (
+        {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
+        for s in (scored.scores, popularity_scores(data)[scored.items])
+    )
+    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], len(scored.labels))
+    ours["log_loss"] = float(loss(scored.labels, scored.scores))
+    constant_loss = float(loss(scored.labels, np.zeros_like(scored.labels)))
+    ranking, described = ranking_report(protocol, data, by), protocol.description
+    return {
+        **defined(ours),
+        **ranking,
+        "popularity": defined(theirs) | ranking["popularity"],
+        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": constant_loss} | ranking["chance"],
+        "protocols": {
+            "auc": described,
+            "gauc": described,
+            "relaimpr": f"{described}; gAUC over popularity's",
+            "log_loss": f"{described}, as a softmax",
+            **ranking["protocols"],
+        },
+    }
 
 
 def _unknown(data: Split, rows: np.ndarray) -> dict[str, float]:
@@ -152,8 +169,3 @@ def _unknown(data: Split, rows: np.ndarray) -> dict[str, float]:
     flags = {"item": data.timeline.items[rows] == UNKNOWN, "user": users}
     counts = {f"unknown_{kind}s": int(each.sum()) for kind, each in flags.items()}
     return counts | {f"unknown_{kind}_share": float(each.mean()) for kind, each in flags.items()}
-
-
-def _defined(values: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
-    return {name: value if math.isfinite(value) else None for name, value in values.items()}

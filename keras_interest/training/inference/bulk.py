@@ -17,13 +17,14 @@ from keras_interest.data.writing import INTEGER, NUMBER, TEXT, VECTOR, check_out
 from keras_interest.errors import InputError
 from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.scores import Blend, checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, progress, shows_progress
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
-from keras_interest.schema.requests import candidate_inputs
+from keras_interest.schema.tasks import output_names
 from keras_interest.training.inference.filters import allowed_items
 from keras_interest.training.inference.queries import encode_query, logged_inputs, request_time
-from keras_interest.training.inference.scoring import served_scores
+from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.inference.searching import Search
 from keras_interest.training.inference.vectors import item_vectors
 from keras_interest.training.runs.run import Run
@@ -48,6 +49,7 @@ def recommend_all(
     where: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     verbose: bool = False,
+    blend: Mapping[str, float] | None = None,
 ) -> Path:
     """Write what `recommend` gives each of the run's users: `user`, `item`, `rank` and `score`.
 
@@ -59,7 +61,8 @@ def recommend_all(
     check_output(Path(out), overwrite, [run.folder])
     data, time = run.latest_data, request_time(time)
     schema, timeline = data.schema, data.timeline
-    search = Search(run.model, schema, allowed_items(schema, exclude, among, where))
+    allowed = allowed_items(schema, exclude, among, where)
+    search = Search(run.model, schema, allowed, checked_blend(schema.tasks, blend))
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for block, batches in _users(run, "Recommending", search.rows, time, features):
@@ -85,34 +88,41 @@ def predict(
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     verbose: bool = False,
+    blend: Mapping[str, float] | None = None,
 ) -> Path:
     """Write the rows again, in their order, with the `score` of each one's item for its user.
 
     A history holds the user's events in the run: all of them, or those before the row's time.
+    Several labels each get a column too, such as `score_is_click`.
 
     Args:
         run: A trained run.
-        rows: A table with the log's user and item columns, any context features, and perhaps times.
+        rows: A table with the log's user and item columns, any context and candidate features, any
+            ready-made history, and perhaps times.
         out: A `.csv` or a `.parquet` file.
         settings: Changes to the run's settings of reading, such as `separator`.
         overwrite: Whether `out` may be replaced.
         verbose: Whether to show progress, and count the unknown users and items.
+        blend: As for `recommend`. It adds the column `score_blend`.
     """
     check_output(Path(out), overwrite, [run.folder, *(files_of(rows) if is_on_disk(rows) else ())])
+    tasks = run.latest_data.schema.tasks
+    blend = checked_blend(tasks, blend)
+    added = ["score", *(f"score_{name}" for name in output_names(tasks, bool(blend))[1:])]
     with read_requests(
         rows, run.info["log"]["columns"], run.later_reading(settings or {})
     ) as requests:
-        scores = _scores(with_cached_text(run.model), run.latest_data, requests)
+        scores = _scores(with_cached_text(run.model), run.latest_data, requests, blend)
         if skipped := np.count_nonzero(~requests.usable):
             _logger.warning(f"{skipped:,} rows lack an item or a readable time, and get no score.")
         names = list(requests.table.columns)
-        while "score" in map(str.lower, names):  # Names that differ only in case would clash too.
-            names = [f"input_{name}" if name.lower().endswith("score") else name for name in names]
-        values = (
-            s for start in range(0, len(scores), _BLOCK) for s in _plain(scores[start:][:_BLOCK])
-        )
-        scored = ((*cells, score) for cells, score in zip(requests.cells(), values, strict=True))
-        write_table(Path(out), dict.fromkeys(names, TEXT) | {"score": NUMBER}, scored)
+        # Names that differ only in case would clash too.
+        while clashing := tuple({*map(str.lower, added)} & {*map(str.lower, names)}):
+            names = [f"input_{name}" if name.lower().endswith(clashing) else name for name in names]
+        blocks = (scores[start:][:_BLOCK].T for start in range(0, len(scores), _BLOCK))
+        values = (row for block in blocks for row in zip(*map(_plain, block), strict=True))
+        scored = ((*cells, *own) for cells, own in zip(requests.cells(), values, strict=True))
+        write_table(Path(out), dict.fromkeys(names, TEXT) | dict.fromkeys(added, NUMBER), scored)
     return Path(out)
 
 
@@ -194,36 +204,49 @@ def _users(
             yield block, batches(block)
 
 
-def _scores(model: keras.Model, data: Split, requests: Requests) -> np.ndarray:
-    """Each row's; NaN for one that isn't usable."""
+def _scores(model: keras.Model, data: Split, requests: Requests, blend: Blend | None) -> np.ndarray:
+    """A column for each of `output_names`; NaN in a row that isn't usable."""
     schema, timeline = data.schema, data.timeline
     (user_ids, user_codes), (item_ids, item_codes) = requests.users, requests.items
     # A stranger stands as one more user, who has no events and no profile.
     numbers = {id_: number for number, id_ in enumerate(timeline.user_ids)}
     users = np.array([numbers.get(id_, len(numbers)) for id_ in user_ids], np.int32)[user_codes]
     items = schema.items.encode(item_ids)[item_codes]
-    data = Split(schema, timeline.with_stranger(schema), data.settings)
+    timeline, ready = timeline.with_stranger(schema), None
+    if requests.histories:
+        ids, ready = requests.histories
+        events = np.r_[schema.items.encode(ids)[ready.items], np.int32(UNKNOWN)]
+        places = np.arange(len(events))
+        timeline = timeline.changed(items=events, history_rows=places, seconds=places)
+    data = Split(schema, timeline, data.settings)
     _logger.info(
         f"{len(items):,} rows: {np.mean(users == len(numbers)):.1%} of unknown users, and "
         f"{np.mean(items == UNKNOWN):.1%} of unknown items."
     )
     pairs = zip(schema.context_features, requests.contexts, strict=True)
-    contexts = {feature.name: encoded(column, feature) for feature, column in pairs}
-    scores, usable = np.full(len(items), np.nan, np.float32), np.flatnonzero(requests.usable)
+    features = {feature.name: encoded(column, feature) for feature, column in pairs}
+    own = zip(schema.candidate_inputs.items(), requests.candidates, strict=True)
+    features |= {name: encoded(column, feature)[:, None] for (name, feature), column in own}
+    outputs, usable = output_names(schema.tasks, bool(blend)), np.flatnonzero(requests.usable)
+    scores = np.full((len(items), len(outputs)), np.nan, np.float32)
     size = int(np.clip(SCORING_BUDGET // schema.max_history, 1, 1024))
     with progress.bar("Scoring", len(usable)) as show:
         for start in range(0, len(usable), 8 * _BLOCK):
             block = usable[start : start + 8 * _BLOCK]
             times = None if requests.seconds is None else requests.seconds[block]
-            until = None if times is None else times - 1
-            starts, ends = data.timeline.spans_until(schema, users[block], until)
+            if ready:
+                starts, ends = (ready.offsets[ready.codes[block] + n] for n in (0, 1))
+            else:
+                until = None if times is None else times - 1
+                starts, ends = timeline.spans_until(schema, users[block], until)
             for some in _by_length(padded_width(schema, ends - starts), size):
                 rows, now = block[some], None if times is None else times[some]
                 inputs = logged_inputs(data, users[rows], starts[some], ends[some], now)
-                inputs |= candidate_inputs(schema, items[rows, None])
-                inputs |= {name: values[rows] for name, values in contexts.items()}
+                inputs |= {"candidates": items[rows, None]}
+                inputs |= {name: values[rows] for name, values in features.items()}
                 logits = model.predict_on_batch({name: inputs[name] for name in model.input})
-                scores[rows] = served_scores(schema, np.asarray(logits, np.float32))[:, 0]
+                found = served_outputs(schema, logits, blend)
+                scores[rows] = np.hstack([found[name] for name in outputs])
             show(start + len(block))
     return scores
 

@@ -9,10 +9,9 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.models.parts.attention import attention_of, kept_attention
 from keras_interest.progress import shows_progress
-from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.spelling import text_of
-from keras_interest.training.inference.queries import encode_query, known_items
-from keras_interest.training.inference.scoring import served_scores
+from keras_interest.training.inference.queries import encode_query, known_items, values_for
+from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.runs.run import Run
 
 MAX_CANDIDATES = 100
@@ -71,7 +70,10 @@ def explain(
     features: Mapping[str, Any] | None = None,
     verbose: bool = False,
 ) -> Explanation:
-    """Score up to 100 candidates, with their attention. The other arguments are `recommend`'s."""
+    """Score up to 100 candidates, with their attention. The other arguments are `recommend`'s.
+
+    `features` also holds a list for each candidate feature, such as `candidate_price`.
+    """
     if isinstance(candidates, str) or not 1 <= len(candidates) <= MAX_CANDIDATES:
         raise InputError(f"Give a list of 1 to {MAX_CANDIDATES} candidates.")
     kept = kept_attention(run.model)
@@ -80,21 +82,33 @@ def explain(
             f"This {run.info['model']} model has no attention over the history, so no event can "
             "be singled out. Train one that has, such as din."
         )
+    schema, features = run.latest_data.schema, dict(features or {})
+    own = {}
+    for name, feature in schema.candidate_inputs.items():
+        if name not in features:
+            raise InputError(
+                f"The model needs the feature {name}, with a value for each candidate."
+            )
+        values = values_for(name, features.pop(name), len(candidates), "candidate")
+        try:
+            own[name] = feature.encode([values])
+        except ValueError as error:
+            raise InputError(f"The feature {name} takes numbers ({error}).") from error
     query = encode_query(run, history, times, user, time, features)
     if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     ids = list(map(text_of, candidates))
-    inputs = query.inputs | candidate_inputs(run.latest_data.schema, known_items(run, ids)[None])
+    inputs = query.inputs | own | {"candidates": known_items(run, ids)[None]}
     inputs = {name: inputs[name] for name in run.model.input}
     logits, weights = (
-        np.asarray(model.predict_on_batch(inputs)[0], np.float32)
+        np.asarray(model.predict_on_batch(inputs), np.float32)
         for model in (run.model, attention_of(run.model))
     )
     return Explanation(
         query.events,
         ids,
-        served_scores(run.latest_data.schema, logits),
-        weights[:, : len(query.events)],
+        served_outputs(schema, logits)["scores"][0],
+        weights[0, :, : len(query.events)],
         kept.relative,
         {item: run.titles[item] for item in (*query.events, *ids) if item in run.titles},
     )

@@ -11,8 +11,9 @@ from keras_interest.data.timeline import padded_width
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import PADDING, UNKNOWN
+from keras_interest.schema.inputs import event_input
 from keras_interest.schema.requests import encode_request
-from keras_interest.schema.spelling import standard, text_of, unix_seconds
+from keras_interest.schema.spelling import is_list, standard, text_of, unix_seconds
 from keras_interest.training.runs.run import Run
 
 _logger = get_logger(__name__)
@@ -45,6 +46,7 @@ def encode_query(
     if ids and times is None and "history_age" in run.model.input:
         raise InputError("This model uses the time of each event. Give the history's times.")
     names = [f.name for f in (*schema.user_features, *schema.context_features)]
+    names += schema.event_inputs if ids else []
     for name in features.keys() - set(names):
         raise InputError(
             f"There is no feature {name!r}. The model has: {', '.join(names) or 'none'}."
@@ -52,6 +54,10 @@ def encode_query(
 
     times = [0] * len(ids) if times is None else list(times)
     request: dict[str, Any] = {name: [value] for name, value in features.items()}
+    for name in features.keys() & schema.event_inputs.keys():
+        request[name] = [values_for(name, features[name], len(ids), "event")]
+    if ids and schema.history_labels and (name := event_input(schema.task.name)) not in features:
+        _logger.info(f"Note: the events' outcomes count as unknown. Give the feature {name}.")
     user = None if user is None else text_of(user)
     if user is not None and user not in timeline.user_ids:
         user = standard(user)
@@ -81,6 +87,14 @@ def encode_query(
             )
             events = schema.items.decode(logged["history"][logged["history"] != PADDING])
     return Query(inputs, events, seen)
+
+
+def values_for(name: str, given: Any, count: int, noun: str) -> list[Any]:
+    """A feature's list, which may be written with commas. One value stands for all."""
+    values = list(given) if is_list(given) else text_of(given).split(",")
+    if len(values) not in (1, count):
+        raise InputError(f"There are {count} {noun}s, and {name} has {len(values)} values.")
+    return values * (count // len(values))
 
 
 def request_time(time: int | None) -> int | None:

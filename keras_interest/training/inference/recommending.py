@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_interest.errors import InputError
+from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.progress import shows_progress
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.training.inference.filters import allowed_items
@@ -39,6 +40,7 @@ def recommend(
     among: Collection[str] | None = None,
     where: Mapping[str, Any] | None = None,
     verbose: bool = False,
+    blend: Mapping[str, float] | None = None,
 ) -> list[Recommendation]:
     """The `k` best items, best first, without the history's own where the run excludes those.
 
@@ -50,17 +52,20 @@ def recommend(
         k: How many items.
         time: The request's Unix time; a user's later events are left out. By default that of the
             latest event. Times may be in seconds or finer.
-        features: Profile and context values by name. The others count as missing.
+        features: Profile and context values by name, and with a `history` lists such as
+            `history_is_click`. The others count as missing, as candidate features do.
         exclude: Items to leave out. Every filter applies before the best `k` are taken.
         among: The only items to choose from.
         where: For categorical or multi-valued item features: the value that an item must have, or
             a list of which it must have one.
         verbose: Whether to say which ids are unknown.
+        blend: A weight for some of several labels, to rank by their probabilities' weighted sum.
     """
     if k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
     schema, query = run.latest_data.schema, encode_query(run, history, times, user, time, features)
-    search = Search(run.model, schema, allowed_items(schema, exclude, among, where))
+    items = allowed_items(schema, exclude, among, where)
+    search = Search(run.model, schema, items, checked_blend(schema.tasks, blend))
     return _described(run, *search.best(query.inputs, [query.seen], k)[0])
 
 

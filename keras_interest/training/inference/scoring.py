@@ -7,15 +7,19 @@ import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.models.transforms.graph import can_share_negatives
-from keras_interest.models.transforms.scores import scores_of
+from keras_interest.models.transforms.scores import Blend, outputs_of, ranked_by
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
 
 
 def score_items(
-    model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
+    model: keras.Model,
+    schema: Schema,
+    inputs: Mapping[str, np.ndarray],
+    items: np.ndarray,
+    blend: Blend | None = None,
 ) -> np.ndarray:
-    """Logits `(B, N)` of the same `items` `(N,)` for each row of the inputs."""
+    """`(B, N)`: the main logits, or the blend, of the same `items` `(N,)` for each row."""
     rows, width = inputs["history"].shape
     # The head costs each candidate about as much memory as eight more events would.
     slates, cost = (1, 8) if can_share_negatives(model) else (rows, width + 8)
@@ -24,9 +28,13 @@ def score_items(
     chunks = np.pad(items, (0, -len(items) % size)).astype(np.int32).reshape(-1, size)
     batches = ({**inputs, **candidate_inputs(schema, np.tile(c, (slates, 1)))} for c in chunks)
     scores = [model.predict_on_batch({n: batch[n] for n in model.input}) for batch in batches]
-    return np.concatenate(scores, axis=1, dtype=np.float32)[:, : len(items)]
+    logits = np.concatenate(scores, axis=1, dtype=np.float32)[:, : len(items)]
+    return np.array(keras.ops.convert_to_numpy(ranked_by(schema.tasks, logits, blend)))
 
 
-def served_scores(schema: Schema, logits: np.ndarray) -> np.ndarray:
-    """The scores that an export gives for these logits."""
-    return keras.ops.convert_to_numpy(scores_of(schema.task, logits))
+def served_outputs(
+    schema: Schema, logits: np.ndarray, blend: Blend | None = None
+) -> dict[str, np.ndarray]:
+    """What an export gives for these logits."""
+    outputs = outputs_of(schema.tasks, np.asarray(logits, np.float32), blend)
+    return {name: keras.ops.convert_to_numpy(scores) for name, scores in outputs.items()}

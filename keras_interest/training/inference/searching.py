@@ -8,8 +8,9 @@ import numpy as np
 from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_text
 from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.transforms.scores import Blend, ranked_scores
 from keras_interest.schema.schema import Schema
-from keras_interest.training.inference.scoring import score_items, served_scores
+from keras_interest.training.inference.scoring import score_items
 from keras_interest.training.inference.vectors import item_vectors
 
 _SCORES_AT_ONCE, _MOST_ROWS, _RANKER_ROWS = 8_000_000, 512, 8
@@ -22,7 +23,10 @@ class Search:
         rows: How many requests to give at a time.
     """
 
-    def __init__(self, model: keras.Model, schema: Schema, items: np.ndarray) -> None:
+    def __init__(
+        self, model: keras.Model, schema: Schema, items: np.ndarray, blend: Blend | None = None
+    ) -> None:
+        self._blend = blend
         self._model, self._schema, self._items = with_cached_text(model), schema, items
         self._vectors, most = None, _RANKER_ROWS
         if can_share_negatives(model):
@@ -42,14 +46,13 @@ class Search:
             logits[row, columns[self._items[columns] == items]] = -np.inf
         columns = np.array([_highest(row, min(k, len(row))) for row in logits])
         best = np.take_along_axis(logits, columns, axis=1)
-        ranked = zip(
-            self._items[columns], served_scores(self._schema, best), best > -np.inf, strict=True
-        )
+        scores = keras.ops.convert_to_numpy(ranked_scores(self._schema.tasks, best, self._blend))
+        ranked = zip(self._items[columns], scores, best > -np.inf, strict=True)
         return [(items[kept], scores[kept]) for items, scores, kept in ranked]
 
     def _logits(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         if self._vectors is None:
-            return score_items(self._model, self._schema, inputs, self._items)
+            return score_items(self._model, self._schema, inputs, self._items, self._blend)
         users = self._model.predict_on_batch({name: inputs[name] for name in self._model.input})
         return np.asarray(users, np.float32) @ self._vectors.T
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.models.transforms.scores import main_logits
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.training.inference.scoring import score_items
@@ -48,5 +49,5 @@ class Shortlist:
         given = {**inputs, **candidate_inputs(self._schema, pool[best])}
         scores = np.full_like(rough, -np.inf)
         logits = ranker.predict_on_batch({name: given[name] for name in ranker.input})
-        np.put_along_axis(scores, best, logits, axis=1)
+        np.put_along_axis(scores, best, main_logits(logits), axis=1)
         return scores

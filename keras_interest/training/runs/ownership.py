@@ -23,9 +23,10 @@ SEARCH, RUNS = "search", "runs"
 
 # The entries of its folder that each kind of command may replace or delete.
 _OF_RUN = ("run.json", "settings.json", "metrics.json", "model.keras", "learning_curve.png")
+RELIABILITY = "reliability.png"
 SEARCH_REPORTS = ("search.json", "search.html", "best_settings.json")
 _OF_COMPARISON = (PLAN, "comparison.json", "comparison.html")
-RUN_ENTRIES = (*_OF_RUN, "data", UNFINISHED, INCOMING)
+RUN_ENTRIES = (*_OF_RUN, RELIABILITY, "data", UNFINISHED, INCOMING)
 SEARCH_ENTRIES = (*RUN_ENTRIES, *SEARCH_REPORTS, SEARCH, REPLACING)
 COMPARISON_ENTRIES = (*_OF_COMPARISON, REPLACING, INCOMING)
 

@@ -27,12 +27,14 @@ from keras_interest.settings.resolving import refuse_unknown, resolve
 from keras_interest.settings.sections import Reading, Splitting
 from keras_interest.training.runs.learning_curve import draw_learning_curve
 from keras_interest.training.runs.ownership import (
+    RELIABILITY,
     SEARCH,
     UNFINISHED,
     discard_own,
     own_files,
     replace_own,
 )
+from keras_interest.training.runs.reliability_plot import draw_reliability
 
 FORMAT_VERSION = 2
 
@@ -227,6 +229,8 @@ def write_run(
             save_model(learned.measured, new / _MEASURED)
         if moments := learned.moments:
             np.savez(new / _MOMENTS, moments.steps, *moments.velocities, allow_pickle=False)
+        if "labels" in metrics["test"]:
+            draw_reliability(metrics["test"]["labels"], new / RELIABILITY)
         binary = sorted(file for file in new.rglob("*.*") if file.suffix != ".json")
         origin = {
             "format_version": FORMAT_VERSION,
@@ -242,8 +246,9 @@ def write_run(
         write_json(new / "data" / "titles.json", titles)
         for name in (_INFO, "data"):
             make_private(new / name)
-        if "history" not in metrics and Path(_CURVE) in own_files(folder):
-            discard_own(folder, _CURVE)
+        for picture in (_CURVE, RELIABILITY):
+            if not (new / picture).exists() and Path(picture) in own_files(folder):
+                discard_own(folder, picture)
         replace_own(new, folder)
     return Run(folder)
 
