@@ -123,6 +123,44 @@ def rotating_schema(turn, **changes):
     return rich_schema(**kept, item_table=table, **changes)
 
 
+def ctr_schema(**changes):
+    """Twenty items, with three labels, histories of every impression, and candidate features."""
+    base, names = rotating_schema(1), ("click", "buy", "like")
+    tasks = [ki.Task(name, name, 1 + n / 2, "sigmoid") for n, name in enumerate(names)]
+    return dataclasses.replace(
+        base,
+        **{
+            "tasks": [dataclasses.replace(tasks[0], negatives_kept=0.25), *tasks[1:]],
+            "candidate_features": [ki.Numeric("price", 5.0), base.context_features[0]],
+            "history_labels": [ki.Numeric(name, 0.25, 0.5) for name in names],
+            "positions": (1, 2, 3),
+        }
+        | changes,
+    )
+
+
+def impressions(requests=300, slate=4, users=25, items=30, seed=0):
+    """A log of slates, in which a discount draws clicks and half of those end in a purchase."""
+    import pandas as pd
+
+    rng, rows = np.random.default_rng(seed), requests * slate
+    request, discount = np.arange(rows) // slate, rng.choice([0, 0.15, 0.3], rows)
+    clicked = rng.random(rows) < 0.15 + discount
+    return pd.DataFrame(
+        {
+            "user_id": rng.integers(users, size=requests)[request],
+            "item_id": np.ravel([rng.permutation(items)[:slate] for _ in range(requests)]),
+            "time": 1_700_000_000 + 600 * request,
+            "impression_id": request,
+            "slot": 1 + np.arange(rows) % slate,
+            "device": rng.choice(["phone", "tv"], requests)[request],
+            "discount": discount,
+            "click": clicked.astype(int),
+            "buy": (clicked & (rng.random(rows) < 0.5)).astype(int),
+        }
+    )
+
+
 def text_schema():
     """`rich_schema`, with text for items and users, and a target. The first item has no text."""
     rng, base = np.random.default_rng(2), rich_schema()
@@ -169,6 +207,7 @@ def raw_request(schema, lengths, rng, width=6, candidates=4):
     }
     for name, feature in schema.feature_inputs.items():
         shape = (rows, width) if name in schema.event_inputs else (rows,)
+        shape = (rows, candidates) if name in schema.candidate_inputs else shape
         request[name] = raw_values(feature, shape, rng)
     return request
 

@@ -62,7 +62,7 @@ def summarise(
     objective: str,
 ) -> dict[str, Any]:
     """The report's `metric`, `protocols`, and `models` in order of validation."""
-    by_name = {
+    by_name: dict[str, list[dict[str, Any]]] = {
         entry.name: [{"folder": p} | read_record(folder / p)[0] for p in map(entry.place, seeds)]
         for entry in entries
         if entry.name not in errors

@@ -102,7 +102,7 @@ def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str
     def own(results: Mapping[str, Any]) -> Mapping[str, Any]:
         return results.get(baseline, {}) if baseline else results
 
-    metrics = {name: own(report).get(name) for name in OBJECTIVES}
+    metrics: dict[str, Any] = {name: own(report).get(name) for name in OBJECTIVES}
     for number, (label, results) in enumerate(report.get("labels", {}).items()):
         names = ("auc", "log_loss", "predicted_over_observed", "calibration_error")
         metrics |= {f"{label}/" * bool(number) + name: own(results).get(name) for name in names}

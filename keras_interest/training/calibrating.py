@@ -14,7 +14,7 @@ from keras_interest.training.evaluation.ctr import log_losses, predictions
 
 _SAMPLES = 500_000
 # A prior that changes nothing keeps a split of few positives from changing much.
-_PRIOR_DEVIATIONS = np.array([0.5, 1.0])
+_PRIOR_DEVIATIONS = np.array([0.5, 3.0])
 # The order of candidates must stay.
 _LEAST_SLOPE = 0.05
 

@@ -1,39 +1,30 @@
-"""A new kind of input needs only its declaration: here, a price and tags for each candidate."""
-
-import dataclasses
+"""All that handles an input goes by its axis: here, a price and tags for each candidate."""
 
 import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.schema.inputs import Axis, Input
+from keras_interest.schema.inputs import Axis
 from keras_interest.serving.fields import served_field
 from tests.helpers import SMALL, assert_close, model_inputs, randomise
 
 pytestmark = pytest.mark.once
 
-# Their names would pass for inputs of the history.
-PRICE, TAGS = ki.Numeric("history_price", 2.0), ki.MultiValued("tags", ki.Vocabulary("xy"), 2)
+PRICE, TAGS = ki.Numeric("price", 2.0), ki.MultiValued("tags", ki.Vocabulary("xy"), 2)
 REQUEST = {"history": list("ab"), "candidates": list("cde" * 5)}
-REQUEST |= {"history_price": np.arange(15.0).tolist(), "tags": ["x", "x|y", ""] * 5}
+REQUEST |= {"candidate_price": np.arange(15.0).tolist(), "candidate_tags": ["x", "x|y", ""] * 5}
 
 
-class WithOffers(ki.Schema):
-    def _feature_inputs(self):
-        offers = (Input(feature.name, Axis.CANDIDATE, feature) for feature in (PRICE, TAGS))
-        return [*super()._feature_inputs(), *offers]
-
-
-def build(schema):
-    x = ki.models.Wiring(schema, **SMALL)
-    model = x.model(x.pooled(), features=[x._encode(PRICE.name), x._encode(TAGS.name)])
-    randomise(model, np.random.default_rng(0), 0.3)
-    return model
+def unknown(count):
+    return {"candidate_price": [np.nan] * count, "candidate_tags": [""] * count}
 
 
 @pytest.fixture(scope="module")
 def model():
-    return build(WithOffers(ki.Vocabulary("abcde")))
+    schema = ki.Schema(ki.Vocabulary("abcde"), candidate_features=[PRICE, TAGS])
+    model = ki.models.Pooling(schema, **SMALL)
+    randomise(model, np.random.default_rng(0), 0.3)
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +45,16 @@ def scores(model, request):
 def test_a_remote_client_pads_and_the_graph_chunks_by_the_axis(model, version, way):
     from tests.serving.model_server import serving
 
-    short = {"history": list("abcd"), "candidates": ["e"]}
+    short = {"history": list("abcd"), "candidates": ["e"]} | unknown(1)
     with serving(version.parent.parent, False) as addresses:
         client = ki.serving.Client(addresses[way], "offers", timeout=60)
-        assert client.inputs()["history_price"].axis is Axis.CANDIDATE
+        assert client.inputs()["candidate_price"].axis is Axis.CANDIDATE
         for reply, request in zip(client.call([REQUEST, short]), [REQUEST, short], strict=True):
             assert_close(reply["scores"], scores(model, request), 1e-4)
-        with pytest.raises(ki.InputError, match="15 candidates, and tags 2 values"):
-            client.score(**REQUEST | {"tags": ["x", "y"]})
+        with pytest.raises(ki.InputError, match="15 candidates, and candidate_tags 2 values"):
+            client.score(**REQUEST | {"candidate_tags": ["x", "y"]})
+        with pytest.raises(ki.InputError, match="needs 'candidate_tags'"):
+            client.score(**REQUEST | {"candidate_tags": None})
 
 
 def test_examples_recommend_the_card_and_the_checks_follow(model, version):
@@ -72,24 +65,16 @@ def test_examples_recommend_the_card_and_the_checks_follow(model, version):
     found = client.predict(examples, "score_examples")["scores"][0]
     assert_close(found, scores(model, REQUEST), 1e-4)
     items, best = zip(*client.recommend(["a"], k=5), strict=True)
-    assert_close(np.array(best), scores(model, {"history": ["a"], "candidates": items}), 1e-4)
+    asked = {"history": ["a"], "candidates": items} | unknown(5)
+    assert_close(np.array(best), scores(model, asked), 1e-4)
+    fields = {name: field for name, field in client.inputs().items() if name != "candidate_price"}
+    with pytest.raises(ki.InputError, match="candidate_price must have 1 value for each candidate"):
+        client.predict({"examples": serialize_examples(whole, fields)}, "score_examples")
     example = ki.serving.read_card(version)["example_request"]["inputs"]
     assert client.predict(example)["scores"].shape == (1, 3)
     with pytest.raises(ki.InputError, match="as many rows and candidates as candidates"):
-        client.predict(whole | {"tags": [["x", "y"]]})
+        client.predict(whole | {"candidate_tags": [["x", "y"]]})
     assert all(finding.passed for finding in ki.serving.check(version))
-
-
-def test_batches_hold_a_logged_candidates_values_and_none_beside_sampled_ones(write):
-    rows = "".join(f"u{n % 3},i{n % 7},{n},{n % 2}\n" for n in range(60))
-    data = ki.data.split(ki.data.read_events(write(f"user,item,time,label\n{rows}")))
-    logged = {PRICE.name: np.arange(60, dtype="float32"), TAGS.name: TAGS.encode(["x"] * 60)}
-    timeline = dataclasses.replace(data.timeline, features=logged)
-    data = dataclasses.replace(data, schema=WithOffers(**vars(data.schema)), timeline=timeline)
-    assert data.train[0][0][PRICE.name].tolist() == data.train.rows_in(0)[:, None].tolist()
-    inputs, labels = data.fixed_batches(2, negatives=3)[0]
-    np.testing.assert_array_equal(inputs[PRICE.name], np.full(labels.shape, 2.0))
-    assert ki.training.evaluate(build(data.schema), data, all_items=True)["all_items"]["mrr"] > 0
 
 
 def test_the_axes_of_a_version_that_names_none():

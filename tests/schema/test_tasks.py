@@ -49,7 +49,7 @@ def test_the_weight_multiplies_the_loss(shop):
     [
         (lambda: ki.Task("a", link="softmax"), "`link` must be"),
         (lambda: ki.Task("a", weight=0), "`weight` must be"),
-        (lambda: ki.Schema(ITEMS, tasks=[BUY, BUY]), "one task"),
+        (lambda: ki.Schema(ITEMS, tasks=[BUY, BUY]), "one task, or several"),
         (lambda: ki.Schema(ITEMS, has_labels=True, tasks=[ki.Task("a")]), "needs a label"),
     ],
 )

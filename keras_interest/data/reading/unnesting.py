@@ -135,7 +135,7 @@ def _of_lists(
     needed = {_found(table, name) for name in (*roles.values(), *of_rows)}
     labels = {_found(table, name) for role, name in roles.items() if role.startswith("label")}
     if roles["label"] is None:
-        labels = set(filter(_names_clicks, others))
+        labels = {name for name in others if _names_clicks(name)}
     for other in others:
         if other in labels and _lists_some_items(table, other, items):
             lists[other] = _among(table, other, column, items)

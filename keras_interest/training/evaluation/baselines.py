@@ -34,13 +34,13 @@ def rate_logits(data: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
     samples = np.flatnonzero(timeline.is_sample)
     # A request's own rows, and others of its second, are not yet known.
     now = timeline.seconds[np.minimum(timeline.cutoffs[rows], timeline.groups[rows])]
-    owners = {"item_rate": timeline.items.__getitem__, "user_rate": timeline.users_of}
-    for name, owner_of in owners.items():
-        asked = owner_of(rows)
+    owners = {"item_rate": timeline.items[samples], "user_rate": timeline.users_of(samples)}
+    for name, owner in owners.items():
+        asked = owner[np.searchsorted(samples, rows)]
         # Unknown items are many, and have no counter in common.
-        counted = np.unique(asked[asked != UNKNOWN] if name == "item_rate" else asked)
-        earlier = samples[np.isin(owner_of(samples), counted)]
-        keys = moment_keys(owner_of(earlier), timeline.seconds[earlier])
+        counted = np.isin(owner, asked[asked != UNKNOWN] if name == "item_rate" else asked)
+        earlier = samples[counted]
+        keys = moment_keys(owner[counted], timeline.seconds[earlier])
         order = np.argsort(keys)
         first, last = (np.searchsorted(keys[order], moment_keys(asked, t)) for t in (_EVER, now))
         totals = (

@@ -102,7 +102,7 @@ def ctr_report(
     ranking = ranking_report(slates(ours), data, by)
     main = _measured(ours, 0)
     by_count = _measured(ours.of(popularity_scores(data)[data.timeline.items[rows], None]), 0)
-    gaucs = (math.nan if each["gauc"] is None else each["gauc"] for each in (main, by_count))
+    gauc, theirs = (math.nan if each["gauc"] is None else each["gauc"] for each in (main, by_count))
     protocol = "the log's own labels" + ", weighted" * (WEIGHTS in data.timeline.features)
     in_slots = protocol + ", each in the slot that it was shown in" * bool(data.schema.positions)
     for name, (definition, chosen) in slices_of(data, rows, by).items():
@@ -113,7 +113,7 @@ def ctr_report(
     return {
         **ranking,
         **main,
-        **defined({"relaimpr": gain_over(*gaucs, int(clicked.sum()))}),
+        **defined({"relaimpr": gain_over(gauc, theirs, int(clicked.sum()))}),
         "popularity": {name: by_count[name] for name in ("auc", "gauc")} | ranking["popularity"],
         **{n: _measured(r, 0) | rank(slates(r), data)[0].means() for n, r in rivals.items()},
         "protocols": {

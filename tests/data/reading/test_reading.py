@@ -382,6 +382,8 @@ def test_summary(write):
         "events": 3,
         "users": 2,
         "items": 3,
+        "positives": {},
+        "day_first": None,
         "first_time": "2023-11-14T22:15:00Z",
         "last_time": "2023-11-14T22:18:20Z",
         "columns": {"user_id": "user", "item_id": "item", "timestamp": "time"},

@@ -1,5 +1,7 @@
 """The reader takes a column by its values where only one fits, and otherwise stops."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,9 +164,12 @@ def lists(separator, suffix=""):
     ],
     ids=lambda cells: repr(cells[0]),
 )
-def test_cells_that_list_items_are_refused(cells, write):
-    with pytest.raises(InputError, match=r"'item' hold lists.*one row for each event"):
-        read_events(LOG.assign(item=cells))
+def test_lists_of_items_are_unnested_or_asked_about(cells, write):
+    if str(cells[0]).endswith("-0"):
+        cells = [f"{cell[:-1]}1" for cell in cells]
+    count = sum(len(re.findall(r"\d{3}", str(cell))) for cell in cells)
+    log = read_events(LOG.assign(item=cells), drop_duplicates=False)
+    assert (len(log), set(log.item_ids)) == (count, set(EXPECTED.item_ids))
     with pytest.raises(InputError, match=r"'past' hold lists of items.*ignored_columns"):
         read_events(LOG.assign(past=cells))
     assert len(read_events(LOG.assign(past=cells), ignored_columns=["past"])) == ROWS
@@ -202,6 +207,13 @@ def test_without_a_header_other_columns_dont_become_ids(write, table, message):
 
 @pytest.mark.parametrize("separator", [" ", ",", "\t"])
 def test_a_line_for_each_user(write, separator):
-    lines = (f"{user}{separator}{items}" for user, items in enumerate(lists(separator)))
-    with pytest.raises(InputError, match="one row for each event"):
-        read_events(write("\n".join(lines)))
+    lines = [f"{user}{separator}{items}" for user, items in enumerate(lists(separator))]
+    log = read_events(write("\n".join(lines)))
+    assert log.item_ids[log.items[log.users == 0]].tolist() == lines[0].split(separator)[1:]
+    assert (len(log.user_ids), len(log)) == (ROWS, "".join(lines).count(separator))
+    # The first cells could as well be items.
+    with pytest.raises(InputError, match="column_names=user,items"):
+        read_events(write("\n".join(lines[::-1])))
+    assert len(read_events(write("\n".join(lines[::-1])), column_names=["user", "items"])) == len(
+        log
+    )

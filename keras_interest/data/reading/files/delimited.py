@@ -93,13 +93,13 @@ def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
 
 
 def _lists_items(lines: list[str], separator: str, dialect: Dialect) -> bool:
-    """Whether each line is a user and then their items: by its two names, or by numbered users."""
+    """Whether each line is a user and then their items: by the names, or by numbered users."""
     rows = [list(filter(None, row)) for row in _cells(lines, separator, False) if any(row)]
     widths = Counter(map(len, rows))
     if not rows or any(re.search('[ "]', cell) for row in rows for cell in row):
         return False
     if dialect.column_names or _names_ids(rows[0]):
-        return len(dialect.column_names) == 2 < statistics.median(map(len, rows))
+        return list(dialect.column_names[1:]) == ["items"] and max(widths) > 2
     numbers = [re.fullmatch(r"\D{0,20}(\d{1,18})", row[0]) for row in rows]
     users = [int(number[1]) if number else -1 for number in numbers]
     ragged = len(widths) > 2 and max(widths.values()) <= len(rows) / 2

@@ -1,0 +1,116 @@
+"""What a log of impressions gives a model: histories, candidate features, labels and weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_interest as ki
+from keras_interest.schema.inputs import SLOTS
+from tests.helpers import impressions
+
+pytestmark = pytest.mark.once
+
+LOG = impressions()
+# As the timeline has them.
+SORTED = LOG.astype({"user_id": str}).sort_values(["user_id", "time"], kind="stable")
+
+
+def read(table=LOG, **settings):
+    return ki.data.read_events(table, **{"label_column": "click,buy"} | settings)
+
+
+def test_a_history_has_every_earlier_impression_and_nothing_of_its_own_request():
+    # A request's rows are logged as the user scrolls, a second apart.
+    log = read(LOG.eval("time = time + slot"), event_features=["discount"])
+    data = ki.data.split(log, max_history=200)
+    inputs = data.timeline.inputs(data.schema, np.arange(len(LOG)), 200)
+    for number, row in list(enumerate(SORTED.itertuples()))[::7]:
+        earlier = SORTED[(SORTED["user_id"] == row.user_id) & (SORTED["time"] < row.time)]
+        real = inputs["history"][number] > 0
+        ids = data.schema.items.decode(inputs["history"][number][real])
+        assert ids == earlier["item_id"].astype(str).tolist()
+        for name in ("click", "buy", "discount"):
+            np.testing.assert_allclose(inputs[f"history_{name}"][number][real], earlier[name])
+
+
+@pytest.mark.parametrize(
+    ("table", "reading", "splitting"),
+    [
+        (LOG, {}, {"history_events": "positives"}),
+        (LOG, {"negatives_kept": 0.5}, {}),
+        (LOG[["user_id", "item_id", "click", "buy"]], {}, {}),
+        (
+            pd.concat([LOG.assign(click=0, buy=0), LOG.query("click > 0").eval("time = time + 20")])
+            .drop(columns="impression_id")
+            .eval("item_id = item_id + 100 * (time // 600)"),
+            {},
+            {},
+        ),
+    ],
+    ids=["asked for", "down-sampled", "no requests", "shown and then clicked"],
+)
+def test_histories_of_the_positives(table, reading, splitting):
+    data = ki.data.split(read(table, **reading), **splitting)
+    assert not data.schema.history_labels
+    assert np.array_equal(data.timeline.history_rows, np.flatnonzero(data.timeline.labels))
+
+
+def test_a_batch_has_each_rows_features_labels_slot_and_weight():
+    table = LOG.assign(buy=LOG["buy"].where(LOG["click"] > 0), weight=LOG["slot"] % 2 + 1)
+    table.loc[table["buy"] > 0, "click"] = np.where(LOG["slot"][table["buy"] > 0] == 1, np.nan, 1)
+    settings = {"candidate_features": ["discount"], "position_column": "slot"}
+    log = read(table, **settings, weight_column="weight", negatives_kept=0.1)
+    data = ki.data.split(log, label_weights={"buy": 0.5}, batch_size=9999)
+    assert [(t.name, t.weight, t.negatives_kept) for t in data.schema.tasks] == [
+        ("click", 1, 0.1),
+        ("buy", 0.5, 1),
+    ]
+    (inputs, labels, weights), rows = data.train[0], table.loc[SORTED.index[data.train.rows]]
+    assert np.array_equal(labels[:, 0], rows[["click", "buy"]].fillna(-1))
+    assert np.array_equal(inputs[SLOTS][:, 0], rows["slot"] - 1)
+    np.testing.assert_allclose(inputs["candidate_discount"][:, 0], rows["discount"])
+    np.testing.assert_allclose(weights[:, 0], rows["weight"] / rows["weight"].mean(), 1e-5)
+
+
+def test_labels_get_names_that_an_export_allows():
+    table = LOG.rename(columns={"click": "a click, or so", "buy": "scores"})
+    schema = ki.data.split(read(table, label_column=["a click, or so", "scores"])).schema
+    assert list(schema.event_inputs) == ["history_a_click_or_so", "history_scores_label"]
+    assert read(table, label_column="a click, or so").summary()["positives"].keys() == {
+        "a click, or so"
+    }
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "message"),
+    [
+        ({}, {"context_features": ["discount"]}, "'discount' varies within .*candidate_features"),
+        ({"device": ["tv", *["phone"] * 1199]}, {"context_features": ["device"]}, "within 1 of"),
+        ({}, {"context_features": ["slot"], "impression_column": ""}, "'slot' varies within 300"),
+        ({}, {"candidate_features": ["buy"]}, "'buy' is the label"),
+        ({}, {"candidate_features": ["buy"], "label_column": "click"}, "'buy' gives the label"),
+        (
+            {"dwell": LOG.eval("click * slot * 1.5")},
+            {"candidate_features": ["dwell"]},
+            "'dwell' gi",
+        ),
+        ({}, {"candidate_features": ["slot"], "position_column": "slot"}, "'slot' is the position"),
+        ({"buy": LOG.eval("buy * (1 + (impression_id < 9))")}, {}, "'buy' aren't binary"),
+        ({"buy": 0}, {}, "'buy' lacks a class"),
+        ({}, {"position_column": "device"}, "positions in column 'device'"),
+        ({"w": -LOG["slot"]}, {"weight_column": "w"}, "weights in column 'w'"),
+        (
+            {},
+            {"candidate_features": ["discount"], "label_column": ""},
+            "candidate_features needs a log of impressions",
+        ),
+    ],
+)
+def test_what_no_request_could_carry_is_refused(columns, settings, message):
+    with pytest.raises(ki.InputError, match=message):
+        read(LOG.assign(**columns), **settings)
+
+
+def test_a_weight_for_a_label_that_isnt_there():
+    with pytest.raises(ki.InputError, match=r"label_weights names 'by'.*click, buy"):
+        ki.data.split(read(), label_weights={"by": 2})
