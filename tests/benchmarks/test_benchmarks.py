@@ -2,7 +2,9 @@
 
 import importlib
 import sys
+from unittest import mock
 
+import pandas as pd
 import pytest
 
 from tests.helpers import ROOT
@@ -73,3 +75,15 @@ def test_runners_take_turns_and_one_that_fails_sits_out(write, tmp_path, capsys)
     assert turns.read_text() == "ababab"
     assert (first["seconds"], failed, last["seconds"]) == ([1, 2], None, [1, 2])
     assert capsys.readouterr().err == "?: AssertionError: no letter\n"
+
+
+def test_lightgbms_counts_are_of_earlier_seconds(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", mock.Mock())
+    script = importlib.import_module("ctr_lightgbm")
+    same = dict.fromkeys([*script.CATEGORIES, "video_duration", "server_height", "day"], 0)
+    same |= dict.fromkeys(["video_id", "author_id", "user_id"], 1) | {"tag": "a"}
+    outcomes = dict.fromkeys(script.OUTCOMES, (1, 1, 0, 0))
+    rows = pd.DataFrame({"time_ms": [0, 5000, 5400, 9000], **same, **outcomes})
+    table = script.features(rows)
+    assert table["user_id_tab_shown"].tolist() == [0, 1, 1, 3]
+    assert table["video_id_is_click"].tolist() == [2.5 / 5, 3.5 / 6, 3.5 / 6, 4.5 / 8]

@@ -40,12 +40,20 @@ RUNS = {
     "gru4rec": {"text": True, "text_attention": "window"},
     "narm": {"text": True, "text_attention": "low-rank"},
     "stamp": {"item_vectors": "vectors.npz"},
-    "sasrec": {},
-    "caser": {},
+    "sasrec": {"label_column": "opened", "history_column": "before", "weight_column": "hour"},
+    "caser": {
+        "label_column": "opened,kept",
+        "candidate_features": "hour",
+        "position_column": "rating",
+        "negatives_kept": 0.5,
+        "ignored_columns": "before",
+        "task_head": "esmm",
+        "cross_layers": 1,
+    },
     "afm": {},
     "nlr": {},
 }
-BY_TIME = ("din", "dsin", "bst", "afm", "nlr")
+BY_TIME = ("din", "dsin", "bst", "afm", "nlr", "sasrec", "caser")
 REQUEST = {
     "history": [["p0001", "p0002", "new", "p0007"], ["", "", "", ""]],
     "candidates": [["p0003", "p0020", "new"]] * 2,
@@ -55,6 +63,8 @@ REQUEST = {
     "likes": ["tea|rice", ""],
     "hour": [9.5, 21.0],
     "history_hour": [[9.5, 10.0, 11.0, 21.0]] * 2,
+    "candidate_hour": [[9.5, 10.0, 11.0]] * 2,
+    "history_opened": [[1, 0, 0, 1]] * 2,
     "history_liked": [[1, 0, 1, 1]] * 2,
     "history_action": [["view", "buy", "view", "view"]] * 2,
 }
@@ -83,11 +93,15 @@ def write_tables():
 
 
 def write_runs():
+    wider = pd.read_csv("events.csv").eval("kept = opened * (rating > 2)")
+    wider["before"] = wider["item_id"].shift(2) + "|" + wider["item_id"].shift(1)
+    wider.to_csv("wider.csv", index=False)
     for name, settings in RUNS.items():
         users = None if "session_column" in settings else "users.csv"
         settings = settings | ({} if name in BY_TIME else {"split": "leave-one-out"})
         tables = {"items": "items.csv", "users": users, "settings": TINY | settings}
-        ki.training.train("events.csv", name, f"saved/{name}", **tables)
+        events = "wider.csv" if name in ("sasrec", "caser") else "events.csv"
+        ki.training.train(events, name, f"saved/{name}", **tables)
     ki.training.ensemble([ki.training.Run(f"saved/{n}") for n in ("afm", "nlr")], "saved/ensemble")
     later = pd.read_csv("events.csv")[-30:].eval("timestamp = timestamp + 3_000_000")
     ki.training.continue_run(ki.training.Run("saved/din"), later, "saved/continued")

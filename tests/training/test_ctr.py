@@ -41,10 +41,10 @@ def test_the_export_recovers_the_true_probabilities(tmp_path):
 
     client = ki.serving.Client(ki.serving.export(run, tmp_path / "export"))
     assert client.inputs().keys() == {"history", "candidates", "candidate_discount"}
-    for history, discount in itertools.product([[], [7]], [0, 0.25]):
-        found = client.score(history, range(8), candidate_discount=[discount] * 8)
-        ratios = found / expit(quality + 4 * discount)
-        assert np.abs(ratios - 1).max() < 0.3
+    for histories, discount in itertools.product([[[]], np.arange(8)[:, None]], [0, 0.25]):
+        found = [client.score(h, range(8), candidate_discount=[discount] * 8) for h in histories]
+        ratios = np.mean(found, axis=0) / expit(quality + 4 * discount)
+        assert np.abs(ratios - 1).max() < 0.25
         assert ratios.mean() == pytest.approx(1, abs=0.1)
     assert run.metrics["history"]["objective"] == "log_loss"
     assert run.metrics["test"]["predicted_over_observed"] == pytest.approx(1, abs=0.08)

@@ -27,12 +27,13 @@ def refuse_lists(table: Table, columns: Sequence[str], missing: str = "") -> Non
 def history_column(table: Table, item: str, unused: Collection[str]) -> str | None:
     """The column that holds each row's earlier items, by its name and its lists."""
     allowed = {*words(item), "id", "ids", "item", "items", "click", "clicked", "user", "list"}
+    known = set(table.sample[item])
     named = [
         column
         for column in unused
         if names_a_history(column)
         and all(word in allowed or names_a_history(word) for word in words(column))
-        and sampled_separator(table, column)
+        and (sampled_separator(table, column) or _lists_some(table.sample[column], known))
     ]
     return named[0] if len(named) == 1 else None
 
@@ -78,6 +79,11 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
         f"There is no header, and {column}, which would be the {role}, {held}. Give one row for "
         "each event, and name the columns in order, as with column_names=label,user,item,time."
     )
+
+
+def _lists_some(cells: Sequence[str], known: set[str]) -> bool:
+    lists = (re.split(r"[ ,;|^\x02]", cell) for cell in cells if cell not in known)
+    return any(len(values) > 1 and known.intersection(values) for values in lists)
 
 
 def _shape(id_: str) -> tuple[str, int] | None:
