@@ -1,14 +1,14 @@
 """Reads a log, with its item and user tables, into an `EventLog`."""
 
-import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.log import EventLog, LogKind, label_role
+from keras_interest.data.log import EventLog
+from keras_interest.data.reading.checks import check_classes, check_layout, check_sides
 from keras_interest.data.reading.diagnostics import diagnose
 from keras_interest.data.reading.duplicates import treat_duplicates
 from keras_interest.data.reading.features import (
@@ -17,17 +17,16 @@ from keras_interest.data.reading.features import (
     refuse_roles,
     refuse_varying_contexts,
 )
-from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.reading.files.tables import Table, connect
 from keras_interest.data.reading.histories import read_histories, refuse_own_items
 from keras_interest.data.reading.leaks import without_leaks
 from keras_interest.data.reading.names import plain
+from keras_interest.data.reading.opening import dialect_of, open_log
 from keras_interest.data.reading.ordering import sort_rows
-from keras_interest.data.reading.roles.assigning import find_column, load_by_role, named_roles
-from keras_interest.data.reading.rows import Rows, check_types, read_rows
+from keras_interest.data.reading.roles.assigning import find_column, load_by_role
+from keras_interest.data.reading.rows import check_types, read_rows
 from keras_interest.data.reading.side_tables import check_coverage, open_side_table, read_side_table
-from keras_interest.data.reading.unnesting import unnested
 from keras_interest.data.reading.values.features import read_column
 from keras_interest.data.reading.values.labels import read_positions
 from keras_interest.data.reading.values.times import read_times
@@ -119,8 +118,8 @@ def read_log(
         kind, roles = load_by_role(table, named, picking, loaded, ignored, times_in)
         if reading.time_format and "time" not in roles and reading.time_column is None:
             raise table.error("The setting time_format needs a time_column. Name it.")
-        _check_sides(table, roles, sides, wanted)
-        _check_layout(table, kind, roles, reading)
+        check_sides(table, roles, sides, wanted)
+        check_layout(table, kind, roles, reading)
         refuse_roles(table, events_of, roles, "rating", "type", "offset", "position", "weight")
         refuse_roles(table, contexts + candidates + reviews, roles, "offset")
         typed = [roles["type"]] if reading.target_events else []
@@ -133,7 +132,7 @@ def read_log(
         sort_rows(rows, reading.tie_order)
         treat_duplicates(rows, reading.drop_duplicates)
         rows.drop_rare(reading.min_user_events, reading.min_item_events)
-        _check_classes(rows, reading.like_threshold, bool(earlier))
+        check_classes(rows, reading.like_threshold, bool(earlier))
         kept = rows.kept
         kept_users, user_codes = _renumbered(rows.users[kept])
         kept_items, item_codes = _renumbered(rows.items[kept])
@@ -210,87 +209,10 @@ def read_log(
     return without_leaks(log, chosen, warnings)
 
 
-def open_log(
-    database: Any, source: Source, reading: Reading, earlier: Collection[str], warnings: list[str]
-) -> tuple[Table, dict[str, str | None]]:
-    """The log as a table with a row for each event, and the columns that its roles were given."""
-    table = Table(database, source, dialect_of(reading, earlier), warnings)
-    of_rows = [*reading.event_features, *reading.candidate_features]
-    return unnested(table, named_roles(reading, table.columns), of_rows, reading.ignored_columns)
-
-
-def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dialect:
-    """That of an item or a user table; or with the `columns` that are expected, a log's."""
-    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
-    if columns is None:
-        return dialect
-    return dataclasses.replace(
-        dialect,
-        header=reading.header,
-        column_names=reading.column_names,
-        expected=columns,
-        is_log=True,
-    )
-
-
-def _check_layout(table: Table, kind: LogKind, roles: Mapping[str, str], reading: Reading) -> None:
-    """Refuse settings that this kind of log has no place for."""
-    of_impressions = {
-        "candidate_features": reading.candidate_features,
-        "negatives_kept": reading.negatives_kept < 1,
-    }
-    for name in (name for name, given in of_impressions.items() if given and kind != "impressions"):
-        raise table.error(
-            f"The setting {name} needs a log of impressions, and this one has no labels. Name them "
-            "with label_column."
-        )
-    for name in ("event_features", "target_events", "like_threshold", "review_column"):
-        if "history" in roles and getattr(reading, name) not in (None, "", (), []):
-            raise table.error(
-                f"The setting {name} describes past events, and the histories in column "
-                f"{roles['history']!r} have ids alone. Leave it out, or leave history_column empty."
-            )
-
-
-def _check_sides(
-    table: Table,
-    roles: Mapping[str, str],
-    sides: Mapping[str, Source],
-    features: Mapping[str, Sequence[str] | None],
-) -> None:
-    """Refuse tables and settings that would otherwise do nothing."""
-    if "user" in sides and "user" not in roles:
-        raise table.error("There is no user column, so a user table can't be joined. Leave it out.")
-    for role, names in features.items():
-        if names and role not in sides:
-            raise table.error(f"The setting {role}_features needs a table of {role}s. Give one.")
-
-
 def _renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique` with its inverse, in a fifth of the memory."""
     present = np.bincount(codes) > 0
     return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
-
-
-def _check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
-    labels = rows.labels[rows.kept]
-    # One day may well be without a rare outcome.
-    for number, values in enumerate(() if continues or rows.outcomes is None else rows.outcomes.T):
-        if not {0, 1} <= set(np.unique(values[rows.kept])):
-            raise rows.table.error(
-                f"The label in column {rows.roles[label_role(number)]!r} lacks a class, and "
-                "learning needs both. Leave it out of label_column."
-            )
-    if "label" in rows.roles and labels.min() == labels.max():
-        raise rows.table.error(
-            f"Every label in column {rows.roles['label']!r} is {labels[0]:.0f}, and learning from "
-            "labels needs both classes. Add rows of the other class, or leave the setting "
-            "label_column empty to learn from events alone."
-        )
-    if like_threshold is not None and not labels.any():
-        raise rows.table.error(
-            f"No rating reaches {like_threshold}. Lower the setting like_threshold."
-        )
 
 
 def _describe(

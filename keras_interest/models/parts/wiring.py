@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import keras
@@ -21,6 +21,7 @@ from keras_interest.models.parts.feature_encoding import feature_encoder, regula
 from keras_interest.models.parts.head import TaskHead, added_to_main, crossed, head_layer
 from keras_interest.models.parts.history import History
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
+from keras_interest.models.parts.naming import free_names
 from keras_interest.models.parts.outcomes import OutcomeCounts
 from keras_interest.models.parts.ranker import SPARSE_ROWS, Ranker
 from keras_interest.models.parts.text_encoding import text_encoder
@@ -368,7 +369,7 @@ class Wiring:
             logits = Calibration(self.schema.tasks, len(self.schema.positions))(logits)
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
-        _free_names(logits, self.inputs)
+        free_names(logits, self.inputs)
         model = Ranker(self.inputs, logits, name=name, **self._training)
         for weight in model.trainable_weights if self._initial_stddev else ():
             if weight.ndim > 1 and weight.name != "bias":
@@ -404,16 +405,3 @@ def _total(vectors: Iterable[Tensor]) -> Tensor:
     """The sum, or None when there is nothing to add."""
     vectors = list(vectors)
     return functools.reduce(operator.add, vectors) if vectors else None
-
-
-def _free_names(output: Tensor, inputs: Collection[str]) -> None:
-    """Rename operations that are named as an input is: Keras keeps both in one namespace."""
-    tensors, seen = [output], set()
-    while tensors:
-        operation, node, _ = tensors.pop()._keras_history
-        if (id(operation), node) in seen or isinstance(operation, keras.layers.InputLayer):
-            continue
-        seen.add((id(operation), node))
-        if operation.name in inputs:
-            operation.name += "-op"
-        tensors += operation._inbound_nodes[node].input_tensors
