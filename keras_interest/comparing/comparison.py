@@ -85,7 +85,8 @@ def summarise(
         if baseline not in rows or name == baseline:
             continue
         with suppress(InputError):  # A baseline may have no such metric.
-            row["gain"] = difference(folder, rows, name, baseline, metric)._asdict()
+            pair = (name, baseline) if direction_of(metric) == "max" else (baseline, name)
+            row["gain"] = difference(folder, rows, *pair, metric)._asdict()
         for label in (label for label in labels[1:] if row["test"][f"{label}/auc"] is not None):
             gain = difference(folder, rows, name, baseline, f"{label}/auc")
             row["label_gains"][label] = gain._asdict()

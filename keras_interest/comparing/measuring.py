@@ -105,7 +105,8 @@ def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str
     metrics: dict[str, Any] = {name: own(report).get(name) for name in OBJECTIVES}
     for number, (label, results) in enumerate(report.get("labels", {}).items()):
         names = ("auc", "log_loss", "predicted_over_observed", "calibration_error")
-        metrics |= {f"{label}/" * bool(number) + name: own(results).get(name) for name in names}
+        values, prefix = (own(results), f"{label}/") if number else (own(report), "")
+        metrics |= {prefix + name: values.get(name) for name in names}
     return metrics
 
 

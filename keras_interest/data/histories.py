@@ -11,6 +11,9 @@ from keras_interest.settings.types import HistoryEvents
 
 _logger = get_logger(__name__)
 
+# Where one class weighs this much more than the other, it was down-sampled.
+_UNEVEN = 1.2
+
 
 def keeps_every_impression(log: EventLog, wanted: HistoryEvents | None) -> bool:
     """Whether a CTR model's history has all impressions with their labels, or the positives."""
@@ -30,7 +33,9 @@ def keeps_every_impression(log: EventLog, wanted: HistoryEvents | None) -> bool:
 
 
 def _why_not_all(log: EventLog) -> str | None:
-    if log.negatives_kept < 1:
+    weights = np.ones(len(log)) if log.weights is None else log.weights
+    lighter, heavier = sorted(weights[rows].mean() for rows in (log.labels, ~log.labels))
+    if log.negatives_kept < 1 or heavier > _UNEVEN * lighter:
         return "The log lacks impressions that a live history would have"
     if not log.has_times and log.impressions is None:
         return "Neither times nor impression ids tell one request's rows from another's"

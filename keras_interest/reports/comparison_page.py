@@ -44,7 +44,9 @@ def _gains(report: Mapping[str, Any], rows: list[Row]) -> Axes:
     axes.set_yticks(range(len(rows)), [_label(row) for row in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     baseline = one_line(report["baseline"], _LABEL_LENGTH)
-    axes.set_xlabel(f"Test {report['metric']} minus {baseline}'s; grey where the interval holds 0")
+    axes.set_xlabel(
+        f"Gain in test {report['metric']} over {baseline}; grey where the interval holds 0"
+    )
     return axes
 
 

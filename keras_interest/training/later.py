@@ -73,6 +73,11 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
             f"{run.folder}: Its log had no times, so nothing tells later events from its own. "
             "Train a new run on all the events."
         )
+    if schema.history_labels and reading.negatives_kept < run.settings["negatives_kept"]:
+        raise InputError(
+            f"{run.folder}: Its histories hold every impression, which a down-sampled log can't "
+            "give. Give the whole log, or train a run with history_events=positives."
+        )
     renamed = {r: getattr(reading, f"{r}_column") for r in ROLES if f"{r}_column" in given}
     renamed = {role: column for role, column in renamed.items() if column is not None}
     log = read_later_log(events, run.info["log"]["columns"], reading, renamed)

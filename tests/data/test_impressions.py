@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
+from keras_interest.data.reading.later import read_later_log
 from keras_interest.schema.inputs import SLOTS
+from keras_interest.settings.sections import Reading
 from tests.helpers import impressions
 
 pytestmark = pytest.mark.once
@@ -38,6 +40,7 @@ def test_a_history_has_every_earlier_impression_and_nothing_of_its_own_request()
     [
         (LOG, {}, {"history_events": "positives"}),
         (LOG, {"negatives_kept": 0.5}, {}),
+        (LOG.eval("weight = 5 - 4 * click"), {"weight_column": "weight"}, {}),
         (LOG[["user_id", "item_id", "click", "buy"]], {}, {}),
         (
             pd.concat([LOG.assign(click=0, buy=0), LOG.query("click > 0").eval("time = time + 20")])
@@ -47,7 +50,7 @@ def test_a_history_has_every_earlier_impression_and_nothing_of_its_own_request()
             {},
         ),
     ],
-    ids=["asked for", "down-sampled", "no requests", "shown and then clicked"],
+    ids=["asked for", "down-sampled", "weighed back", "no requests", "shown and then clicked"],
 )
 def test_histories_of_the_positives(table, reading, splitting):
     data = ki.data.split(read(table, **reading), **splitting)
@@ -96,6 +99,11 @@ def test_labels_get_names_that_an_export_allows():
         ),
         ({}, {"candidate_features": ["slot"], "position_column": "slot"}, "'slot' is the position"),
         ({"buy": LOG.eval("buy * (1 + (impression_id < 9))")}, {}, "'buy' aren't binary"),
+        (
+            {"slot": LOG["slot"].where(LOG["click"] > 0)},
+            {"position_column": "slot"},
+            "'slot' gives",
+        ),
         ({"buy": 0}, {}, "'buy' lacks a class"),
         ({}, {"position_column": "device"}, "positions in column 'device'"),
         ({"w": -LOG["slot"]}, {"weight_column": "w"}, "weights in column 'w'"),
@@ -114,3 +122,10 @@ def test_what_no_request_could_carry_is_refused(columns, settings, message):
 def test_a_weight_for_a_label_that_isnt_there():
     with pytest.raises(ki.InputError, match=r"label_weights names 'by'.*click, buy"):
         ki.data.split(read(), label_weights={"by": 2})
+
+
+@pytest.mark.parametrize(("no", "expected"), [(0, -1), (np.nan, 0)])
+def test_an_empty_label_in_a_later_log_means_what_it_did_in_the_first(no, expected):
+    uses = read(LOG.assign(buy=LOG["buy"].replace(0, no))).roles
+    later = read_later_log(LOG.assign(buy=np.nan), uses, Reading(label_column="click,buy"), {})
+    assert set(later.outcomes[:, 1]) == {expected}

@@ -127,12 +127,9 @@ def test_catching_up_and_continuing_keep_the_calibration(run, tmp_path):
     assert later.metrics["test"]["labels"]["buy"]["positives"] == LATE["buy"].sum()
     assert len(later.latest_data.timeline.history_rows) == len(LOG)
     assert (later.folder / "reliability.png").is_file()
-    # A later log may be whole where the first was down-sampled, or the other way around.
-    whole, thinned = (
-        ki.training.evaluate_on(run, LATE, settings={"negatives_kept": share}) for share in (1, 0.5)
-    )
-    assert whole["auc"] == later.metrics["test"]["auc"]
-    assert thinned["predicted_over_observed"] > 1.4 * whole["predicted_over_observed"]
+    assert ki.training.evaluate_on(run, LATE)["auc"] == later.metrics["test"]["auc"]
+    with pytest.raises(ki.InputError, match="a down-sampled log can't"):
+        ki.training.evaluate_on(run, LATE, settings={"negatives_kept": 0.5})
 
 
 @pytest.mark.usefixtures("untraced")
@@ -153,6 +150,10 @@ def test_ready_made_histories_are_predicted_from_and_continued(tmp_path):
     assert later.metrics["test"]["auc"] == pytest.approx(
         ki.metrics.auc(LATE["click"], scored["score"])
     )
+    thinned = ki.training.evaluate_on(run, log[1400:], settings={"negatives_kept": 0.5})
+    weights = 2 - LATE["click"].to_numpy()
+    ratio = weights @ scored["score"] / LATE["click"].sum()
+    assert thinned["predicted_over_observed"] == pytest.approx(ratio, 1e-4)
     user = str(log["user_id"].iloc[-1])
     assert ki.training.explain(later, ["1"], user=user).events == log["history"].iloc[-1].split("^")
     with pytest.raises(ki.InputError, match="only 200 events that"):
@@ -188,6 +189,7 @@ def test_compare_gives_intervals_of_each_label(tmp_path):
     ndcgs = [rows[name]["test"]["ndcg@10"] for name in ("pooling", "popularity")]
     gain = found.difference("pooling", "popularity", "ndcg@10")
     assert gain.mean == pytest.approx(ndcgs[0] - ndcgs[1], abs=1e-6)
+    assert rows["popularity"]["test"]["auc"] is not None
     assert "buy gain" in Page(tmp_path / "comparison.html").text
 
 

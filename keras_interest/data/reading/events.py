@@ -1,7 +1,7 @@
 """Reads a log, with its item and user tables, into an `EventLog`."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -64,11 +64,12 @@ def read_log(
     items: Source | None,
     users: Source | None,
     reading: Reading,
-    earlier: Collection[str] = (),
+    earlier: Mapping[str, str] | None = None,
 ) -> EventLog:
     """`read_events`, with its settings as a section.
 
-    `earlier` are the columns of a log that this one continues. It may then lack a type of event.
+    `earlier` is what the summary of a log that this one continues says of each column. This one may
+    then lack a type of event.
     """
     kinds = reading.feature_kinds or {}
     targets = {"teacher_vectors": reading.teacher_vectors, "image_vectors": reading.image_vectors}
@@ -91,7 +92,7 @@ def read_log(
     dialect = dialect_of(reading)
     warnings: list[str] = []
     with connect() as database:
-        table, named = open_log(database, events, reading, earlier, warnings)
+        table, named = open_log(database, events, reading, earlier or {}, warnings)
         if reading.like_threshold is not None and reading.target_events:
             raise table.error("Give either of like_threshold and target_events, not both.")
         picking = (
@@ -128,7 +129,9 @@ def read_log(
 
         if reading.target_events and not earlier:
             check_types(table, roles["type"], reading.target_events)
-        rows = read_rows(table, roles, times_in, reading.like_threshold, reading.target_events)
+        rows = read_rows(
+            table, roles, times_in, reading.like_threshold, reading.target_events, earlier
+        )
         sort_rows(rows, reading.tie_order)
         treat_duplicates(rows, reading.drop_duplicates)
         rows.drop_rare(reading.min_user_events, reading.min_item_events)
@@ -224,4 +227,6 @@ def _describe(
     for group, columns in features.items():
         for column in columns:
             uses[column.name].append(f"{column.kind} {group} feature")
+    for column, note in table.notes.items():
+        uses[column].append(note)
     return {column: ", ".join(found) or "ignored" for column, found in uses.items()}

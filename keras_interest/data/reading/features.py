@@ -73,14 +73,18 @@ def refuse_varying_contexts(log: EventLog) -> None:
 
 
 def refuse_outcomes(log: EventLog) -> None:
-    """Raise if a candidate feature is known only once the user has responded."""
+    """Raise if a candidate feature, or the position, is known only once the user has responded."""
+    remedy = "Move it from candidate_features to event_features, or make it a label."
+    columns = [(column, remedy) for column in log.candidate_columns if column.kind != "vector"]
+    if log.positions is not None:
+        slots = Column(log.column("position"), "numeric", log.positions, np.arange(len(log)))
+        columns.append((slots, "Give every shown row its slot, or leave position_column out."))
     for name, labels in log.label_columns().items():
         rows = np.flatnonzero(labels >= 0)
-        for column in (c.take(rows) for c in log.candidate_columns if c.kind != "vector"):
-            clicked = labels[rows] > 0
+        clicked = labels[rows] > 0
+        for column, remedy in ((column.take(rows), remedy) for column, remedy in columns):
             if gives_label_away(column, clicked) or follows_from_label(column, clicked):
                 raise InputError(
                     f"{log.source}: The column {column.name!r} gives the label {name!r} away, so "
-                    "it is an outcome, which no request knows. Move it from candidate_features to "
-                    "event_features, or make it a label."
+                    f"it is an outcome, which no request knows. {remedy}"
                 )

@@ -8,6 +8,8 @@ from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.data.reading.values.lists import as_lists
 from keras_interest.data.reading.values.patterns import FEW
 
+_PADDING = ("0", "-1", "pad", "[pad]", "<pad>")
+
 
 def read_histories(
     table: Table, column: str, rows: np.ndarray, item_ids: np.ndarray
@@ -27,11 +29,20 @@ def read_histories(
         listed = Derived(table, "SELECT unnest(ids), 0 AS origin FROM histories", [column])
         listed.load([column])
         ids, events = read_ids(listed, column)
+    if len(set(lengths) - {0}) == 1:
+        ids = _without_padding(ids, events.reshape(-1, lengths.max()))
     kept = (ids != "")[events] & np.isin(owners, codes[rows])
     every = np.unique(np.concatenate([item_ids, ids[np.unique(events[kept])]]))
     offsets = np.r_[0, np.cumsum(np.bincount(owners[kept], minlength=len(cells)))]
     items = np.searchsorted(every, ids).astype(np.int32)[events[kept]]
     return every, ReadyHistories(codes[rows], offsets, items)
+
+
+def _without_padding(ids: np.ndarray, lists: np.ndarray) -> np.ndarray:
+    """The ids, with an empty one for what fills these lists up to one length, at either end."""
+    ends = np.r_[lists[:, :2], lists[:, -2:]]
+    doubled = ids[np.unique(ends[ends[:, 0] == ends[:, -1], 0])] if ends.shape[1] > 1 else []
+    return np.where(np.isin(ids, [id_ for id_ in doubled if id_.lower() in _PADDING]), "", ids)
 
 
 def refuse_own_items(

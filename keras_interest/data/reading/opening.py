@@ -1,7 +1,7 @@
 """Opens a log, or one of its tables, as the settings say."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from keras_interest.data.reading.files.delimited import Dialect
@@ -13,12 +13,14 @@ from keras_interest.settings.sections import Reading
 
 
 def open_log(
-    database: Any, source: Source, reading: Reading, earlier: Collection[str], warnings: list[str]
+    database: Any, source: Source, reading: Reading, earlier: Mapping[str, str], warnings: list[str]
 ) -> tuple[Table, dict[str, str | None]]:
     """The log as a table with a row for each event, and the columns that its roles were given."""
     table = Table(database, source, dialect_of(reading, earlier), warnings)
     of_rows = [*reading.event_features, *reading.candidate_features]
-    return unnested(table, named_roles(reading, table.columns), of_rows, reading.ignored_columns)
+    return unnested(
+        table, named_roles(reading, table.columns), of_rows, reading.ignored_columns, earlier
+    )
 
 
 def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dialect:

@@ -9,7 +9,12 @@ from keras_interest.data.log import label_role
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
 from keras_interest.data.reading.values.ids import read_ids
-from keras_interest.data.reading.values.labels import read_labels, read_ratings, read_weights
+from keras_interest.data.reading.values.labels import (
+    read_labels,
+    read_optional_labels,
+    read_ratings,
+    read_weights,
+)
 from keras_interest.data.reading.values.times import NO_TIME, read_offsets
 
 
@@ -79,6 +84,7 @@ def read_rows(
     read_times: Callable[[str], np.ndarray],
     like_threshold: float | None,
     target_events: Collection[str],
+    earlier: Mapping[str, str] | None,
 ) -> Rows:
     """Parse each role's column, and keep the rows in which all of them can be read."""
     actor = "user" if "user" in roles else "session"
@@ -92,7 +98,9 @@ def read_rows(
     outcomes = None
     if (count := sum(role.startswith("label") for role in roles)) > 1:
         columns = (roles[label_role(number)] for number in range(count))
-        outcomes = np.stack([read_labels(table, column, True) for column in columns], axis=1)
+        outcomes = np.stack(
+            [read_optional_labels(table, column, earlier) for column in columns], axis=1
+        )
         unread = np.isnan(outcomes).any(axis=1) | (outcomes < 0).all(axis=1)
         labels = np.where(unread, np.nan, outcomes[:, 0] > 0)
     else:

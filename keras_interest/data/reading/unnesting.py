@@ -9,19 +9,24 @@ from keras_interest.data.reading.names import listed, names_a_history, usual_col
 from keras_interest.data.reading.roles.assigning import find_column
 from keras_interest.data.reading.values.labels import FLAG
 from keras_interest.data.reading.values.lists import (
+    SEPARATORS,
     as_lists,
     holds_lists,
-    members,
-    sampled_separator,
+    sampled_lists,
+    separator_in,
 )
-from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
+from keras_interest.data.reading.values.patterns import (
+    looks_like_dates,
+    looks_like_times,
+    mostly,
+)
 from keras_interest.errors import InputError
-from keras_interest.schema.spelling import SEPARATOR
 
 Roles = dict[str, str | None]
 
 _CLICK_WORDS = {"click", "clicks", "clicked", "label", "labels"}
-_ITEM_WORDS = {"item", "article", "product", "candidate", "video", "movie", "sku", "slate", "event"}
+_SHOWN_WORDS = {"inview", "shown", "slate", "candidate", "impression"}
+_ITEM_WORDS = {*_SHOWN_WORDS, "item", "article", "product", "video", "movie", "sku", "event"}
 # As in MIND. A sample's long cell is cut short.
 _LABELLED = r"(\S+-[01] +)*\S+-[01]|(?=.{400})(\S+-[01] +)+\S*"
 _RECORDS = r"(?s)\[\s*(\{.*|\])"
@@ -30,7 +35,11 @@ _DIEN = ("label", "user_id", "item_id", "category", "history", "category_history
 
 
 def unnested(
-    table: Table, named: Roles, of_rows: Collection[str], ignored: Collection[str]
+    table: Table,
+    named: Roles,
+    of_rows: Collection[str],
+    ignored: Collection[str],
+    earlier: Mapping[str, str],
 ) -> tuple[Table, Roles]:
     """The table with a row for each event or shown item, and the roles that its layout settles.
 
@@ -39,22 +48,41 @@ def unnested(
         named: The user's choice for each role.
         of_rows: The features that have a value for each event or shown item.
         ignored: Columns to pass over.
+        earlier: What the summary of a log that this one continues says of each column.
     """
     if not table.has_header:
         _name_published_columns(table)
     passed = {_found(table, name) for name in (*ignored, named["history"])}
     free = [column for column in table.columns if column not in passed]
-    column = _list_of_items(table, named, free) if table.has_header else None
+    column = _list_of_items(table, named, free, earlier) if table.has_header else None
     if column is None:
         return table, named
     table.require([column])
     table.load(table.columns)
+    others, roles = [name for name in free if name != column], dict(named)
     if mostly(_RECORDS, table.sample[column]):
-        roles = named | ({"item": None} if _found(table, named["item"]) == column else {})
-        return _joined(table, column, _of_records(table, column)), roles
-    roles = named | {"item": column}
-    others = [name for name in free if name != column and not names_a_history(name)]
-    return _joined(table, column, _of_lists(table, column, others, roles, of_rows)), roles
+        roles["item"] = None if _found(table, named["item"]) == column else named["item"]
+        items, lists = f"{table.ref(column)}::JSON::JSON[]", _of_records(table, column)
+        timed = bool(usual_columns(list(lists), "time"))
+        labelled = any(_names_clicks(name) or name == "y" for name in lists)
+    else:
+        past = [c for c in others if names_a_history(c) and not names_a_history(column)]
+        roles["item"], others = column, [name for name in others if name not in past]
+        items, lists = as_lists(table, column), _of_lists(table, column, others, roles, of_rows)
+        beside = [_members(table, name) for name in others if name in lists]
+        timed, labelled = any(map(looks_like_times, beside)), any(mostly(FLAG, v) for v in beside)
+
+    cells = {name: f"unnest({sql})" for name, sql in lists.items()}
+    is_slate = (labelled or roles["label"]) and roles["label"] != "" and not timed
+    if is_slate and not usual_columns([*others, *lists], "impression"):
+        cells[_unused("impression_id", table)] = "rowid"
+    if (slot := roles["position"]) and not (_found(table, slot) or slot in cells):
+        cells[slot] = f"generate_subscripts({items}, 1)"
+    flat = _joined(table, column, cells)
+    if column in cells and (separator := separator_in(table, column)):
+        is_bare = not any(cell.startswith(("[", "{", "(")) for cell in table.sample[column])
+        flat.notes |= {column: f"{SEPARATORS[separator]}-separated list"} if is_bare else {}
+    return flat, roles
 
 
 def _name_published_columns(table: Table) -> None:
@@ -73,42 +101,79 @@ def _name_published_columns(table: Table) -> None:
         table.warn(f"There is no header, so the columns were taken as {', '.join(names)}.")
 
 
-def _list_of_items(table: Table, roles: Roles, free: Sequence[str]) -> str | None:
+def _list_of_items(
+    table: Table, roles: Roles, free: Sequence[str], earlier: Mapping[str, str]
+) -> str | None:
     """The column that lists a row's events or shown items, if its rows have such lists."""
     if named := _found(table, roles["item"]):
-        return named if _holds_items(table, named) else None
+        # A few rows don't show by themselves that they are lists.
+        before, cells = earlier.get(str(roles["item"]), ""), "".join(table.sample[named])
+        again = any(f"{name}-separated" in before and s in cells for s, name in SEPARATORS.items())
+        return named if again or _holds_items(table, named) else None
     if roles["item"] is not None:  # It may name a field of the events.
         return next((c for c in free if mostly(_RECORDS, table.sample[c])), None)
-    single = [c for c in usual_columns(free, "item") if not _holds_items(table, c)]
+    usual = usual_columns(free, "item")
+    single = [column for column in usual if not _holds_items(table, column)]
     # Beside lists of shown and clicked items, one item is the page that they were shown on.
-    clicks = [c for c in free if _names_clicks(c) and holds_lists(table, c)]
-    if single and (not clicks or usual_columns([c for c in free if c not in clicks], "label")):
+    if single and not any(_names_clicks(c) and holds_lists(table, c) for c in free):
         return None
     taken = {_found(table, name) for name in roles.values()}
-    lists = [c for c in free if c not in taken and _holds_items(table, c)]
-    plain = [c for c in lists if c not in clicks and not names_a_history(c)]
-    lists = plain or ([] if single else lists)
-    lists = [c for c in lists if _ITEM_WORDS & {w.removesuffix("s") for w in words(c)}] or lists
-    if len(lists) > 1:
+    lists = [c for c in free if c not in taken and not _names_clicks(c) and _holds_items(table, c)]
+    lists = [c for c in lists if not names_a_history(c)] or ([] if single else lists)
+    nouns = _SHOWN_WORDS if single else _ITEM_WORDS
+    chosen = [c for c in lists if c in usual or nouns & {w.removesuffix("s") for w in words(c)}]
+    # Any other list may as well be an item's tags.
+    if not (chosen or single):
+        sure = len(free) == 2 or any(_are_times(table, c) for c in free if holds_lists(table, c))
+        chosen = [c for c in lists if sure or _has_labels(table, c) or _are_records(table, c)]
+    if len(chosen) > 1:
         raise table.error(
-            f"The cells of {listed(lists)} hold lists. Name that of the shown items, or of the "
+            f"The cells of {listed(chosen)} hold lists. Name that of the shown items, or of the "
             "events, with the setting item_column."
         )
-    return next(iter(lists), None)
+    return next(iter(chosen), None)
 
 
 def _holds_items(table: Table, column: str) -> bool:
-    if _are_labelled(table, column) or mostly(_RECORDS, table.sample[column]):
-        return any(cell.strip("[] ") for cell in table.sample[column])
-    if not holds_lists(table, column) or {"time", "times", "ts", "timestamps"} & {*words(column)}:
+    if _are_labelled(table, column) or _are_records(table, column):
+        return True
+    lists = sampled_lists(table, column)
+    if max(map(len, lists), default=0) < 2 and not holds_lists(table, column):
         return False
-    values = _members(table, column)
-    return not (mostly(rf"{FLAG}|-?\d*\.\d*[1-9]\d*", values) or looks_like_dates(values))
+    if _are_times(table, column) or mostly(rf"{FLAG}|-?\d*\.\d*[1-9]\d*", _members(table, column)):
+        return False
+    plural = {"items", "ids"} & {*words(column)} and not mostly("[^|^\x02]*", table.sample[column])
+    return bool(plural) or holds_lists(table, column) or _has_labels(table, column)
+
+
+def _has_labels(table: Table, column: str) -> bool:
+    """Whether the cells have labels within them, or another column lists a flag for each value."""
+    lengths = [len(values) for values in sampled_lists(table, column)]
+
+    def fits(other: str) -> bool:
+        pairs = zip(sampled_lists(table, other), lengths, strict=True)
+        equal = [len(flags) == length for flags, length in pairs if length > 1]
+        return sum(equal) > len(equal) / 2 and mostly(FLAG, _members(table, other))
+
+    return _are_labelled(table, column) or any(fits(c) for c in table.columns if c != column)
 
 
 def _are_labelled(table: Table, column: str) -> bool:
+    cells = set(table.sample[column])
+    if not mostly(_LABELLED, table.sample[column]):
+        return False
+    # An id may end so by itself, so one alone in a cell needs the column's name too.
+    return any(" " in cell for cell in cells) or "impression" in column.lower()
+
+
+def _are_records(table: Table, column: str) -> bool:
     cells = table.sample[column]
-    return any(" " in cell for cell in cells) and mostly(_LABELLED, cells)
+    return mostly(_RECORDS, cells) and any(cell.strip("[] ") for cell in cells)
+
+
+def _are_times(table: Table, column: str) -> bool:
+    named = {"time", "times", "ts", "timestamps"} & {*words(column)}
+    return bool(named) or looks_like_dates(_members(table, column))
 
 
 def _names_clicks(column: str) -> bool:
@@ -117,9 +182,7 @@ def _names_clicks(column: str) -> bool:
 
 def _members(table: Table, column: str) -> list[str]:
     """Some of the values that the sample's cells list."""
-    separator = sampled_separator(table, column) or SEPARATOR
-    whole = (re.sub(r"^(\[.*),[^,\]]*$", r"\1]", cell) for cell in table.sample[column][:100])
-    return [value for cell in whole for value in members(cell, separator)]
+    return [value for values in sampled_lists(table, column)[:100] for value in values[:20]]
 
 
 def _of_lists(
@@ -135,7 +198,7 @@ def _of_lists(
     needed = {_found(table, name) for name in (*roles.values(), *of_rows)}
     labels = {_found(table, name) for role, name in roles.items() if role.startswith("label")}
     if roles["label"] is None:
-        labels = {name for name in others if _names_clicks(name)}
+        labels = {name for name in others if _CLICK_WORDS.intersection(words(name))}
     for other in others:
         if other in labels and _lists_some_items(table, other, items):
             lists[other] = _among(table, other, column, items)
@@ -144,13 +207,13 @@ def _of_lists(
     if roles["label"] is None and len(found := [name for name in labels if name in lists]) == 1:
         roles["label"] = found[0]
 
-    cells = {name: f"unnest({sql})" for name, sql in lists.items()}
-    timed = any(looks_like_times(_members(table, name)) for name in others if name in lists)
-    if roles["label"] and not (timed or usual_columns(others, "impression")):
-        cells[_unused("impression_id", table)] = "rowid"
-    if (position := roles["position"]) and not _found(table, position):
-        cells[position] = f"generate_subscripts({items}, 1)"
-    return cells
+    if roles["label"] is None and (unread := sorted(map(str, labels - lists.keys()))):
+        raise table.error(
+            f"The column {listed(unread)} seems to say which of {column!r} were clicked, and lists "
+            "neither those items nor a 1 or 0 for each. Give either, or leave the setting "
+            "label_column empty if every item is an event to learn from."
+        )
+    return lists
 
 
 def _lists_some_items(table: Table, column: str, items: str) -> bool:
@@ -180,8 +243,8 @@ def _bare(lists: str) -> str:
 def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) -> bool:
     """Whether the column lists a value for each item. Raises if it should, and some row doesn't."""
     cells = table.sample[column]
-    marked = any(re.search(r"^\[|[|^\x02]", cell) for cell in cells)
-    if not marked and (looks_like_times(cells) or not (needed or sampled_separator(table, column))):
+    marked = any(re.search(r"^[\[(]|[|^\x02]", cell) for cell in cells)
+    if not marked and (looks_like_times(cells) or max(map(len, sampled_lists(table, column))) < 2):
         return False
     own = as_lists(table, column)
     equal, most, row = table.one(
@@ -189,7 +252,7 @@ def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) 
         f"min(rowid) FILTER (len({own}) <> len({items}))"
     )
     expected = marked and (needed or looks_like_times(_members(table, column)))
-    if row is not None and most > 1 and (expected or (equal or 0) > 0.5):
+    if row is not None and (expected or (most > 1 and (equal or 0) > 0.5)):
         ours, theirs = table.database.execute(
             f"SELECT len({own}), len({items}) FROM {table.sql} WHERE rowid = {row}"
         ).fetchall()[0]
@@ -201,7 +264,7 @@ def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) 
 
 
 def _of_records(table: Table, column: str) -> dict[str, str]:
-    """SQL for each field of the events that the column lists."""
+    """SQL for the list of each field of the events that the column lists."""
     cell = table.ref(column)
     broken = f"min(rowid) FILTER (NOT json_valid({cell}) OR {cell}[1] <> '[')"
     if (row := table.one(broken)[0]) is not None:
@@ -213,7 +276,7 @@ def _of_records(table: Table, column: str) -> dict[str, str]:
         values = (
             f"list_transform({cell}::JSON::JSON[], lambda x: json_extract_string(x, {pointer}))"
         )
-        cells[_unused(name, table)] = f"unnest({values})"
+        cells[_unused(name, table)] = values
     return cells
 
 

@@ -11,8 +11,10 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST, TRAIN
+from keras_interest.data.reading.requests import read_requests
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import resolve
+from keras_interest.settings.sections import Reading
 from tests.helpers import ROOT, impressions
 
 pytestmark = pytest.mark.once
@@ -160,7 +162,9 @@ def test_a_message_names_the_files_own_row(write):
 
 def test_two_lists_that_could_be_the_items():
     with pytest.raises(ki.InputError, match=r"'a', 'b' hold lists.*item_column"):
-        ki.data.read_events(SLATES[["user_id"]].assign(a=SLATES["item_id"], b=SLATES["item_id"]))
+        ki.data.read_events(
+            SLATES[["user_id", "click"]].assign(a=SLATES["item_id"], b=SLATES["item_id"])
+        )
 
 
 def test_each_row_has_its_own_ready_made_history_and_no_other():
@@ -185,3 +189,91 @@ def test_a_history_that_ends_with_the_answer():
     table = FLAT.assign(history=[f"{150 + item % 3}|152|{item}" for item in FLAT["item_id"]])
     with pytest.raises(ki.InputError, match="'history' ends with its row's own item"):
         ki.data.read_events(table, label_column="click", history_column="history")
+
+
+def joined(lists, form="|".join):
+    return [form(list(map(str, values))) for values in lists]
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "|".join,
+        " ".join,
+        lambda values: f"({', '.join(values)})",
+        lambda values: f"[{', '.join(f'np.int64({value})' for value in values)}]",
+    ],
+)
+@pytest.mark.parametrize("names", [("item_id", "clicks"), ("a", "y"), ("item_seq", "label_seq")])
+def test_slates_of_one_size_in_which_no_item_recurs(names, form, size):
+    items = 10**6 + np.arange(60 * size).reshape(60, size)
+    clicks = np.random.default_rng(0).integers(0, 2, items.shape)
+    lists = dict(zip(names, (joined(items, form), joined(clicks, form)), strict=True))
+    log = ki.data.read_events(pd.DataFrame({"user_id": 1, **lists}))
+    assert events(log) == [(1, *pair) for pair in zip(items.flat, clicks.flat, strict=True)]
+    assert len(set(log.impressions)) == 60
+
+
+def test_long_arrays_that_numpy_wraps_over_lines(tmp_path):
+    table = pd.DataFrame(
+        {"user_id": range(9), "items": list(10**6 + np.arange(1800).reshape(9, -1))}
+    )
+    table.to_csv(tmp_path / "log.csv", index=False)
+    assert len(ki.data.read_events(tmp_path / "log.csv").item_ids) == 1800
+
+
+def test_a_few_later_rows_are_read_as_the_first_log_was(write):
+    first = SLATES[["user_id", "time"]].assign(
+        shown=joined(SLATES["item_id"]), y=joined(SLATES["click"])
+    )
+    uses = ki.data.read_events(first).roles
+    later = pd.DataFrame({"user_id": [1, 2], "shown": ["7|8", "9|6"]})
+    with read_requests(later, uses, Reading()) as rows:
+        assert rows.items[0][rows.items[1]].tolist() == list("7896")
+
+
+def test_records_of_one_slate_are_an_impression():
+    shown = [
+        json.dumps([{"item_id": i, "click": y} for i, y in zip(s.item_id, s.click, strict=True)])
+        for s in SLATES.itertuples()
+    ]
+    log = ki.data.read_events(SLATES[["user_id"]].assign(shown=shown), position_column="slot")
+    assert (events(log), len(set(log.impressions))) == (EXPECTED, len(SLATES))
+    assert log.positions[:5].tolist() == [1, 2, 3, 4, 1]
+
+
+def test_tags_dont_become_the_items():
+    tags = joined(
+        np.random.default_rng(n).choice(list("abcde"), 1 + n % 3) for n in range(len(FLAT))
+    )
+    table = FLAT[["user_id", "item_id", "time", "click"]].assign(genres=tags)
+    with pytest.raises(ki.InputError, match="no item column"):
+        ki.data.read_events(table.rename(columns={"item_id": "creative"}))
+    for column in ("clicked_genres", "labels", "user_history"):
+        log = ki.data.read_events(table.rename(columns={"click": "y"}).assign(**{column: tags}))
+        assert (events(log), log.histories) == (EXPECTED, None)
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "message"),
+    [
+        ({"click_position": 2}, {}, "'click_position' seems to say which"),
+        (
+            {"click": SLATES["click"], "price": "[9.5]"},
+            {"candidate_features": ["price"]},
+            "'price' lists 1 values",
+        ),
+    ],
+)
+def test_what_a_slate_lacks_is_asked_for(columns, settings, message):
+    with pytest.raises(ki.InputError, match=message):
+        ki.data.read_events(SLATES[["user_id", "item_id"]].assign(**columns), **settings)
+
+
+def test_padding_is_no_item():
+    padded = [[*PAST[user], *[0] * 6][:6] for user in FLAT["user_id"]]
+    log = ki.data.read_events(
+        FLAT.assign(hist_item_id=padded), label_column="click", history_column="hist_item_id"
+    )
+    assert histories(log) == {user: PAST[user] for user in set(FLAT["user_id"])}

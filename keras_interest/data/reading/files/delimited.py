@@ -146,7 +146,7 @@ def _separator(lines: list[str], quoted: bool) -> str:
         return max(widths.values(), default=0), -before
 
     best = max(_SEPARATORS, key=fit)
-    spaced = sum(" " in line.strip() and best not in line for line in lines)
+    spaced = sum(len(row) == 1 and " " in row[0] for row in _cells(lines, best, quoted))
     return " " if spaced > 10 * fit(best)[0] else best
 
 

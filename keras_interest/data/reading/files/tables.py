@@ -63,6 +63,7 @@ class Table:
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
         day_first: For a column of dates that has been read, the order that they showed.
+        notes: How a column was written, where a later log must be read in the same way.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Table:
         self.name = name_of(source)
         self.dropped = Dropped()
         self.day_first: dict[str, bool] = {}
+        self.notes: dict[str, str] = {}
         self._warnings = warnings
         if is_on_disk(source):
             files = files_of(source)

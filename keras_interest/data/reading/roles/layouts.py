@@ -6,7 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_history, words
-from keras_interest.data.reading.values.lists import holds_lists, members, sampled_separator
+from keras_interest.data.reading.values.lists import (
+    holds_lists,
+    members,
+    sampled_lists,
+    sampled_separator,
+)
 from keras_interest.data.reading.values.patterns import FEW, follows
 
 
@@ -26,23 +31,26 @@ def refuse_lists(table: Table, columns: Sequence[str], missing: str = "") -> Non
 
 def history_column(table: Table, item: str, unused: Collection[str]) -> str | None:
     """The column that holds each row's earlier items, by its name and its lists."""
-    allowed = {*words(item), "id", "ids", "item", "items", "click", "clicked", "user", "list"}
-    known = set(table.sample[item])
-    named = [
-        column
-        for column in unused
-        if names_a_history(column)
-        and all(word in allowed or names_a_history(word) for word in words(column))
-        and (sampled_separator(table, column) or _lists_some(table.sample[column], known))
-    ]
+    allowed = {*words(item), "id", "ids", "item", "items", "click", "clicked", "list"}
+
+    def fits(column: str) -> bool:
+        rest = {word for word in words(column) if not names_a_history(word)}
+        if not rest <= allowed | ({"user"} if len(rest) < len(words(column)) else set()):
+            return False
+        lists = sampled_lists(table, column)
+        values = {value for values in lists for value in values}
+        known, alike = _like_items(table.sample[item], values)
+        several = max(map(len, lists)) > 1 or holds_lists(table, column)
+        return several and (len(alike) > len(values) / 2 or len(known) > len(values) / 20)
+
+    named = [column for column in unused if names_a_history(column) and fits(column)]
     return named[0] if len(named) == 1 else None
 
 
 def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collection[str]) -> None:
     """Raise if an unused column lists items, as a ready-made history or a slate does."""
     items = table.sample[roles["item"]]
-    known, shapes = set(items), Counter(map(_shape, filter(None, items)))
-    usual = {shape for shape, count in shapes.items() if count >= 0.2 * shapes.total()}
+    known = set(items)
     for column in unused:
         cells = table.sample[column]
         spaced = [cell.split() for cell in set(cells) if " " in cell and cell not in known]
@@ -51,7 +59,7 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
         if not separator or follows(cells, items):
             continue
         values = [re.sub("-[01]$", "", v) for cell in set(cells) for v in members(cell, separator)]
-        alike = [value for value in values if value in known or _shape(value) in usual - {None}]
+        alike = _like_items(items, values)[1]
         if len(alike) > len(values) / 2 and len(set(alike)) > min(2, len(known) / 2):
             example = max(cells, key=len)
             raise table.error(
@@ -81,9 +89,13 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
     )
 
 
-def _lists_some(cells: Sequence[str], known: set[str]) -> bool:
-    lists = (re.split(r"[ ,;|^\x02]", cell) for cell in cells if cell not in known)
-    return any(len(values) > 1 and known.intersection(values) for values in lists)
+def _like_items(items: Sequence[str], values: Collection[str]) -> tuple[list[str], list[str]]:
+    """The values that are among these items; and those that are, or that have their shape."""
+    known, shapes = set(items), Counter(map(_shape, filter(None, items)))
+    usual = {shape for shape, count in shapes.items() if count >= 0.2 * shapes.total()} - {None}
+    return [v for v in values if v in known], [
+        v for v in values if v in known or _shape(v) in usual
+    ]
 
 
 def _shape(id_: str) -> tuple[str, int] | None:

@@ -1,5 +1,7 @@
 """Parses a log's labels, ratings, weights and positions. What is unreadable becomes NaN."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from keras_interest.data.reading.files.tables import Table
@@ -8,20 +10,44 @@ from keras_interest.data.reading.values.numbers import with_points
 
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
+_NO_ZEROS = "written without zeros"
 _MISSING = ("null", "na", "n/a", "nan", "none", "<na>")
 
 
-def read_labels(table: Table, column: str, optional: bool = False) -> np.ndarray:
-    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does.
+def read_labels(table: Table, column: str) -> np.ndarray:
+    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does."""
+    return _labels(table, column, _says_no(table, column), optional=False)
 
-    Beside 0, those two stand for a label that is missing. An `optional` one is then −1.
+
+def read_optional_labels(
+    table: Table, column: str, earlier: Mapping[str, str] | None
+) -> np.ndarray:
+    """As `read_labels`. Where something says 0, those two stand for a missing label, which is −1.
+
+    A later log follows the `earlier` one, whose columns these describe: it may have no label yet.
     """
+    says_no = _says_no(table, column)
+    if earlier and _NO_ZEROS not in earlier.get(column, ""):
+        says_no = True
+    table.notes |= {} if says_no else {column: _NO_ZEROS}
+    return _labels(table, column, says_no, optional=True)
+
+
+def _parts(table: Table, column: str) -> tuple[str, str, str]:
+    """SQL for the cell, its number, and whether it says 0."""
     cell = f"lower({with_points(table, column)})"
     number = f"TRY_CAST({cell} AS DOUBLE)"
-    no = f"{number} = 0 OR {cell} IN {FALSE}"
-    says_no, has_minus = table.one(f"bool_or({no}), bool_or({number} = -1)")
+    return cell, number, f"{number} = 0 OR {cell} IN {FALSE}"
+
+
+def _says_no(table: Table, column: str) -> bool:
+    return bool(table.one(f"bool_or({_parts(table, column)[2]})")[0])
+
+
+def _labels(table: Table, column: str, says_no: bool, optional: bool) -> np.ndarray:
+    cell, number, no = _parts(table, column)
     if not says_no:
-        no = f"{number} = -1" if has_minus else f"{cell} IS NULL"
+        no = f"{number} = -1" if table.one(f"bool_or({number} = -1)")[0] else f"{cell} IS NULL"
     remedy = (
         "A label is 1/0, true/false or yes/no. Name another column with the setting label_column, "
         "or leave that empty to learn from events alone. For ratings or counts, name the column "

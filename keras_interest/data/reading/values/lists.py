@@ -8,7 +8,11 @@ from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.values.patterns import looks_like_times
 from keras_interest.schema.spelling import BRACKETED, SEPARATOR, standard_list
 
-_SEPARATORS = (SEPARATOR, "\x02", "^", ";", ",", " ")
+SEPARATORS = {SEPARATOR: "bar", "\x02": "control", "^": "caret", ";": "semicolon", ",": "comma"}
+SEPARATORS[" "] = "space"
+_NUMPY = r"np\.\w+\(([^()]*)\)"
+# A time has a space of its own.
+_VALUE = r"""\d+[-/]\d+[-/]\d+ \d[^][{}()'"|^;,\s\x02]*|[^][{}()'"|^;,\s\x02]+"""
 _QUOTE = r"[\x22\x27]"
 # A sample's cells may be cut short, and so lack their closing bracket.
 _NESTED = re.compile(r"\[\s*[\[{]|\{\s*['\"][^'\"]*['\"]\s*:|\[[^\]]{400,}$")
@@ -25,7 +29,7 @@ def list_separator(cells: Iterable[str], share: float = 0.05) -> str | None:
         return None
     if all(re.match(BRACKETED, cell) or _NESTED.match(cell) for cell in distinct):
         return SEPARATOR
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         lists = [members(cell, separator) for cell in distinct if separator in cell]
         if not lists or len(lists) < share * len(distinct):
             continue
@@ -49,7 +53,7 @@ def members(cell: str, separator: str) -> list[str]:
 def holds_lists(table: Table, column: str) -> bool:
     """By the sample. An id may have two parts, as in `10|17`; and a title may have commas."""
     cells, separator = set(filter(None, table.sample[column])), sampled_separator(table, column)
-    if separator is None or all(cell[0] in "[{" for cell in cells):
+    if separator is None or all(cell[0] in "[{" or cell[0] + cell[-1] == "()" for cell in cells):
         return separator is not None
     values = [members(cell, separator) for cell in cells]
     if separator == "," and not all(re.search(r"\d", value) for each in values for value in each):
@@ -64,34 +68,41 @@ def sampled_separator(table: Table, column: str) -> str | None:
     return None if looks_like_times(cells) else list_separator(cells, 0.3)
 
 
-def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
-    """SQL for a loaded column's cells as lists of text. An empty cell is an empty list.
-
-    What occurs `within` these values doesn't stand between values.
-    """
+def separator_in(table: Table, column: str, within: Iterable[str] = ()) -> str | None:
+    """The first that a loaded column has, and that doesn't occur `within` these values."""
     cell, inside = table.ref(column), "".join(within)
-    opens = f"{cell}[1] IN ('[', '{{')"
-    bracketed, *present = table.one(
-        f"bool_or({opens}), "
-        + ", ".join(f"bool_or(contains({cell}, {literal(s)}))" for s in _SEPARATORS)
-    )
-    separators = [s for s, there in zip(_SEPARATORS, present, strict=True) if there]
+    present = table.one(", ".join(f"bool_or(contains({cell}, {literal(s)}))" for s in SEPARATORS))
+    found = (s for s, there in zip(SEPARATORS, present, strict=True) if there)
+    return next((s for s in found if s not in inside), None)
+
+
+def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
+    """SQL for a loaded column's cells as lists of text. An empty cell is an empty list."""
+    cell = table.ref(column)
+    opens = f"{cell}[1] IN ('[', '{{', '(')"
+    bracketed, commas = table.one(f"avg(({opens})::INTEGER) > 0.5, bool_or(contains({cell}, ','))")
     if bracketed:
-        values = f"trim({cell}[2:-2])"
-        if "," not in separators:  # NumPy writes spaces alone between values.
+        values = rf"regexp_replace(trim({cell}[2:-2], ', '), '{_NUMPY}', '\1', 'g')"
+        if not commas:  # NumPy writes spaces alone between values.
             values = (
                 rf"CASE WHEN regexp_matches({values}, '^{_QUOTE}') "
                 rf"THEN regexp_replace({values}, '({_QUOTE})\s+({_QUOTE})', '\1,\2', 'g') "
                 rf"ELSE regexp_replace({values}, '\s+', ',', 'g') END"
             )
         parts = f"TRY_CAST('[' || {values} || ']' AS VARCHAR[])"
-        broken = f"{opens} AND ({parts} IS NULL OR {cell}[-1] NOT IN (']', '}}'))"
+        broken = f"{opens} AND ({parts} IS NULL OR {cell}[-1] NOT IN (']', '}}', ')'))"
         if (row := table.one(f"min(rowid) FILTER ({broken})")[0]) is not None:
             raise table.error(f"In {table.where(row)}, the list in column {column!r} is broken.")
         parts = f"CASE WHEN {opens} THEN {parts} ELSE [{cell}] END"
     else:
-        separator = next((s for s in separators if s not in inside), SEPARATOR)
+        separator = separator_in(table, column, within) or SEPARATOR
         parts = f"string_split({cell}, {literal(separator)})"
         if separator == " ":
             parts = f"list_filter({parts}, lambda value: value <> '')"
     return f"CASE WHEN {cell} IS NULL THEN []::VARCHAR[] ELSE {parts} END"
+
+
+def sampled_lists(table: Table, column: str) -> list[list[str]]:
+    """The values in each of the sample's cells, whatever stands between them."""
+    cells = (re.sub(_NUMPY, r"\1", cell) for cell in table.sample[column])
+    return [[value.strip() for value in re.findall(_VALUE, cell)] for cell in cells]
