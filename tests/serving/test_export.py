@@ -63,8 +63,8 @@ def test_small_probabilities_are_compared_by_their_ratio(tmp_path, monkeypatch):
     from keras_interest.serving import convert
 
     model = ki.models.Pooling(ki.Schema(PLAIN.items, has_labels=True), **SMALL)
-    monkeypatch.setattr(ExportSpec, "expected", lambda *_: np.array([[0.02, 0.04]]))
-    monkeypatch.setattr(convert, "convert", lambda *_: np.array([[0.04, 0.02]]))
+    monkeypatch.setattr(ExportSpec, "expected", lambda *_: {"scores": np.array([[0.02, 0.04]])})
+    monkeypatch.setattr(convert, "convert", lambda *_: np.array([[[[0.04, 0.02]]]]))
     with pytest.raises(ki.ExportError, match="quantise less"):
         ki.serving.export(model, tmp_path, quantize="int8")
 
