@@ -51,6 +51,9 @@ def requests(schema, timeline, since):
     rows = np.flatnonzero(timeline.seconds >= since)
     inputs = timeline.inputs(schema, rows, 4) | timeline.own_candidates(schema, rows)
     inputs["time"], inputs["label"] = timeline.seconds[rows], timeline.labels[rows]
+    if "history_label" in inputs:
+        # Padding holds the mean of the first run's labels.
+        inputs["history_label"][inputs["history"] == 0] = 0
     columns = [
         [schema.inputs[name].feature.vocabulary.decode(np.ravel(v)) for v in values]
         if values.dtype == np.int32
@@ -111,7 +114,7 @@ def test_seen_items_stay_unless_the_user_bounds_the_past(keep_days, oldest):
     timeline = pruned(timeline, schema, keep_days, anonymous=False)[0]
     assert (timeline.seconds.min() - START) // DAY == oldest
     if keep_days is None:
-        assert len(timeline.history_rows) == log["label"].sum()
+        assert len(timeline.history_rows) == len(log)
 
 
 def test_sessions_that_ended_long_ago_are_forgotten():

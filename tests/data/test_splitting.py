@@ -32,7 +32,8 @@ def random_log(seed, rows=120, items=25):
 
 def prepare(frame, reading=None, **settings):
     """With `row` as a feature, each sample and each event of a history says where it came from."""
-    features = {"context_features": ["row"], "event_features": ["row"]}
+    own = "candidate_features" if "clicked" in frame else "context_features"
+    features = {own: ["row"], "event_features": ["row"]}
     as_given = {"tie_order": "file", "drop_duplicates": False, "feature_kinds": {"row": "numeric"}}
     log = ki.data.read_events(frame, **features, **as_given, **reading or {})
     return ki.data.split(log, max_history=HISTORY, batch_size=16, **settings)
@@ -43,7 +44,8 @@ def samples(data):
     found = {}
     for part, batches in enumerate((data.train, data.validation, data.test)):
         for inputs, labels in batches or ():
-            for i, row in enumerate(inputs["row"].astype(int)):
+            rows = inputs["row"] if "row" in inputs else inputs["candidate_row"][:, 0]
+            for i, row in enumerate(rows.astype(int)):
                 assert row not in found
                 history = inputs["history_row"][i][inputs["history"][i] != 0].astype(int).tolist()
                 found[row] = (part, history, inputs["candidates"][i], labels[i])
@@ -91,18 +93,20 @@ def test_sessions_split_by_each_events_time(seed):
         ]
 
 
-@given(seeds, st.booleans())
-def test_impressions_see_only_earlier_clicks(seed, with_ids):
+@given(seeds, st.booleans(), st.sampled_from(["all", "positives"]))
+def test_impressions_see_only_earlier_ones(seed, with_ids, kept):
     frame, rng = random_log(seed, rows=300)
     frame["clicked"] = rng.integers(2, size=len(frame))
     frame["start"] = frame["time"]
     if with_ids:
         frame["impression"] = frame["time"] // 3
         frame["start"] = frame.groupby(["user", "impression"])["time"].transform("min")
-    found = samples(prepare(frame, validation_fraction=0.2, test_fraction=0.2))
+    fractions = {"validation_fraction": 0.2, "test_fraction": 0.2}
+    found = samples(prepare(frame, history_events=kept, **fractions))
     for events in in_order(frame):
         for event in events.itertuples():
-            earlier = events["row"][(events["clicked"] == 1) & (events["time"] < event.start)]
+            enters = (events["clicked"] == 1) | (kept == "all")
+            earlier = events["row"][enters & (events["time"] < event.start)]
             assert found[event.row][1] == earlier.tolist()[-HISTORY:]
             assert found[event.row][3].tolist() == [event.clicked]
     ends = frame.groupby(["user", "start"])["time"].transform("max")
