@@ -134,10 +134,10 @@ def test_impressions(grouped, rng):
     if grouped:
         ranks = test.groupby("time")["item"].rank(ascending=False)[test["clicked"] == 1]
         assert "within each impression" in report["protocols"]["mrr"]
+        assert report["mrr"] == pytest.approx((1 / ranks).mean())
     else:
-        ranks = 8 - test["item"][test["clicked"] == 1]
-        assert "sampled negatives" in report["protocols"]["mrr"]
-    assert report["mrr"] == pytest.approx((1 / ranks).mean())
+        assert "shown alone" in report["protocols"]["mrr"]
+        assert report["mrr"] is None
 
 
 @pytest.mark.once

@@ -87,7 +87,9 @@ def test_noise_scores_chance(make, tmp_path):
     settings = SETTINGS | given.pop("settings", {})
     report = ki.training.train(log, "stamp", tmp_path, settings=settings, **given).metrics["test"]
     chance = report["chance"]
-    assert chance["hr@10"] == pytest.approx(1 if make is slates else 0.1, abs=0.002)
+    # Items that were shown alone have no rank.
+    hit_rate = {slates: 1, impressions: None}.get(make, 0.1)
+    assert chance["hr@10"] == pytest.approx(hit_rate, abs=0.002)
     for found in (report, report["popularity"]):
         # Each margin is over three standard errors.
         assert found["auc"] == pytest.approx(0.5, abs=0.04)

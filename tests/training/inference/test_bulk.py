@@ -57,9 +57,10 @@ def client(run, tmp_path_factory):
 
 def request_of(run, user, before=np.inf):
     rows = LOG[(LOG["user"] == user) & (LOG["time"] < before)]
-    rows = rows[rows["clicked"] > 0] if run.data.schema.has_labels else rows
     plan = dict(USERS.to_numpy()).get(user)
     request = {"history": list(rows["item"]), "history_time": list(rows["time"]), "plan": plan}
+    if run.data.schema.has_labels:
+        request["history_clicked"] = list(rows["clicked"])
     return request | {"user": user, "time": max(rows["time"], default=0)}
 
 
