@@ -227,6 +227,6 @@ def _describe(
     for group, columns in features.items():
         for column in columns:
             uses[column.name].append(f"{column.kind} {group} feature")
-    for column, note in table.notes.items():
-        uses[column].append(note)
+    for name, note in table.notes.items():
+        uses[name].append(note)
     return {column: ", ".join(found) or "ignored" for column, found in uses.items()}
