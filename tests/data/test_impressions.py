@@ -119,6 +119,28 @@ def test_what_no_request_could_carry_is_refused(columns, settings, message):
         read(LOG.assign(**columns), **settings)
 
 
+def shown_alone(pairs_that_differ):
+    """A log of 2,000 rows, of which 40 pairs share an instant."""
+    rows = np.arange(2000)
+    return pd.DataFrame(
+        {
+            "user_id": rows // 20,
+            "item_id": rows % 97,
+            "timestamp": 1_700_000_000 + 60 * np.where(rows < 80, rows // 2, rows),
+            "click": (rows % 3 == 0).astype(int),
+            "tab": np.where(rows < 2 * pairs_that_differ, rows % 2, rows // 2 % 2),
+        }
+    )
+
+
+def test_rows_shown_alone_may_share_an_instant_by_chance():
+    settings = {"label_column": "click", "context_features": ["tab"]}
+    log = ki.data.read_events(shown_alone(4), **settings)
+    assert [column.name for column in log.context_columns] == ["tab"]
+    with pytest.raises(ki.InputError, match="'tab' varies within 20 of 40"):
+        ki.data.read_events(shown_alone(20), **settings)
+
+
 def test_a_weight_for_a_label_that_isnt_there():
     with pytest.raises(ki.InputError, match=r"label_weights names 'by'.*click, buy"):
         ki.data.split(read(), label_weights={"by": 2})

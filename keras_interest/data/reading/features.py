@@ -13,8 +13,9 @@ from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.errors import InputError
 from keras_interest.settings.types import Kind
 
-# Without impression ids, two requests of one user may share an instant by chance.
-_BY_CHANCE, _FEW_INSTANTS = 0.05, 2
+# Without impression ids, two requests of one user may share an instant by chance. Where nearly
+# every row has an instant of its own, chance explains more of those that don't.
+_BY_CHANCE, _BY_CHANCE_AMONG_SINGLES, _FEW_INSTANTS = 0.05, 0.25, 2
 
 
 def refuse_roles(
@@ -55,7 +56,8 @@ def refuse_varying_contexts(log: EventLog) -> None:
     together = (np.diff(shown[order]) == 0) & (np.diff(log.users[order]) == 0)
     impressions = np.cumsum(~together)
     slates = len(np.unique(impressions[together]))
-    allowed = max(_BY_CHANCE * slates, _FEW_INSTANTS) if log.impressions is None else 0
+    share = _BY_CHANCE_AMONG_SINGLES if slates < _BY_CHANCE * np.sum(~together) else _BY_CHANCE
+    allowed = max(share * slates, _FEW_INSTANTS) if log.impressions is None else 0
     for column in log.context_columns:
         values = column.codes[order]
         if column.kind in ("numeric", "vector"):
