@@ -13,9 +13,10 @@ from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.errors import InputError
 from keras_interest.settings.types import Kind
 
-# Without impression ids, two requests of one user may share an instant by chance. Where nearly
-# every row has an instant of its own, chance explains more of those that don't.
-_BY_CHANCE, _BY_CHANCE_AMONG_SINGLES, _FEW_INSTANTS = 0.05, 0.25, 2
+# Without impression ids, two requests of one user may share an instant by chance.
+_BY_CHANCE, _FEW_INSTANTS = 0.05, 2
+# Where slates are under this share of the instants, chance explains more of them.
+_RARE_SLATES, _BY_CHANCE_IF_RARE = 0.05, 0.25
 
 
 def refuse_roles(
@@ -56,7 +57,7 @@ def refuse_varying_contexts(log: EventLog) -> None:
     together = (np.diff(shown[order]) == 0) & (np.diff(log.users[order]) == 0)
     impressions = np.cumsum(~together)
     slates = len(np.unique(impressions[together]))
-    share = _BY_CHANCE_AMONG_SINGLES if slates < _BY_CHANCE * np.sum(~together) else _BY_CHANCE
+    share = _BY_CHANCE_IF_RARE if slates < _RARE_SLATES * np.sum(~together) else _BY_CHANCE
     allowed = max(share * slates, _FEW_INSTANTS) if log.impressions is None else 0
     for column in log.context_columns:
         values = column.codes[order]
