@@ -32,12 +32,15 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run."
 Restart = Annotated[
     bool, Option("--overwrite", help="Replace earlier results, once the new ones are done.")
 ]
-AllItems = Annotated[bool, Option("--all-items", help="Rank against all items too.")]
+AllItems = Annotated[
+    bool, Option("--all-items", help="Rank against all items, whatever the log and the model.")
+]
 Retriever = Annotated[
     Path | None, Option(metavar="RUN", help="A run with towers, whose shortlist the model ranks.")
 ]
 Shortlist = Annotated[
-    int | None, Option(min=1, metavar="N", help="How many items to retrieve. By default 300.")
+    int | None,
+    Option(min=1, metavar="N", help="How many items to rerank. With --retriever, by default 300."),
 ]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A table of items and their features.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="A table of users and their features.")]
@@ -150,12 +153,13 @@ def parse_models(text: str) -> list[str]:
     return [part.strip() for part in re.split(r",(?!\d)", text) if part.strip()]
 
 
-def retrieving(retriever: Path | None, shortlist: int | None) -> dict[str, Any]:
-    """The keyword arguments for a retriever's shortlist."""
-    if retriever is None:
-        if shortlist is not None:
-            raise InputError("--shortlist needs --retriever, the run that picks those items.")
-        return {}
-    return {"retriever": ki.training.Run(retriever)} | (
-        {"shortlist": shortlist} if shortlist else {}
-    )
+def retrieving(
+    run: "ki.training.Run", retriever: Path | None, shortlist: int | None
+) -> dict[str, Any]:
+    """The keyword arguments for a first stage."""
+    from keras_interest.models.transforms.towers import branch_of
+
+    if shortlist and not (retriever or branch_of(run.model)):
+        raise InputError("--shortlist needs a ranker that has one, or else --retriever.")
+    given = {"retriever": retriever and ki.training.Run(retriever), "shortlist": shortlist}
+    return {name: value for name, value in given.items() if value}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _WIDE = 200
 _SHADES = " ░▒▓█"
 _CANDIDATES_IN_A_TABLE = 4
+_RANKINGS = {"shortlist": "shortlist alone", "popularity": "popularity", "chance": "chance"}
 _RATES = {"chance": "constant", "item_rate": "item rate", "user_rate": "user rate"}
 
 
@@ -41,8 +42,9 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
         f"{report['unknown_user_share']:.1%} have unknown users and "
         f"{report['unknown_item_share']:.1%} unknown items"
     )
-    others = [report[key] for key in ("new_items", "all_items", "retrieved") if key in report]
-    for results in (report, *others):
+    wide = [report[key] for key in ("all_items", "retrieved") if key in report]
+    cold = [report["new_items"]] if "new_items" in report else []
+    for results in [report, *cold, *wide] if "labels" in report else [*wide, report, *cold]:
         _show_metrics(results, model)
     labels = list(report.get("labels", {}).items())
     for name, results in labels[1:]:
@@ -53,12 +55,12 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
         _show_metrics(results | {"protocols": own}, model)
     if "retrieved" in report and report["all_items"]["hr@10"]:
         kept = report["retrieved"]["hr@10"] / report["all_items"]["hr@10"]
-        show(f"With the retriever, HR@10 is {kept:.1%} of that from ranking all items.")
+        show(f"With the retriever, HR@10 is {kept:.1%} of that without it.")
 
 
 def _show_metrics(results: Mapping[str, Any], model: str) -> None:
     is_ctr = "item_rate" in results
-    rivals = _RATES if is_ctr else {r: r for r in ("popularity", "chance") if r in results}
+    rivals = _RATES if is_ctr else {key: name for key, name in _RANKINGS.items() if key in results}
     numeric = tuple(range(1, len(rivals) + 2))
     table = _table("Metric", model, *rivals.values(), "Protocol", numeric=numeric)
     protocols, previous = dict(results["protocols"]), None
@@ -169,10 +171,9 @@ def note_export(card: Mapping[str, Any]) -> None:
     """What an export holds, and what quantising it did."""
     outputs = "vectors" if card["tower"] else "scores"
     note(f"Loaded the SavedModel again; its {outputs} match the model's.")
-    if retriever := card["retriever"]:
-        note(
-            f"recommend ranks the {retriever['shortlist']:,} items that {retriever['model']} picks."
-        )
+    if card["shortlist"]:
+        picker = card["retriever"]["model"] if card["retriever"] else "its shortlist"
+        note(f"recommend ranks the {card['shortlist']:,} items that {picker} picks.")
     note(f"Signatures: {', '.join(card['signatures'])}.")
     size, quantized = card["variable_bytes"], card["quantization"]
     if not quantized:

@@ -53,7 +53,7 @@ def export(
         tower=tower,
         blend=args.given_blend(blend),
         verbose=True,
-        **args.retrieving(retriever, shortlist),
+        **args.retrieving(run, retriever, shortlist),
     )
     output.note_export(ki.serving.read_card(written))
     output.show(str(written))

@@ -233,11 +233,11 @@ def evaluate(
     """Measure a run on its held-out events, or on a later log, beside simple baselines."""
     prepare_backend(backend)
     run = ki.training.Run(folder)
-    stages = args.retrieving(retriever, shortlist)
-    options: dict[str, Any] = {"samples": samples, "all_items": all_items, "verbose": True}
+    stages = args.retrieving(run, retriever, shortlist)
+    options: dict[str, Any] = {"samples": samples, "all_items": all_items or None, "verbose": True}
     options["by"] = by
     if on and (stages or part != "test"):
-        raise ki.InputError("--on takes neither --part nor --retriever.")
+        raise ki.InputError("--on takes none of --part, --retriever and --shortlist.")
     if pairs and not on:
         raise ki.InputError("--set is for reading the log of --on. A run's own settings are fixed.")
     if on:

@@ -44,8 +44,8 @@ class Comparison:
         Args:
             first: A name in the table, `"popularity"` included.
             second: Another.
-            metric: A ranking metric; or for CTR models `auc`, `log_loss`, or a further label's,
-                such as `long_view/auc`. By default that of the table's gains.
+            metric: A ranking metric, such as `all_items_hr@10`; or for CTR `auc`, `log_loss`,
+                or a further label's, such as `long_view/auc`. By default that of the table's gains.
         """
         rows = {row["name"]: row for row in self.report["models"] if "error" not in row}
         for name in {first, second} - rows.keys():

@@ -12,6 +12,7 @@ from keras_interest.metrics import Difference, paired_bootstrap
 from keras_interest.metrics.auc import weighing_auc
 from keras_interest.metrics.bootstrap import pooled_bootstrap
 from keras_interest.training.evaluation.ctr import log_losses
+from keras_interest.training.evaluation.objectives import ALL_ITEMS
 
 POPULARITY = "popularity"
 # The rows that no run stands for, and what a record calls each.
@@ -43,13 +44,14 @@ def difference(
         number = labels.index(label) if label else 0
         ours, theirs = (_by_weights(each, common, kind, number) for each in both)
         return pooled_bootstrap(lambda drawn: ours(drawn) - theirs(drawn), common["rows/users"])
-    if not (len(common["user"]) and all(metric in each[0] for each in both)) or metric == "user":
+    users = common.get(f"{ALL_ITEMS}user" if metric.startswith(ALL_ITEMS) else "user", ())
+    if not (len(users) and all(metric in each[0] for each in both)) or metric.endswith("user"):
         raise InputError(
             "An interval needs a ranking metric, such as ndcg@10, or for CTR models auc or "
             f"log_loss. There is none for {metric!r} between {first} and {second}."
         )
     ours, theirs = (np.mean([record[metric] for record in each], axis=0) for each in both)
-    return paired_bootstrap(ours, theirs, common["user"])
+    return paired_bootstrap(ours, theirs, users)
 
 
 def _by_weights(

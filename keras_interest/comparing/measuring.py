@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from keras_interest._staging import staged
-from keras_interest.data.partitioning import TEST
+from keras_interest.data.partitioning import TEST, VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.models.transforms.freezing import with_cached_text
 from keras_interest.models.transforms.graph import head_of
@@ -20,11 +20,13 @@ from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sampling import Head
 from keras_interest.training import Run, event_results
 from keras_interest.training.building import build
-from keras_interest.training.evaluation import protocols
+from keras_interest.training.evaluation import catalogue
 from keras_interest.training.evaluation.baselines import popularity_scores, rate_logits
 from keras_interest.training.evaluation.ctr import RATES, of_labels, predictions
-from keras_interest.training.evaluation.objectives import OBJECTIVES
+from keras_interest.training.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.training.evaluation.ranking import ranking_report
+from keras_interest.training.evaluation.report import by_event
+from keras_interest.training.inference.searching import has_quick_search
 from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
 from keras_interest.training.runs.job import TrainingJob
@@ -65,11 +67,11 @@ def train_and_measure(
     run = Run(folder)
     history = run.metrics["history"]
     reports = {part: run.metrics[part] for part in ("validation", "test")}
+    events = event_results(run.measured_model, run.data, "test")
     if all_items_samples:
-        protocol = protocols.all_items_protocol(
-            run.measured_model, run.data, TEST, all_items_samples
-        )
-        reports["all_items"] = ranking_report(protocol, run.data)
+        reports, among_all = _against_all_items(run, all_items_samples)
+        events["popularity"] |= {ALL_ITEMS + n: v for n, v in among_all.pop("popularity").items()}
+        events |= {ALL_ITEMS + name: values for name, values in among_all.items()}
     metrics = {
         "seed": settings.splitting.seed,
         **{part: _metrics(report) for part, report in reports.items()},
@@ -88,12 +90,25 @@ def train_and_measure(
         "best_epoch": history["best_epoch"],
         "curve": [epoch[f"val_{history['objective']}"] for epoch in history["epochs"]],
     }
-    events = event_results(run.measured_model, run.data, "test")
     floor = {f"popularity/{name}": column for name, column in events.pop("popularity").items()}
     if run.data.schema.has_labels:
         floor |= _of_rows(run.measured_model, run.data)
     with staged(record_of(folder)) as draft:
         np.savez(draft, figures=json.dumps(metrics), **events, **floor)
+
+
+def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The run's reports, on the same events as every other run's; and the test events' results."""
+    model, data = with_cached_text(run.measured_model), run.data
+    rankings = catalogue.against_all_items(model, data, TEST, samples)
+    tested, validation = ranking_report(rankings, data), run.metrics["validation"]
+    own = catalogue.default_samples(data, has_quick_search(model))
+    alike = samples == own and "all_items" in validation
+    if data.schema.task.implicit and not alike and data.validation is not None:
+        found = catalogue.against_all_items(model, data, VALIDATION, samples)
+        validation = validation | {"all_items": ranking_report(found, data)}
+    test = run.metrics["test"] | {"all_items": tested}
+    return {"validation": validation, "test": test, "all_items": tested}, by_event(rankings, data)
 
 
 def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str, float | None]:
@@ -102,7 +117,9 @@ def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str
     def own(results: Mapping[str, Any]) -> Mapping[str, Any]:
         return results.get(baseline, {}) if baseline else results
 
-    metrics: dict[str, Any] = {name: own(report).get(name) for name in OBJECTIVES}
+    metrics: dict[str, Any] = objectives_in(
+        {**own(report), "all_items": own(report.get("all_items", {}))}
+    )
     for number, (label, results) in enumerate(report.get("labels", {}).items()):
         names = ("auc", "log_loss", "predicted_over_observed", "calibration_error")
         values, prefix = (own(results), f"{label}/") if number else (own(report), "")

@@ -24,8 +24,8 @@ from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
 from keras_interest.settings.sampling import Head, equal_negatives
 from keras_interest.settings.sections import Fitting, Reading, Splitting
 from keras_interest.training.building import known_settings, note_unused, settings_for
-from keras_interest.training.evaluation.objectives import objective_for
-from keras_interest.training.evaluation.protocols import all_items_samples
+from keras_interest.training.evaluation.catalogue import default_samples
+from keras_interest.training.evaluation.objectives import ALL_ITEMS, objective_for
 from keras_interest.training.pipeline import plan_for
 from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.runs.job import ComparisonJob
@@ -65,7 +65,7 @@ def compare(
             only if every model can share them.
         seeds: How many runs of each model, with seeds that count up from the setting `seed`.
         baseline: The model, or `"popularity"`, that gains and RelaImpr are measured over.
-        all_items: Whether to rank the same test events against all items too.
+        all_items: Whether to rank the same test events against all items in a log with labels too.
         overwrite: Whether to replace an earlier comparison, once the new one is finished.
         verbose: Whether to show progress.
     """
@@ -93,7 +93,12 @@ def compare(
             shared["negatives"], zip(heads, fittings, strict=True)
         )
         own = {e.name: _with_negatives(e, own[e.name], shared["negatives"], given) for e in entries}
-        samples = all_items_samples(prepared.data, all(heads)) if all_items else None
+        # A model that must score each item would choose another objective for itself.
+        objective = objective_for(prepared.data.schema, shared["objective"])
+        own = {name: each.updated({"objective": objective}) for name, each in own.items()}
+        quick = all(heads) and prepared.data.schema.task.implicit
+        wanted = all_items or quick or objective.startswith(ALL_ITEMS)
+        samples = default_samples(prepared.data, all(heads)) if wanted else None
 
         plan = plan_for(prepared, shared)
         if "negatives" not in given:
@@ -101,7 +106,6 @@ def compare(
         job.begin(plan)
         errors = _train_each(job.folder, prepared, entries, own, numbers, samples)
 
-        objective = objective_for(prepared.data.schema, shared["objective"])
         report: dict[str, Any] = {"objective": objective, "baseline": baseline, "seeds": numbers}
         report |= summarise(job.folder, entries, numbers, errors, baseline, objective)
         report |= {"request": {"candidates": measuring.CANDIDATES}, "settings": shared}

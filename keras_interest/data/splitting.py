@@ -52,7 +52,7 @@ class Split:
     @functools.cached_property
     def train(self) -> Batches:
         """Shuffled, with new negatives each epoch."""
-        sampling = training_sampling(self.schema.task, self.settings, Fitting(), head=None)
+        sampling = training_sampling(self.schema, self.settings, Fitting(), head=None)
         return self.training_batches(sampling)
 
     def train_sharing(self, negatives: int, in_batch: bool = False) -> keras.utils.PyDataset:
@@ -93,6 +93,8 @@ class Split:
             settings.group_by_length,
             item_weights,
             hard,
+            sampling.in_windows,
+            sampling.drawn,
         )
 
     @functools.cached_property

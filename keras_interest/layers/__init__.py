@@ -10,6 +10,7 @@ from keras_interest.layers.bias_encoding import BiasEncoding
 from keras_interest.layers.bilinear_cross import BilinearCross
 from keras_interest.layers.cosine_head import CosineHead
 from keras_interest.layers.dice import Dice
+from keras_interest.layers.distance_bias import DistanceBias
 from keras_interest.layers.dot_head import DotHead
 from keras_interest.layers.esmm_head import ESMMHead
 from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
@@ -51,6 +52,7 @@ __all__ = [
     "BilinearCross",
     "CosineHead",
     "Dice",
+    "DistanceBias",
     "DotHead",
     "ESMMHead",
     "GLUInterestExtractor",

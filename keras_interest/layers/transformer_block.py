@@ -132,7 +132,8 @@ class TransformerBlock(Layer):
             mask: `(B, T)`, false at padding.
             sequence_mask: The same. Keras uses this name where a call has several tensors.
             attention_bias: Added to the scores of the sequence's events: `(B, T)`, or
-                `(B, T, T)` or `(B, C, T)` for each query. With ReLU, its exponential multiplies.
+                `(B, T, T)` or `(B, C, T)` for each query, or `(B, h, T, T)` for each head too.
+                With ReLU, its exponential multiplies.
             return_attention_scores: Whether to return the mean of the heads' weights too.
             training: Whether dropout is on.
             use_causal_mask: Whether an event sees only itself and the events before it.
@@ -257,6 +258,6 @@ class TransformerBlock(Layer):
 
 
 def _for_all_heads(bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return None
+    if bias is None or len(bias.shape) == 4:
+        return bias
     return bias[:, None, None] if len(bias.shape) == 2 else bias[:, None]

@@ -25,10 +25,14 @@ class SampledSoftmax(Smoothed):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         require_rivals(self, y_pred)
-        log_p = ops.log_softmax(ops.where(y_true >= 0, y_pred, -1e30))
-        positives, real = ops.maximum(y_true, 0), ops.cast(y_true >= 0, y_pred.dtype)
-        even = _shares(real) * ops.max(positives, axis=-1, keepdims=True)
-        return -ops.sum(self.smooth(_shares(positives), even) * log_p, axis=-1)
+        real, positives = y_true >= 0, ops.maximum(y_true, 0)
+        count = ops.sum(positives, axis=-1, keepdims=True)
+        # A batch may have thousands of candidates, so each pass over them counts.
+        targets = positives * (1 / ops.maximum(count, 1))
+        if self.label_smoothing:
+            even = _shares(ops.cast(real, y_pred.dtype)) * ops.max(positives, -1, keepdims=True)
+            targets = self.smooth(targets, even)
+        return -ops.sum(targets * ops.log_softmax(ops.where(real, y_pred, -1e30)), axis=-1)
 
 
 def _shares(x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@ from typing import Any
 import keras
 
 from keras_interest.models.parts.self_attention import attend_to_past
-from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
+from keras_interest.models.parts.wiring import DOT_SPACE, Position, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveInt, Rate
@@ -13,6 +13,7 @@ from keras_interest.settings.types import PositiveInt, Rate
 def SASRec(
     schema: Schema,
     *,
+    position: Position | None = None,
     blocks: PositiveInt = 2,
     heads: PositiveInt = 2,
     block_dim: PositiveInt | None = None,
@@ -24,12 +25,14 @@ def SASRec(
 
     Args:
         schema: The features.
+        position: That of `Wiring`. By default attention has a `DistanceBias` in its place, with
+            which one pass trains every position.
         blocks: Number of Transformer blocks.
         heads: Attention heads of each.
         block_dim: Dimension of each one's feed-forward layer. By default its input's.
         block_dropout: Their dropout rate.
         category_bias: Whether events attend more to those of a like category.
-        **shared: The options of `Wiring`, whose `position` gives the learned positions.
+        **shared: The options of `Wiring`.
 
     Returns:
         A functional model from the schema's inputs to logits `(B, C)`.
@@ -37,6 +40,10 @@ def SASRec(
     References:
         Kang and McAuley, 2018: https://arxiv.org/abs/1808.09781
     """
-    x = Wiring(schema, **shared)
-    state, weights = attend_to_past(x, blocks, heads, block_dim, block_dropout, category_bias)
-    return x.dot_model(keras.layers.LayerNormalization()(state), attention=weights, name="sasrec")
+    x = Wiring(schema, position=position or "none", **shared)
+    states, weights = attend_to_past(
+        x, blocks, heads, block_dim, block_dropout, category_bias, position is None
+    )
+    return x.causal_model(
+        keras.layers.LayerNormalization()(states), attention=weights, name="sasrec"
+    )

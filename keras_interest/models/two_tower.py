@@ -3,7 +3,7 @@ from typing import Any
 import keras
 
 from keras_interest.models.parts.self_attention import attend_to_past
-from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
+from keras_interest.models.parts.wiring import DOT_SPACE, Position, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate
@@ -21,6 +21,7 @@ def TwoTower(
     text: bool | None = True,
     embedding_dropout: Rate = 0.15,
     temperature: PositiveFloat = 0.1,
+    position: Position | None = None,
     blocks: PositiveInt = 1,
     heads: PositiveInt = 2,
     block_dim: PositiveInt | None = None,
@@ -39,6 +40,8 @@ def TwoTower(
         text: Whether to read the schema's text.
         embedding_dropout: Dropout rate on the encoded history and candidates.
         temperature: Divides the cosine.
+        position: That of `Wiring`. By default attention has a `DistanceBias` in its place, with
+            which one pass trains every position.
         blocks: The user tower's Transformer blocks. The full size has two.
         heads: Attention heads of each.
         block_dim: Dimension of each one's feed-forward layer. By default its input's.
@@ -52,6 +55,14 @@ def TwoTower(
     References:
         Yi et al., 2019: https://doi.org/10.1145/3298689.3346996
     """
-    x = Wiring(schema, text=text, embedding_dropout=embedding_dropout, **shared)
-    state, weights = attend_to_past(x, blocks, heads, block_dim, block_dropout, category_bias)
-    return x.dot_model(state, attention=weights, name="two-tower", temperature=temperature)
+    x = Wiring(
+        schema,
+        text=text,
+        position=position or "none",
+        embedding_dropout=embedding_dropout,
+        **shared,
+    )
+    states, weights = attend_to_past(
+        x, blocks, heads, block_dim, block_dropout, category_bias, position is None
+    )
+    return x.causal_model(states, attention=weights, name="two-tower", temperature=temperature)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from keras_interest.settings.text import brief
 
 _SHORT = {"predicted_over_observed": "Predicted / observed"}
+_SHORT |= {f"all_items_{name}": f"{name}, all items" for name in ("ndcg@10", "hr@10", "mrr")}
 
 
 class Table(NamedTuple):
@@ -29,26 +30,34 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
     metric, test, gain = report["metric"], row["test"], row["gain"]
     cells = {
         "Model": row["name"],
-        f"Validation {report['objective']}": _number(row["validation"].get(report["objective"])),
-        metric: _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
+        f"Validation {_name(report['objective'])}": _number(
+            row["validation"].get(report["objective"])
+        ),
+        _name(metric): _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
         "Gain (95%)": _interval(gain),
     }
     others = ["ndcg@10", "hr@10", "gauc"]
+    if row["all_items"] and not report["labels"]:
+        others = ["all_items_ndcg@10", "all_items_hr@10", "ndcg@10", "gauc"]
     if report["labels"]:
         ranked = any(each["test"]["ndcg@10"] for each in report["models"] if "error" not in each)
         others = ["auc", "log_loss", "predicted_over_observed", "gauc", *["ndcg@10"] * ranked]
-    cells |= {_SHORT.get(name, name): _number(test[name]) for name in others if name != metric}
+    cells |= {_name(name): _number(test[name]) for name in others if name != metric}
     for label, own in row["label_gains"].items():
         cells[f"{label} auc"] = _number(test[f"{label}/auc"])
         cells[f"{label} gain"] = _interval(own)
     cells["RelaImpr"] = _number(row["relaimpr"], "{:+.1%}")
-    if row["all_items"]:
+    if row["all_items"] and report["labels"]:
         cells["hr@10, all items"] = _number(row["all_items"]["hr@10"])
     return cells | {
         "Parameters": _number(row["parameters"], "{:,.0f}"),
         "Training, s": _number(row["training_seconds"], "{:,.0f}"),
         "Request, ms": _number(row["latency_ms"], "{:.1f}"),
     }
+
+
+def _name(metric: str) -> str:
+    return _SHORT.get(metric, metric)
 
 
 def _interval(gain: Mapping[str, float] | None) -> str:

@@ -99,6 +99,11 @@ SERIALIZED = {"examples": Field.along(Axis.REQUEST, "string")}
 # Values `(B or 1, C)` that a batch holds for the loss alone. No input's name has a hyphen.
 EXPECTED_COUNTS, TEACHER_LOGITS = "expected-counts", "teacher-logits"
 SLOTS = "shown-slots"
+# For a ranker's hard negatives: each row's own column `(B, 1)` of the shared candidates, those that
+# may be drawn `(B, C)`, and the quantiles `(B, N)` to draw them at.
+OWN_COLUMNS, ALLOWED, QUANTILES = "own-columns", "allowed-columns", "drawn-quantiles"
+# For a causal model: each sample's latest event `(B,)`, among histories that are laid end to end.
+PLACES = "event-places"
 
 
 def event_input(name: str) -> str:

@@ -59,7 +59,9 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
         "batching": spec.batching,
         "half_precision": spec.half_precision,
         "tower": spec.tower,
-        "retriever": spec.retriever and {"model": spec.retriever.name, "shortlist": spec.shortlist},
+        "retriever": spec.retriever
+        and {"model": spec.retriever.name, "shortlist": spec.shortlisted},
+        "shortlist": spec.shortlisted,
         "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
         "limits": LIMITS,
         "signatures": {

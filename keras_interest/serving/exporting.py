@@ -26,9 +26,9 @@ from keras_interest.serving.repository import absolute, check_destination, is_re
 from keras_interest.serving.spec import ExportSpec
 from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import File
-from keras_interest.training.evaluation.objectives import objective_for
+from keras_interest.training.evaluation.catalogue import ranks_all_by_default
+from keras_interest.training.evaluation.objectives import objective_for, objectives_in
 from keras_interest.training.evaluation.report import evaluate
-from keras_interest.training.inference.shortlist import SHORTLIST
 from keras_interest.training.runs.run import Run
 
 _logger = get_logger(__name__)
@@ -46,7 +46,7 @@ def export(
     items: Source | None = None,
     item_vectors: File | None = None,
     retriever: Run | keras.Model | None = None,
-    shortlist: int = SHORTLIST,
+    shortlist: int | None = None,
     tower: Tower | None = None,
     verbose: bool = False,
     blend: Mapping[str, float] | None = None,
@@ -69,7 +69,8 @@ def export(
         item_vectors: With `items`, a newer file of vectors, for a model that has that feature.
         retriever: A run or a model that has towers. `recommend` then ranks only the items whose
             vectors are closest to the user's, and takes that model's inputs too.
-        shortlist: How many those are, or `k` if that is more.
+        shortlist: How many those are, or `k` if that is more. By default 300; without a retriever,
+            as many as the model's own shortlist has.
         tower: `"user"` or `"item"`, to export only that tower: its `serving_default` returns
             `vectors`.
         verbose: Whether to show progress and notes.
@@ -172,22 +173,28 @@ def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> di
         model, quantized = run.measured_model, frozen(run.measured_model, quantize)
     # A refit has no validation split, and a choice mustn't rest on the test split.
     part: Any = "training" if run.data.validation is None else "validation"
-    metric = objective_for(run.data.schema, None)
+    metric = objective_for(run.data.schema, None, ranks_all_by_default(model, run.data))
     before, after = (
         evaluate(each, run.data, part, samples=_COMPARED_SAMPLES) for each in (model, quantized)
     )
     measured = {"metric": metric, "part": part, "samples": before["samples"]}
-    return facts | measured | {"before": before[metric], "after": after[metric]}
+    values = {"before": objectives_in(before)[metric], "after": objectives_in(after)[metric]}
+    return facts | measured | values
 
 
 def _headline_metrics(run: Run) -> dict[str, Any]:
     return {
-        part: {name: report[name] for name in report["protocols"]}
-        | {"samples": report["samples"], "protocol": report["protocols"]["ndcg@10"]}
+        part: _of_protocol(report)
+        | ({"all_items": _of_protocol(report["all_items"])} if "all_items" in report else {})
         | ({"labels": _of_labels(report)} if "labels" in report else {})
         for part, report in run.metrics.items()
         if part in ("validation", "test")
     }
+
+
+def _of_protocol(report: Mapping[str, Any]) -> dict[str, Any]:
+    facts = {"samples": report["samples"], "protocol": report["protocols"]["ndcg@10"]}
+    return {name: report[name] for name in report["protocols"]} | facts
 
 
 def _of_labels(report: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.scores import Blend
-from keras_interest.models.transforms.towers import Tower, require_towers
+from keras_interest.models.transforms.towers import Tower, branch_of, require_towers
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
     Signature,
@@ -22,7 +22,7 @@ from keras_interest.serving.signature import (
     with_retriever,
 )
 from keras_interest.training.inference.scoring import served_outputs
-from keras_interest.training.inference.shortlist import SHORTLIST, check_shortlist
+from keras_interest.training.inference.shortlist import RETRIEVED, check_shortlist
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ExportSpec:
     retriever: keras.Model | None = None
     quantize: Quantize | None = None
     batching: bool = False
-    shortlist: int = SHORTLIST
+    shortlist: int | None = None
     tower: Tower | None = None
     blend: Blend | None = None
 
@@ -53,6 +53,14 @@ class ExportSpec:
     def models(self) -> list[keras.Model]:
         """The model, and any retriever."""
         return [self.model, self.retriever] if self.retriever else [self.model]
+
+    @property
+    def shortlisted(self) -> int | None:
+        """How many items a first stage picks for `recommend`; None where all are ranked."""
+        if self.retriever:
+            return self.shortlist or RETRIEVED
+        branch = None if self.tower or self.blend else branch_of(self.model)
+        return branch and (self.shortlist or branch.size)
 
     @property
     def options(self) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from keras_interest.errors import InputError
+from keras_interest.schema.schema import Schema
 from keras_interest.schema.tasks import Task
 from keras_interest.settings.sections import Fitting, Splitting
 from keras_interest.settings.types import Loss
@@ -12,8 +13,9 @@ from keras_interest.settings.types import Loss
 TRAINING_NEGATIVES = 15
 EVALUATION_NEGATIVES = 99
 
-# What a model ends in, where one row of candidates can serve a whole batch.
-Head = Literal["dot", "cosine"] | None
+# What a model ends in, where one row of candidates can serve a whole batch: in a product,
+# or in a blend with its shortlist's.
+Head = Literal["dot", "cosine", "shortlist"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,33 +27,42 @@ class Sampling:
             or that and the other events' items, `"in-batch"`.
         count: How many are sampled.
         loss: On those candidates.
+        drawn: How many of the shared ones a ranker draws for each event, by its shortlist's scores.
+        in_windows: Whether a user's events share one pass over their history.
     """
 
     source: Literal["log", "event", "shared", "in-batch"]
     count: int
     loss: Loss
+    drawn: int = 0
+    in_windows: bool = False
 
 
-def training_sampling(task: Task, splitting: Splitting, fitting: Fitting, head: Head) -> Sampling:
+def training_sampling(
+    schema: Schema, splitting: Splitting, fitting: Fitting, head: Head
+) -> Sampling:
     """What a model with this head trains on.
 
     Raises:
         InputError: For a setting that this task or this model can't follow.
     """
-    if not task.implicit:
+    if not schema.task.implicit:
         _refuse_sampling(splitting, fitting)
         sampling = Sampling("log", 0, "log")
-    elif _can_share(head, fitting) and splitting.negatives is None and not fitting.teacher:
-        wanted = fitting.in_batch_negatives
-        in_batch = head == "cosine" if wanted is None else wanted
-        return Sampling("in-batch" if in_batch else "shared", fitting.shared_negatives, "softmax")
+    elif _shares(head, splitting, fitting) and not schema.candidate_inputs:
+        count, in_batch = fitting.shared_negatives, fitting.in_batch_negatives
+        if in_batch is None:
+            in_batch = head != "dot" and count < len(schema.items)
+        drawn = (splitting.negatives or TRAINING_NEGATIVES) if head == "shortlist" else 0
+        return Sampling("in-batch" if in_batch else "shared", count, "softmax", drawn)
     else:
         count = splitting.negatives or TRAINING_NEGATIVES
         sampling = Sampling("event", count, fitting.loss or "softmax")
     if fitting.in_batch_negatives:
         raise InputError(
-            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine, "
-            "the softmax loss, and neither a teacher nor a number of negatives."
+            "The setting in_batch_negatives needs a model that ends in a dot product or a cosine "
+            "and has no number of negatives, or a ranker that draws them from its shortlist; and "
+            "the softmax loss, without a teacher."
         )
     return sampling
 
@@ -75,6 +86,15 @@ def idle_settings(task: Task, splitting: Splitting, fitting: Fitting) -> set[str
 
 def _can_share(head: Head, fitting: Fitting) -> bool:
     return head is not None and fitting.loss in (None, "softmax")
+
+
+def _shares(head: Head, splitting: Splitting, fitting: Fitting) -> bool:
+    """A setting that says how each event's negatives are drawn keeps them the event's own."""
+    if head == "shortlist":
+        own = bool(splitting.negative_power or splitting.hard_negatives)
+    else:
+        own = splitting.negatives is not None
+    return _can_share(head, fitting) and not (own or fitting.teacher)
 
 
 def _refuse_sampling(splitting: Splitting, fitting: Fitting) -> None:

@@ -254,8 +254,8 @@ class Fitting(Section):
     )
     objective: t.Objective | None = setting(
         None,
-        "The validation metric of early stopping and searches. By default `ndcg@10`, and `auc` "
-        "for a CTR model, or `log_loss` with `position_column`.",
+        "The validation metric of early stopping and searches. By default `all_items_ndcg@10`; "
+        "`auc` for a CTR model, or `log_loss` with `position_column`.",
         scope="protocol",
     )
     validation_samples: t.PositiveInt = setting(

@@ -13,6 +13,7 @@ MAX_HISTORY, MAX_CANDIDATES = 10_000, 20_000
 
 HistoryLength = Annotated[int, Gt(0), Le(MAX_HISTORY)]
 Candidates = Annotated[int, Gt(0), Lt(MAX_CANDIDATES)]
+ShortlistSize = Annotated[int, Ge(0), Le(MAX_CANDIDATES)]
 PositiveInt = Annotated[int, Gt(0)]
 NonNegativeInt = Annotated[int, Ge(0)]
 PositiveFloat = Annotated[float, Gt(0)]
@@ -45,6 +46,9 @@ Loss = Literal["softmax", "pairwise", "log"]
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
 Distribute = Literal["none", "data", "tables"]
 Objective = Literal[
+    "all_items_ndcg@10",
+    "all_items_hr@10",
+    "all_items_mrr",
     "ndcg@10",
     "ndcg@5",
     "hr@10",

@@ -32,7 +32,7 @@ def evaluate_on(
     *,
     settings: Mapping[str, Any] | None = None,
     samples: int | None = None,
-    all_items: bool = False,
+    all_items: bool | None = None,
     verbose: bool = False,
     by: str | None = None,
 ) -> dict[str, Any]:

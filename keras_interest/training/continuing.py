@@ -49,6 +49,8 @@ _RESET = {
     "teacher": None,
     "catch_up": True,
 }
+# How a model was built, if its run is from before there was such a setting.
+_BEFORE_SETTINGS = {"shortlist": 0, "temperature": 0.0}
 
 
 @shows_progress
@@ -135,7 +137,7 @@ def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
         raise InputError(
             f"{run.folder}: An ensemble doesn't train. Continue its members, and average those."
         )
-    resolved = settings_for(model, run.settings | _RESET | dict(given))
+    resolved = settings_for(model, _BEFORE_SETTINGS | run.settings | _RESET | dict(given))
     for name in (name for name, value in _RESET.items() if resolved.flat()[name] != value):
         if resolved.flat()[name] != run.settings.get(name):
             raise InputError(

@@ -1,5 +1,6 @@
 """Trains a model on a split, and keeps the epoch that validates best."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from keras_interest.errors import InputError
 from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker
 from keras_interest.models.parts.calibration import calibration_of
-from keras_interest.models.transforms.graph import head_of
+from keras_interest.models.transforms.graph import head_of, is_causal
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.settings.declarations import takes
@@ -32,7 +33,9 @@ from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferrin
 from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows, SwapInAverage
 from keras_interest.training.devices import is_only_process, spread_over
 from keras_interest.training.distilling import DistillationBatches
+from keras_interest.training.evaluation.catalogue import ranks_all_by_default
 from keras_interest.training.evaluation.objectives import direction_of, objective_for
+from keras_interest.training.evaluation.validating import settle_blend
 from keras_interest.training.pairing import PairedRun, require_unseen
 from keras_interest.training.runs.run import Run
 
@@ -58,7 +61,8 @@ def fit(
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
     Without a validation split, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
-    too, the model has the best weights so far. A CTR model is then calibrated on validation.
+    too, the model has the best weights so far. A CTR model is then calibrated on validation, where
+    any other ranker gets the weight by which it is blended with its shortlist.
 
     Args:
         model: Built on `data.schema`.
@@ -72,6 +76,7 @@ def fit(
 
     Returns:
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
+        A ranker that is blended also has its `ranker_weight`.
     """
     return fit_model(model, data, Fitting(**settings), callbacks, initial_epoch, checkpoint)
 
@@ -104,10 +109,8 @@ def fit_model(
     if moments:
         restore(model.optimizer, model.trainable_weights, moments)
 
-    objective, validated = (
-        objective_for(data.schema, fitting.objective),
-        data.validation is not None,
-    )
+    objective = objective_for(data.schema, fitting.objective, ranks_all_by_default(model, data))
+    validated = data.validation is not None
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)
     best = EarlyStopping(
         f"val_{objective}", direction_of(objective), fitting.min_gain, fitting.patience
@@ -133,8 +136,10 @@ def fit_model(
             callbacks=[*ours, *callbacks],
         )
         calibrate(model, data)
+        blend = settle_blend(model, data, objective, fitting.validation_samples)
     best_epoch = initial_epoch + best.best + 1 if best.scores else fitting.epochs
-    return {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
+    history = {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
+    return history if blend is None else history | {"ranker_weight": blend}
 
 
 def _check_tasks(model: keras.Model, data: Split) -> None:
@@ -175,16 +180,20 @@ def _optimizer(model: keras.Model, fitting: Fitting, steps: int) -> keras.optimi
 def _batches_and_loss(
     model: keras.Model, data: Split, fitting: Fitting
 ) -> tuple[keras.utils.PyDataset, keras.losses.Loss]:
-    sampling = training_sampling(data.schema.task, data.settings, fitting, head_of(model))
-    in_batch = sampling.source == "in-batch"
+    sampling = training_sampling(data.schema, data.settings, fitting, head_of(model))
+    in_batch, is_ranker = sampling.source == "in-batch", isinstance(model, Ranker)
+    shared, spread = in_batch or sampling.source == "shared", keras.distribution.distribution()
+    if shared and is_ranker and is_causal(model) and spread is None:
+        sampling = dataclasses.replace(sampling, in_windows=True)
     batches: Any = data.training_batches(sampling)
-    loss = (losses.CorrectedSoftmax if in_batch else _LOSSES[sampling.loss])(
-        fitting.label_smoothing
-    )
-    if in_batch or sampling.source == "shared":
+    # A `Ranker` makes the logQ correction itself.
+    kind = losses.CorrectedSoftmax if in_batch and not is_ranker else _LOSSES[sampling.loss]
+    loss = kind(fitting.label_smoothing)
+    if shared:
         count = min(sampling.count, len(batches.sampler.pool))
         besides = ", beside its own events' items" if in_batch else ""
-        _logger.info(f"Each batch shares {count:,} negatives{besides}.")
+        drawn = f" The ranker draws {sampling.drawn} of them for each event." * bool(sampling.drawn)
+        _logger.info(f"Each batch shares {count:,} negatives{besides}.{drawn}")
     if fitting.teacher:
         with spread_over(None):
             teacher = PairedRun(Run(fitting.teacher), data)
@@ -196,8 +205,8 @@ def _batches_and_loss(
             )
         batches = DistillationBatches(batches, teacher)
         loss = losses.Distillation(loss, fitting.teacher_weight, fitting.teacher_temperature)
-    if (name := read_by(loss)) and not isinstance(model, Ranker):
+    if (name := read_by(loss)) and not is_ranker:
         batches = ForStockKeras(batches, name)
-    if keras.distribution.distribution() is not None:
+    if spread is not None:
         batches = DeviceBatches(batches)
     return batches, loss

@@ -15,6 +15,7 @@ from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, int
 from keras_interest.training.catching_up import caught_up
 from keras_interest.training.devices import join_processes
 from keras_interest.training.evaluation.report import evaluate
+from keras_interest.training.evaluation.validating import carry_blend
 from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.runs.job import TrainingJob
 from keras_interest.training.runs.ownership import UNFINISHED
@@ -121,7 +122,9 @@ def _refitted(
     _logger.info("Training again, with the validation split included.")
     epochs = fitted.history["best_epoch"]
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
-    return fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
+    refitted = fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
+    carry_blend(fitted.model, refitted.model)
+    return refitted
 
 
 def finish_run(

@@ -72,6 +72,7 @@ class HyperModel(keras_tuner.HyperModel):
         usual = {name: self._including_start(name, values) for name, values in usual.items()}
         self.space = SearchSpace(variable, usual | dict(space or {}), self._values)
         metric = objective_for(data.schema, fitting.objective)
+        self._values["objective"] = metric  # Whatever a trial's model would choose for itself.
         self.objective = keras_tuner.Objective(f"val_{metric}", direction_of(metric))
 
     def _including_start(self, name: str, values: Any) -> Any:

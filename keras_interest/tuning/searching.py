@@ -113,6 +113,8 @@ def tune(
         source = HyperModel(
             model, prepared.data, settings=fixed, space=space, default_space=default_space
         )
+        # A trial that must score each item would choose another objective for itself.
+        resolved = resolved.updated({"objective": source.objective.name.removeprefix("val_")})
         if not source.space.searched:
             raise InputError("Every setting is fixed. Give one several values, with --search.")
         oracle = new_oracle(method, source, trials, resolved.splitting.seed)

@@ -11,7 +11,8 @@ CLICK = ctr_task("click")
 
 
 def sampling(task, head, given):
-    return training_sampling(task, Splitting.of(given), Fitting.of(given), head)
+    schema = ki.Schema(ki.Vocabulary(range(5000)), tasks=[task])
+    return training_sampling(schema, Splitting.of(given), Fitting.of(given), head)
 
 
 @pytest.mark.parametrize(

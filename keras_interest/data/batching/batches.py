@@ -10,9 +10,19 @@ import numpy as np
 
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import NegativeSampler
+from keras_interest.data.batching.windows import Windows
+from keras_interest.data.random_bits import fractions, random_bits
 from keras_interest.data.timeline import POSITIONS, WEIGHTS, Timeline
 from keras_interest.schema.features import PADDING
-from keras_interest.schema.inputs import AGE, EXPECTED_COUNTS, SLOTS, TEACHER_LOGITS
+from keras_interest.schema.inputs import (
+    AGE,
+    ALLOWED,
+    EXPECTED_COUNTS,
+    OWN_COLUMNS,
+    QUANTILES,
+    SLOTS,
+    TEACHER_LOGITS,
+)
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
 
@@ -45,6 +55,8 @@ class Batches(keras.utils.PyDataset):
         group_by_length: Whether a batch's histories are of like length, which saves padding.
         item_weights: The loss's weight for an event of each item.
         hard_negatives: Draws more negatives for each event, which follow the others.
+        in_windows: Whether a user's events share their history, for a causal model.
+        drawn: How many hard negatives a ranker draws from shared candidates.
     """
 
     def __init__(
@@ -59,6 +71,8 @@ class Batches(keras.utils.PyDataset):
         group_by_length: bool = True,
         item_weights: np.ndarray | None = None,
         hard_negatives: HardNegatives | None = None,
+        in_windows: bool = False,
+        drawn: int = 0,
     ) -> None:
         # With workers, Keras turns tf.data's autotuning off. Its thread, asleep for ever longer,
         # otherwise holds up the end of a pass for as long as the pass itself took.
@@ -72,11 +86,13 @@ class Batches(keras.utils.PyDataset):
         self.batch_size = batch_size
         self.item_weights = item_weights
         self.hard_negatives = hard_negatives
+        self.drawn = drawn
         self._rows = rows
         self._random = None if seed is None else np.random.default_rng(seed)
         self._negatives_seed = 0
 
-        self._widths = timeline.widths(schema, rows)
+        self._windows = Windows(timeline, schema, rows) if in_windows else None
+        self._widths = self._windows.widths if self._windows else timeline.widths(schema, rows)
         if not group_by_length:
             self._widths[:] = self._widths.max(initial=1)
         self._arrange()
@@ -99,7 +115,11 @@ class Batches(keras.utils.PyDataset):
     def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
         """These rows of one batch, as they are in the whole of it."""
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
-        inputs = self.timeline.inputs(self.schema, rows[indices], width)
+        if self._windows:
+            # See `_arrange`: the first two batches must differ in their number of windows too.
+            inputs = self._windows.inputs(self._batches[index][indices], width, int(index == 0))
+        else:
+            inputs = self.timeline.inputs(self.schema, rows[indices], width)
         candidates, labels = self._slates(rows, indices)
         if self.item_weights is None and WEIGHTS not in self.timeline.features:
             return inputs | candidates, labels
@@ -145,7 +165,11 @@ class Batches(keras.utils.PyDataset):
     def _arrange(self) -> None:
         order = np.arange(len(self._rows))
         if self._random is not None:
-            self._random.shuffle(order)
+            order = (
+                self._windows.shuffled(self._random)
+                if self._windows
+                else self._random.permutation(order)
+            )
             self._negatives_seed = int(self._random.integers(1, 2**63))
         order = order[np.argsort(self._widths[order], kind="stable")]
         batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
@@ -167,14 +191,25 @@ class SharedBatches(Batches):
     """
 
     def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
+        inputs, labels = self._shared(rows)
+        labels = labels[indices]
+        if self.drawn:
+            # One draw from each of equal steps of a row's distribution varies less than free ones.
+            bits = random_bits(self._negatives_seed, rows[indices], self.drawn)
+            quantiles = (np.arange(self.drawn) + fractions(bits)) / self.drawn
+            inputs[QUANTILES], inputs[ALLOWED] = quantiles.astype(np.float32), labels == 0
+            inputs[OWN_COLUMNS] = np.arange(len(rows), dtype=np.int32)[indices, None]
+        return inputs, labels.astype(np.float32)
+
+    def _shared(self, rows: np.ndarray) -> Slates:
         negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
         allowed = self.sampler.allowed_among(rows, negatives)
         own, hard = self.timeline.items[rows], self._hard(rows)
-        itself = np.eye(len(rows), dtype=np.float32)
+        itself = np.eye(len(rows), dtype=np.int8)
         its_hard = np.repeat(itself, hard.shape[1], axis=1) * (hard.ravel() != PADDING)
-        labels = np.hstack([2 * itself, allowed, its_hard]) - 1
         candidates = np.hstack([own, negatives, hard.ravel()])[None]
-        return candidate_inputs(self.schema, candidates), labels[indices]
+        labels = np.hstack([2 * itself, allowed, its_hard]) - 1
+        return candidate_inputs(self.schema, candidates), labels
 
 
 class InBatchBatches(SharedBatches):
@@ -184,11 +219,11 @@ class InBatchBatches(SharedBatches):
     candidate is expected among the events and the drawn negatives, `(1, C)`.
     """
 
-    def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
-        inputs, labels = super()._slates(rows, indices)
+    def _shared(self, rows: np.ndarray) -> Slates:
+        inputs, labels = super()._shared(rows)
         candidates = inputs["candidates"]
         items, columns = np.unique(candidates[0, : len(rows)], return_inverse=True)
-        labels[:, : len(rows)][self.sampler.allowed_among(rows[indices], items)[:, columns]] = 0
+        labels[:, : len(rows)][self.sampler.allowed_among(rows, items)[:, columns]] = 0
         in_events, in_draws = self._shares
         expected = len(rows) * in_events[candidates] + in_draws[candidates]
         return inputs | {EXPECTED_COUNTS: expected.astype(np.float32)}, labels

@@ -32,6 +32,13 @@ def head_layer(
     return heads[kind](tasks, *options, name="head")
 
 
+def product_head(temperature: float) -> layers.DotHead:
+    """A cosine divided by `temperature`, or with 0 the plain product."""
+    if temperature:
+        return layers.CosineHead(temperature, dtype="float32")
+    return layers.DotHead(dtype="float32")
+
+
 def crossed(vectors: Sequence[Tensor], count: int, rank: int | None) -> Tensor:
     """DCN-V2, on the concatenation `x₀` `(B, C, N)` of vectors that are `(B, D)` or `(B, C, D)`.
 

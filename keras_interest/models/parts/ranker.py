@@ -22,9 +22,15 @@ from keras_interest.models.parts.compiling import (
     metric_for_logits,
 )
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
+from keras_interest.models.parts.passes import (
+    BothStages,
+    at_every_position,
+    log_q_corrected,
+    through_both_stages,
+)
 from keras_interest.models.parts.sparse_step import is_replicated, sparse_step
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
-from keras_interest.schema.inputs import SLOTS
+from keras_interest.schema.inputs import PLACES, QUANTILES, SLOTS
 from keras_interest.schema.schema import Schema
 
 SPARSE_ROWS = 50_000
@@ -81,6 +87,13 @@ class Ranker(keras.Model):
         self.adversarial_epsilon = adversarial_epsilon
         self.sparse_rows = sparse_rows
         self._weighs_rows_by_class = False
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        if isinstance(inputs, dict) and PLACES in inputs:
+            return at_every_position(self, inputs)
+        if isinstance(inputs, dict) and QUANTILES in inputs:
+            return through_both_stages(self, inputs)
+        return super().call(inputs, training=training, mask=mask)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         given = _by_name(super().compile, args, kwargs)
@@ -201,7 +214,7 @@ class Ranker(keras.Model):
         loss = self._loss_of(x, y, y_pred, sample_weight, training)
         variables = self.trainable_variables
         tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}
-        symbolic = keras.backend.is_keras_tensor(y_pred)
+        symbolic = keras.backend.is_keras_tensor(keras.tree.flatten(y_pred)[0])
         if not (training and self.adversarial_epsilon and tables) or symbolic:
             return loss
         state = [variable.value for variable in self.non_trainable_variables]
@@ -217,6 +230,11 @@ class Ranker(keras.Model):
         return loss + loss_at({i: tables[i] + ops.stop_gradient(steps[i]) for i in tables})
 
     def _loss_of(self, x: Any, y: Tensor, logits: Tensor, weights: Any, training: bool) -> Tensor:
+        if isinstance(logits, BothStages):
+            own = self.loss(logits.labels, logits.ranker, weights)
+            return own + self._loss_of(x, y, logits.branch, weights, training)
+        if isinstance(x, dict) and read_by(self.loss) is None:
+            logits = log_q_corrected(logits, x)
         if (calibration := calibration_of(self)) and not calibration.is_plain:
             # A teacher's logits are of the same kind as the model's own.
             name, slots = read_by(self.loss), x.get(SLOTS)

@@ -18,13 +18,27 @@ from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.parts.attention import KeepAttention
 from keras_interest.models.parts.calibration import Calibration
 from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
-from keras_interest.models.parts.head import TaskHead, added_to_main, crossed, head_layer
+from keras_interest.models.parts.head import (
+    TaskHead,
+    added_to_main,
+    crossed,
+    head_layer,
+    product_head,
+)
 from keras_interest.models.parts.history import History
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.parts.naming import free_names
 from keras_interest.models.parts.outcomes import OutcomeCounts
+from keras_interest.models.parts.passes import LatestState
 from keras_interest.models.parts.ranker import SPARSE_ROWS, Ranker
+from keras_interest.models.parts.shortlist import (
+    CTR_SHORTLIST,
+    SHORTLIST,
+    ShortlistBlend,
+    branch_state,
+)
 from keras_interest.models.parts.text_encoding import text_encoder
+from keras_interest.models.parts.walking import node_of
 from keras_interest.schema.features import PADDING, Categorical, Feature, Vocabulary
 from keras_interest.schema.inputs import AGE, event_input
 from keras_interest.schema.schema import Schema
@@ -36,9 +50,12 @@ from keras_interest.settings.types import (
     PositiveFloat,
     PositiveInt,
     Rate,
+    ShortlistSize,
 )
 
 Position = Literal["recency", "time", "none"]
+
+TEMPERATURE = 0.08
 
 HEAD_SPACE: Space = {"head_units": [(64,), (200, 80), (512, 256)], "head_dropout": Range(0.0, 0.4)}
 """For the search space of a builder that ends with `Wiring.model`."""
@@ -81,6 +98,10 @@ class Wiring:
         task_head: The head for several labels: `"shared"`, `"mmoe"`, `"ple"` or `"esmm"`.
         cross_layers: DCN-V2 layers before the head's MLP.
         cross_rank: Their kernels' rank. By default full.
+        temperature: Where a score is a product of two vectors, it is their cosine divided by this;
+            with 0, the plain product. By default 0.08, and 0 for a CTR model.
+        shortlist: How many items a ranker's dot-product branch picks for `recommend`. By default
+            100, and 1,000 for a CTR model. With 0 there is no branch.
         **text_options: Those of `text_encoder`.
 
     Attributes:
@@ -131,6 +152,8 @@ class Wiring:
         task_head: TaskHead = "shared",
         cross_layers: NonNegativeInt = 0,
         cross_rank: PositiveInt | None = None,
+        temperature: NonNegativeFloat | None = None,
+        shortlist: ShortlistSize | None = None,
         **text_options: Any,
     ) -> None:
         check_choice("position", position, Position)
@@ -157,6 +180,11 @@ class Wiring:
             task_head, len(schema.tasks), head_units, head_activation, head_dropout
         )
         self._crosses = cross_layers, cross_rank
+        self._shortlist = shortlist
+        usual = 0.0 if schema.has_labels else TEMPERATURE
+        self._temperature = usual if temperature is None else temperature
+        # Otherwise an event's vector depends on what follows it, or on the request's time.
+        self._is_causal = position == "none" and not time_decay
         # Inside the package, masks are passed by hand: Keras drops them at many an operation.
         self.item_encoder = ItemEncoder(
             schema,
@@ -184,6 +212,7 @@ class Wiring:
         events = keras.layers.Dropout(embedding_dropout)(events)
         bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
         self.history = History(history_ids, events, items, mask, bias)
+        self._candidate_items = candidates
         self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
 
         user = self._user_fields(user_id, text_options)
@@ -324,7 +353,7 @@ class Wiring:
     ) -> keras.Model:
         """Finish a model whose interest `v` `(B, D)` doesn't depend on the candidate.
 
-            logit = (v + user + context + b)ᵀq
+            logit = cos(v + user + context + b, q) / τ
 
         Candidate features, several labels or crosses add the shared head. It then has no towers.
 
@@ -333,15 +362,28 @@ class Wiring:
             attention: Weights `(B, T)` on the history, for `attention_of` to show.
             relative: Whether those are shares of a whole, as a softmax gives.
             name: The model's name.
-            temperature: With one, the logit is the two vectors' cosine, divided by it.
+            temperature: `τ`, in place of the setting. With 0, the logit is the plain product.
         """
-        head = (
-            layers.DotHead(dtype="float32")
-            if temperature is None
-            else layers.CosineHead(temperature, dtype="float32")
-        )
+        head = product_head(self._temperature if temperature is None else temperature)
         logits = head(_total([interest, *self.fields]), self.candidates)
         return self._finished(self._with_any_head(logits, interest), attention, relative, name)
+
+    def causal_model(
+        self,
+        states: Tensor,
+        attention: Tensor | None = None,
+        relative: bool = True,
+        name: str | None = None,
+        temperature: float | None = None,
+    ) -> keras.Model:
+        """`dot_model` on the latest of `states` `(B, T, D)`, which must depend on no later event.
+
+        With `position="none"` and no time decay, `fit` then has a loss at every position of one
+        pass over a history. The other arguments are those of `dot_model`.
+        """
+        history = self.history
+        latest = LatestState()(states, history.mask) if self._is_causal else history.last(states)
+        return self.dot_model(latest, attention, relative, name, temperature)
 
     def ranker(
         self,
@@ -365,8 +407,16 @@ class Wiring:
     def _finished(
         self, logits: Tensor, attention: Tensor | None, relative: bool, name: str | None
     ) -> keras.Model:
+        has_towers = isinstance(node_of(logits).operation, layers.DotHead)
         if self.schema.has_labels:
             logits = Calibration(self.schema.tasks, len(self.schema.positions))(logits)
+        if not has_towers and self._shortlist != 0:
+            size = self._shortlist or (CTR_SHORTLIST if self.schema.has_labels else SHORTLIST)
+            branch = product_head(self._temperature)(
+                _total([branch_state(self.history), *self.fields]), self._candidate_items
+            )
+            blend = ShortlistBlend(size, pointwise=self.schema.has_labels)
+            logits = blend(logits, branch, self.candidate_mask)
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
         free_names(logits, self.inputs)

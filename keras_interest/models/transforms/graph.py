@@ -8,7 +8,10 @@ from keras_interest.layers import CosineHead, DotHead
 from keras_interest.layers._common import Tensor
 from keras_interest.models.parts.attention import KeepAttention
 from keras_interest.models.parts.calibration import Calibration
+from keras_interest.models.parts.passes import LatestState
 from keras_interest.models.parts.ranker import Ranker, training_options
+from keras_interest.models.parts.shortlist import ShortlistBlend
+from keras_interest.models.parts.walking import call_of, node_of
 from keras_interest.settings.sampling import Head
 
 
@@ -41,12 +44,21 @@ def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
 
 def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:
     """The `DotHead` that the model ends in, if it does, and its request and candidates."""
-    source, node, _ = model.outputs[0]._keras_history
-    while isinstance(source, KeepAttention | Calibration):
-        source, node, _ = source._inbound_nodes[node].input_tensors[0]._keras_history
-    return (
-        (source, source._inbound_nodes[node].input_tensors) if isinstance(source, DotHead) else None
-    )
+    node = node_of(model.outputs[0])
+    while isinstance(node.operation, KeepAttention | Calibration):
+        node = node_of(node.input_tensors[0])
+    return (node.operation, node.input_tensors) if isinstance(node.operation, DotHead) else None
+
+
+def blend_of(model: keras.Model) -> ShortlistBlend | None:
+    """The layer that blends the model's own logits with its shortlist's. An ensemble has none."""
+    node = call_of(model, ShortlistBlend)
+    return node and node.operation
+
+
+def is_causal(model: keras.Model) -> bool:
+    """Whether one pass over a history gives the model's logits after each of its events."""
+    return can_share_negatives(model) and call_of(model, LatestState) is not None
 
 
 def can_share_negatives(model: keras.Model) -> bool:
@@ -55,6 +67,8 @@ def can_share_negatives(model: keras.Model) -> bool:
 
 
 def head_of(model: keras.Model) -> Head:
-    """The kind of that head, if the model has one."""
+    """What the model ends in, if a batch can share its candidates."""
     found = dot_head_of(model)
-    return None if found is None else "cosine" if isinstance(found[0], CosineHead) else "dot"
+    if found is None:
+        return "shortlist" if isinstance(model, Ranker) and blend_of(model) else None
+    return "cosine" if isinstance(found[0], CosineHead) else "dot"

@@ -1,6 +1,6 @@
 """The two halves of a model that ends in a `DotHead`, each as a model of its own."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import keras
 from keras import ops
@@ -9,6 +9,8 @@ from keras_interest.errors import InputError
 from keras_interest.layers import DotHead
 from keras_interest.layers._common import Layer, Tensor, serializable
 from keras_interest.models.parts.calibration import Calibration, calibration_of
+from keras_interest.models.parts.shortlist import ShortlistBlend
+from keras_interest.models.parts.walking import call_of
 from keras_interest.models.transforms.graph import dot_head_of
 
 Tower = Literal["user", "item"]
@@ -44,6 +46,21 @@ def item_tower(model: keras.Model) -> keras.Model:
     return keras.Model(items, side(vectors[:, 0]), name="item-tower")
 
 
+class Branch(NamedTuple):
+    """A ranker's shortlist: a model with towers that shares its weights, and how many it picks."""
+
+    model: keras.Model
+    size: int
+
+
+def branch_of(model: keras.Model) -> Branch | None:
+    """The model's own, or that of an ensemble's first member with one."""
+    if (node := call_of(model, ShortlistBlend)) is None:
+        members = (branch_of(layer) for layer in model.layers if isinstance(layer, keras.Model))
+        return next(filter(None, members), None)
+    return Branch(_model_of(model, node.input_tensors[1], "shortlist"), node.operation.size)
+
+
 def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:
     """As `dot_head_of`, but a model without one is an error."""
     found = dot_head_of(model)
@@ -62,9 +79,15 @@ def _computed(model: keras.Model, tensor: Tensor, given: dict[str, Tensor]) -> T
     Where history and candidates are encoded in one call, either depends on both inputs. So each
     tower gives an empty one in place of the other's.
     """
+    body = _model_of(model, tensor, "tower-body")
+    return body({name: given[name] for name in body.input})
+
+
+def _model_of(model: keras.Model, tensor: Tensor, name: str) -> keras.Model:
     sources = set(map(id, keras.utils.get_source_inputs(tensor)))
-    inputs = {name: x for name, x in model.input.items() if id(x) in sources}
-    return keras.Model(inputs, tensor, name="tower-body")({name: given[name] for name in inputs})
+    return keras.Model(
+        {n: x for n, x in model.input.items() if id(x) in sources}, tensor, name=name
+    )
 
 
 @serializable

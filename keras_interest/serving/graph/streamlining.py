@@ -3,6 +3,8 @@
 import keras
 
 from keras_interest.layers import AUGRU, ActivationUnit, InterestExtractor, MLPHead
+from keras_interest.layers._common import Tensor
+from keras_interest.models.parts.shortlist import ShortlistBlend
 from keras_interest.models.transforms.graph import with_layers
 from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
 from keras_interest.serving.graph.lean_loops import LeanAUGRU, LeanExtractor
@@ -20,7 +22,18 @@ def streamlined(model: keras.Model) -> keras.Model:
     return with_layers(model, _quicker)
 
 
+class _RankerAlone(ShortlistBlend):
+    """A blend of weight 1. The branch's ops then lead nowhere, and TensorFlow prunes them."""
+
+    def call(
+        self, ranker: Tensor, branch: Tensor, real: Tensor, training: bool | None = None
+    ) -> Tensor:
+        return ranker
+
+
 def _quicker(layer: keras.Operation) -> keras.Operation:
+    if type(layer) is ShortlistBlend and layer.ranker_weight.numpy() == 1:
+        return _RankerAlone.from_config(layer.get_config())
     # Half precision would lose digits to the folded constants.
     if type(layer) not in _FORMS or layer.dtype_policy.name != "float32":
         return layer

@@ -1,15 +1,16 @@
 """A model's towers in a graph: as an export of their own, or to retrieve for a ranker."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, StoredTable, frozen
-from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
-from keras_interest.schema.inputs import (
-    Fields,
-)
+from keras_interest.schema.features import FIRST_ID, PADDING
+from keras_interest.schema.inputs import Fields
+from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, Barred, best_items, by_rows
@@ -21,36 +22,52 @@ from keras_interest.serving.graph.tracing import traced
 class Towers:
     """Each tower's vectors for a raw request."""
 
-    def __init__(self, model: keras.Model, fields: Fields, quantize: Quantize | None) -> None:
-        self.schema = schema_of(model)
-        self.fields = fields
-        self.encode = Encoder(self.schema, fields)
-        served = streamlined(frozen(model, quantize))
-        self._user_tower, self._item_tower = traced(user_tower(served)), item_tower(served)
+    def __init__(self, served: keras.Model, encode: Encoder, fields: Fields) -> None:
+        self.schema, self.encode, self.fields = encode.schema, encode, fields
+        self._user_tower, self.item_tower = traced(user_tower(served)), item_tower(served)
+
+    @classmethod
+    def of(cls, model: keras.Model, fields: Fields, quantize: Quantize | None) -> "Towers":
+        """Those of a model that has no other part in the graph."""
+        return cls(streamlined(frozen(model, quantize)), Encoder(schema_of(model), fields), fields)
 
     def user(self, request: Tensors) -> Tensors:
-        return {"vectors": self._user_vectors(checked(request, self.fields, SCORE))}
+        return {"vectors": self.user_vectors(checked(request, self.fields, SCORE))}
 
     def item(self, request: Tensors) -> Tensors:
         indices = self.encode.item_indices(request["items"])
-        return {"vectors": self._item_tower(indices, training=False)}
+        return {"vectors": self.item_tower(indices, training=False)}
 
-    def _user_vectors(self, request: Tensors) -> tf.Tensor:
+    def user_vectors(self, request: Tensors) -> tf.Tensor:
+        """Of a request that has been checked."""
         inputs = cut_history(self.encode(request), self.schema)
-        spec = tf.TensorSpec(self._item_tower.output.shape)
+        spec = tf.TensorSpec(self.item_tower.output.shape)
         return by_rows(self._user_tower, inputs, 1, [spec])[0]
 
 
-class Retriever(Towers):
-    """Finds the best of a ranker's `catalogue`, exactly, by products with stored vectors."""
+class Retriever:
+    """Finds the best of a ranker's catalogue, exactly, by products with its items' vectors."""
 
     def __init__(
-        self, model: keras.Model, fields: Fields, quantize: Quantize | None, catalogue: Vocabulary
+        self, towers: Towers, vectors: Callable[[tf.Tensor], tf.Tensor], size: int
     ) -> None:
-        super().__init__(model, fields, quantize)
-        indices = np.pad(self.schema.items.encode(catalogue.values), (FIRST_ID, 0))
-        self._size = len(indices)
-        self._vectors = StoredTable(self._item_tower(indices).numpy(), quantize, dtype="float32")
+        self.encode, self._towers, self._vectors, self._size = towers.encode, towers, vectors, size
+
+    @classmethod
+    def of_branch(cls, served: keras.Model, encode: Encoder, fields: Fields) -> "Retriever":
+        """A ranker's own. It shares the ranker's tables, and stores nothing."""
+        towers = Towers(served, encode, fields)
+        return cls(towers, towers.item_tower, encode.schema.items.size)
+
+    @classmethod
+    def of_model(
+        cls, model: keras.Model, fields: Fields, quantize: Quantize | None, ranker: Schema
+    ) -> "Retriever":
+        """Another model's, whose vectors are stored in the order of the ranker's items."""
+        towers = Towers.of(model, fields, quantize)
+        indices = np.pad(towers.schema.items.encode(ranker.items.values), (FIRST_ID, 0))
+        vectors = StoredTable(towers.item_tower(indices).numpy(), quantize, dtype="float32")
+        return cls(towers, vectors, len(indices))
 
     def shortlist(
         self, request: Tensors, rules: Tensors, barred: Barred | None, sizes: tf.Tensor
@@ -61,7 +78,7 @@ class Retriever(Towers):
             items = self._vectors(part["candidates"][0])
             return [tf.matmul(part["vector"], items, transpose_b=True)]
 
-        vectors, most = self._user_vectors(request), tf.reduce_max(sizes)
+        vectors, most = self._towers.user_vectors(request), tf.reduce_max(sizes)
         # A step's size goes by the history's width, and by now no history is left to pay for.
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
         logits, items = best_items(logits_of, inputs, self._size, barred, most)

@@ -10,6 +10,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_interest.models import attention_of, schema_of
 from keras_interest.models.transforms.scores import outputs_of, ranked_by, ranked_scores
+from keras_interest.models.transforms.towers import branch_of
 from keras_interest.schema.features import PADDING
 from keras_interest.schema.inputs import (
     Axis,
@@ -31,11 +32,11 @@ from keras_interest.serving.spec import ExportSpec
 def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     """Write a SavedModel of plain ops."""
     if spec.tower:
-        towers = Towers(spec.model, spec.signatures[SCORE].inputs, spec.quantize)
+        towers = Towers.of(spec.model, spec.signatures[SCORE].inputs, spec.quantize)
         tables, endpoints = [*towers.encode.tables.values()], {SCORE: getattr(towers, spec.tower)}
     else:
         graph = _Graph(spec)
-        encoders = [part.encode for part in (graph, graph.retriever) if part]
+        encoders = dict.fromkeys(part.encode for part in (graph, graph.retriever) if part)
         tables = [graph.filters.table, *(t for each in encoders for t in each.tables.values())]
         endpoints = {
             SCORE: graph.score,
@@ -80,10 +81,12 @@ class _Graph:
         self._signatures, self.fields = spec.signatures, spec.signatures[SCORE].inputs
         self.encode = Encoder(self.schema, self.fields)
         self.filters = Filters(self.encode)
-        self.retriever = spec.retriever and Retriever(
-            spec.retriever, spec.signatures[RECOMMEND].inputs, spec.quantize, self.schema.items
-        )
-        self._shortlist = spec.shortlist
+        self.retriever, fields = None, spec.signatures[RECOMMEND].inputs
+        if spec.retriever:
+            self.retriever = Retriever.of_model(spec.retriever, fields, spec.quantize, self.schema)
+        elif spec.shortlisted and (branch := branch_of(self.model)):
+            self.retriever = Retriever.of_branch(branch.model, self.encode, fields)
+        self._shortlist = spec.shortlisted
         self._logits, self._blend = traced(self.model), spec.blend
         self._rank = len(self.model.outputs[0].shape)
 

@@ -11,8 +11,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger, progress
 from keras_interest.training.devices import OneDevice
-from keras_interest.training.evaluation.objectives import OBJECTIVES
-from keras_interest.training.evaluation.report import evaluate
+from keras_interest.training.evaluation.validating import carry_blend, validate
 
 _logger = get_logger(__name__)
 
@@ -73,10 +72,11 @@ class EpochLog(keras.callbacks.Callback):
 
     def _validate(self, objective: str) -> dict[str, float]:
         with self._validated.model() as model:
-            report = evaluate(model, self.data, "validation", samples=self.samples)
-        if report[objective] is None:
+            results = validate(model, self.data, objective, self.samples)
+        carry_blend(model, self.model)
+        if results[objective] is None:
             raise InputError(
                 f"The objective {objective} is undefined on the validation sample. "
                 "Choose another objective, or raise the setting validation_samples."
             )
-        return {f"val_{name}": report[name] for name in OBJECTIVES if report[name] is not None}
+        return {f"val_{name}": value for name, value in results.items() if value is not None}

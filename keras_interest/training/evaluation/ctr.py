@@ -99,7 +99,7 @@ def ctr_report(
     def slates(found: Predictions) -> protocols.Protocol:
         return protocols.slate_protocol(data, part, rows, found.served[:, 0])
 
-    ranking = ranking_report(slates(ours), data, by)
+    ranking = ranking_report(rank(slates(ours), data), data, by)
     main = _measured(ours, 0)
     by_count = _measured(ours.of(popularity_scores(data)[data.timeline.items[rows], None]), 0)
     gauc, theirs = (math.nan if each["gauc"] is None else each["gauc"] for each in (main, by_count))
@@ -115,7 +115,7 @@ def ctr_report(
         **main,
         **defined({"relaimpr": gain_over(gauc, theirs, int(clicked.sum()))}),
         "popularity": {name: by_count[name] for name in ("auc", "gauc")} | ranking["popularity"],
-        **{n: _measured(r, 0) | rank(slates(r), data)[0].means() for n, r in rivals.items()},
+        **{n: _measured(r, 0) | rank(slates(r), data).ours.means() for n, r in rivals.items()},
         "protocols": {
             "auc": protocol,
             "gauc": "the log's own labels",

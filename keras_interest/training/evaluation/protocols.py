@@ -1,6 +1,5 @@
-"""The ways to give each event rivals: sampled items, its impression's, all, or the new ones."""
+"""The ways to give each event rivals: sampled items, or its impression's."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,20 +8,11 @@ import keras
 import numpy as np
 
 from keras_interest.data.batching.batches import Batches
-from keras_interest.data.batching.negatives import NegativeSampler
 from keras_interest.data.splitting import Split
-from keras_interest.models.transforms.graph import can_share_negatives
 from keras_interest.progress import progress
-from keras_interest.schema.features import FIRST_ID, PADDING, UNKNOWN
+from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.sampling import EVALUATION_NEGATIVES
-from keras_interest.training.inference.scoring import score_items
-from keras_interest.training.inference.shortlist import Shortlist
 
-# By default, evaluation against all items scores at most this many user-item pairs.
-_ALL_ITEMS_PAIRS = 20_000_000
-_ALL_ITEMS_ROWS = 8
-# Where one matrix product scores a batch, it is this many, in batches of about so many pairs.
-_DOT_PAIRS, _DOT_BATCH_PAIRS = 500_000_000, 1_000_000
 _RANKED_AT_ONCE = 200_000
 
 
@@ -90,81 +80,6 @@ def slate_protocol(data: Split, part: int, rows: np.ndarray, scores: np.ndarray)
     columns = rows, timeline.items[rows], timeline.outcomes(rows)[:, 0], scores.astype(np.float32)
     chunks = _by_impression(Scored(*(values[:, None] for values in columns)), group, sizes)
     return Protocol(chunks, "within each impression that has a click and a non-click", items)
-
-
-def all_items_samples(data: Split, by_product: bool) -> int:
-    """How many events are ranked against all items by default."""
-    pairs = _DOT_PAIRS if by_product else _ALL_ITEMS_PAIRS
-    return max(100, pairs // len(data.schema.items))
-
-
-def all_items_protocol(
-    model: keras.Model,
-    data: Split,
-    part: int,
-    samples: int | None,
-    shortlist: Shortlist | None = None,
-) -> Protocol:
-    """Events among the whole catalogue, as `recommend` ranks it; or among a shortlist of it."""
-    catalogue = np.arange(FIRST_ID, data.schema.items.size, dtype=np.int32)
-    sampler = dataclasses.replace(data.sampler(part), pool=catalogue)
-    every_row = data.rows(part)[data.timeline.labels[data.rows(part)]]
-    by_product = can_share_negatives(model)
-    rows = sample(data, every_row, samples or all_items_samples(data, by_product))
-    which = "each event" if len(rows) == len(every_row) else f"{len(rows):,} sampled events"
-    unseen = " but those seen" if sampler.exclude_seen else ""
-    description = f"{which} against all {len(sampler.pool):,} items{unseen}"
-    if shortlist is not None:
-        description += f", of which the model ranks the retriever's first {shortlist.size:,}"
-    chunks = _against_pool(model, data, rows, sampler, shortlist)
-    return Protocol(chunks, description, len(catalogue))
-
-
-def new_items_protocol(model: keras.Model, data: Split, part: int, samples: int | None) -> Protocol:
-    """The part's events of items that training never saw, among those items."""
-    timeline, counts = data.timeline, np.asarray(data.schema.item_counts)
-    is_new = np.pad(counts == 0, (FIRST_ID, 0))[timeline.items]
-    rows = np.flatnonzero(is_new & timeline.labels & (timeline.parts == part))
-    sampler = dataclasses.replace(data.sampler(part), pool=np.unique(timeline.items[rows]))
-    starts, ends = timeline.history_spans(rows)
-    rows = sample(data, rows[ends > starts], samples)
-    description = f"events with a history, among the {len(sampler.pool):,} items new to the model"
-    chunks = _against_pool(model, data, rows, sampler) if len(rows) else ()
-    return Protocol(chunks, description, len(sampler.pool))
-
-
-def _against_pool(
-    model: keras.Model,
-    data: Split,
-    rows: np.ndarray,
-    sampler: NegativeSampler,
-    shortlist: Shortlist | None = None,
-) -> Iterator[Scored]:
-    """An event's item that is never recommended becomes padding, scored NaN."""
-    timeline, pool = data.timeline, sampler.pool
-    size = np.clip(_DOT_BATCH_PAIRS // len(pool) * can_share_negatives(model), _ALL_ITEMS_ROWS, 256)
-    batches = Batches(timeline, data.schema, rows, sampler, 0, int(size))
-    with progress.bar(f"Ranking {len(pool):,} items", len(batches)) as show:
-        for index, (inputs, *_) in enumerate(batches):
-            rows, targets = batches.rows_in(index), inputs["candidates"]
-            allowed = sampler.allowed_among(rows, pool)
-            if shortlist is None:
-                scores = score_items(model, data.schema, inputs, pool)
-            else:
-                scores = shortlist.scores(model, inputs, rows, pool, allowed | (pool == targets))
-            own = np.take_along_axis(scores, np.searchsorted(pool, targets), axis=1)
-            missed = targets < FIRST_ID
-            if sampler.exclude_seen:
-                missed |= timeline.has_seen(rows, targets)
-            yield Scored(
-                np.broadcast_to(rows[:, None], (len(rows), 1 + len(pool))),
-                np.hstack(
-                    [np.where(missed, PADDING, targets), np.broadcast_to(pool, scores.shape)]
-                ),
-                np.hstack([np.ones_like(own), np.where(allowed, 0, -1)]),
-                np.hstack([np.where(missed | np.isneginf(own), np.nan, own), scores]),
-            )
-            show(index + 1)
 
 
 def _by_impression(scored: Scored, group: np.ndarray, sizes: np.ndarray) -> Iterator[Scored]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.models.transforms.graph import can_share_negatives
-from keras_interest.models.transforms.scores import Blend, outputs_of, ranked_by
+from keras_interest.models.transforms.scores import Blend, main_logits, outputs_of, ranked_by
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
 
@@ -30,6 +30,20 @@ def score_items(
     scores = [model.predict_on_batch({n: batch[n] for n in model.input}) for batch in batches]
     logits = np.concatenate(scores, axis=1, dtype=np.float32)[:, : len(items)]
     return np.array(keras.ops.convert_to_numpy(ranked_by(schema.tasks, logits, blend)))
+
+
+def score_slates(
+    model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
+) -> np.ndarray:
+    """`(B, C)`: the main logits of each row's own `items`."""
+    given = {**inputs, **candidate_inputs(schema, items)}
+    most = max(1, SCORING_BUDGET // (items.shape[1] * (inputs["history"].shape[1] + 8)))
+    size = 1 << (most.bit_length() - 1)  # Few shapes, so that JAX compiles seldom.
+    logits = [
+        model.predict_on_batch({name: given[name][start : start + size] for name in model.input})
+        for start in range(0, len(items), size)
+    ]
+    return main_logits(np.concatenate(logits, dtype=np.float32))
 
 
 def served_outputs(

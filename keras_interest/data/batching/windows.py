@@ -1,0 +1,60 @@
+"""Gives a user's events one history between them, so that a causal model encodes it once."""
+
+import numpy as np
+
+from keras_interest.data.timeline import Timeline, padded_width
+from keras_interest.schema.inputs import PLACES
+from keras_interest.schema.schema import Schema
+
+
+class Windows:
+    """Stretches of at most `max_history` events, each with the samples that are predicted from it.
+
+    A sample whose history fits sees all of it. In a longer one, windows overlap by half, so each
+    sample sees at least half of `max_history` events, and the user's latest sees the whole.
+
+    Attributes:
+        widths: For each of the `rows`, its window's `padded_width`.
+    """
+
+    def __init__(self, timeline: Timeline, schema: Schema, rows: np.ndarray) -> None:
+        self._timeline, self._schema, self._rows = timeline, schema, rows
+        starts, self._ends = timeline.history_spans(rows)
+        limit = schema.max_history
+        from_latest = (_latest(self._ends, starts) - self._ends) // max(limit // 2, 1)
+        number = np.where(self._ends - starts <= limit, -1, from_latest)
+        self._windows = np.cumsum(_changes(starts) | _changes(number)) - 1
+        self._window_ends = _latest(self._ends, self._windows)
+        self._window_starts = np.maximum(starts, self._window_ends - limit)
+        self.widths = padded_width(schema, self._window_ends - self._window_starts)
+
+    def shuffled(self, random: np.random.Generator) -> np.ndarray:
+        """An order of the samples in which each window's stay together."""
+        return np.argsort(random.permutation(self._windows[-1] + 1)[self._windows], kind="stable")
+
+    def inputs(self, samples: np.ndarray, width: int, spare: int) -> dict[str, np.ndarray]:
+        """The samples' own inputs, their windows `(W, T)`, and each one's place in those.
+
+        `W` is rounded up to one of a few even numbers, so that JAX compiles seldom, plus `spare`.
+        """
+        timeline, rows = self._timeline, self._rows[samples]
+        changes = _changes(self._windows[samples])
+        lasts = np.r_[np.flatnonzero(changes)[1:], len(samples)] - 1
+        step = 2 ** max(1, len(lasts).bit_length() - 2)
+        lasts = np.pad(lasts, (0, -len(lasts) % step + spare), "edge")
+
+        starts, ends = self._window_starts[samples], self._ends[samples]
+        now = timeline.seconds[timeline.cutoffs[rows[lasts]]]
+        windows = timeline.history(self._schema, starts[lasts], ends[lasts], width, now)
+        places = np.where(ends > starts, (np.cumsum(changes) - 1) * width + ends - starts - 1, -1)
+        return timeline.inputs(self._schema, rows, 0) | windows | {PLACES: places.astype(np.int32)}
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.r_[True, values[1:] != values[:-1]]
+
+
+def _latest(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each value, the greatest in its run of equal `groups`."""
+    changes = _changes(groups)
+    return np.maximum.reduceat(values, np.flatnonzero(changes))[np.cumsum(changes) - 1]

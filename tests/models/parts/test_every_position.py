@@ -1,0 +1,70 @@
+"""One pass over a history gives a causal model's logits after each of its events."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_interest as ki
+from keras_interest.data.partitioning import TRAIN
+from keras_interest.models.transforms.graph import is_causal
+from keras_interest.schema.inputs import PLACES
+from keras_interest.settings.sampling import Sampling
+from tests.helpers import SMALL, assert_close, randomise
+
+CAUSAL = ["gru4rec", "hstu", "sasrec", "two-tower"]
+SAMPLING = Sampling("shared", 5, "softmax", in_windows=True)
+
+
+def split(max_history, **settings):
+    """Users of 3 to 30 events, of which only the liked are predicted, each with a context."""
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(28), np.arange(3, 31))
+    log = pd.DataFrame(
+        {
+            "user_id": users,
+            "item_id": rng.integers(60, size=len(users)),
+            "rating": rng.choice([1, 5, 5], len(users)),
+            "time": 1_700_000_000 + rng.choice([1, 70, 9000], len(users)).cumsum(),
+            "device": rng.choice(["phone", "tv"], len(users)),
+        }
+    )
+    events = ki.data.read_events(log, like_threshold=4, context_features=["device"])
+    return ki.data.split(events, split="leave-one-out", max_history=max_history, **settings)
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_each_event_scores_as_it_does_alone(name, rng):
+    data = split(32, batch_size=48)
+    model = ki.models.MODELS[name](data.schema, **SMALL)
+    assert is_causal(model)
+    randomise(model, rng, 0.2)
+    batches = data.training_batches(SAMPLING)
+    for index in range(3):
+        batch = batches[index][0]
+        alone = data.timeline.inputs(data.schema, batches.rows_in(index), 32)
+        alone |= {"candidates": batch["candidates"]}
+        assert_close(model(batch), model({key: alone[key] for key in model.input}), 1e-4)
+    assert len(batch["history"]) < len(batch[PLACES]) / 3
+
+
+@pytest.mark.once
+def test_in_a_long_history_each_event_sees_its_latest_half_or_more():
+    data = split(8, batch_size=32)
+    batches, timeline = data.training_batches(SAMPLING), data.timeline
+    np.testing.assert_array_equal(np.sort(batches.rows), data.rows(TRAIN))
+    assert len(batches[0][0]["history"]) != len(batches[1][0]["history"])
+    for index, (batch, _) in enumerate(batches):
+        rows, width = batches.rows_in(index), batch["history"].shape[1]
+        for place, start, end in zip(batch[PLACES], *timeline.history_spans(rows), strict=True):
+            seen = batch["history"][place // width, : place % width + 1] if place >= 0 else []
+            assert len(seen) == end - start if end - start <= 8 else len(seen) > 4
+            earlier = timeline.history_rows[end - len(seen) : end]
+            np.testing.assert_array_equal(seen, timeline.items[earlier])
+
+
+@pytest.mark.once
+def test_what_depends_on_later_events_keeps_a_pass_for_each():
+    schema = split(8).schema
+    found = [n for n, build in ki.models.MODELS.items() if n != "sim" and is_causal(build(schema))]
+    assert sorted(found) == CAUSAL
+    for settings in ({"position": "recency"}, {"position": "time"}, {"time_decay": True}):
+        assert not is_causal(ki.models.SASRec(schema, **settings))

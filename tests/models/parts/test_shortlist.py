@@ -1,0 +1,105 @@
+"""A ranker's own shortlist: its hard negatives, its blend, and how it learns under stock `fit`."""
+
+import keras
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+
+import keras_interest as ki
+from keras_interest.models.parts.shortlist import draw
+from keras_interest.models.transforms.graph import blend_of
+from keras_interest.models.transforms.towers import branch_of
+from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, QUANTILES
+from keras_interest.settings.sampling import Sampling
+from tests.helpers import (
+    SMALL,
+    assert_close,
+    ctr_schema,
+    model_inputs,
+    randomise,
+    raw_request,
+    rich_schema,
+    to_numpy,
+)
+
+
+@pytest.mark.parametrize("columns", [5, 64, 150])
+def test_draws_follow_the_softmax_of_the_allowed_columns(columns, rng):
+    logits, allowed = (
+        rng.normal(0, 2, (3, columns)).astype("float32"),
+        rng.random((3, columns)) < 0.7,
+    )
+    allowed[:2, 1], allowed[2] = True, False
+    count = 4000
+    quantiles = np.tile((np.arange(count) + 0.5) / count, (3, 1)).astype("float32")
+    quantiles[:, [0, -1]] = 1e-30, 1
+    given = map(keras.ops.convert_to_tensor, (logits, allowed, quantiles))
+    drawn, shares = map(to_numpy, draw(*given))
+    for row in range(2):
+        expected = softmax(np.where(allowed[row], logits[row], -np.inf))
+        columns_drawn = drawn[row].astype(int)
+        assert allowed[row, columns_drawn].all()
+        np.testing.assert_allclose(
+            np.bincount(columns_drawn, minlength=columns), count * expected, atol=2.01
+        )
+        np.testing.assert_allclose(shares[row], expected[columns_drawn], 1e-4)
+    assert not shares[2].any()
+    assert drawn.max() < columns
+
+
+@pytest.mark.parametrize("source", ["shared", "in-batch"])
+def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small_shop, rng):
+    data = ki.data.split(ki.data.read_events(*small_shop), batch_size=8, max_history=4)
+    model = ki.models.DIN(data.schema, **SMALL)
+    randomise(model, rng, 0.1)
+    batch, labels = data.training_batches(Sampling(source, 40, "softmax", drawn=3000))[1]
+    assert (np.diff(batch[QUANTILES]) >= 0).all()
+    np.testing.assert_array_equal(batch[ALLOWED], labels == 0)
+
+    found = model(batch, training=False)
+    each = {"history": batch["history"], "candidates": np.repeat(batch["candidates"], 8, axis=0)}
+    assert_close(found.branch, branch_of(model).model(each), 1e-4)
+    whole = to_numpy(model(each)) - np.log(batch.get(EXPECTED_COUNTS, 1))
+    assert_close(found.ranker[:, 0], np.diag(whole), 1e-4)
+    np.testing.assert_array_equal(to_numpy(found.labels), np.tile(np.eye(3001)[0], (8, 1)))
+    # The branch's odds are far from the ranker's, so the sums agree only by the correction.
+    rest = logsumexp(np.where(labels == 0, whole, -np.inf), axis=1)
+    np.testing.assert_allclose(logsumexp(to_numpy(found.ranker)[:, 1:], axis=1), rest, atol=0.15)
+
+
+@pytest.mark.once
+def test_the_score_blends_the_ranker_with_a_product_of_towers(rng):
+    model = ki.models.DIN(rich_schema(), **SMALL, shortlist=7)
+    randomise(model, rng, 0.2)
+    inputs = model_inputs(model, raw_request(rich_schema(), [6, 1, 0], rng))
+    branch, size = branch_of(model)
+    users = ki.models.user_tower(branch)
+    vectors = to_numpy(users({name: inputs[name] for name in users.input}))
+    items = to_numpy(ki.models.item_tower(branch)(inputs["candidates"].ravel())).reshape(3, 4, -1)
+    alone = to_numpy(model(inputs))
+    blend_of(model).ranker_weight.assign(0.25)
+    assert_close(model(inputs), 0.25 * alone + 0.75 * np.einsum("bd,bcd->bc", vectors, items))
+    assert size == 7
+    assert branch_of(ki.models.Ensemble([ki.models.STAMP(rich_schema(), **SMALL), model])).size == 7
+
+
+@pytest.mark.once
+def test_only_rankers_have_one():
+    assert branch_of(ki.models.NLR(rich_schema(), **SMALL)).size == 100
+    assert branch_of(ki.models.STAMP(ctr_schema(), **SMALL)).size == 1000
+    assert branch_of(ki.models.STAMP(rich_schema(), **SMALL)) is None
+    assert branch_of(ki.models.DIN(rich_schema(), **SMALL, shortlist=0)) is None
+
+
+@pytest.mark.parametrize("label", [None, "click"])
+def test_under_stock_fit_the_branch_learns_what_the_ranker_does(label, rng):
+    """The positive is the item after the history's one, which no untrained cosine favours."""
+    task = ki.Task("next", label, link="sigmoid" if label else "identity")
+    schema = ki.Schema(ki.Vocabulary(range(8)), max_history=1, tasks=[task])
+    model = ki.models.Pooling(schema, embedding_dim=16, head_units=(32,), embedding_dropout=0.0)
+    candidates = rng.permuted(np.tile(np.arange(8), (1024, 1)), axis=1)[:, :4]
+    inputs = {"history": 2 + (candidates[:, :1] - 1) % 8, "candidates": 2 + candidates}
+    loss = "binary_crossentropy" if label else ki.losses.SampledSoftmax()
+    model.compile(keras.optimizers.Adam(0.02), loss)
+    model.fit(inputs, np.tile([1.0, 0, 0, 0], (1024, 1)), batch_size=64, epochs=8, verbose=0)
+    assert np.mean(to_numpy(branch_of(model).model(inputs)).argmax(axis=1) == 0) > 0.95
