@@ -43,7 +43,7 @@ def randomise(layer, rng, scale=0.5):
 
 
 def attends(model):
-    kinds = ki.layers.ActivationUnit | ki.layers.TransformerBlock
+    kinds = ki.layers.ActivationUnit | ki.layers.TransformerBlock | ki.layers.HSTUBlock
     return any(isinstance(layer, kinds) for layer in layers_of(model))
 
 

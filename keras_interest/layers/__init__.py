@@ -14,6 +14,7 @@ from keras_interest.layers.dot_head import DotHead
 from keras_interest.layers.esmm_head import ESMMHead
 from keras_interest.layers.glu_interest_extractor import GLUInterestExtractor
 from keras_interest.layers.hard_search import HardSearch
+from keras_interest.layers.hstu_block import HSTUBlock
 from keras_interest.layers.id_embedding import IdEmbedding
 from keras_interest.layers.interest_extractor import InterestExtractor
 from keras_interest.layers.latest_events import LatestEvents
@@ -37,6 +38,7 @@ from keras_interest.layers.structured_pooling import StructuredPooling
 from keras_interest.layers.take_events import TakeEvents
 from keras_interest.layers.time_decay import TimeDecay
 from keras_interest.layers.transformer_block import TransformerBlock
+from keras_interest.layers.twin_attention import TWINAttention
 from keras_interest.layers.vector_alignment import VectorAlignment
 from keras_interest.layers.window_transformer_block import WindowTransformerBlock
 
@@ -54,6 +56,7 @@ __all__ = [
     "DotHead",
     "ESMMHead",
     "GLUInterestExtractor",
+    "HSTUBlock",
     "HardSearch",
     "IdEmbedding",
     "InterestExtractor",
@@ -75,6 +78,7 @@ __all__ = [
     "SharedBottomHead",
     "SimilarityBias",
     "StructuredPooling",
+    "TWINAttention",
     "TakeEvents",
     "TimeDecay",
     "TransformerBlock",

@@ -12,6 +12,7 @@ from keras_interest.models.dien import DIEN
 from keras_interest.models.din import DIN
 from keras_interest.models.dsin import DSIN
 from keras_interest.models.gru4rec import GRU4Rec
+from keras_interest.models.hstu import HSTU
 from keras_interest.models.narm import NARM
 from keras_interest.models.nlr import NLR
 from keras_interest.models.parts.attention import attention_of
@@ -27,6 +28,7 @@ from keras_interest.models.stamp import STAMP
 from keras_interest.models.transforms.catalogue import schema_of
 from keras_interest.models.transforms.ensemble import Ensemble
 from keras_interest.models.transforms.towers import item_tower, user_tower
+from keras_interest.models.twin import TWIN
 from keras_interest.models.two_tower import TwoTower
 
 MODELS: dict[str, Callable[..., keras.Model]] = {
@@ -45,6 +47,8 @@ MODELS: dict[str, Callable[..., keras.Model]] = {
     "caser": Caser,
     "afm": AFM,
     "nlr": NLR,
+    "hstu": HSTU,
+    "twin": TWIN,
 }
 """Each builder by its name. Training, export, the command line and the shared tests go by this."""
 
@@ -57,11 +61,13 @@ __all__ = [
     "DOT_SPACE",
     "DSIN",
     "HEAD_SPACE",
+    "HSTU",
     "MODELS",
     "NARM",
     "NLR",
     "SIM",
     "STAMP",
+    "TWIN",
     "Caser",
     "Ensemble",
     "GRU4Rec",

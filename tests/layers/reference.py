@@ -144,3 +144,52 @@ def sessions(ages, real, gap, count, length):
 def search(history, candidate, real, k):
     wanted = set(np.ravel(candidate)) - {0, 1}
     return latest([t for t in np.flatnonzero(real) if wanted & set(np.ravel(history[t]))], k)
+
+
+def hstu(block, x, times=None, now=None, bias=0.0):
+    """The block's outputs for one unpadded sequence `(T, D)`, and the heads' mean weights."""
+
+    def norm(x):
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+
+    def silu(x):
+        return x * sigmoid(x)
+
+    u, *others = np.split(silu(norm(x) @ to_numpy(block.project.kernel)), 4, 1)
+    v, q, k = (np.split(part, block.heads, 1) for part in others)
+    by_distance = to_numpy(block.position_bias)
+    by_time = None if times is None else to_numpy(block.time_bias)
+    weights = np.zeros((block.heads, len(x), len(x)))
+    for i, j in zip(*np.tril_indices(len(x)), strict=True):
+        b = by_distance[min(i - j, block.max_history)]
+        if times is not None:
+            gap = abs([*times, now][i + 1] - times[j])
+            b += by_time[min(128, int(np.log(max(gap, 1)) / 0.301))]
+        for h in range(block.heads):
+            weights[h, i, j] = silu(q[h][i] @ k[h][j] + b) / block.max_history
+    weights *= np.exp(bias)
+    gated = u * norm(np.hstack([a @ values for a, values in zip(weights, v, strict=True)]))
+    return x + gated @ to_numpy(block.merge.kernel) + to_numpy(block.merge.bias), weights.mean(0)
+
+
+def twin(layer, history, candidate, features=None, values=None, bias=0.0):
+    """One candidate's interest in one unpadded history `(T, D)`, and the heads' mean weights."""
+    values = history if values is None else values
+    w_q, w_h, w_v = (
+        np.split(to_numpy(kernel), layer.heads, 1)
+        for kernel in (layer.query.kernel, layer.key.kernel, layer.value_kernel)
+    )
+    scores = np.zeros((layer.heads, len(history))) + bias
+    if features is not None:
+        w, beta = to_numpy(layer.feature_kernel), to_numpy(layer.feature_gains)
+    for h, j in np.ndindex(scores.shape):
+        scores[h, j] += (history[j] @ w_h[h]) @ (candidate @ w_q[h]) / np.sqrt(w_h[h].shape[1])
+        for m, c in enumerate(() if features is None else features[j]):
+            scores[h, j] += beta[m, h] * (c @ w[m, :, h])
+
+    rankings = [sorted(range(len(history)), key=lambda j: (-row[j], -j)) for row in scores]
+    found = list(dict.fromkeys(j for turn in zip(*rankings, strict=True) for j in turn))[: layer.k]
+    weights = np.zeros_like(scores)
+    weights[:, found] = np.exp(scores[:, found]) / np.exp(scores[:, found]).sum(1, keepdims=True)
+    heads = [a @ (values @ kernel) for a, kernel in zip(weights, w_v, strict=True)]
+    return np.hstack(heads) @ to_numpy(layer.merge.kernel), weights.mean(0)

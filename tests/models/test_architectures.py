@@ -77,6 +77,38 @@ def test_sim_sees_the_recent_events_and_the_latest_that_match(branch):
     assert np.isfinite(to_numpy(model(inputs))).all()
 
 
+@pytest.mark.parametrize("timed", [True, False])
+def test_hstu_scores_the_cosine_of_its_last_state(timed, rng):
+    model = ki.models.HSTU(ki.Schema(SCHEMA.items, has_times=timed), **SMALL)
+    randomise(model, rng, 0.3)
+    assert ("history_age" in model.input) == timed
+    items = to_numpy(model.get_layer("items")(np.arange(8)))
+    states, times = items[[2, 5, 3]], [-HOUR, -60, -5] if timed else None
+    for block in (layer for layer in model.layers if isinstance(layer, ki.layers.HSTUBlock)):
+        states, weights = reference.hstu(block, states, times, 0)
+    inputs = request(model, [2, 0, 5, 3], [4, 7], [HOUR, 9.0, 60.0, 5.0])
+    expected = only(model, ki.layers.CosineHead)(states[-1:], items[None, [4, 7]])
+    assert_close(model(inputs), expected, 2e-4)
+    assert_close(to_numpy(ki.models.attention_of(model)(inputs))[0, 0, [0, 2, 3]], weights[-1])
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_twin_sees_the_recent_events_and_the_best_scoring_without_a_category(timed):
+    schema = ki.Schema(SCHEMA.items, has_times=timed)
+    model = ki.models.TWIN(schema, **SMALL, search_events=2, recent_events=1, heads=1)
+    assert ("history_age" in model.input) == timed
+    # With these weights, an item scores highest for itself.
+    search = only(model, ki.layers.TWINAttention)
+    model.get_layer("items").ids.table.embeddings.assign(np.eye(8))
+    for dense in (search.query, search.key):
+        dense.kernel.assign(np.eye(8))
+    inputs = request(model, [2, 3, 2, 0, 3, 4, 5], [2, 3])
+    weights = to_numpy(ki.models.attention_of(model)(inputs))[0]
+    assert [np.flatnonzero(row).tolist() for row in weights] == [[0, 2, 6], [1, 4, 6]]
+    assert weights.sum(axis=1) == pytest.approx([1, 1])
+    assert weights[0, 0] != pytest.approx(weights[0, 2])  # One item, but two recencies.
+
+
 @pytest.mark.parametrize(
     ("names", "given", "expected"),
     [

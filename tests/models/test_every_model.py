@@ -155,8 +155,10 @@ def test_attention_can_be_seen(model):
     inputs = batch(model)
     inputs |= {"history_age": np.zeros((4, 6), "float32")} if "history_age" in inputs else {}
     weights = ki.models.attention_of(model).predict_on_batch(inputs)
-    np.testing.assert_array_equal(weights > 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
-    assert weights.sum(axis=2).max() < 1 + 1e-5
+    np.testing.assert_array_equal(weights != 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
+    if kept_attention(model).relative:
+        assert weights.min() >= 0
+        assert weights.sum(axis=2).max() < 1 + 1e-5
 
 
 @pytest.mark.few("jax", "torch")

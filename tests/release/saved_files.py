@@ -52,6 +52,8 @@ RUNS = {
     },
     "afm": {},
     "nlr": {},
+    "hstu": {},
+    "twin": {"search_events": 3, "recent_events": 2, "event_features": "hour"},
 }
 BY_TIME = ("din", "dsin", "bst", "afm", "nlr", "sasrec", "caser")
 REQUEST = {
