@@ -6,14 +6,13 @@ from keras_interest import layers
 from keras_interest.models.parts.wiring import DOT_SPACE, Position, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
-from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate
+from keras_interest.settings.types import PositiveInt, Rate
 
 
 @searches(
     blocks=[1, 2, 4],
     heads=[1, 2, 4],
     block_dropout=Range(0.0, 0.5),
-    temperature=[0.05, 0.1, 0.2],
     **DOT_SPACE,
 )
 def HSTU(
@@ -23,7 +22,6 @@ def HSTU(
     blocks: PositiveInt = 2,
     heads: PositiveInt = 2,
     block_dropout: Rate = 0.2,
-    temperature: PositiveFloat = 0.1,
     **shared: Any,
 ) -> keras.Model:
     """HSTU: gated causal attention, biased by distance and time; the last state's cosine.
@@ -34,7 +32,6 @@ def HSTU(
         blocks: Number of `HSTUBlock`s.
         heads: Attention heads of each.
         block_dropout: Their dropout rate.
-        temperature: Divides the cosine.
         **shared: The options of `Wiring`.
 
     Returns:
@@ -54,10 +51,4 @@ def HSTU(
             attention_bias=history.bias,
             return_attention_scores=True,
         )
-    return x.dot_model(
-        history.last(states),
-        attention=history.last(weights),
-        relative=False,
-        name="hstu",
-        temperature=temperature,
-    )
+    return x.causal_model(states, attention=history.last(weights), relative=False, name="hstu")

@@ -3,7 +3,7 @@ from typing import Any
 import keras
 
 from keras_interest.models.parts.self_attention import attend_to_past
-from keras_interest.models.parts.wiring import DOT_SPACE, Position, Wiring
+from keras_interest.models.parts.wiring import DOT_SPACE, TEMPERATURE, Position, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate
@@ -19,8 +19,8 @@ def TwoTower(
     schema: Schema,
     *,
     text: bool | None = True,
-    embedding_dropout: Rate = 0.15,
-    temperature: PositiveFloat = 0.1,
+    embedding_dropout: Rate | None = None,
+    temperature: PositiveFloat = TEMPERATURE,
     position: Position | None = None,
     blocks: PositiveInt = 1,
     heads: PositiveInt = 2,
@@ -38,7 +38,7 @@ def TwoTower(
     Args:
         schema: The features. `read_events` includes free text only with `text=True`.
         text: Whether to read the schema's text.
-        embedding_dropout: Dropout rate on the encoded history and candidates.
+        embedding_dropout: That of `Wiring`.
         temperature: Divides the cosine.
         position: That of `Wiring`. By default attention has a `DistanceBias` in its place, with
             which one pass trains every position.

@@ -64,7 +64,11 @@ DOT_SPACE: Space = {"negatives": [None], "shared_negatives": [256, 1024, 4096]}
 """For that of one that ends with `Wiring.dot_model`, whose batches share their negatives."""
 
 
-@searches(embedding_dim=[32, 64, 128], embedding_dropout=Range(0.0, 0.5))
+@searches(
+    embedding_dim=[32, 64, 128],
+    embedding_dropout=[None, 0.1, 0.3, 0.5],
+    candidate_dropout=[None, 0.0],
+)
 class Wiring:
     """Both ends of a functional model: symbolic inputs, encoded, and a head to finish with.
 
@@ -74,7 +78,9 @@ class Wiring:
         schema: The features to encode.
         embedding_dim: Dimension `D` of one behaviour, and of every other encoded vector.
         embedding_scale: Multiplies item vectors, so that their products train from the start.
-        embedding_dropout: Dropout rate on the encoded history and candidates.
+        embedding_dropout: Dropout rate on the encoded history and candidates. By default 0.2 on
+            the history alone; for a CTR model 0.3 on both.
+        candidate_dropout: Another rate for the candidates.
         embedding_max_norm: Item vectors that are longer are scaled down to it; 0 sets no bound.
         embedding_l2: Strength of a `MiniBatchAwareL2` on the tables of item ids, item features
             and user ids; 0 leaves it out.
@@ -132,7 +138,8 @@ class Wiring:
         *,
         embedding_dim: PositiveInt = 64,
         embedding_scale: PositiveFloat = 4.0,
-        embedding_dropout: Rate = 0.3,
+        embedding_dropout: Rate | None = None,
+        candidate_dropout: Rate | None = None,
         embedding_max_norm: NonNegativeFloat = 0.0,
         embedding_l2: NonNegativeFloat = 0.0,
         embedding_l2_counting: Counting = "once",
@@ -209,11 +216,12 @@ class Wiring:
         items, candidates = self.item_encoder(both) if together else map(self.item_encoder, both)
 
         events = self._events(items, mask, position)
-        events = keras.layers.Dropout(embedding_dropout)(events)
+        on_history, on_candidates = _dropout(schema, embedding_dropout, candidate_dropout)
+        events = keras.layers.Dropout(on_history)(events)
         bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
         self.history = History(history_ids, events, items, mask, bias)
         self._candidate_items = candidates
-        self.candidates = keras.layers.Dropout(embedding_dropout)(candidates)
+        self.candidates = keras.layers.Dropout(on_candidates)(candidates)
 
         user = self._user_fields(user_id, text_options)
         context = [self._encode(f.name) for f in schema.context_features]
@@ -442,6 +450,13 @@ class Wiring:
     ) -> Tensor:
         values, feature = self._input(name), feature or self.schema.inputs[name].feature
         return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
+
+
+def _dropout(schema: Schema, both: float | None, candidates: float | None) -> tuple[float, float]:
+    """The rates for the history and for the candidates."""
+    rates = (0.3, 0.3) if schema.has_labels else (0.2, 0.0)
+    rates = rates if both is None else (both, both)
+    return rates if candidates is None else (rates[0], candidates)
 
 
 def _trained_users(schema: Schema) -> Categorical:
