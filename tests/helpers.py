@@ -13,6 +13,8 @@ import keras
 import numpy as np
 
 import keras_interest as ki
+from keras_interest.models.parts.shortlist import ShortlistBlend
+from keras_interest.models.parts.walking import call_of
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.serving.probe import encoded
 
@@ -44,7 +46,10 @@ def randomise(layer, rng, scale=0.5):
 
 def attends(model):
     kinds = ki.layers.ActivationUnit | ki.layers.TransformerBlock | ki.layers.HSTUBlock
-    return any(isinstance(layer, kinds) for layer in layers_of(model))
+    # A shortlist's attention isn't the model's.
+    blend = call_of(model, ShortlistBlend)
+    own = keras.Model(model.input, blend.input_tensors[0]) if blend else model
+    return any(isinstance(layer, kinds) for layer in layers_of(own))
 
 
 def run_python(*arguments, backend=None, cwd=None):

@@ -35,6 +35,11 @@ def latest(indices: Tensor, count: int) -> Tensor:
     return ops.flip(ops.top_k(pad_front(indices, count), count)[0], axis=-1)
 
 
+def trimmed(selected: Tensor, length: Tensor) -> Tensor:
+    """A result of `latest`, less the first places, which a history of this length can't fill."""
+    return selected[..., -length:]
+
+
 def flat_indices(indices: Tensor, length: Tensor) -> Tensor:
     """Indices into a batch of histories laid end to end, each after one place for padding."""
     starts = ops.arange(ops.shape(indices)[0], dtype="int32") * (length + 1) + 1

@@ -13,7 +13,7 @@ from keras_interest.layers._common import (
     check_rank,
     serializable,
 )
-from keras_interest.layers._selection import indices_of, latest
+from keras_interest.layers._selection import indices_of, latest, trimmed
 
 
 @serializable
@@ -28,6 +28,7 @@ class HardSearch(Layer):
     Args:
         k: How many events to find.
         input_dim: One more than the largest key. Needed where an item has several keys.
+        trim: Whether a history of fewer than `k` places gives only as many, which saves work.
 
     Examples:
         >>> history, candidates = np.array([[2, 3, 2, 2]]), np.array([[2, 3, 4]])
@@ -38,11 +39,14 @@ class HardSearch(Layer):
         Pi et al., 2020: https://arxiv.org/abs/2006.05639
     """
 
-    def __init__(self, k: int = 20, input_dim: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, k: int = 20, input_dim: int | None = None, trim: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(autocast=False, **kwargs)
         check_positive(k=k)
         self.k = k
         self.input_dim = input_dim
+        self.trim = trim
 
     def build(self, history_shape: Shape, candidates_shape: Shape) -> None:
         check_rank("history", history_shape, "(B, T)", "(B, T, N)")
@@ -72,7 +76,8 @@ class HardSearch(Layer):
             matches = self._overlap(history, candidates)
         if history_mask is not None:
             matches = ops.logical_and(matches, ops.cast(history_mask, "bool")[:, None, :])
-        return latest(indices_of(matches), self.k)
+        found = latest(indices_of(matches), self.k)
+        return trimmed(found, ops.shape(history)[1]) if self.trim else found
 
     def _overlap(self, history: Tensor, candidates: Tensor) -> Tensor:
         """Look each event's keys up in a table of which candidates have each key.
@@ -114,7 +119,7 @@ class HardSearch(Layer):
     def compute_output_spec(
         self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None
     ) -> Tensor:
-        return keras.KerasTensor((*candidates.shape[:2], self.k), "int32")
+        return keras.KerasTensor((*candidates.shape[:2], None if self.trim else self.k), "int32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.k, "input_dim": self.input_dim}
+        return {**super().get_config(), "k": self.k, "input_dim": self.input_dim, "trim": self.trim}

@@ -11,7 +11,7 @@ from keras_interest.layers._common import (
     check_rank,
     serializable,
 )
-from keras_interest.layers._selection import indices_of, latest
+from keras_interest.layers._selection import indices_of, latest, trimmed
 
 
 @serializable
@@ -22,6 +22,7 @@ class LatestEvents(Layer):
 
     Args:
         k: How many.
+        trim: Whether a history of fewer than `k` places gives only as many, which saves work.
 
     Examples:
         >>> indices = LatestEvents(3)(np.array([[True, False, True, False]]))
@@ -29,20 +30,22 @@ class LatestEvents(Layer):
         [[-1, 0, 2]]
     """
 
-    def __init__(self, k: int, **kwargs: Any) -> None:
+    def __init__(self, k: int, trim: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_positive(k=k)
         self.k = k
+        self.trim = trim
 
     def build(self, real_shape: Shape) -> None:
         check_rank("real", real_shape, "(B, T)")
 
     def call(self, real: Tensor) -> Tensor:
         """Map a history's mask `(B, T)` to indices `(B, k)`."""
-        return latest(indices_of(ops.cast(real, "bool")), self.k)
+        found = latest(indices_of(ops.cast(real, "bool")), self.k)
+        return trimmed(found, ops.shape(real)[1]) if self.trim else found
 
     def compute_output_spec(self, real: Tensor) -> Tensor:
-        return keras.KerasTensor((real.shape[0], self.k), "int32")
+        return keras.KerasTensor((real.shape[0], None if self.trim else self.k), "int32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.k}
+        return {**super().get_config(), "k": self.k, "trim": self.trim}

@@ -17,7 +17,7 @@ def SASRec(
     blocks: PositiveInt = 2,
     heads: PositiveInt = 2,
     block_dim: PositiveInt | None = None,
-    block_dropout: Rate = 0.3,
+    block_dropout: Rate = 0.1,
     category_bias: bool = False,
     **shared: Any,
 ) -> keras.Model:

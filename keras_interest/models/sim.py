@@ -39,7 +39,7 @@ def SIM(
 
     Args:
         schema: The features. Its `max_history` is how far back the search reaches.
-        search_events: How many of the latest matching events each candidate attends to.
+        search_events: How many of the events that the search finds each candidate attends to.
         recent_events: How many of the latest events the second branch sees.
         recent_branch: Whether that branch is `"din"` or `"dien"`.
         attention_score: The score function of both activation units.
@@ -61,13 +61,13 @@ def SIM(
     options = attention_score, True, attention_units, attention_activation
 
     keys = [x.item_encoder(ids, feature=feature.name) for ids in (x.history.ids, x.candidate_ids)]
-    matches = layers.HardSearch(search_events, feature.vocabulary.size)(*keys)
+    matches = layers.HardSearch(search_events, feature.vocabulary.size, trim=True)(*keys)
     found = x.history.at(matches)
     lasting, first = x.attend(
         layers.ActivationUnit(*options), found.vectors, found.mask, found.bias
     )
 
-    latest = x.latest(min(recent_events, schema.max_history))
+    latest = x.latest(min(recent_events, schema.max_history), trim=True)
     recent, unit = x.history.at(latest), layers.ActivationUnit(*options)
     if recent_branch == "din":
         current, second = x.attend(unit, recent.vectors, recent.mask, recent.bias)

@@ -60,7 +60,7 @@ def TWIN(
         return_attention_scores=True,
     )
 
-    latest = x.latest(min(recent_events, schema.max_history))
+    latest = x.latest(min(recent_events, schema.max_history), trim=True)
     recent = history.at(latest)
     unit = layers.ActivationUnit(attention_score, True, attention_units, attention_activation)
     current, second = x.attend(unit, recent.vectors, recent.mask, recent.bias)

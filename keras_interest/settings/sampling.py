@@ -11,6 +11,8 @@ from keras_interest.settings.sections import Fitting, Splitting
 from keras_interest.settings.types import Loss
 
 TRAINING_NEGATIVES = 15
+# A shortlist's are hard, so fewer teach as much.
+DRAWN_NEGATIVES = 7
 EVALUATION_NEGATIVES = 99
 
 # What a model ends in, where one row of candidates can serve a whole batch: in a product,
@@ -53,7 +55,7 @@ def training_sampling(
         count, in_batch = fitting.shared_negatives, fitting.in_batch_negatives
         if in_batch is None:
             in_batch = head != "dot" and count < len(schema.items)
-        drawn = (splitting.negatives or TRAINING_NEGATIVES) if head == "shortlist" else 0
+        drawn = (splitting.negatives or DRAWN_NEGATIVES) if head == "shortlist" else 0
         return Sampling("in-batch" if in_batch else "shared", count, "softmax", drawn)
     else:
         count = splitting.negatives or TRAINING_NEGATIVES

@@ -140,9 +140,10 @@ class Splitting(Section):
     )
     negatives: t.Candidates | None = setting(
         None,
-        "Sampled negatives for each training event. By default 15, unless a batch can share a "
-        "larger pool. Impressions bring their own.",
-        search=[15, 7, 31, 63],
+        "Negatives for each training event. By default a ranker draws 7 from its shortlist, a "
+        "dot-product model has a pool that its batch shares, and any other model has 15 uniform "
+        "ones. Impressions bring their own.",
+        search=[None, 15, 31],
         scope="model",
     )
     negative_power: t.Power = setting(
@@ -223,13 +224,13 @@ class Fitting(Section):
     )
     shared_negatives: t.PositiveInt = setting(
         1024,
-        "How many negatives a batch shares, where the model ends in a dot product, the loss is "
-        "`softmax` and `negatives` isn't set. As many as there are items give a full softmax.",
+        "How many negatives a batch shares, for a dot-product model or a ranker's shortlist. As "
+        "many as there are items give a full softmax.",
     )
     in_batch_negatives: bool | None = setting(
         None,
         "Whether such a batch also counts its other events' items, with the logQ correction. By "
-        "default where the model ends in a cosine, as two-tower does.",
+        "default for a cosine or a shortlist, unless the softmax is a full one.",
     )
     teacher: t.File | None = setting(
         None, "A run on the same events, to distil. Each event then has negatives of its own."

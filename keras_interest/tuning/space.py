@@ -8,7 +8,6 @@ import keras_tuner
 
 from keras_interest.errors import InputError
 from keras_interest.settings.declarations import Setting
-from keras_interest.settings.sampling import TRAINING_NEGATIVES
 from keras_interest.settings.spaces import Range
 from keras_interest.settings.text import spell
 
@@ -53,9 +52,7 @@ class SearchSpace:
                 sampling = "log" if values.log else "linear"
                 kind(name, values.low, values.high, sampling=sampling, default=start)
                 continue
-            if start not in values:
-                usual = name == "negatives" and TRAINING_NEGATIVES in values
-                start = TRAINING_NEGATIVES if usual else values[0]
+            start = start if start in values else values[0]
             if {type(value) for value in values} in ({int}, {float}):
                 hp.Choice(name, sorted(values), default=start)
             else:  # KerasTuner's choices are numbers or text, and all of one type.

@@ -61,3 +61,11 @@ def test_random_negatives_are_uniform_over_the_other_real_ids():
     drawn = to_numpy(layer(ids, training=True)).astype(int)
     np.testing.assert_allclose(np.bincount(drawn) / 3000, [0, 0, 1 / 3, 0, 1 / 3, 1 / 3], rtol=0.1)
     assert_close(layer(ids), ids)
+
+
+def test_a_distance_counts_real_events_alone():
+    layer = layers.DistanceBias(heads=2, max_distance=3)
+    layer.build((None, None))
+    layer.bias.assign(np.array([[0, 1], [2, 3], [4, 5]]) / 10)
+    bias = to_numpy(layer(np.array([[True, True, False, True, True]])))
+    assert_close(bias[0, :, 4][:, [0, 1, 3, 4]], np.array([[4, 4, 2, 0], [5, 5, 3, 1]]))

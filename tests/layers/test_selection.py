@@ -61,6 +61,8 @@ def test_latest_events_and_taking_them(real, rng):
     history = np.where(real[..., None], rng.normal(size=(200, 9, 2)), np.nan)
     places = np.array([reference.latest(np.flatnonzero(row), 4) for row in real])
     assert_close(layers.LatestEvents(4)(real), places)
+    whole = to_numpy(layers.LatestEvents(99)(real))
+    assert_close(layers.LatestEvents(99, trim=True)(real), whole[:, -real.shape[1] :])
     events, mask = layers.TakeEvents()(history, places)
     expected = history[np.arange(200)[:, None], places]
     assert_close(events, np.where(places[..., None] < 0, 0, expected))

@@ -198,7 +198,9 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
     learned = (
-        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "true")
+        w
+        for w in model.weights
+        if id(w) not in columns and w.name not in ("counts", "true", "ranker_weight")
     )
     before = [(w, to_numpy(w)) for w in learned]
     for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):

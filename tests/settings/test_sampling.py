@@ -26,6 +26,13 @@ def sampling(task, head, given):
         (NEXT_ITEM, "cosine", {"negatives": 3}, ("event", 3, "softmax")),
         (NEXT_ITEM, "dot", {"loss": "pairwise"}, ("event", 15, "pairwise")),
         (NEXT_ITEM, "dot", {"teacher": "run"}, ("event", 15, "softmax")),
+        (NEXT_ITEM, "cosine", {"shared_negatives": 5000}, ("shared", 5000, "softmax")),
+        (NEXT_ITEM, "shortlist", {}, ("in-batch", 1024, "softmax", 7)),
+        (NEXT_ITEM, "shortlist", {"negatives": 3}, ("in-batch", 1024, "softmax", 3)),
+        (NEXT_ITEM, "shortlist", {"negative_power": 0.5}, ("event", 15, "softmax")),
+        (NEXT_ITEM, "shortlist", {"hard_negatives": 2}, ("event", 15, "softmax")),
+        (NEXT_ITEM, "shortlist", {"loss": "log", "negatives": 1}, ("event", 1, "log")),
+        (CLICK, "shortlist", {}, ("log", 0, "log")),
         (CLICK, "cosine", {"negatives": 3}, ("log", 0, "log")),
     ],
 )

@@ -56,23 +56,28 @@ def through_both_stages(model: keras.Model, batch: Mapping[str, Tensor]) -> Both
     values = Values(model, batch)
     ranker, branch, _ = call_of(model, ShortlistBlend).input_tensors
     logits, quantiles = values[branch], batch[QUANTILES]
-    drawn, shares = draw(log_q_corrected(logits, batch), batch[ALLOWED], quantiles)
+    drawn, shares = draw(log_q_corrected(logits, batch, True), batch[ALLOWED], quantiles)
     columns = ops.concatenate([batch[OWN_COLUMNS], drawn], axis=1)
     # Their vectors are among the branch's, so no item is encoded again.
     for tensor in (model.input["candidates"], node_of(branch).input_tensors[1]):
         values[tensor] = ops.take(ops.squeeze(values[tensor], 0), columns, axis=0)
 
-    count = ops.cast(ops.shape(quantiles)[1], "float32")
-    expected = ops.pad(count * shares, [(0, 0), (1, 0)], constant_values=1)
+    expected = ops.cast(ops.shape(quantiles)[1], "float32") * shares
     if EXPECTED_COUNTS in batch:
-        expected = expected * ops.take(batch[EXPECTED_COUNTS][0], columns, axis=0)
-    labels = ops.pad(ops.cast(shares > 0, "float32") - 1, [(0, 0), (1, 0)], constant_values=1)
-    return BothStages(logits, values[ranker] - _log(expected), labels)
+        expected = expected * ops.take(batch[EXPECTED_COUNTS][0], drawn, axis=0)
+    own_first = [(0, 0), (1, 0)]
+    labels = ops.pad(ops.cast(shares > 0, "float32") - 1, own_first, constant_values=1)
+    return BothStages(logits, values[ranker] - ops.pad(_log(expected), own_first), labels)
 
 
-def log_q_corrected(logits: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
-    """Less the logarithm of how often each candidate is expected, where the batch says so."""
-    return logits - _log(batch[EXPECTED_COUNTS]) if EXPECTED_COUNTS in batch else logits
+def log_q_corrected(logits: Tensor, batch: Mapping[str, Tensor], negative: Tensor) -> Tensor:
+    """Less the logarithm of how often each negative is expected, where the batch says so.
+
+    An event's own item isn't there by chance, so its logit stays.
+    """
+    if EXPECTED_COUNTS not in batch:
+        return logits
+    return logits - ops.cast(negative, logits.dtype) * _log(batch[EXPECTED_COUNTS])
 
 
 def _log(expected: Tensor) -> Tensor:

@@ -234,7 +234,7 @@ class Ranker(keras.Model):
             own = self.loss(logits.labels, logits.ranker, weights)
             return own + self._loss_of(x, y, logits.branch, weights, training)
         if isinstance(x, dict) and read_by(self.loss) is None:
-            logits = log_q_corrected(logits, x)
+            logits = log_q_corrected(logits, x, ops.equal(y, 0))
         if (calibration := calibration_of(self)) and not calibration.is_plain:
             # A teacher's logits are of the same kind as the model's own.
             name, slots = read_by(self.loss), x.get(SLOTS)

@@ -35,13 +35,11 @@ class ShortlistBlend(Layer):
 
     Args:
         size: How many items the branch picks.
-        pointwise: Whether it imitates each candidate's sigmoid, and not the softmax of a row.
     """
 
-    def __init__(self, size: int, pointwise: bool = False, **kwargs: Any) -> None:
+    def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.size = size
-        self.pointwise = pointwise
         self.ranker_weight = self.add_weight((), "ones", trainable=False, name="ranker_weight")
         self.built = True
 
@@ -52,19 +50,10 @@ class ShortlistBlend(Layer):
         several = len(ranker.shape) == 3
         main = ranker[..., 0] if several else ranker
         if training:
-            self.add_loss(self._divergence(ops.stop_gradient(main), branch, real))
+            self.add_loss(_divergence(ops.stop_gradient(main), branch, real))
         if training or several:
             return ranker
         return self.ranker_weight * ranker + (1 - self.ranker_weight) * branch
-
-    def _divergence(self, ranker: Tensor, branch: Tensor, real: Tensor) -> Tensor:
-        if self.pointwise:
-            theirs, ours = (-ops.softplus(ops.stack([-z, z])) for z in (ranker, branch))
-            count = ops.sum(ops.cast(real, "float32"))
-        else:
-            theirs, ours = (ops.log_softmax(ops.where(real, z, -1e30)) for z in (ranker, branch))
-            count = ops.sum(ops.cast(ops.any(real, axis=1), "float32"))
-        return ops.sum(or_zero(real, ops.exp(theirs) * (theirs - ours))) / ops.maximum(count, 1)
 
     def compute_output_spec(
         self, ranker: Tensor, branch: Tensor, real: Tensor, training: bool | None = None
@@ -73,7 +62,19 @@ class ShortlistBlend(Layer):
         return keras.KerasTensor(shape, "float32")
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"size": self.size, "pointwise": self.pointwise}
+        return super().get_config() | {"size": self.size}
+
+
+def _divergence(ranker: Tensor, branch: Tensor, real: Tensor) -> Tensor:
+    """The mean KL divergence of the rows' softmaxes. A lone candidate has a rival of logit 0."""
+    count = ops.sum(ops.cast(real, "float32"), axis=1, keepdims=True)
+    real = ops.concatenate([ops.equal(count, 1), real], axis=1)
+    theirs, ours = (
+        ops.log_softmax(ops.where(real, ops.pad(logits, [(0, 0), (1, 0)]), -1e30))
+        for logits in (ranker, branch)
+    )
+    total = ops.sum(or_zero(real, ops.exp(theirs) * (theirs - ours)))
+    return total / ops.maximum(ops.sum(ops.minimum(count, 1)), 1)
 
 
 def draw(logits: Tensor, allowed: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:

@@ -276,9 +276,9 @@ class Wiring:
         bias = layers.SimilarityBias()(queries, events)
         return bias if self.history.bias is None else bias + self.history.bias[:, None]
 
-    def latest(self, count: int) -> Tensor:
-        """`(B, count)`: the indices of the latest events, for `History.at`."""
-        return layers.LatestEvents(count)(self.history.mask)
+    def latest(self, count: int, trim: bool = False) -> Tensor:
+        """`(B, count)`: the indices of the latest events, for `History.at`; see `LatestEvents`."""
+        return layers.LatestEvents(count, trim)(self.history.mask)
 
     def pooled(self, mode: Mode = "mean") -> Tensor:
         """`(B, D)`: the history's mean or sum, with any time decay."""
@@ -423,7 +423,7 @@ class Wiring:
             branch = product_head(self._temperature)(
                 _total([branch_state(self.history), *self.fields]), self._candidate_items
             )
-            blend = ShortlistBlend(size, pointwise=self.schema.has_labels)
+            blend = ShortlistBlend(size)
             logits = blend(logits, branch, self.candidate_mask)
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)

@@ -59,8 +59,8 @@ def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small
     found = model(batch, training=False)
     each = {"history": batch["history"], "candidates": np.repeat(batch["candidates"], 8, axis=0)}
     assert_close(found.branch, branch_of(model).model(each), 1e-4)
+    assert_close(found.ranker[:, 0], np.diag(to_numpy(model(each))), 1e-4)
     whole = to_numpy(model(each)) - np.log(batch.get(EXPECTED_COUNTS, 1))
-    assert_close(found.ranker[:, 0], np.diag(whole), 1e-4)
     np.testing.assert_array_equal(to_numpy(found.labels), np.tile(np.eye(3001)[0], (8, 1)))
     # The branch's odds are far from the ranker's, so the sums agree only by the correction.
     rest = logsumexp(np.where(labels == 0, whole, -np.inf), axis=1)
@@ -91,15 +91,16 @@ def test_only_rankers_have_one():
     assert branch_of(ki.models.DIN(rich_schema(), **SMALL, shortlist=0)) is None
 
 
-@pytest.mark.parametrize("label", [None, "click"])
-def test_under_stock_fit_the_branch_learns_what_the_ranker_does(label, rng):
+@pytest.mark.parametrize("slate", [4, 1])
+def test_under_stock_fit_the_branch_learns_what_the_ranker_does(slate, rng):
     """The positive is the item after the history's one, which no untrained cosine favours."""
-    task = ki.Task("next", label, link="sigmoid" if label else "identity")
-    schema = ki.Schema(ki.Vocabulary(range(8)), max_history=1, tasks=[task])
+    schema = ki.Schema(ki.Vocabulary(range(8)), max_history=1)
     model = ki.models.Pooling(schema, embedding_dim=16, head_units=(32,), embedding_dropout=0.0)
     candidates = rng.permuted(np.tile(np.arange(8), (1024, 1)), axis=1)[:, :4]
     inputs = {"history": 2 + (candidates[:, :1] - 1) % 8, "candidates": 2 + candidates}
-    loss = "binary_crossentropy" if label else ki.losses.SampledSoftmax()
-    model.compile(keras.optimizers.Adam(0.02), loss)
-    model.fit(inputs, np.tile([1.0, 0, 0, 0], (1024, 1)), batch_size=64, epochs=8, verbose=0)
+    rows = {"history": np.repeat(inputs["history"], 4 // slate, axis=0)}
+    rows["candidates"] = inputs["candidates"].reshape(-1, slate)
+    model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy")
+    labels = np.tile([1.0, 0, 0, 0], 1024).reshape(-1, slate)
+    model.fit(rows, labels, batch_size=256 // slate, epochs=8, verbose=0)
     assert np.mean(to_numpy(branch_of(model).model(inputs)).argmax(axis=1) == 0) > 0.95
