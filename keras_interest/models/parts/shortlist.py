@@ -10,7 +10,7 @@ from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, seriali
 from keras_interest.models.parts.history import History
 
 # A CTR model's branch only imitates it, on the items that were shown, and so needs more room.
-SHORTLIST, CTR_SHORTLIST = 100, 1000
+SHORTLIST, CTR_SHORTLIST = 100, 2000
 
 # A draw first finds a block of this many columns, which spares it a running sum over all of them.
 _BLOCK = 64

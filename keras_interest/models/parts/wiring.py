@@ -107,7 +107,7 @@ class Wiring:
         temperature: Where a score is a product of two vectors, it is their cosine divided by this;
             with 0, the plain product. By default 0.08, and 0 for a CTR model.
         shortlist: How many items a ranker's dot-product branch picks for `recommend`. By default
-            100, and 1,000 for a CTR model. With 0 there is no branch.
+            100, and 2,000 for a CTR model. With 0 there is no branch.
         **text_options: Those of `text_encoder`.
 
     Attributes:

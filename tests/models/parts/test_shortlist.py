@@ -86,7 +86,7 @@ def test_the_score_blends_the_ranker_with_a_product_of_towers(rng):
 @pytest.mark.once
 def test_only_rankers_have_one():
     assert branch_of(ki.models.NLR(rich_schema(), **SMALL)).size == 100
-    assert branch_of(ki.models.STAMP(ctr_schema(), **SMALL)).size == 1000
+    assert branch_of(ki.models.STAMP(ctr_schema(), **SMALL)).size == 2000
     assert branch_of(ki.models.STAMP(rich_schema(), **SMALL)) is None
     assert branch_of(ki.models.DIN(rich_schema(), **SMALL, shortlist=0)) is None
 
