@@ -92,7 +92,10 @@ def compare(
         shared["negatives"] = equal_negatives(
             shared["negatives"], zip(heads, fittings, strict=True)
         )
-        own = {e.name: _with_negatives(e, own[e.name], shared["negatives"], given) for e in entries}
+        own = {
+            entry.name: _with_negatives(entry, own[entry.name], head, shared["negatives"], given)
+            for entry, head in zip(entries, heads, strict=True)
+        }
         # A model that must score each item would choose another objective for itself.
         objective = objective_for(prepared.data.schema, shared["objective"])
         own = {name: each.updated({"objective": objective}) for name, each in own.items()}
@@ -139,14 +142,15 @@ def _heads(data: Split, models: list[Settings]) -> list[Head]:
 
 
 def _with_negatives(
-    entry: Entry, settings: Settings, negatives: int | None, given: Mapping[str, Any]
+    entry: Entry, settings: Settings, head: Head, negatives: int | None, given: Mapping[str, Any]
 ) -> Settings:
     settings = settings.updated({"negatives": entry.settings.get("negatives", negatives)})
-    if "shared_negatives" in {*given, *entry.settings} and settings.splitting.negatives:
+    unshared = settings.splitting.negatives and head != "shortlist"
+    if "shared_negatives" in {*given, *entry.settings} and unshared:
         raise InputError(
             f"The setting shared_negatives would have no effect on {entry.name!r}. Batches "
             "share negatives only if no number of negatives is set, and every model, the "
-            "baseline too, ends in a dot product and has the softmax loss."
+            "baseline too, has a shortlist or ends in a dot product, and has the softmax loss."
         )
     return settings
 

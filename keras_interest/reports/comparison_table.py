@@ -78,6 +78,7 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         negatives = f"{shared['negatives']} negatives for each event"
         if shared["negatives"] is None:
             negatives = f"up to {shared['shared_negatives']:,} negatives that a batch shares"
+            negatives += ", of which a ranker draws its own"
     return [
         f"Rows are in order of validation: choose by that. The other metrics are {of_seeds}, on "
         f"the test split: {'; '.join(report['protocols'])}.",

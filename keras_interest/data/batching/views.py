@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_interest.data.batching.batches import Batch
+from keras_interest.schema.inputs import EXPECTED_COUNTS
 from keras_interest.schema.schema import Schema
 
 
@@ -55,4 +56,7 @@ class ForStockKeras(BatchesView):
 
     def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
         inputs, labels, *weights = super().cut(index, indices)
-        return inputs, np.stack(np.broadcast_arrays(labels, inputs.pop(self._name)), -1), *weights
+        values = inputs.pop(self._name)
+        if self._name == EXPECTED_COUNTS:  # An event's own item is there once, and not by chance.
+            values = np.where(labels > 0, np.float32(1), values)
+        return inputs, np.stack(np.broadcast_arrays(labels, values), -1), *weights

@@ -24,6 +24,9 @@ class LatestState(Layer):
     def call(self, states: Tensor, real: Tensor) -> Tensor:
         return take(states, latest(indices_of(real), 1))[:, 0]
 
+    def compute_mask(self, states: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
     def compute_output_shape(self, states_shape: Shape, real_shape: Shape) -> Shape:
         return (states_shape[0], states_shape[2])
 

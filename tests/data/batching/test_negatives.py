@@ -30,7 +30,8 @@ def test_in_batch_negatives_come_with_how_often_they_are_expected(log):
             np.fill_diagonal(labels, 1)
             np.testing.assert_array_equal(y_true[..., 0], labels)
             if len(rows) == 64:
-                expected[slate] = y_true[0, :, 1]
+                assert (np.diag(y_true[..., 1]) == 1).all()
+                expected[slate[1:]] = y_true[0, 1:, 1]
                 seen += np.bincount(slate, minlength=len(seen))
         batches.on_epoch_end()
     np.testing.assert_allclose(seen[pool] * 94 / seen.sum(), expected[pool], atol=0.11)

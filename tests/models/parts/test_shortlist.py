@@ -50,7 +50,7 @@ def test_draws_follow_the_softmax_of_the_allowed_columns(columns, rng):
 @pytest.mark.parametrize("source", ["shared", "in-batch"])
 def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small_shop, rng):
     data = ki.data.split(ki.data.read_events(*small_shop), batch_size=8, max_history=4)
-    model = ki.models.DIN(data.schema, **SMALL)
+    model = ki.models.DIN(data.schema, **SMALL, temperature=0.3)
     randomise(model, rng, 0.1)
     batch, labels = data.training_batches(Sampling(source, 40, "softmax", drawn=3000))[1]
     assert (np.diff(batch[QUANTILES]) >= 0).all()
@@ -64,7 +64,7 @@ def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small
     np.testing.assert_array_equal(to_numpy(found.labels), np.tile(np.eye(3001)[0], (8, 1)))
     # The branch's odds are far from the ranker's, so the sums agree only by the correction.
     rest = logsumexp(np.where(labels == 0, whole, -np.inf), axis=1)
-    np.testing.assert_allclose(logsumexp(to_numpy(found.ranker)[:, 1:], axis=1), rest, atol=0.15)
+    np.testing.assert_allclose(logsumexp(to_numpy(found.ranker)[:, 1:], axis=1), rest, atol=0.03)
 
 
 @pytest.mark.once

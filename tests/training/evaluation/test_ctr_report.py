@@ -86,6 +86,7 @@ def test_without_slates_there_is_no_ranking_metric():
 @pytest.mark.parametrize("head", ["shared", "esmm"])
 def test_calibration_matches_validations_rates_and_keeps_the_order(data, head):
     model = build(data, task_head=head)
+    calibration_of(model).offset.assign([1.5, 1.5])
     before = ki.training.evaluate(model, data, "validation")
     calibrate(model, data)
     after = ki.training.evaluate(model, data, "validation")

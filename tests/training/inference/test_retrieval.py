@@ -74,13 +74,14 @@ def test_a_teacher_must_know_the_same_events(towers, tmp_path):
     other = ki.data.split(ki.data.read_events(*ki.data.write_shop(tmp_path, 20, 120)))
     with pytest.raises(ki.InputError, match="other events"):
         ki.training.fit(ki.models.Pooling(other.schema), other, teacher=towers.folder)
+    plain = ki.models.Pooling(other.schema, shortlist=0)
     with pytest.raises(ki.InputError, match="in_batch_negatives needs"):
-        ki.training.fit(ki.models.Pooling(other.schema), other, in_batch_negatives=True)
+        ki.training.fit(plain, other, in_batch_negatives=True)
 
 
 @pytest.mark.once
 def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
-    settings = QUICK | {"epochs": 1, "max_history": 8}
+    settings = QUICK | {"epochs": 1, "max_history": 8, "shortlist": 1000}
     ranker = ki.training.train(
         shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings
     )
