@@ -36,7 +36,9 @@ def latency(version: Path, items: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument("--models", nargs="+", choices=ki.models.MODELS, default=["two-tower", "din"])
+    parser.add_argument(
+        "--models", nargs="+", choices=ki.models.MODELS, default=["two-tower", "din"]
+    )
     options = parser.parse_args()
 
     schema = ki.Schema(ki.Vocabulary(range(options.items)), exclude_seen=True)

@@ -18,7 +18,7 @@ def GRU4Rec(
     Args:
         schema: The features.
         gru_units: Dimension of the state.
-        position: That of `Wiring`. Without one, one pass trains every position.
+        position: That of `Wiring`. Only without one does one pass train every position.
         **shared: The options of `Wiring`.
 
     Returns:

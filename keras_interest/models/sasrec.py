@@ -25,8 +25,7 @@ def SASRec(
 
     Args:
         schema: The features.
-        position: That of `Wiring`. By default attention has a `DistanceBias` in its place, with
-            which one pass trains every position.
+        position: `"time"`, `"recency"` or `"none"`. By default a bias by distance.
         blocks: Number of Transformer blocks.
         heads: Attention heads of each.
         block_dim: Dimension of each one's feed-forward layer. By default its input's.

@@ -40,8 +40,7 @@ def TwoTower(
         text: Whether to read the schema's text.
         embedding_dropout: That of `Wiring`.
         temperature: Divides the cosine.
-        position: That of `Wiring`. By default attention has a `DistanceBias` in its place, with
-            which one pass trains every position.
+        position: `"time"`, `"recency"` or `"none"`. By default a bias by distance.
         blocks: The user tower's Transformer blocks. The full size has two.
         heads: Attention heads of each.
         block_dim: Dimension of each one's feed-forward layer. By default its input's.

@@ -7,6 +7,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 
+import keras_interest as ki
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.once
@@ -87,3 +88,15 @@ def test_lightgbms_counts_are_of_earlier_seconds(monkeypatch):
     table = script.features(rows)
     assert table["user_id_tab_shown"].tolist() == [0, 1, 1, 3]
     assert table["video_id_is_click"].tolist() == [2.5 / 5, 3.5 / 6, 3.5 / 6, 4.5 / 8]
+
+
+@pytest.mark.usefixtures("untraced")
+def test_served_quality_is_what_training_reports(small_shop, tmp_path):
+    from served_quality import hits
+
+    settings = {"epochs": 1, "embedding_dim": 8, "split": "leave-one-out", "shortlist": 20}
+    run = ki.training.train(small_shop[0], "pooling", tmp_path / "run", settings=settings)
+    with ki.serving.Client(ki.serving.export(run, tmp_path / "shop")) as client:
+        found = hits(run, client)
+    assert found.any(axis=1).mean() == pytest.approx(run.metrics["test"]["all_items"]["hr@10"])
+    assert found.any()

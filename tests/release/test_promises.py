@@ -12,6 +12,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST
+from keras_interest.models.transforms.graph import layers_of
 from keras_interest.training.runs.job import TrainingJob
 from keras_interest.training.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
@@ -84,7 +85,9 @@ def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_p
 
 @pytest.mark.once
 @pytest.mark.usefixtures("untraced")
-@pytest.mark.parametrize("name", ["pooling", "din", "dien", "dsin", "bst", "two-tower"])
+@pytest.mark.parametrize(
+    "name", ["pooling", "din", "dien", "dsin", "bst", "two-tower", "sasrec", "gru4rec"]
+)
 def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypatch):
     """With a step too small to matter, which shows that every weight is in its place."""
     monkeypatch.chdir(tmp_path)
@@ -103,6 +106,9 @@ def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypat
     old, new = (each.model.trainable_weights for each in (earlier, run))
     for before, after in zip(old, new, strict=True):
         assert_close(after[: before.shape[0]] if before.ndim else after, before, 1e-3)
+    assert list(map(type, layers_of(run.model))).count(ki.layers.CosineHead) == (
+        name == "two-tower"
+    )
 
 
 @pytest.mark.once

@@ -5,19 +5,23 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers import TransformerBlock
+from keras_interest.layers import LatestEvents, TransformerBlock
 from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, serializable
 from keras_interest.models.parts.history import History
 
 # A CTR model's branch only imitates it, on the items that were shown, and so needs more room.
 SHORTLIST, CTR_SHORTLIST = 100, 2000
 
+# Of a longer history the branch reads only this many, which keeps it cheap.
+_EVENTS = 50
 # A draw first finds a block of this many columns, which spares it a running sum over all of them.
 _BLOCK = 64
 
 
-def branch_state(history: History) -> Tensor:
+def branch_state(history: History, max_history: int) -> Tensor:
     """`(B, D)`: the latest event's, after one Transformer block in which only it is a query."""
+    if max_history > _EVENTS:
+        history = history.at(LatestEvents(_EVENTS, trim=True)(history.mask))
     block = TransformerBlock(2, history.vectors.shape[-1], 0.1, "relu", normalize_first=True)
     latest = ops.expand_dims(history.last(history.vectors), 1)
     state = block(history.vectors, latest, mask=history.mask, attention_bias=history.bias)

@@ -419,12 +419,7 @@ class Wiring:
         if self.schema.has_labels:
             logits = Calibration(self.schema.tasks, len(self.schema.positions))(logits)
         if not has_towers and self._shortlist != 0:
-            size = self._shortlist or (CTR_SHORTLIST if self.schema.has_labels else SHORTLIST)
-            branch = product_head(self._temperature)(
-                _total([branch_state(self.history), *self.fields]), self._candidate_items
-            )
-            blend = ShortlistBlend(size)
-            logits = blend(logits, branch, self.candidate_mask)
+            logits = self._with_shortlist(logits)
         if attention is not None:
             logits = KeepAttention(relative)(logits, attention)
         free_names(logits, self.inputs)
@@ -433,6 +428,12 @@ class Wiring:
             if weight.ndim > 1 and weight.name != "bias":
                 weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))
         return model
+
+    def _with_shortlist(self, logits: Tensor) -> Tensor:
+        request = _total([branch_state(self.history, self.schema.max_history), *self.fields])
+        branch = product_head(self._temperature)(request, self._candidate_items)
+        size = self._shortlist or (CTR_SHORTLIST if self.schema.has_labels else SHORTLIST)
+        return ShortlistBlend(size)(logits, branch, self.candidate_mask)
 
     def _input(self, name: str) -> Tensor:
         if name not in self.inputs:

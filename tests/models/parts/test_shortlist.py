@@ -84,6 +84,37 @@ def test_the_score_blends_the_ranker_with_a_product_of_towers(rng):
 
 
 @pytest.mark.once
+def test_the_branch_reads_the_latest_fifty_events(rng):
+    branch = branch_of(ki.models.DIN(ki.Schema(ki.Vocabulary(range(20)), max_history=60), **SMALL))
+    history = np.tile(rng.integers(3, 22, 60), (3, 1))
+    history[1, 9] = history[2, 10] = 2
+    logits = to_numpy(branch.model({"history": history, "candidates": history[:, -4:]}))
+    assert (np.abs(logits[1:] - logits[0]).max(axis=1) > 1e-5).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "sampling"),
+    [
+        ("din", Sampling("in-batch", 70, "softmax", drawn=3)),
+        ("hstu", Sampling("in-batch", 70, "softmax", in_windows=True)),
+    ],
+)
+@pytest.mark.usefixtures("quick_compiler")
+def test_a_batch_that_shares_its_candidates_trains_every_weight_under_jit(
+    name, sampling, small_shop
+):
+    """TensorFlow compiles its step wherever there is a GPU."""
+    log = ki.data.read_events(*small_shop)
+    data = ki.data.split(log, batch_size=64, max_history=8, group_by_length=False)
+    model = ki.models.MODELS[name](data.schema, **SMALL, sparse_rows=0)
+    before = [(weight, to_numpy(weight)) for weight in model.trainable_weights]
+    model.compile("adam", ki.losses.SampledSoftmax(), jit_compile=True)
+    history = model.fit(data.training_batches(sampling), steps_per_epoch=2, verbose=0).history
+    assert np.isfinite(history["loss"]).all()
+    assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+
+
+@pytest.mark.once
 def test_only_rankers_have_one():
     assert branch_of(ki.models.NLR(rich_schema(), **SMALL)).size == 100
     assert branch_of(ki.models.STAMP(ctr_schema(), **SMALL)).size == 2000
