@@ -18,11 +18,11 @@ _EVENTS = 50
 _BLOCK = 64
 
 
-def branch_state(history: History, max_history: int) -> Tensor:
+def branch_state(history: History, max_history: int, dropout: float) -> Tensor:
     """`(B, D)`: the latest event's, after one Transformer block in which only it is a query."""
     if max_history > _EVENTS:
         history = history.at(LatestEvents(_EVENTS, trim=True)(history.mask))
-    block = TransformerBlock(2, history.vectors.shape[-1], 0.1, "relu", normalize_first=True)
+    block = TransformerBlock(2, history.vectors.shape[-1], dropout, "relu", normalize_first=True)
     latest = ops.expand_dims(history.last(history.vectors), 1)
     state = block(history.vectors, latest, mask=history.mask, attention_bias=history.bias)
     return ops.squeeze(state, 1)

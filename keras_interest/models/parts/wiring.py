@@ -217,6 +217,7 @@ class Wiring:
 
         events = self._events(items, mask, position)
         on_history, on_candidates = _dropout(schema, embedding_dropout, candidate_dropout)
+        self._branch_dropout = on_history / 2
         events = keras.layers.Dropout(on_history)(events)
         bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
         self.history = History(history_ids, events, items, mask, bias)
@@ -430,8 +431,10 @@ class Wiring:
         return model
 
     def _with_shortlist(self, logits: Tensor) -> Tensor:
-        request = _total([branch_state(self.history, self.schema.max_history), *self.fields])
-        branch = product_head(self._temperature)(request, self._candidate_items)
+        state = branch_state(self.history, self.schema.max_history, self._branch_dropout)
+        branch = product_head(self._temperature)(
+            _total([state, *self.fields]), self._candidate_items
+        )
         size = self._shortlist or (CTR_SHORTLIST if self.schema.has_labels else SHORTLIST)
         return ShortlistBlend(size)(logits, branch, self.candidate_mask)
 
