@@ -29,7 +29,7 @@ def step_of(job: Job) -> Callable[[], object]:
     model = build_for_training(job)
     batch = tf.nest.map_structure(lambda x: tf.constant(x[:BATCH]), inputs_of(model, job))
     model.train_on_batch(*batch)
-    step = tf.function(model.train_step)
+    step = tf.function(model.train_step, autograph=False)
     return lambda: step(batch)
 
 

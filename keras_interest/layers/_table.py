@@ -12,6 +12,9 @@ from keras_interest.layers._common import Tensor, on_tensorflow
 # Matches the path of every such table's weight, for a `keras.distribution.LayoutMap`.
 TABLE_PATH = ".*id_table/embeddings"
 
+# A batch looks up about as many.
+_FEW_ROWS = 4096
+
 
 class Table(keras.layers.Embedding):
     """An embedding whose lookups cost nothing for the rows that they don't read.
@@ -31,6 +34,14 @@ class Table(keras.layers.Embedding):
     def call(self, ids: Tensor) -> Tensor:
         rows = read_rows(self.embeddings, ids)
         return rows if self.tap is None else self.tap(ids, rows)
+
+    def is_worth_copying(self, ids: Tensor) -> bool:
+        """Whether a TensorFlow graph on a CPU may read all of it, and not through `call`."""
+        if not on_tensorflow(ids) or self.rows > _FEW_ROWS or self.tap or self.quantization_mode:
+            return False
+        from keras_interest.layers._tensorflow_fusing import can_fuse
+
+        return can_fuse()
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **kwargs: Any) -> None:
         """Keras skips subclasses, which might not call what it quantises."""

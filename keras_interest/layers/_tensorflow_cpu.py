@@ -1,6 +1,8 @@
-"""Quicker spellings of two steps, for TensorFlow, which fuses nothing on a CPU."""
+"""Quicker spellings of a few steps, for TensorFlow, which fuses nothing on a CPU."""
 
 import tensorflow as tf
+
+from keras_interest.layers._tensorflow_fusing import Tensors, fused
 
 
 def zero_padding(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
@@ -13,31 +15,60 @@ def zero_padding(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     return zeroed
 
 
-def dice(
-    x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """`Dice` of `x` `(N, D)` by its own moments, which weigh rows by `shares` `(1, N)`; and those.
+def embedded(table: tf.Tensor, ids: tf.Tensor, pool: bool) -> tf.Tensor:
+    """The rows of a small table, with zeros for id 0; with `pool`, the mean of the others.
 
-    Its gradient is written out, in half as many passes over `x` as TensorFlow would make.
+    Clearing one row of a copy of the table spares a pass over all that is looked up, each way.
     """
+    table = zero_padding(table, tf.range(table.shape[0]) != 0)
+    if not pool:
+        return tf.gather(table, ids)
+    lists = tf.reshape(ids, [-1, tf.shape(ids)[-1]])
+    real = tf.where(lists != 0)
+    means = tf.sparse.segment_mean(
+        table, tf.gather_nd(lists, real), real[:, 0], num_segments=tf.shape(lists)[0]
+    )
+    means = tf.reshape(means, tf.concat([tf.shape(ids)[:-1], table.shape[1:]], 0))
+    return tf.ensure_shape(means, [*ids.shape[:-1], table.shape[1]])
+
+
+def dice(x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float) -> Tensors:
+    """`Dice` of `x` `(N, D)` by its own moments, which weigh rows by `shares` `(N, 1)`; and those.
+
+    A row without a share counts as zeros. The gradient is written out, so that it can be fused.
+    """
+
+    def gate(x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> Tensors:
+        scale = tf.math.rsqrt(variance + epsilon)
+        z = (x - mean) * scale
+        return scale, z, 0.5 + 0.5 * tf.tanh(0.5 * z)  # A sigmoid, which XLA computes slowly.
+
+    def forward(x: tf.Tensor, shares: tf.Tensor, alpha: tf.Tensor) -> Tensors:
+        x = tf.where(shares > 0, x, 0.0)
+        mean = tf.reduce_sum(shares * x, 0)
+        variance = tf.reduce_sum(shares * tf.square(x - mean), 0)
+        *_, p = gate(x, mean, variance)
+        return x * (alpha + (1 - alpha) * p), mean, variance
+
+    def backward(
+        x: tf.Tensor, shares: tf.Tensor, dy: tf.Tensor, alpha: tf.Tensor, *moments: tf.Tensor
+    ) -> Tensors:
+        x = tf.where(shares > 0, x, 0.0)
+        scale, z, p = gate(x, *moments)
+        d_alpha = dy * x * (1 - p)
+        dz = d_alpha * p
+        dz -= shares * (tf.reduce_sum(dz, 0) + z * tf.reduce_sum(dz * z, 0))
+        dx = dy * (alpha + (1 - alpha) * p) + dz * ((1 - alpha) * scale)
+        return tf.where(shares > 0, dx, 0.0), tf.reduce_sum(d_alpha, 0)
 
     @tf.custom_gradient
     def gated(x: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
-        mean = tf.matmul(shares, x)[0]
-        centred = x - mean
-        variance = tf.matmul(shares, tf.square(centred))[0]
-        scale = tf.math.rsqrt(variance + epsilon)
-        p = tf.sigmoid(centred * scale)
-        gate = p * (1 - alpha) + alpha
+        y, *moments = fused(forward, [x, shares], alpha)
 
-        def gradient(upstream: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            d_gate = upstream * x
-            d_alpha = tf.reduce_sum(d_gate, 0) - tf.reduce_sum(d_gate * p, 0)
-            d_centred = tf.raw_ops.SigmoidGrad(y=p, dy=d_gate) * ((1 - alpha) * scale)
-            slope = tf.reduce_sum(d_centred * centred, 0) * tf.square(scale)
-            through_moments = (centred * slope + tf.reduce_sum(d_centred, 0)) * tf.transpose(shares)
-            return upstream * gate + d_centred - through_moments, d_alpha
+        def gradient(dy: tf.Tensor, *_: tf.Tensor) -> Tensors:
+            dx, d_alpha = fused(backward, [x, shares, dy], alpha, *moments)
+            return dx[: tf.shape(x)[0]], d_alpha
 
-        return (x * gate, mean, variance), gradient
+        return (y[: tf.shape(x)[0]], *moments), gradient
 
     return gated(x, tf.convert_to_tensor(alpha))

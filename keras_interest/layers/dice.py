@@ -60,7 +60,7 @@ class Dice(Layer):
         # Half precision holds neither the variance nor epsilon.
         x = ops.cast(x, self.variable_dtype)
         if training and self.trainable:
-            y = self._by_batch(zero_padding(x, mask), resolve_mask(x, mask))
+            y = self._by_batch(x, resolve_mask(x, mask))
         else:
             y = self._gated(x, self.moving_mean, self.moving_variance)
         return ops.cast(y, self.compute_dtype)
@@ -72,17 +72,18 @@ class Dice(Layer):
     def _by_batch(self, x: Tensor, real: Tensor) -> Tensor:
         """Gate by the batch's moments, and move the averages towards them."""
         rows = ops.reshape(x, (-1, x.shape[-1]))
-        real = ops.reshape(ops.cast(real, x.dtype), (1, -1))
-        count = ops.sum(real)
-        shares = real / ops.maximum(count, 1)
+        real = ops.reshape(real, (-1,))
+        count = ops.sum(ops.cast(real, x.dtype))
+        shares = ops.cast(real, x.dtype) / ops.maximum(count, 1)
         if on_tensorflow(x):
             from keras_interest.layers._tensorflow_cpu import dice
 
-            y, mean, variance = dice(rows, self.alpha, shares, self.epsilon)
+            y, mean, variance = dice(rows, self.alpha, shares[:, None], self.epsilon)
         else:
             # A product masks and sums in one pass over what is the model's largest tensor.
-            mean = ops.matmul(shares, rows)[0]
-            variance = ops.matmul(shares, ops.square(rows - mean))[0]
+            rows = zero_padding(rows, real)
+            mean = ops.matmul(shares[None], rows)[0]
+            variance = ops.matmul(shares[None], ops.square(rows - mean))[0]
             y = self._gated(rows, mean, variance)
 
         # A batch that is all padding has no statistics, and leaves the averages alone.

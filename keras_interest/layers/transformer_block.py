@@ -1,3 +1,4 @@
+import functools
 import math
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
+from keras_interest.layers._few_queries import UnprojectedEvents
 
 Weighting = Literal["softmax", "relu"]
 
@@ -146,14 +148,12 @@ class TransformerBlock(Layer):
         real = resolve_mask(sequence, sequence_mask if mask is None else mask)
         sequence = zero_padding(sequence, real)
         x = given = sequence if candidates is None else candidates
-        if self.normalize_first:
-            sequence = self.first_norm(sequence)
-            x = sequence if candidates is None else self.first_norm(candidates)
+        x = self.first_norm(x) if self.normalize_first else x
         bias = None if attention_bias is None else ops.cast(attention_bias, sequence.dtype)
         if candidates is None:
             attended, weights = self._attend(x, real, bias, use_causal_mask)
         else:
-            attended, weights = self._attend_after(sequence, x, real, bias)
+            attended, weights = self._attend_after(sequence, x, real, bias, bool(training))
         x = given + self.drop(self.merge(attended), training=training)
         if self.normalize_first:
             x = x + self._feed_forward(self.second_norm(x), training)
@@ -180,30 +180,43 @@ class TransformerBlock(Layer):
         return self._joined(ops.matmul(weights, values)), weights
 
     def _attend_after(
-        self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None
+        self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None, training: bool
     ) -> tuple[Tensor, Tensor]:
         """The same for candidates `x`. Each one's own key comes first among its scores."""
         queries, key, value = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
-        keys, values = (self._by_head(p(sequence)) for p in (self.key, self.value))
+        queries, norm = self._scaled(queries), self.first_norm if self.normalize_first else None
+        if training and self._are_few(x):
+            events = UnprojectedEvents(sequence, self.key, self.value, norm)
+            scores, mixed = events.scores(queries), events.mixed
+        else:
+            sequence = sequence if norm is None else norm(sequence)
+            keys, values = (self._by_head(p(sequence)) for p in (self.key, self.value))
+            scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
+            mixed = functools.partial(ops.matmul, x2=values)
+        scores = ops.concatenate([ops.sum(queries * key, -1, keepdims=True), scores], -1)
         visible = ops.pad(real, [(0, 0), (1, 0)], constant_values=True)[:, None, None]
         if bias is not None:
             bias = ops.pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
-        weights = self._weights(queries, keys, visible, bias, own_keys=key)
+        weights = self._weighted(scores, visible, bias)
         own_weight, weights = weights[..., :1], weights[..., 1:]
-        return self._joined(ops.matmul(weights, values) + own_weight * value), weights
+        return self._joined(mixed(weights) + own_weight * value), weights
+
+    def _are_few(self, candidates: Tensor) -> bool:
+        """Whether projecting them costs less than projecting the sequence, and is as exact."""
+        _, count, width = candidates.shape
+        exact = self.compute_dtype == "float32" and not self.key.quantization_mode
+        return exact and bool(count) and 2 * count * self.heads <= width
+
+    def _scaled(self, queries: Tensor) -> Tensor:
+        return queries / math.sqrt(self.head_dim)
 
     def _weights(
-        self,
-        queries: Tensor,
-        keys: Tensor,
-        visible: Tensor,
-        bias: Tensor | None,
-        own_keys: Tensor | None = None,
+        self, queries: Tensor, keys: Tensor, visible: Tensor, bias: Tensor | None
     ) -> Tensor:
-        queries = queries / math.sqrt(self.head_dim)
-        scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
-        if own_keys is not None:
-            scores = ops.concatenate([ops.sum(queries * own_keys, -1, keepdims=True), scores], -1)
+        scores = ops.matmul(self._scaled(queries), ops.swapaxes(keys, 2, 3))
+        return self._weighted(scores, visible, bias)
+
+    def _weighted(self, scores: Tensor, visible: Tensor, bias: Tensor | None) -> Tensor:
         bias = None if bias is None else or_zero(visible, bias)
         if self.weighting == "softmax":
             return masked_softmax(scores if bias is None else scores + bias, visible)

@@ -137,7 +137,12 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def _step_others(self, gradients: list[Tensor], pairs: list[tuple[Any, Any]]) -> None:
         variables, state = [variable for _, variable in pairs], self.dense.variables
-        if keras.config.backend() != "jax":
+        if keras.config.backend() == "tensorflow":
+            from keras_interest.optimizers._tensorflow_cpu import apply_fused
+
+            apply_fused(self.dense, gradients, variables)
+            return
+        if keras.config.backend() == "torch":
             self.dense.apply(gradients, variables)
             return
         new_variables, new_state = self.dense.stateless_apply(

@@ -185,6 +185,9 @@ class Ranker(keras.Model):
     def train_step(self, *args: Any) -> Any:
         if isinstance(self.optimizer, RowSparse):
             return sparse_step(self, self._large_tables(), *args)
+        quicker = keras.config.backend() == "tensorflow" and not is_replicated()
+        if quicker and adam_in(self.optimizer) and self.trainable_variables:
+            return sparse_step(self, [], *args)
         return super().train_step(*args)
 
     def make_train_function(self, force: bool = False) -> None:

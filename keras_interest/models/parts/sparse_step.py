@@ -31,7 +31,10 @@ def is_replicated() -> bool:
 
 
 def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) -> Any:
-    """`model.train_step(*arguments)`, for a model whose optimizer is a `RowSparse`."""
+    """`model.train_step(*arguments)`, for a model whose optimizer is a `RowSparse`.
+
+    On TensorFlow it is also the quicker step for plain Adam, without `tables`.
+    """
     steps: dict[str, Any] = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}
     return steps[keras.config.backend()](model, tables, *arguments)
 
@@ -39,15 +42,21 @@ def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) ->
 def _on_tensorflow(model: keras.Model, tables: Sequence[Table], data: Any) -> dict[str, Tensor]:
     import tensorflow as tf
 
+    from keras_interest.optimizers._tensorflow_cpu import apply_fused
+
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
     with tf.GradientTape() as tape, _tapped(tables, lambda _, rows: rows) as lookups:
         logits = model(x, training=True)
-        loss = model.compute_loss(x, y, logits, weights, training=True)
+        loss = model._compute_loss(x, y, logits, weights, training=True)
         scaled = model.optimizer.scale_loss(loss)
-    others = [v for v in model.trainable_variables if not model.optimizer.is_table(v)]
+    others = [v for v in model.trainable_variables if not (tables and model.optimizer.is_table(v))]
     dense, by_lookup = tape.gradient(scaled, (others, [rows for _, _, rows in lookups]))
-    gradients = _gradients(model, tables, dense, lookups, by_lookup)
-    model.optimizer.apply(gradients, model.trainable_variables)
+    if tables:
+        model.optimizer.apply(
+            _gradients(model, tables, dense, lookups, by_lookup), model.trainable_variables
+        )
+    else:
+        apply_fused(model.optimizer, dense, others)
     return _logs(model, loss, x, y, logits, weights)
 
 

@@ -92,7 +92,11 @@ def choose_blend(
     by_weight = {weight: Ranked() for weight in _RANKER_WEIGHTS}
     for chunk in _chunks(search, data, rows, pool):
         columns, branch = highest(chunk.scores, max(search.shortlist, COVERED))
-        ranker, places = search.rerank(chunk.inputs, columns), chunk.places(columns)
+        ranker, places = np.zeros_like(branch), chunk.places(columns)
+        # No order of a shortlist moves an item that isn't on it.
+        if (listed := (columns == chunk.own[:, None]).any(axis=1)).any():
+            inputs = {name: values[listed] for name, values in chunk.inputs.items()}
+            ranker[listed] = search.rerank(inputs, columns[listed])
         for weight, ranked in by_weight.items():
             # As the layer computes it. A barred item stays so whatever the weight.
             w = np.float32(weight)

@@ -38,12 +38,11 @@ def score_slates(
     """`(B, C)`: the main logits of each row's own `items`."""
     given = {**inputs, **candidate_inputs(schema, items)}
     most = max(1, SCORING_BUDGET // (items.shape[1] * (inputs["history"].shape[1] + 8)))
-    size = 1 << (most.bit_length() - 1)  # Few shapes, so that JAX compiles seldom.
-    logits = [
-        model.predict_on_batch({name: given[name][start : start + size] for name in model.input})
-        for start in range(0, len(items), size)
-    ]
-    return main_logits(np.concatenate(logits, dtype=np.float32))
+    # Few shapes, so that JAX compiles seldom. The last part is filled up with the first rows.
+    size = 1 << (min(most, max(len(items) // 2, 1)).bit_length() - 1)
+    parts = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
+    logits = [model.predict_on_batch({n: given[n][rows] for n in model.input}) for rows in parts]
+    return main_logits(np.concatenate(logits, dtype=np.float32))[: len(items)]
 
 
 def served_outputs(

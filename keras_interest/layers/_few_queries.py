@@ -1,0 +1,66 @@
+"""Attention for a few queries, with the events' projections moved to the queries' side."""
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import Tensor
+
+
+class UnprojectedEvents:
+    """Gives what the keys and values of a sequence `(B, T, D)` would, and never computes those.
+
+        qᵀ(Wₖᵀx) = (Wₖq)ᵀx        Σ_t a_t·(Wᵥᵀx_t + b) = Wᵥᵀ(Σ_t a_t·x_t) + b·Σ_t a_t
+
+    A `norm` of the sequence is linear too, once each event's deviation is known.
+    """
+
+    def __init__(
+        self,
+        sequence: Tensor,
+        key: keras.layers.Dense,
+        value: keras.layers.Dense,
+        norm: keras.layers.LayerNormalization | None,
+    ) -> None:
+        self._sequence, self._key, self._value, self._norm = sequence, key, value, norm
+        if norm is not None:
+            variance = ops.mean(ops.square(sequence), -1) - ops.square(ops.mean(sequence, -1))
+            self._scales = ops.expand_dims(ops.rsqrt(ops.relu(variance) + norm.epsilon), 1)
+
+    def scores(self, queries: Tensor) -> Tensor:
+        """Map `(B, h, C, d)` to their products with the keys, `(B, h, C, T)`."""
+        _, heads, count, _ = queries.shape
+        probes = ops.einsum("bhcd,ehd->bhce", queries, _by_head(self._key, heads))
+        probes = ops.reshape(probes, (-1, heads * count, probes.shape[-1]))
+        if self._norm is None:
+            scores = self._products(probes)
+        else:
+            offsets = ops.sum(probes * self._norm.beta, -1, keepdims=True)
+            scores = self._products(_centred(probes * self._norm.gamma)) * self._scales + offsets
+        rows, length, _ = ops.shape(self._sequence)
+        return ops.reshape(scores, (rows, heads, count, length))
+
+    def mixed(self, weights: Tensor) -> Tensor:
+        """Map `(B, h, C, T)` to the values' weighted sums, `(B, h, C, d)`."""
+        (_, heads, count, _), (rows, length, width) = weights.shape, ops.shape(self._sequence)
+        weights = ops.reshape(weights, (rows, heads * count, length))
+        totals = ops.sum(weights, -1, keepdims=True)
+        if self._norm is None:
+            events = ops.matmul(weights, self._sequence)
+        else:
+            events = _centred(ops.matmul(weights * self._scales, self._sequence))
+            events = events * self._norm.gamma + totals * self._norm.beta
+        events = ops.reshape(events, (-1, heads, count, width))
+        values = ops.einsum("bhce,ehd->bhcd", events, _by_head(self._value, heads))
+        bias = ops.reshape(self._value.bias, (heads, 1, -1))
+        return values + ops.reshape(totals, (-1, heads, count, 1)) * bias
+
+    def _products(self, probes: Tensor) -> Tensor:
+        return ops.einsum("bqe,bte->bqt", probes, self._sequence)
+
+
+def _by_head(projection: keras.layers.Dense, heads: int) -> Tensor:
+    return ops.reshape(projection.kernel, (projection.kernel.shape[0], heads, -1))
+
+
+def _centred(x: Tensor) -> Tensor:
+    return x - ops.mean(x, -1, keepdims=True)

@@ -1,0 +1,52 @@
+"""Has XLA fuse passes over large tensors, in a TensorFlow graph that otherwise runs op by op.
+
+On a CPU that beats compiling a whole step, whose matrix products and scatters XLA makes slower.
+"""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from keras_interest.layers._tensorflow_xla import is_compiling
+
+# Fewer numbers stay in a core's cache, and wouldn't repay the time to compile.
+WORTH_FUSING = 150_000
+# XLA compiles once for each shape, so a number of rows is rounded up to this many binary digits.
+_DIGITS = 5
+
+Tensors = Sequence[tf.Tensor]
+
+
+def can_fuse() -> bool:
+    """Whether a graph is being traced for a CPU, and not for XLA."""
+    on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+    return tf.inside_function() and on_cpu and not is_compiling()
+
+
+def compiled(function: Callable[..., object]) -> Callable[..., Tensors]:
+    """The function, as XLA runs it."""
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+def rounded_up(count: tf.Tensor) -> tf.Tensor:
+    """To one of a few numbers, which are at most a sixteenth apart."""
+    steps = tf.constant([2**power for power in range(31 - _DIGITS)])
+    step = tf.reduce_max(tf.where(count >= steps * 2 ** (_DIGITS - 1), steps, 1))
+    return count + -count % step
+
+
+def fused(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor) -> Tensors:
+    """`function(*by_row, *others)`, compiled where the first tensor is large.
+
+    The tensors `by_row` may get more rows of zeros, which the results' rows then have too.
+    """
+    if not can_fuse():
+        return function(*by_row, *others)
+
+    def on_padded() -> Tensors:
+        count = tf.shape(by_row[0])[0]
+        padded = (tf.pad(x, [(0, rounded_up(count) - count), (0, 0)]) for x in by_row)
+        return compiled(function)(*padded, *others)
+
+    large = tf.size(by_row[0]) >= WORTH_FUSING
+    return tf.cond(large, on_padded, lambda: function(*by_row, *others))

@@ -1,0 +1,130 @@
+"""Each quicker form of training gives the values and the gradients of its plain one."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import keras_interest as ki
+from keras_interest import layers
+
+on_tensorflow = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="its own forms")
+
+
+def assert_close(ours, plain):
+    for a, b in zip(*map(keras.tree.flatten, (ours, plain)), strict=True):
+        a, b = ops.convert_to_numpy(a), ops.convert_to_numpy(b)
+        np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * max(1, np.abs(b).max()))
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def with_gradients(function, x, weights):
+    """On TensorFlow: the result, and the gradients of a random projection of it."""
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        tape.watch([x] if x.dtype.is_floating else [])
+        y = function(x)
+        total = tf.reduce_sum(y * tf.random.stateless_normal(tf.shape(y), [1, 2]))
+    sources = [*weights, x] if x.dtype.is_floating else weights
+    return y, list(map(tf.convert_to_tensor, tape.gradient(total, sources)))
+
+
+def compiled_parts(function):
+    library = function.graph.as_graph_def().library.function
+    return sum("_XlaMustCompile" in part.attr for part in library)
+
+
+@on_tensorflow
+def test_fused_dice_is_the_formula_at_any_number_of_rows():
+    import tensorflow as tf
+
+    dice = layers.Dice()
+    dice.build((None, 40))
+    dice.alpha.assign(normal(40))
+
+    def plain(x, real):
+        mean, variance = tf.nn.moments(x[real], 0)
+        return dice._gated(tf.where(real[:, None], x, 0), mean, variance)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 40]), tf.TensorSpec([None], bool)])
+    def fused(x, real):
+        return with_gradients(lambda x: dice(x, mask=real, training=True), x, [dice.alpha])
+
+    assert compiled_parts(fused.get_concrete_function()) == 2
+    for rows in (30, 4096, 5001):
+        real = np.arange(rows) % 3 > 0
+        x = tf.constant(np.where(real[:, None], 3 + normal(rows, 40), np.nan))
+        expected = with_gradients(lambda x, real=real: plain(x, real), x, [dice.alpha])
+        assert_close(fused(x, real), expected)
+
+
+@on_tensorflow
+def test_rows_are_rounded_up_to_few_numbers():
+    from keras_interest.layers._tensorflow_fusing import rounded_up
+
+    counts = np.arange(4096, 8192, 37, dtype=np.int32)
+    rounded = np.array([rounded_up(count) for count in counts])
+    assert len(set(rounded)) == 17
+    assert ((counts <= rounded) & (rounded < counts * 17 / 16)).all()
+    assert [int(rounded_up(np.int32(count))) for count in (0, 7, 12_800)] == [0, 7, 12_800]
+
+
+@on_tensorflow
+@pytest.mark.parametrize("pool", [False, True])
+def test_a_small_table_is_read_whole_with_the_same_result(pool):
+    import tensorflow as tf
+
+    embed = layers.IdEmbedding(9, 4, unknown_rate=0, pool=pool)
+    ids = tf.constant([[[2, 0, 2], [0, 0, 0]], [[8, 99, -1], [0, 0, 0]]])
+    embed.build(ids.shape)
+
+    def step(ids):
+        return with_gradients(lambda ids: embed(ids, training=True), ids, embed.trainable_weights)
+
+    traced = tf.function(step).get_concrete_function(tf.TensorSpec([None] * 3, tf.int32))
+    assert "ResourceGather" not in {op.type for op in traced.graph.get_operations()}
+    assert_close(traced(ids), step(ids))
+
+
+@on_tensorflow
+def test_the_fused_optimizer_takes_adams_steps():
+    schema = ki.Schema(ki.Vocabulary(range(20_000)), max_history=4)
+    # Where an id repeats, Keras on TensorFlow would square each lookup's gradient, not their sum.
+    ids = 2 + np.random.default_rng(0).permutation(32 * 7).reshape(32, 7).astype(np.int32)
+    inputs = {"history": ids[:, :4], "candidates": ids[:, 4:]}
+    labels = np.eye(3, dtype=np.float32)[ids[:, 0] % 3]
+
+    def weights_after(kind):
+        keras.utils.set_random_seed(0)
+        plain = {"embedding_dropout": 0, "unknown_rate": 0, "position": "none", "shortlist": 0}
+        built = ki.models.Pooling(schema, embedding_dim=8, head_activation="swish", **plain)
+        model = kind(built.input, built.output)
+        adam = ki.optimizers.AveragedAdam(0.01, weight_decay=0.5, global_clipnorm=1, epsilon=1e-3)
+        model.compile(adam, ki.losses.SampledSoftmax())
+        model.fit(inputs, labels, batch_size=8, epochs=2, shuffle=False, verbose=0)
+        return model.get_weights()
+
+    assert_close(weights_after(ki.models.Ranker), weights_after(keras.Model))
+
+
+@pytest.mark.parametrize(("normalize_first", "weighting"), [(True, "relu"), (False, "softmax")])
+def test_few_queries_attend_without_projecting_the_events(normalize_first, weighting, monkeypatch):
+    block = layers.TransformerBlock(2, normalize_first=normalize_first, weighting=weighting)
+    history, candidates, bias = 1 + normal(3, 5, 8), normal(3, 2, 8, seed=1), normal(3, 5, seed=2)
+    real = np.arange(5) < np.array([[5], [2], [0]])
+    block.build(history.shape)
+    block.set_weights([normal(*w.shape, seed=n) for n, w in enumerate(block.weights)])
+
+    def results(training):
+        options = {"mask": real, "attention_bias": bias, "training": training}
+        return block(history, candidates, return_attention_scores=True, **options)
+
+    plain = results(False)
+    shapes, project = [], block.key.call
+    monkeypatch.setattr(block.key, "call", lambda x, **_: shapes.append(x.shape) or project(x))
+    assert_close(results(True), plain)
+    assert list(map(tuple, shapes)) == [candidates.shape]
