@@ -13,7 +13,7 @@ import numpy as np
 from keras_interest._staging import staged
 from keras_interest.data.partitioning import TEST, VALIDATION
 from keras_interest.data.splitting import Split
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.graph import head_of
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.settings.resolving import Settings
@@ -99,7 +99,7 @@ def train_and_measure(
 
 def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The run's reports, on the same events as every other run's; and the test events' results."""
-    model, data = with_cached_text(run.measured_model), run.data
+    model, data = with_cached_items(run.measured_model), run.data
     rankings = catalogue.against_all_items(model, data, TEST, samples)
     tested, validation = ranking_report(rankings, data), run.metrics["validation"]
     own = catalogue.default_samples(data, has_quick_search(model))
@@ -128,7 +128,7 @@ def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str
 
 
 def _of_rows(model: keras.Model, data: Split) -> dict[str, np.ndarray]:
-    found = of_labels(model, predictions(with_cached_text(model), data, TEST, None))
+    found = of_labels(model, predictions(with_cached_items(model), data, TEST, None))
     counts = popularity_scores(data)[data.timeline.items[found.rows], None]
     logits = rate_logits(data, found.rows) | {"popularity": counts + 0 * found.served}
     record = {f"rows/{name}": values for name, values in found._asdict().items()}

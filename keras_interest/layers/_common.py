@@ -1,6 +1,7 @@
 """What every layer shares: a base class, types, registration, argument checks and masking."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, get_args
 
 import keras
@@ -13,6 +14,9 @@ PADDING = 0
 UNKNOWN = 1
 
 serializable = keras.saving.register_keras_serializable(package="keras_interest")
+
+# Whether inference that is being traced will never be exported, and so may need XLA.
+in_process_only = ContextVar("in_process_only", default=False)
 
 
 class Layer(keras.layers.Layer):
@@ -67,11 +71,24 @@ def later_events(real: Tensor) -> Tensor:
     return ops.sum(real, axis=1, keepdims=True) - ops.cumsum(real, axis=1)
 
 
+def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
+    """`ops.pad`, which names a new operation each time, and so breaks `torch.compile`'s graph."""
+    if keras.config.backend() != "torch":
+        return ops.pad(x, widths, constant_values=value)
+    x = ops.convert_to_tensor(x)
+    for axis, counts in enumerate(widths):
+        before, after = (
+            x.new_full((*x.shape[:axis], n, *x.shape[axis + 1 :]), value) for n in counts
+        )
+        x = ops.concatenate([before, x, after], axis) if any(counts) else x
+    return x
+
+
 def at_least_one_step(x: Tensor) -> Tensor:
     """`x` `(B, T, ...)`, with a step of zeros where `T` is 0, which an RNN can't take."""
     if x.shape[1]:
         return x
-    step = ops.pad(x[:, :0], [(0, 0), (0, 1)] + [(0, 0)] * (len(x.shape) - 2))
+    step = pad(x[:, :0], [(0, 0), (0, 1)] + [(0, 0)] * (len(x.shape) - 2))
     if x.shape[1] == 0:
         return step
     # A TensorFlow graph learns `T` only when it runs.

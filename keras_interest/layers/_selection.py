@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_interest.layers._common import Tensor
+from keras_interest.layers._common import Tensor, pad
 
 NOWHERE = -1
 
@@ -27,7 +27,7 @@ def previous_places(real: Tensor) -> Tensor:
 def pad_front(indices: Tensor, count: int) -> Tensor:
     """Put `count` empty positions before the others."""
     widths = [(0, 0)] * (len(indices.shape) - 1) + [(count, 0)]
-    return ops.pad(indices, widths, constant_values=NOWHERE)
+    return pad(indices, widths, NOWHERE)
 
 
 def latest(indices: Tensor, count: int) -> Tensor:
@@ -49,6 +49,6 @@ def flat_indices(indices: Tensor, length: Tensor) -> Tensor:
 def take(values: Tensor, indices: Tensor) -> Tensor:
     """`values` `(B, T, ...)` at `indices` `(B, ...)`. Padding gives zeros."""
     batch, length, *rest = ops.shape(values)
-    padded = ops.pad(values, [(0, 0), (1, 0)] + [(0, 0)] * len(rest))
+    padded = pad(values, [(0, 0), (1, 0)] + [(0, 0)] * len(rest))
     flat = ops.reshape(padded, (batch * (length + 1), *rest))
     return ops.take(flat, flat_indices(indices, length), axis=0)

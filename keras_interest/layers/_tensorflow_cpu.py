@@ -38,23 +38,19 @@ def dice(x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float) -> T
     A row without a share counts as zeros. The gradient is written out, so that it can be fused.
     """
 
-    def gate(x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> Tensors:
-        scale = tf.math.rsqrt(variance + epsilon)
-        z = (x - mean) * scale
-        return scale, z, 0.5 + 0.5 * tf.tanh(0.5 * z)  # A sigmoid, which XLA computes slowly.
-
     def forward(x: tf.Tensor, shares: tf.Tensor, alpha: tf.Tensor) -> Tensors:
         x = tf.where(shares > 0, x, 0.0)
         mean = tf.reduce_sum(shares * x, 0)
         variance = tf.reduce_sum(shares * tf.square(x - mean), 0)
-        *_, p = gate(x, mean, variance)
-        return x * (alpha + (1 - alpha) * p), mean, variance
+        return *_dice(x, alpha, mean, tf.math.rsqrt(variance + epsilon)), mean, variance
 
     def backward(
         x: tf.Tensor, shares: tf.Tensor, dy: tf.Tensor, alpha: tf.Tensor, *moments: tf.Tensor
     ) -> Tensors:
+        scale = tf.math.rsqrt(moments[1] + epsilon)
         x = tf.where(shares > 0, x, 0.0)
-        scale, z, p = gate(x, *moments)
+        z = (x - moments[0]) * scale
+        p = _sigmoid(z)
         d_alpha = dy * x * (1 - p)
         dz = d_alpha * p
         dz -= shares * (tf.reduce_sum(dz, 0) + z * tf.reduce_sum(dz * z, 0))
@@ -72,3 +68,21 @@ def dice(x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float) -> T
         return (y[: tf.shape(x)[0]], *moments), gradient
 
     return gated(x, tf.convert_to_tensor(alpha))
+
+
+def dice_at(
+    x: tf.Tensor, alpha: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float
+) -> tf.Tensor:
+    """`Dice` of `x` `(..., D)` by these moments."""
+    rows = tf.reshape(x, [-1, x.shape[-1]])
+    scale = tf.math.rsqrt(variance + epsilon)
+    (y,) = fused(_dice, [rows], *map(tf.convert_to_tensor, (alpha, mean)), scale)
+    return tf.ensure_shape(tf.reshape(y[: tf.shape(rows)[0]], tf.shape(x)), x.shape)
+
+
+def _dice(x: tf.Tensor, alpha: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor) -> Tensors:
+    return [x * (alpha + (1 - alpha) * _sigmoid((x - mean) * scale))]
+
+
+def _sigmoid(z: tf.Tensor) -> tf.Tensor:
+    return 0.5 + 0.5 * tf.tanh(0.5 * z)  # XLA's own is slower.

@@ -7,6 +7,7 @@ from keras_interest.layers._common import (
     Shape,
     Tensor,
     check_rate,
+    in_process_only,
     on_tensorflow,
     resolve_mask,
     serializable,
@@ -61,6 +62,10 @@ class Dice(Layer):
         x = ops.cast(x, self.variable_dtype)
         if training and self.trainable:
             y = self._by_batch(x, resolve_mask(x, mask))
+        elif on_tensorflow(x) and in_process_only.get():
+            from keras_interest.layers._tensorflow_cpu import dice_at
+
+            y = dice_at(x, self.alpha, self.moving_mean, self.moving_variance, self.epsilon)
         else:
             y = self._gated(x, self.moving_mean, self.moving_variance)
         return ops.cast(y, self.compute_dtype)

@@ -10,6 +10,7 @@ from keras_interest.layers._common import (
     Tensor,
     at_least_one_step,
     check_rank,
+    pad,
     resolve_mask,
     serializable,
     zero_padding,
@@ -93,7 +94,7 @@ class LogicNetwork(Layer):
         start = ops.zeros_like(ops.sum(history, axis=1)) + self.true
         clause = self.fold(at_least_one_step(steps), initial_state=start)[:, None]
         if training:
-            counted = ops.pad(ops.cast(real, "float32"), [(0, 0), (0, 1)], constant_values=1)
+            counted = pad(ops.cast(real, "float32"), [(0, 0), (0, 1)], 1)
             penalties = self._penalties(ops.concatenate([history, clause], axis=1))
             self.add_loss(ops.sum(counted * penalties) / ops.sum(counted))
         return ops.cast(_truth(self.and_([clause, candidates]), self.true), self.compute_dtype)

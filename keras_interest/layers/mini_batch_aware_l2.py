@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_interest.layers._common import Layer, Shape, Tensor, check_choice, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, check_choice, pad, serializable
 
 Counting = Literal["once", "each"]
 
@@ -99,5 +99,5 @@ def _first_of_each(ids: Tensor) -> Tensor:
     """True at one place of each distinct id. Unlike `unique`, it keeps a shape that XLA knows."""
     order = ops.argsort(ids)
     ordered = ops.take(ids, order)
-    fresh = ops.not_equal(ordered, ops.pad(ordered, [(1, 0)], constant_values=-1)[:-1])
+    fresh = ops.not_equal(ordered, pad(ordered, [(1, 0)], -1)[:-1])
     return ops.take(fresh, ops.argsort(order))

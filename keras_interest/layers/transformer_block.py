@@ -14,6 +14,7 @@ from keras_interest.layers._common import (
     check_rank,
     masked_softmax,
     or_zero,
+    pad,
     resolve_mask,
     serializable,
     zero_padding,
@@ -194,9 +195,9 @@ class TransformerBlock(Layer):
             scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
             mixed = functools.partial(ops.matmul, x2=values)
         scores = ops.concatenate([ops.sum(queries * key, -1, keepdims=True), scores], -1)
-        visible = ops.pad(real, [(0, 0), (1, 0)], constant_values=True)[:, None, None]
+        visible = pad(real, [(0, 0), (1, 0)], True)[:, None, None]
         if bias is not None:
-            bias = ops.pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
+            bias = pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
         weights = self._weighted(scores, visible, bias)
         own_weight, weights = weights[..., :1], weights[..., 1:]
         return self._joined(mixed(weights) + own_weight * value), weights

@@ -12,6 +12,7 @@ from keras_interest.layers._common import (
     check_rank,
     masked_softmax,
     or_zero,
+    pad,
     resolve_mask,
     serializable,
     zero_padding,
@@ -194,7 +195,7 @@ class TWINAttention(Layer):
 def _latest_first(x: Tensor, axis: int) -> Tensor:
     """Reverse the events, as `top_k` prefers the first of equals. An added slot spares it T = 0."""
     widths = [(0, int(each == axis)) for each in range(len(x.shape))]
-    return ops.pad(ops.flip(x, axis=axis), widths)
+    return pad(ops.flip(x, axis=axis), widths)
 
 
 def _search(scores: Tensor, k: int) -> Tensor:

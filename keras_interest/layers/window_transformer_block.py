@@ -2,7 +2,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_interest.layers._common import Tensor, check_positive, serializable
+from keras_interest.layers._common import Tensor, check_positive, pad, serializable
 from keras_interest.layers._selection import take
 from keras_interest.layers.transformer_block import TransformerBlock
 
@@ -49,7 +49,7 @@ class WindowTransformerBlock(TransformerBlock):
         slots = ops.arange(length, dtype="int32")
         order = ops.sort(ops.where(real, slots, length), axis=1)
         order = ops.where(order < length, order, -1)
-        order = ops.pad(order, [(0, 0), (size, (pieces + 1) * size - length)], constant_values=-1)
+        order = pad(order, [(0, 0), (size, (pieces + 1) * size - length)], -1)
         order = ops.reshape(order, (rows, pieces + 2, size))
         own = order[:, 1:-1]
         near = ops.concatenate([order[:, :-2], own, order[:, 2:]], axis=2)

@@ -8,7 +8,7 @@ from scipy.special import expit
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.models.parts.calibration import calibration_of
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.training.devices import OneDevice, on_host
 from keras_interest.training.evaluation.ctr import log_losses, predictions
 
@@ -25,7 +25,7 @@ def calibrate(model: keras.Model, data: Split) -> None:
     if layer is None or data.validation is None:
         return
     with OneDevice(model).model() as plain:
-        found = predictions(with_cached_text(plain), data, VALIDATION, _SAMPLES)
+        found = predictions(with_cached_items(plain), data, VALIDATION, _SAMPLES)
     lines = []
     for number, task in enumerate(layer.tasks):
         usable = (found.labels[:, number] >= 0) & (found.labels[:, 0] > 0 if task.given else True)

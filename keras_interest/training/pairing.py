@@ -7,7 +7,7 @@ from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.models.transforms.catalogue import schema_of
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.training.runs.run import Run
@@ -80,7 +80,7 @@ class PairedRun:
                 f"{run.folder}: This run has learned from events that are held out here. Train "
                 "both with the same settings for splitting, and that one without --refit."
             )
-        self.model = with_cached_text(run.measured_model)
+        self.model = with_cached_items(run.measured_model)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The run's own inputs for these rows of the timeline, with the logged candidates."""

@@ -63,6 +63,19 @@ def test_fused_dice_is_the_formula_at_any_number_of_rows():
 
 
 @on_tensorflow
+def test_predictions_are_fused_and_a_call_that_could_be_exported_is_not():
+    import tensorflow as tf
+
+    given = keras.Input((None, 40))
+    model = ki.models.Ranker(given, layers.Dice()(given))
+    model.set_weights([normal(40), normal(40, seed=1), 1 + normal(40) ** 2, np.ones(())])
+    x = normal(3, 1667, 40)
+    assert_close(model.predict_on_batch(x), model(x))
+    parts = (tf.function(f).get_concrete_function(x) for f in (model.predict_step, model))
+    assert list(map(compiled_parts, parts)) == [1, 0]
+
+
+@on_tensorflow
 def test_rows_are_rounded_up_to_few_numbers():
     from keras_interest.layers._tensorflow_fusing import rounded_up
 

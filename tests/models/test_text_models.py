@@ -8,7 +8,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.models.transforms.catalogue import with_catalogue
-from keras_interest.models.transforms.freezing import frozen, with_cached_text
+from keras_interest.models.transforms.freezing import frozen, with_cached_items
 from tests.helpers import (
     SMALL,
     SMALL_TEXT,
@@ -84,9 +84,9 @@ def test_an_items_vector_is_its_own_in_any_company_and_when_cached(model):
 
 def test_the_cache_for_evaluation_follows_the_weights(rng):
     model = two_tower(text_blocks=0)
-    first = with_cached_text(model)
+    first = with_cached_items(model)
     randomise(model, rng)
-    assert with_cached_text(model) is first
+    assert with_cached_items(model) is first
     assert_close(first(batch(model)), model(batch(model)))
 
 

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.errors import InputError
-from keras_interest.layers._common import Tensor, check_choice
+from keras_interest.layers._common import Tensor, check_choice, pad
 from keras_interest.layers._mlp_tail import Activation
 
 TaskHead = Literal["shared", "mmoe", "ple", "esmm"]
@@ -55,4 +55,4 @@ def added_to_main(logits: Tensor, term: Tensor) -> Tensor:
     """Logits `(B, C)` or `(B, C, K)`, with `term` `(B, C)` added to the main task's."""
     if logits.ndim == 2:
         return logits + term
-    return logits + ops.pad(ops.expand_dims(term, -1), [(0, 0), (0, 0), (0, logits.shape[-1] - 1)])
+    return logits + pad(ops.expand_dims(term, -1), [(0, 0), (0, 0), (0, logits.shape[-1] - 1)])

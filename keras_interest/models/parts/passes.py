@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Layer, Shape, Tensor, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, pad, serializable
 from keras_interest.layers._selection import indices_of, latest, take
 from keras_interest.models.parts.attention import KeepAttention
 from keras_interest.models.parts.shortlist import ShortlistBlend, draw
@@ -69,8 +69,8 @@ def through_both_stages(model: keras.Model, batch: Mapping[str, Tensor]) -> Both
     if EXPECTED_COUNTS in batch:
         expected = expected * ops.take(batch[EXPECTED_COUNTS][0], drawn, axis=0)
     own_first = [(0, 0), (1, 0)]
-    labels = ops.pad(ops.cast(shares > 0, "float32") - 1, own_first, constant_values=1)
-    return BothStages(logits, values[ranker] - ops.pad(_log(expected), own_first), labels)
+    labels = pad(ops.cast(shares > 0, "float32") - 1, own_first, 1)
+    return BothStages(logits, values[ranker] - pad(_log(expected), own_first), labels)
 
 
 def log_q_corrected(logits: Tensor, batch: Mapping[str, Tensor], negative: Tensor) -> Tensor:

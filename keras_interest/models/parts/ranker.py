@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_interest.layers._common import Tensor, serializable
+from keras_interest.layers._common import Tensor, in_process_only, serializable
 from keras_interest.layers._table import Table
 from keras_interest.losses._slate import read_by, y_true_for
 from keras_interest.models.parts.calibration import calibration_of
@@ -188,7 +188,17 @@ class Ranker(keras.Model):
         quicker = keras.config.backend() == "tensorflow" and not is_replicated()
         if quicker and adam_in(self.optimizer) and self.trainable_variables:
             return sparse_step(self, [], *args)
-        return super().train_step(*args)
+        logs = super().train_step(*args)
+        if keras.config.backend() == "torch":
+            self._clear_losses()  # One that outlives the step breaks `torch.compile`'s graph.
+        return logs
+
+    def predict_step(self, *args: Any) -> Any:
+        token = in_process_only.set(True)
+        try:
+            return super().predict_step(*args)
+        finally:
+            in_process_only.reset(token)
 
     def make_train_function(self, force: bool = False) -> None:
         earlier = self.train_function

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers import LatestEvents, TransformerBlock
-from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, pad, serializable
 from keras_interest.models.parts.history import History
 
 # A CTR model's branch only imitates it, on the items that were shown, and so needs more room.
@@ -74,7 +74,7 @@ def _divergence(ranker: Tensor, branch: Tensor, real: Tensor) -> Tensor:
     count = ops.sum(ops.cast(real, "float32"), axis=1, keepdims=True)
     real = ops.concatenate([ops.equal(count, 1), real], axis=1)
     theirs, ours = (
-        ops.log_softmax(ops.where(real, ops.pad(logits, [(0, 0), (1, 0)]), -1e30))
+        ops.log_softmax(ops.where(real, pad(logits, [(0, 0), (1, 0)]), -1e30))
         for logits in (ranker, branch)
     )
     total = ops.sum(or_zero(real, ops.exp(theirs) * (theirs - ours)))
@@ -91,7 +91,7 @@ def draw(logits: Tensor, allowed: Tensor, quantiles: Tensor) -> tuple[Tensor, Te
     """
     rows, columns = ops.shape(logits)
     shares = ops.softmax(ops.where(allowed, ops.stop_gradient(logits), -1e30))
-    blocks = ops.reshape(ops.pad(shares, [(0, 0), (0, -columns % _BLOCK)]), (rows, -1, _BLOCK))
+    blocks = ops.reshape(pad(shares, [(0, 0), (0, -columns % _BLOCK)]), (rows, -1, _BLOCK))
     block, quantiles = _reached(ops.sum(blocks, axis=-1)[:, None], quantiles)
     within, _ = _reached(_of_each_row(blocks, block), quantiles)
     drawn = block * _BLOCK + within

@@ -17,6 +17,8 @@ from keras_interest.schema.features import PADDING, UNKNOWN, Text
 Quantize = Literal["int8", "float16"]
 
 _ENCODED_AT_ONCE, _READ_AT_ONCE = 16_384, 256
+# Unless they have text, more items than this aren't worth a second table.
+_MOST_CACHED = 1_000_000
 
 _cached: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
@@ -37,13 +39,13 @@ def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
     return with_layers(model, replace)
 
 
-def with_cached_text(model: keras.Model) -> keras.Model:
-    """For many predictions: a model that reads text, `frozen` at its present weights.
+def with_cached_items(model: keras.Model) -> keras.Model:
+    """For many predictions: a model whose items have features, `frozen` at its present weights.
 
     Each call for one model returns the same one, brought up to date, so that it compiles once.
     """
     encoders = [layer for layer in layers_of(model) if isinstance(layer, ItemEncoder)]
-    if all(encoder.text_encoder is None for encoder in encoders):
+    if not any(map(_is_worth_caching, encoders)):
         return model
     if model not in _cached:
         return _cached.setdefault(model, frozen(model))
@@ -51,6 +53,11 @@ def with_cached_text(model: keras.Model) -> keras.Model:
     for cache, encoder in zip(caches, encoders, strict=True):
         cache.table.rows.assign(_all_vectors(encoder, cache.size))
     return _cached[model]
+
+
+def _is_worth_caching(encoder: ItemEncoder) -> bool:
+    few = encoder.ids.input_dim <= _MOST_CACHED
+    return encoder.text_encoder is not None or (few and bool(encoder.feature_encoders))
 
 
 def bytes_saved(model: keras.Model) -> int:

@@ -9,7 +9,7 @@ from keras_interest import losses, metrics
 from keras_interest.data.partitioning import PART_NAMES
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.progress import shows_progress
 from keras_interest.schema.features import UNKNOWN
@@ -79,7 +79,7 @@ def evaluate(
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.
     """
-    model = with_cached_text(measurable(model, data))
+    model = with_cached_items(measurable(model, data))
     check_shortlist(shortlist)
     first_stage = retriever and require_towers(retriever.model) and PairedRun(retriever, data)
     if all_items is None:
@@ -123,7 +123,7 @@ def event_results(
     A CTR model's events are its slates, and a log without any has none. With `all_items`, the
     events are ranked against those, and not against sampled negatives.
     """
-    model = with_cached_text(measurable(model, data))
+    model = with_cached_items(measurable(model, data))
     number = _part_number(data, part)
     if all_items:
         return by_event(catalogue.against_all_items(model, data, number, None), data)

@@ -4,7 +4,7 @@ import keras
 
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.splitting import Split
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.graph import blend_of
 from keras_interest.progress import get_logger
 from keras_interest.training.devices import OneDevice, on_host
@@ -23,7 +23,7 @@ def validate(
     model: keras.Model, data: Split, objective: str, samples: int
 ) -> dict[str, float | None]:
     """Each objective's value after an epoch. A model that blends gets its best weight first."""
-    model, against_all = with_cached_text(model), {}
+    model, against_all = with_cached_items(model), {}
     events = min(samples, catalogue.default_samples(data, has_quick_search(model)))
     if _blends(model, data):
         ranked = catalogue.choose_blend(model, data, VALIDATION, events, _metric(objective))
@@ -44,7 +44,7 @@ def settle_blend(model: keras.Model, data: Split, objective: str, samples: int) 
     if min(len(data.rows(VALIDATION)), catalogue.default_samples(data, quick=True)) > samples:
         with OneDevice(model).model() as plain:
             metric = _metric(objective)
-            catalogue.choose_blend(with_cached_text(plain), data, VALIDATION, None, metric)
+            catalogue.choose_blend(with_cached_items(plain), data, VALIDATION, None, metric)
         carry_blend(plain, model)
     weight = round(float(on_host(blend.ranker_weight)), 6)
     _logger.info(f"Scores are {weight:g} of the ranker's and {1 - weight:g} of its shortlist's.")

@@ -16,7 +16,7 @@ from keras_interest.data.timeline import padded_width
 from keras_interest.data.writing import INTEGER, NUMBER, TEXT, VECTOR, check_output, write_table
 from keras_interest.errors import InputError
 from keras_interest.models import user_tower
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import Blend, checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, progress, shows_progress
@@ -112,7 +112,7 @@ def predict(
     with read_requests(
         rows, run.info["log"]["columns"], run.later_reading(settings or {})
     ) as requests:
-        scores = _scores(with_cached_text(run.model), run.latest_data, requests, blend)
+        scores = _scores(with_cached_items(run.model), run.latest_data, requests, blend)
         if skipped := np.count_nonzero(~requests.usable):
             _logger.warning(f"{skipped:,} rows lack an item or a readable time, and get no score.")
         names = list(requests.table.columns)
@@ -171,7 +171,7 @@ def _item_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _user_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
-    tower = user_tower(with_cached_text(run.model))
+    tower = user_tower(with_cached_items(run.model))
     for block, batches in _users(run, "Encoding users", _VECTORS_AT_ONCE, None, None):
         found: dict[int, Any] = {}
         for users, inputs, _ in batches:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_interest.models import user_tower
-from keras_interest.models.transforms.freezing import with_cached_text
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.graph import can_share_negatives
 from keras_interest.models.transforms.scores import Blend, ranked_scores
 from keras_interest.models.transforms.towers import branch_of
@@ -46,7 +46,7 @@ class Search:
         blend: Blend | None = None,
         exact: bool = False,
     ) -> None:
-        self._model = model = with_cached_text(model)
+        self._model = model = with_cached_items(model)
         self._schema, self._items, self._blend = schema, items, blend
         first, self.shortlist = (None if exact or blend else branch_of(model)) or (model, 0)
         self._vectors, most = None, _RANKER_ROWS
