@@ -18,4 +18,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Importing the package registers its classes, so that Keras can load a saved model. The command
 # line is the exception: it must choose the backend before Keras is imported.
 if not (sys.argv and Path(sys.argv[0]).stem == "keras-interest"):
-    from keras_interest import layers, losses, metrics, models, optimizers  # noqa: F401
+    try:
+        from keras_interest import layers, losses, metrics, models, optimizers  # noqa: F401
+    except ModuleNotFoundError as error:
+        # A client needs neither. Whatever does will raise this again.
+        if (error.name or "").partition(".")[0] not in ("keras", "tensorflow"):
+            raise

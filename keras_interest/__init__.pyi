@@ -14,6 +14,7 @@ from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .errors import ServingError as ServingError
 from .schema.features import Categorical as Categorical
+from .schema.features import HashedVocabulary as HashedVocabulary
 from .schema.features import MultiValued as MultiValued
 from .schema.features import Numeric as Numeric
 from .schema.features import Text as Text

@@ -170,7 +170,10 @@ def show_explanation(found: "Explanation", top: int) -> None:
 def note_export(card: Mapping[str, Any]) -> None:
     """What an export holds, and what quantising it did."""
     outputs = "vectors" if card["tower"] else "scores"
-    note(f"Loaded the SavedModel again; its {outputs} match the model's.")
+    written = "ONNX file" if card["format"] == "onnx" else "SavedModel"
+    note(f"Loaded the {written} again; its {outputs} match the model's.")
+    if card["server_flags"]:
+        note(f"The server needs {' '.join(card['server_flags'])}.")
     if card["shortlist"]:
         picker = card["retriever"]["model"] if card["retriever"] else "its shortlist"
         note(f"recommend ranks the {card['shortlist']:,} items that {picker} picks.")

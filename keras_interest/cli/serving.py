@@ -38,8 +38,12 @@ def export(
         Literal["user", "item"] | None, Option(help="Export only this tower, which gives vectors.")
     ] = None,
     blend: args.Blend = None,
+    format: Annotated[
+        Literal["saved_model", "onnx"], Option(help="onnx is for ONNX Runtime and Triton.")
+    ] = "saved_model",
+    xla: Annotated[bool, Option("--xla", help="Compile the scoring, for a few shapes.")] = False,
 ) -> None:
-    """Write a run's model as the next version for TF Serving."""
+    """Write a run's model as the next version for TF Serving, or as ONNX."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
     prepare_backend("tensorflow")
     run = ki.training.Run(folder)
@@ -52,6 +56,8 @@ def export(
         item_vectors=item_vectors,
         tower=tower,
         blend=args.given_blend(blend),
+        format=format,
+        xla=xla,
         verbose=True,
         **args.retrieving(run, retriever, shortlist),
     )

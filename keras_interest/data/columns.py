@@ -1,12 +1,15 @@
 """A column of raw feature values, and the feature that is fitted to it."""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
 from keras_interest.schema.features import (
     Categorical,
     Feature,
+    HashedVocabulary,
     MultiValued,
     Numeric,
     Vector,
@@ -31,17 +34,20 @@ class Column:
     codes: np.ndarray
     separator: str = SEPARATOR
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray | slice) -> "Column":
         """The column of these rows."""
         return dataclasses.replace(self, codes=self.codes[rows])
 
-    def fit(self, rows: np.ndarray | slice = slice(None)) -> Feature:
+    def fit(
+        self, rows: np.ndarray | slice = slice(None), min_count: int = 1, buckets: int = 0
+    ) -> Feature:
         """The feature, with a vocabulary or a scale that comes from these rows alone.
 
+        A vocabulary has the values of `min_count` rows or more, or else so many `buckets`.
         Columns of text share a vocabulary, so `fit_texts` fits those.
         """
         if self.kind in ("categorical", "multi-valued"):
-            return self._fit_vocabulary(self.values[np.unique(self.codes[rows])])
+            return self._fit_vocabulary(self.take(rows).counts(), min_count, buckets)
         values = self.values[self.codes[rows]]
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         if self.kind == "vector":
@@ -51,18 +57,33 @@ class Column:
         mean, deviation = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
         return Numeric(self.name, float(np.float32(mean)), float(deviation) or 1.0)
 
-    def _fit_vocabulary(self, texts: np.ndarray) -> Feature:
-        if self.kind == "categorical":
-            return Categorical(self.name, Vocabulary(text for text in texts if text))
-        cells = [MultiValued.split(text)[:MAX_VALUES] for text in texts]
-        values = sorted({value for cell in cells for value in cell if value})
-        return MultiValued(
-            self.name, Vocabulary(values), max([1, *map(len, cells)]), self.separator
-        )
+    def counts(self) -> dict[str, int]:
+        """How many rows have each cell that any has."""
+        codes, counts = np.unique(self.codes, return_counts=True)
+        return dict(zip(self.values[codes], counts.tolist(), strict=True))
+
+    def _fit_vocabulary(self, counts: dict[str, int], min_count: int, buckets: int) -> Feature:
+        listed = self.kind == "multi-valued"
+        cells = [MultiValued.split(text)[:MAX_VALUES] if listed else [text] for text in counts]
+        values = common_values(cells, counts.values(), min_count)
+        vocabulary = Vocabulary(sorted(values) if listed else values)
+        vocabulary = HashedVocabulary(buckets) if buckets else vocabulary
+        if not listed:
+            return Categorical(self.name, vocabulary)
+        return MultiValued(self.name, vocabulary, max([1, *map(len, cells)]), self.separator)
 
     def encode(self, feature: Feature) -> np.ndarray:
         """Every row, as the model takes it."""
         return feature.encode(self.values)[self.codes]
+
+
+def common_values(cells: Iterable[list[str]], counts: Iterable[int], min_count: int) -> list[str]:
+    """The values that at least so many rows have, given how many have each cell."""
+    totals: Counter[str] = Counter()
+    for cell, count in zip(cells, counts, strict=True):
+        for value in dict.fromkeys(cell):
+            totals[value] += count
+    return [value for value, total in totals.items() if value and total >= min_count]
 
 
 def _ordinary(numbers: np.ndarray) -> np.ndarray:

@@ -1,20 +1,21 @@
 """Fits a schema to a log's training split, and encodes the log with it."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.growing import event_values
+from keras_interest.data.growing import event_values, with_rows
 from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.data.texts import REVIEWS, fit_texts, gather_reviews
 from keras_interest.errors import InputError
-from keras_interest.schema.features import Feature, Numeric, Vocabulary
+from keras_interest.schema.features import FIRST_ID, Feature, HashedVocabulary, Numeric, Vocabulary
 from keras_interest.schema.inputs import candidate_input, event_input
 from keras_interest.schema.schema import Schema, taken_names
 from keras_interest.schema.tasks import NEXT_ITEM, OTHER_OUTPUTS, Task
@@ -66,15 +67,20 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
             columns.append(Column(REVIEWS, "text", cells, np.arange(len(ids))))
             reviewed.append(rows)
     _check_columns(item_columns, targets)
+    of_rows = [*log.event_columns, *log.context_columns, *log.candidate_columns]
+    buckets = _buckets(splitting, item_columns + of_rows, user_columns, anonymous)
 
     # Text is joined by id inside the model, so then users without events need an index too.
-    users, user_texts = trained_users, [c for c in user_columns if c.kind == "text"]
+    common = user_counts >= (1 if "user" in buckets else splitting.min_count)
+    users, user_counts = trained_users[common], user_counts[common]
+    user_texts = [c for c in user_columns if c.kind == "text"]
     if user_texts:
         users = np.r_[users, np.setdiff1d(np.arange(len(user_ids)), users)]
     item_texts = [c for c in item_columns if c.kind == "text"]
     fitted = fit_texts(item_texts + [column.take(users) for column in user_texts], splitting)
     of_users = fitted[len(item_texts) :]
-    of_items = [*(_fitted(c) for c in item_columns if c.kind != "text"), *fitted[: len(item_texts)]]
+    of_items = [_fitted(c, buckets.get(c.name, 0)) for c in item_columns if c.kind != "text"]
+    of_items += fitted[: len(item_texts)]
     of_targets = list(map(_fitted, targets))
 
     tasks, every = _tasks(log), keeps_every_impression(log, splitting.history_events)
@@ -82,9 +88,10 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
     # With a mean of 1, an event counts as liked where a request doesn't say.
     event_features: list[Feature] = [Numeric("liked", mean=1.0)] if log.kind == "ratings" else []
     names = {event_input(feature.name) for feature in (*event_features, *history_labels)}
-    event_features += _fit(log.event_columns, training, names, event_input)
+    fit = functools.partial(_fit, names, splitting.min_count, buckets)
+    event_features += fit(log.event_columns, training, event_input)
     profiles = [column for column in user_columns if column.kind != "text"]
-    user_features = _fit(profiles, trained_users, names)
+    user_features = fit(profiles, trained_users)
     requests = training[log.logged[training]]
     shown_in = np.zeros(0) if log.positions is None else np.unique(log.positions[requests])
 
@@ -94,10 +101,9 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
         item_features=[feature for feature, _ in of_items],
         item_table={feature.name: cells for feature, cells in of_items + of_targets},
         item_counts=counts,
-        users=None if anonymous else Vocabulary(user_ids[user] for user in users),
-        user_counts=None if anonymous else np.pad(user_counts, (0, len(users) - len(user_counts))),
+        **({} if anonymous else _users([user_ids[u] for u in users], user_counts, buckets)),
         user_features=user_features,
-        context_features=_fit(log.context_columns, requests, names),
+        context_features=fit(log.context_columns, requests),
         event_features=event_features,
         max_history=splitting.max_history,
         has_times=log.has_times,
@@ -106,11 +112,14 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
         user_texts=[feature for feature, _ in of_users],
         user_table={feature.name: cells for feature, cells in of_users},
         tasks=tasks,
-        candidate_features=_fit(log.candidate_columns, requests, names, candidate_input),
+        candidate_features=fit(log.candidate_columns, requests, candidate_input),
         history_labels=history_labels,
         positions=[int(position) for position in shown_in[np.isfinite(shown_in)]],
         ready_histories=log.history_lengths is not None,
+        min_count=splitting.min_count,
+        item_buckets=buckets.get("item", 0),
     )
+    schema = with_rows(schema)
     values = event_values(schema, log)
     values |= {f.name: column.encode(f) for f, column in zip(user_features, profiles, strict=True)}
     return Encoded(schema, user_ids, values, np.concatenate(reviewed))
@@ -142,8 +151,34 @@ def _joined(table: SideTable | None, ids: Sequence[str]) -> list[Column]:
     return [column.take(rows) for column in table.columns]
 
 
-def _fitted(column: Column) -> tuple[Any, np.ndarray]:
-    feature = column.fit()
+def _buckets(
+    splitting: Splitting, columns: list[Column], of_users: list[Column], anonymous: bool
+) -> Mapping[str, int]:
+    """The setting, checked."""
+    buckets = splitting.hash_buckets or {}
+    by_id = [] if anonymous or any(column.kind == "text" for column in of_users) else ["user"]
+    listed = (c.name for c in columns + of_users if c.kind in ("categorical", "multi-valued"))
+    offered = dict.fromkeys(["item", *by_id, *listed])
+    for name in buckets.keys() - offered.keys():
+        why = " Hashed users need a user column, and can't have text." * (name == "user")
+        raise InputError(
+            f"The setting hash_buckets names {name!r}. Choose among: {', '.join(offered)}.{why}"
+        )
+    return buckets
+
+
+def _users(ids: list[str], counts: np.ndarray, buckets: Mapping[str, int]) -> dict[str, Any]:
+    """A schema's fields for these users, of whom the first have `counts`."""
+    users = HashedVocabulary(buckets["user"]) if "user" in buckets else Vocabulary(ids)
+    indices = (
+        users.encode(ids[: len(counts)]) if "user" in buckets else FIRST_ID + np.arange(len(counts))
+    )
+    totals = np.bincount(indices, counts, users.size)[FIRST_ID:].astype(np.int64)
+    return {"users": users, "user_counts": totals} if users else {}
+
+
+def _fitted(column: Column, buckets: int = 0) -> tuple[Any, np.ndarray]:
+    feature = column.fit(buckets=buckets)
     return feature, column.encode(feature)
 
 
@@ -176,7 +211,12 @@ def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndar
 
 
 def _fit(
-    columns: list[Column], rows: np.ndarray, names: set[str], input_name: Callable[[str], str] = str
+    names: set[str],
+    min_count: int,
+    buckets: Mapping[str, int],
+    columns: list[Column],
+    rows: np.ndarray,
+    input_name: Callable[[str], str] = str,
 ) -> list[Feature]:
     """Fit a feature to each column's `rows`, and add its input's name to the others' `names`."""
     features = []
@@ -185,7 +225,8 @@ def _fit(
         while input_name(name) in {*taken_names(), *names}:
             name += "_feature"
         names.add(input_name(name))
-        features.append(dataclasses.replace(column, name=name).fit(rows))
+        renamed = dataclasses.replace(column, name=name)
+        features.append(renamed.fit(rows, min_count, buckets.get(column.name, 0)))
     return features
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_interest.data.columns import MAX_VALUES, Column
+from keras_interest.data.columns import MAX_VALUES, Column, common_values
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS
 from keras_interest.errors import InputError
@@ -18,6 +18,7 @@ from keras_interest.schema.features import (
     UNKNOWN,
     Categorical,
     Feature,
+    HashedVocabulary,
     MultiValued,
     Vocabulary,
     all_missing,
@@ -41,13 +42,13 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
         schema.items, schema.item_counts, log.item_ids, log.items[rows], listed
     )
     schema = with_items(dataclasses.replace(schema, **_grown_features(schema, log, rows)), items)
-    schema = dataclasses.replace(with_item_values(schema, tables), item_counts=counts)
+    schema = with_rows(dataclasses.replace(with_item_values(schema, tables), item_counts=counts))
     if schema.users is None:
         return schema
     # Text is joined by id inside the model, so then users without events need an index too.
     listed = log.user_table.ids if log.user_table and schema.user_texts else ()
     users, counts = _counted(
-        schema.users, schema.user_counts, log.user_ids, log.users[rows], listed
+        schema.users, schema.user_counts, log.user_ids, log.users[rows], listed, schema.min_count
     )
     texts = _padded(schema.user_table, schema.user_texts, len(users))
     texts |= _overwritten(texts, schema.user_texts, users.values, log.user_table)
@@ -57,12 +58,29 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
 def with_items(schema: Schema, items: Vocabulary) -> Schema:
     """The schema with a longer catalogue, whose new items have no events and no values."""
     counts = np.ones(len(schema.items), int) if schema.item_counts is None else schema.item_counts
+    rows, added = schema.item_rows, (0, len(items) - len(counts))
     return dataclasses.replace(
         schema,
         items=items,
         item_table=_padded(schema.item_table, _tabled(schema), len(items)),
-        item_counts=np.pad(counts, (0, len(items) - len(counts))),
+        item_counts=np.pad(counts, added),
+        item_rows=rows if rows is None else np.pad(rows, added, constant_values=UNKNOWN),
     )
+
+
+def with_rows(schema: Schema) -> Schema:
+    """The schema with a row for each item that now has enough events. Earlier rows stay."""
+    if schema.min_count == 1 and not schema.item_buckets:
+        return schema
+    earlier = schema.item_rows
+    rows = np.full(len(schema.items), UNKNOWN) if earlier is None else earlier.copy()
+    due = np.flatnonzero((rows == UNKNOWN) & (np.asarray(schema.item_counts) >= schema.min_count))
+    if schema.item_buckets:
+        ids = schema.items.decode(FIRST_ID + due)
+        rows[due] = HashedVocabulary(schema.item_buckets).encode(ids)
+    else:
+        rows[due] = rows.max() + 1 + np.arange(len(due))
+    return dataclasses.replace(schema, item_rows=rows)
 
 
 def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
@@ -117,19 +135,20 @@ def _counted(
     ids: np.ndarray,
     events: np.ndarray,
     others: Iterable[str],
+    min_count: int = 1,
 ) -> tuple[Vocabulary, np.ndarray]:
     """The vocabulary with the events' `ids`, commonest first, and the `others`; and new counts."""
     assert counts is not None
     added = np.bincount(events, minlength=len(ids))
     met = np.argsort(-added, kind="stable")[: np.count_nonzero(added)]
-    vocabulary = _extended(vocabulary, [*ids[met], *sorted(others)])
-    counts = np.pad(counts, (0, len(vocabulary) - len(counts)))
-    np.add.at(counts, vocabulary.encode(ids[met]) - FIRST_ID, added[met])
-    return vocabulary, counts
+    vocabulary = _extended(vocabulary, [*ids[met[added[met] >= min_count]], *sorted(others)])
+    counts = np.pad(counts, (FIRST_ID, len(vocabulary) - len(counts)))
+    np.add.at(counts, vocabulary.encode(ids[met]), added[met])
+    return vocabulary, counts[FIRST_ID:]
 
 
 def _extended(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
-    values = list(dict.fromkeys(values))
+    values = [] if isinstance(vocabulary, HashedVocabulary) else list(dict.fromkeys(values))
     new = [
         v for v, index in zip(values, vocabulary.encode(values), strict=True) if index == UNKNOWN
     ]
@@ -147,23 +166,27 @@ def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str
         columns[group] = {feature.name: column.take(rows) for feature, column in pairs}
     return {
         group: [
-            _grown_feature(f, given.get(f.name), group == "item_features")
+            _grown_feature(f, given.get(f.name), group == "item_features", schema.min_count)
             for f in getattr(schema, group)
         ]
         for group, given in columns.items()
     }
 
 
-def _grown_feature(feature: Feature, column: Column | None, widen: bool) -> Feature:
+def _grown_feature(
+    feature: Feature, column: Column | None, of_items: bool, min_count: int
+) -> Feature:
     if column is None or not isinstance(feature, Categorical | MultiValued):
         return feature
-    values = list(column.values[np.unique(column.codes)])
+    counts = column.counts()
+    cells = [[text] for text in counts]
     if isinstance(feature, MultiValued):
-        cells = [feature.split(standard_list(text, feature.separator)) for text in values]
-        if widen:
+        cells = [feature.split(standard_list(text, feature.separator)) for text in counts]
+        if of_items:
             most = min(max([feature.max_values, *map(len, cells)]), MAX_VALUES)
             feature = dataclasses.replace(feature, max_values=max(most, feature.max_values))
-        values = [standard(value) for cell in cells for value in cell[: feature.max_values]]
+        cells = [list(map(standard, cell[: feature.max_values])) for cell in cells]
+    values = common_values(cells, counts.values(), 1 if of_items else min_count)
     return dataclasses.replace(feature, vocabulary=_extended(feature.vocabulary, sorted(values)))
 
 

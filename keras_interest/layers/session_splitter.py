@@ -58,7 +58,8 @@ class SessionSplitter(Layer):
         # Sorting moves the padding to the front, so that real events are neighbours.
         indices = ops.sort(pad_front(indices_of(real), 1), axis=1)
         ages = take(ops.cast(ages, "float32"), indices)
-        later_sessions = later_events(ops.abs(ages - ops.roll(ages, 1, axis=1)) > self.gap)
+        pauses = ops.abs(ages - ops.concatenate([ages[:, :1], ages[:, :-1]], axis=1))
+        later_sessions = later_events(pauses > self.gap)
 
         wanted = ops.arange(self.max_sessions - 1, -1, -1, dtype="int32")
         members = ops.equal(later_sessions[:, None, :], wanted[None, :, None])

@@ -195,7 +195,7 @@ class TransformerBlock(Layer):
             scores = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
             mixed = functools.partial(ops.matmul, x2=values)
         scores = ops.concatenate([ops.sum(queries * key, -1, keepdims=True), scores], -1)
-        visible = pad(real, [(0, 0), (1, 0)], True)[:, None, None]
+        visible = pad(ops.cast(real, "int32"), [(0, 0), (1, 0)], 1)[:, None, None] > 0
         if bias is not None:
             bias = pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
         weights = self._weighted(scores, visible, bias)

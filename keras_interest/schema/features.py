@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, get_args
 
+import mmh3
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +16,9 @@ from keras_interest.schema.spelling import SEPARATOR, standard, standard_list, t
 PADDING = 0
 UNKNOWN = 1
 FIRST_ID = 2
+
+# In characters. A longer value is unknown, so that no request can keep a server hashing.
+LONGEST_HASHED = 256
 
 _TEXTS_AT_ONCE = 4096
 
@@ -39,7 +43,7 @@ class Vocabulary:
     @property
     def size(self) -> int:
         """The number of indices, padding and unknown included."""
-        return len(self.values) + FIRST_ID
+        return len(self) + FIRST_ID
 
     def encode(self, values: ArrayLike) -> np.ndarray:
         """The index of each value, in an array of the same shape.
@@ -66,13 +70,60 @@ class Vocabulary:
         return len(self.values)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self.values == other.values
+        return isinstance(other, Vocabulary) and self.to_plain() == other.to_plain()
 
     def __hash__(self) -> int:
-        return hash(self.values)
+        return hash(self.to_plain())
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self)} values)"
+
+    def to_plain(self) -> Any:
+        """For JSON."""
+        return self.values
+
+    @staticmethod
+    def from_plain(plain: Any) -> "Vocabulary":
+        """The inverse of `to_plain`."""
+        return HashedVocabulary(plain) if isinstance(plain, int) else Vocabulary(plain)
+
+
+class HashedVocabulary(Vocabulary):
+    """Lists no values, and gives any string one of `buckets` indices: the hashing trick.
+
+        index = 2 + MurmurHash3(standard spelling, in UTF-8) mod buckets
+
+    The hash is the unsigned 32-bit one, of seed 0. A value of over 256 characters is unknown.
+
+    Examples:
+        >>> HashedVocabulary(1000).encode(["tea", "", "7", " 7.0"]).tolist()
+        [166, 0, 330, 330]
+    """
+
+    def __init__(self, buckets: int) -> None:
+        super().__init__(())
+        if buckets < 1:
+            raise ValueError(f"`buckets` must be positive. Received: buckets={buckets}")
+        self.buckets = buckets
+
+    def _index(self, text: str) -> int:
+        if not 0 < len(text := standard(text)) <= LONGEST_HASHED:
+            return UNKNOWN if text else PADDING
+        return FIRST_ID + mmh3.hash(text.encode(), signed=False) % self.buckets
+
+    def decode(self, indices: Iterable[int]) -> list[str]:
+        """A name for each index's bucket; `""` for padding and unknown."""
+        return [f"bucket {i - FIRST_ID}" if i >= FIRST_ID else "" for i in indices]
+
+    def __len__(self) -> int:
+        return self.buckets
+
+    def __repr__(self) -> str:
+        return f"HashedVocabulary({self.buckets})"
+
+    def to_plain(self) -> int:
+        """For JSON."""
+        return self.buckets
 
 
 @dataclass(frozen=True)
@@ -263,13 +314,13 @@ def all_missing(feature: Feature, *shape: int) -> np.ndarray:
 
 def feature_to_dict(feature: Feature) -> dict[str, Any]:
     """The feature as plain values, for JSON."""
-    fields = {k: v.values if isinstance(v, Vocabulary) else v for k, v in vars(feature).items()}
+    fields = {k: v.to_plain() if isinstance(v, Vocabulary) else v for k, v in vars(feature).items()}
     return {"kind": feature.kind, **fields}
 
 
 def feature_from_dict(fields: dict[str, Any]) -> Feature:
     """The inverse of `feature_to_dict`."""
-    fields = {k: Vocabulary(v) if k == "vocabulary" else v for k, v in fields.items()}
+    fields = {k: Vocabulary.from_plain(v) if k == "vocabulary" else v for k, v in fields.items()}
     return _KINDS[fields.pop("kind")](**fields)
 
 

@@ -12,6 +12,7 @@ from keras_interest.errors import InputError
 from keras_interest.schema.features import (
     Categorical,
     Feature,
+    HashedVocabulary,
     MultiValued,
     Numeric,
     Text,
@@ -42,8 +43,15 @@ _GROUPS = (
     "candidate_features",
     "history_labels",
 )
-_COUNTS = ("item_counts", "user_counts")
-_SCALARS = ("max_history", "has_times", "exclude_seen", "positions", "ready_histories")
+_ARRAYS = ("item_counts", "user_counts", "item_rows")
+_SCALARS: tuple[str, ...] = (
+    "max_history",
+    "has_times",
+    "exclude_seen",
+    "positions",
+    "ready_histories",
+)
+_SCALARS += ("min_count", "item_buckets")
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
 
@@ -79,6 +87,10 @@ class Schema:
             rates as the means. Each is an input `history_<name>` `(B, T)`.
         positions: The slots that items were shown in, rising. Training learns a bias for each.
         ready_histories: Whether each logged row came with its history, whose events have no times.
+        min_count: The training events that an id needs for a row of its own, when the schema grows.
+        item_buckets: Above 0, new items get one of this many rows, by the hash of their ids.
+        item_rows: Each item's row of the id embedding, in the order of `items`: from 2 up, or 1 for
+            the unknown item's. By default an item's row is its index.
 
     Examples:
         >>> from keras_interest import Categorical
@@ -113,6 +125,9 @@ class Schema:
     history_labels: Sequence[Numeric] = ()
     positions: Sequence[int] = ()
     ready_histories: bool = False
+    min_count: int = 1
+    item_buckets: int = 0
+    item_rows: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._check_tasks()
@@ -123,12 +138,13 @@ class Schema:
                 )
             object.__setattr__(self, "tasks", (ctr_task("label"),))
         object.__setattr__(self, "has_labels", not self.task.implicit)
-        if not isinstance(self.items, Vocabulary) or len(self.items) < 2:
+        if not isinstance(self.items, Vocabulary) or len(self.items.values) < 2:
             raise ValueError("`items` must be a `Vocabulary` of two or more item ids.")
         if self.max_history < 1:
             raise ValueError(f"`max_history` must be positive. Received: {self.max_history}")
-        if self.item_counts is not None and len(self.item_counts) != len(self.items):
-            raise ValueError("`item_counts` must have one count for each item.")
+        for name in ("item_counts", "item_rows"):
+            if (given := getattr(self, name)) is not None and len(given) != len(self.items):
+                raise ValueError(f"`{name}` must have one {name[5:-1]} for each item.")
         if self.user_counts is not None and len(self.user_counts) != len(self.users or ()):
             raise ValueError("`user_counts` must have one count for each user.")
         self._check_text()
@@ -166,7 +182,7 @@ class Schema:
             raise ValueError("An item's `Text` features, or a user's, must share one vocabulary.")
         if self.item_targets and not texts:
             raise ValueError("`item_targets` are for the items' text, and they have no `Text`.")
-        if self.user_texts and len(self.users or ()) < 2:
+        if self.user_texts and len(self.users.values if self.users else ()) < 2:
             raise ValueError("`user_texts` are joined by id, so they need two or more `users`.")
 
     def require_same_encoding(self, other: "Schema") -> None:
@@ -230,6 +246,12 @@ class Schema:
         return {f.name: f for f in self.item_features if isinstance(f, Categorical | MultiValued)}
 
     @property
+    def item_filters(self) -> dict[str, Categorical | MultiValued]:
+        """Those that items can be filtered by. A hashed value would let others through."""
+        categories = self.item_categories.items()
+        return {n: f for n, f in categories if not isinstance(f.vocabulary, HashedVocabulary)}
+
+    @property
     def task(self) -> Task:
         """The main one, whose scores rank the candidates."""
         return self.tasks[0]
@@ -276,8 +298,8 @@ class Schema:
         fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
         fields["tasks"], fields["items"] = list(map(asdict, self.tasks)), self.items.values
         if self.users is not None:
-            fields["users"] = self.users.values
-        for name in _COUNTS:
+            fields["users"] = self.users.to_plain()
+        for name in _ARRAYS:
             if getattr(self, name) is not None:
                 fields[name] = np.asarray(getattr(self, name)).tolist()
         # One string, because Keras walks a config value by value, and vocabularies are long.
@@ -288,8 +310,8 @@ class Schema:
         fields = json.loads(config["json"])
         # A file lacks any group that was added after it.
         fields |= {g: tuple(map(feature_from_dict, fields.get(g, ()))) for g in _GROUPS}
-        fields |= {name: Vocabulary(fields[name]) for name in ("items", "users") if name in fields}
-        fields |= {name: np.array(fields[name]) for name in _COUNTS if name in fields}
+        fields |= {n: Vocabulary.from_plain(fields[n]) for n in ("items", "users") if n in fields}
+        fields |= {name: np.array(fields[name]) for name in _ARRAYS if name in fields}
         if "tasks" in fields:  # Format 1 has `has_labels` instead.
             fields["tasks"] = tuple(Task(**task) for task in fields["tasks"])
         return cls(**fields)
@@ -310,6 +332,8 @@ def _id_inputs(items: Vocabulary, users: Vocabulary | None) -> list[Input]:
 
 def _agree(first: Vocabulary, second: Vocabulary) -> bool:
     """Whether each index that both have stands for one value."""
+    if isinstance(first, HashedVocabulary) or isinstance(second, HashedVocabulary):
+        return first == second
     shared = min(len(first), len(second))
     return first is second or first.values[:shared] == second.values[:shared]
 

@@ -18,9 +18,10 @@ from keras_interest.schema.inputs import (
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.client.padding import pad
 from keras_interest.serving.fields import SCORE
-from keras_interest.serving.repository import version_folder
-from keras_interest.serving.signature import LIMITS
+from keras_interest.serving.server_files import XLA_FLAGS
+from keras_interest.serving.signature import LIMITS, ONNX_LIMITS
 from keras_interest.serving.spec import ExportSpec
+from keras_interest.serving.versions import ONNX, version_folder
 
 _FILE = "card.json"
 # The rest of a log's summary may quote its rows, or name its files.
@@ -44,6 +45,7 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
     """Describe the model's export, and add the `facts` that the model doesn't hold."""
     model, signatures = spec.model, spec.signatures
     schema, kept = schema_of(model), kept_attention(model)
+    weights = [*version.glob("variables/*"), *version.glob(ONNX)]
     card = {
         "model": model.name,
         "exported": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -56,14 +58,17 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
         "history_events": "all" if schema.history_labels or schema.task.implicit else "positives",
         "blend": spec.blend,
         "attention": kept and ("relative" if kept.relative else "absolute"),
+        "format": spec.format,
+        "xla": spec.compiled,
+        "server_flags": [f"{XLA_FLAGS[0]}=true"] if spec.compiled else [],
         "batching": spec.batching,
         "half_precision": spec.half_precision,
         "tower": spec.tower,
         "retriever": spec.retriever
         and {"model": spec.retriever.name, "shortlist": spec.shortlisted},
         "shortlist": spec.shortlisted,
-        "variable_bytes": sum(file.stat().st_size for file in (version / "variables").iterdir()),
-        "limits": LIMITS,
+        "variable_bytes": sum(file.stat().st_size for file in weights),
+        "limits": ONNX_LIMITS if spec.format == "onnx" else LIMITS,
         "signatures": {
             name: {
                 side: {key: f"{f.dtype} {json.dumps(f.shape)}" for key, f in fields.items()}

@@ -16,7 +16,7 @@ from keras_interest.serving.spec import ExportSpec
 
 
 def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
-    """Write a SavedModel into the new folder `scratch`, and return its path."""
+    """Write an export into the new folder `scratch`, and return its path."""
     model, quantize = spec.model, spec.quantize
     expected = np.array(list(spec.expected(model, spec.probe).values()))
     if not np.isfinite(expected).all():
@@ -39,7 +39,7 @@ def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
     if not np.allclose(scores, expected, rtol=0, atol=share * max(1.0, np.abs(expected).max())):
         remedy = "Check that the model's scores don't depend on padding or chance"
         raise ExportError(
-            "The SavedModel's scores differ from the model's by up to "
+            "The export's scores differ from the model's by up to "
             f"{np.abs(scores - expected).max():.3g}, so nothing was published. "
             f"{remedy}{', or quantise less' if quantize else ''}."
         )

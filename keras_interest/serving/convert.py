@@ -1,4 +1,4 @@
-"""Writes a SavedModel and tries it. Run as a module, it does so for a `.keras` file."""
+"""Writes an export and tries it. Run as a module, it does so for a `.keras` file."""
 
 import importlib
 import json
@@ -9,26 +9,32 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_interest.serving.client.transports.in_process import InProcess
-from keras_interest.serving.fields import FILTERED, RECOMMEND
+from keras_interest.serving.client.client import in_process
+from keras_interest.serving.fields import FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.probe import anonymous
 from keras_interest.serving.spec import ExportSpec
-from keras_interest.serving.warm_up import warm_up_requests, write_warm_up
+from keras_interest.serving.warm_up import of_each_shape, warm_up_requests, write_warm_up
 
 
 def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
-    """Write the SavedModel, load it again, and send the probe to each signature.
+    """Write the export, load it again, and send the probe to each signature.
 
     Returns:
         The outputs of `serving_default`, from each signature that has them: `(N, outputs, B, ·)`.
     """
-    write_saved_model(spec, folder)
+    if spec.format == "onnx":
+        from keras_interest.serving.onnx_graph.writing import write_onnx
+
+        write_onnx(spec, folder)
+    else:
+        write_saved_model(spec, folder)
     stored = anonymous(spec.probe)
     expected = spec.expected(spec.served, stored)
-    write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected)
+    shapes = of_each_shape(stored, spec.signatures[SCORE]) if spec.compiled else []
+    write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected, shapes)
     requests = warm_up_requests(spec.probe, spec.signatures)
-    with closing(InProcess(folder, timeout=None)) as loaded:
+    with closing(in_process(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, request) for name, request in requests.items()}
     scoring = (reply for name, reply in replies.items() if name not in (RECOMMEND, FILTERED))
     return np.array([[reply[output] for output in expected] for reply in scoring])

@@ -1,5 +1,6 @@
-"""Publishes a model as the next version in a TF Serving model repository."""
+"""Publishes a model as the next version in a model repository."""
 
+import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +24,7 @@ from keras_interest.serving import server_files
 from keras_interest.serving.card import counts_of, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
-from keras_interest.serving.spec import ExportSpec
+from keras_interest.serving.spec import ExportSpec, Format
 from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import File
 from keras_interest.training.evaluation.catalogue import ranks_all_by_default
@@ -50,10 +51,12 @@ def export(
     tower: Tower | None = None,
     verbose: bool = False,
     blend: Mapping[str, float] | None = None,
+    format: Format = "saved_model",
+    xla: bool = False,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
-    The model may be on any backend. The SavedModel is loaded again and its scores are compared
+    The model may be on any backend. The export is loaded again and its scores are compared
     with the model's; only then does the repository change.
 
     Args:
@@ -76,6 +79,9 @@ def export(
         verbose: Whether to show progress and notes.
         blend: A weight for some of several labels. `recommend` then ranks by their probabilities'
             weighted sum, and the other signatures return it as `blend`.
+        format: `"onnx"` writes `serving_default` alone, as one file for ONNX Runtime and Triton.
+        xla: Whether XLA compiles the scoring, if it makes such a model faster. The server then
+            needs a flag, which the Compose file gets.
 
     Raises:
         ExportError: When the check fails. No version is published.
@@ -87,8 +93,12 @@ def export(
     if item_vectors and items is None:
         raise InputError("Give the newer item table too, which says what the new items are.")
     given, folder = Path(folder), absolute(folder)
-    check_destination(folder)
-    listed = is_repository(folder)  # Now, before an export beside this one adds its folder.
+    onnx = format == "onnx"
+    if onnx and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
+        raise InputError("ONNX needs an extra. Run: pip install tf2onnx onnxruntime")
+    check_destination(folder, onnx, xla)
+    # Now, before an export beside this one adds its folder.
+    listed = is_repository(folder) and not onnx
     run = source if isinstance(source, Run) else None
     sources = [source] if retriever is None else [source, retriever]
     models = [each.model if isinstance(each, Run) else each for each in sources]
@@ -98,6 +108,8 @@ def export(
         "shortlist": shortlist,
         "tower": tower,
         "blend": checked_blend(schema_of(models[0]).tasks, blend),
+        "format": format,
+        "xla": xla,
     }
     spec = ExportSpec(*models, **options)
     if items is not None:
@@ -123,13 +135,18 @@ def export(
         if batching:
             parameters = server_files.text_of(folder.parent, server_files.BATCHING)
             (version / "batching_params.pbtxt").write_text(parameters, encoding="utf-8")
-        published = given / publish(version, folder, listed).name
-    if not listed:
+        restart = listed and spec.compiled and server_files.runs_without_xla(folder.parent)
+        published = given / publish(version, folder, listed, spec.compiled).name
+    if xla and not spec.compiled:
+        _logger.info("Note: XLA makes such a model slower, so this version isn't compiled.")
+    if restart:
+        _logger.warning("The Compose file now enables XLA. Start the server again to load this.")
+    if not (listed or onnx):
         _logger.info(
             f"Note: {folder.parent} holds other things than models, so it gets no models.config or "
             "compose.yaml. Export to saved_models/NAME for those."
         )
-    elif not batching and server_files.batches_every_version(folder.parent):
+    elif listed and not batching and server_files.batches_every_version(folder.parent):
         _logger.warning(
             f"A service in {folder.parent / server_files.COMPOSE} batches every version, "
             f"and would give this one wrong scores. Add {server_files.PER_VERSION_FLAG}=true.",

@@ -10,6 +10,9 @@ FILTERED = "recommend_filtered"
 
 MAX_K, MAX_FILTER = 1_000, 100_000
 
+# ONNX has no assertion. A node whose name is this and a message fails in its place.
+REFUSED = "Refused: "
+
 # What stands for padding, and for a value that a request leaves out.
 MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "int32": 0}
 

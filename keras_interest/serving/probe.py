@@ -14,12 +14,15 @@ from keras_interest.serving.signature import request_fields
 _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000
 _UNKNOWN = "an id that no log has"
+# For a vocabulary that lists none, as a hashed one doesn't.
+_UNLISTED = ("", "7", "1234", "café", "a longer value")
 
 
 def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np.ndarray]:
     """A raw request, the same each time.
 
-    Its histories are too long, full of gaps, of one event, and empty; some ids are unknown.
+    Its histories are too long, full of gaps, of one event, and empty; some ids are unknown, and
+    some numbers missing.
     """
     fields = request_fields(model)
     schema, random = schema_of(model), np.random.default_rng(0)
@@ -69,7 +72,7 @@ def keras_logits(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray
 def _draw(
     known: tuple[str, ...], shape: tuple[int, ...], random: np.random.Generator
 ) -> np.ndarray:
-    values = random.choice(np.array(known or [""], dtype=object), shape)
+    values = random.choice(np.array(known or _UNLISTED, dtype=object), shape)
     values.flat[1] = _UNKNOWN
     return values
 
@@ -82,4 +85,6 @@ def _values(feature: Feature, shape: tuple[int, ...], random: np.random.Generato
         return first + SEPARATOR + second
     assert not isinstance(feature, Text)
     mean = feature.mean if isinstance(feature, Numeric) else 0
-    return random.normal(mean, feature.scale, shape + feature.shape).astype(np.float32)
+    values = random.normal(mean, feature.scale, shape + feature.shape).astype(np.float32)
+    values.flat[1] = np.nan
+    return values

@@ -21,7 +21,8 @@ from keras_interest.serving.client.client import Client
 from keras_interest.serving.client.transports import Arrays
 from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
-from keras_interest.serving.repository import absolute, version_folder
+from keras_interest.serving.repository import absolute
+from keras_interest.serving.versions import version_folder
 from keras_interest.serving.warm_up import read_warm_up
 
 _CALLERS, _ROUNDS = 8, 4
@@ -77,6 +78,10 @@ def check(
     card, stored = read_card(version), read_warm_up(version)
     if server is None:
         client = Client(version, timeout=_TIMEOUT)
+    elif card.get("format") == "onnx":
+        raise InputError(
+            f"{version} is an ONNX file, which TF Serving doesn't run. Give no server."
+        )
     elif "://" not in server or not version.name.isdecimal():
         raise InputError(
             "Give a numbered version, and an address such as http://localhost:8501 or "

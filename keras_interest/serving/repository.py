@@ -9,17 +9,10 @@ import filelock
 
 from keras_interest._staging import removed_on_failure, replace_file, staging_area, write_text
 from keras_interest.errors import InputError
-from keras_interest.serving.server_files import MODELS, changes_for, versions_in, without_model
+from keras_interest.serving.server_files import MODELS, changes_for, without_model
+from keras_interest.serving.versions import ONNX, SAVED_MODEL, versions_in
 
 _LOCK = ".keras-interest.lock"
-
-
-def version_folder(folder: Path, version: int | None = None) -> Path:
-    """That version of a model; by default the latest, or the folder itself if it has none."""
-    versions = versions_in(folder)
-    if version is None:
-        return versions[max(versions)] if versions else folder
-    return versions.get(version, folder / str(version))
 
 
 def absolute(folder: str | os.PathLike[str]) -> Path:
@@ -34,21 +27,28 @@ def is_repository(folder: Path) -> bool:
     return root.name == "saved_models" or (root / MODELS).is_file() or not any(others)
 
 
-def check_destination(folder: Path) -> None:
+def check_destination(folder: Path, onnx: bool = False, xla: bool = False) -> None:
     """Raise unless a version could be published there, and then be served."""
-    is_version = folder.name.isdecimal() or (folder / "saved_model.pb").exists()
+    is_version = folder.name.isdecimal() or any((folder / n).exists() for n in (SAVED_MODEL, ONNX))
     if is_version or folder.is_file() or (folder / MODELS).exists():
         raise InputError(
             f"{folder}: Give the folder that holds, or will hold, one model's numbered versions, "
             "such as saved_models/movies. Export chooses the number."
         )
+    for other in (
+        v for v in versions_in(folder).values() if (v / (SAVED_MODEL if onnx else ONNX)).exists()
+    ):
+        raise InputError(
+            f"{other} is of another format, and a server would fail on one of the two. Give ONNX "
+            "files a repository of their own, as in onnx_models/movies."
+        )
     with staging_area(next(place for place in (folder, *folder.parents) if place.exists())):
         pass  # Learn now, not after the conversion, whether it can be written.
-    if is_repository(folder):
-        changes_for(folder)
+    if is_repository(folder) and not onnx:
+        changes_for(folder, xla)
 
 
-def publish(version: Path, folder: Path, server_files: bool) -> Path:
+def publish(version: Path, folder: Path, server_files: bool, xla: bool = False) -> Path:
     """Move the version to the next free number, and list the model in any server files.
 
     It appears whole or not at all.
@@ -63,7 +63,7 @@ def publish(version: Path, folder: Path, server_files: bool) -> Path:
         root = folder.parent
         with filelock.FileLock(root / _LOCK), ExitStack() as stack:
             drafts = {}
-            for name, text in changes_for(folder).items():
+            for name, text in changes_for(folder, xla).items():
                 path = (root / name).resolve()  # A link may lead to another disk.
                 drafts[path] = stack.enter_context(staging_area(path.parent)) / name
                 drafts[path].write_text(text, encoding="utf-8")

@@ -14,9 +14,11 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
 
 from keras_interest.errors import InputError
+from keras_interest.serving.versions import versions_in
 
 MODELS, COMPOSE, BATCHING = "models.config", "compose.yaml", "batching.config"
 PER_VERSION_FLAG = "--enable_per_model_batching_parameters"
+XLA_FLAGS = ("--xla_cpu_compilation_enabled", "--xla_gpu_compilation_enabled")
 
 _MOUNT = PurePosixPath("/models")
 _VOLUME = f"    - .:{_MOUNT}:ro\n"
@@ -36,7 +38,7 @@ def text_of(root: Path, name: str) -> str:
         raise _unreadable(root / name, error) from error
 
 
-def changes_for(folder: Path) -> dict[str, str]:
+def changes_for(folder: Path, xla: bool = False) -> dict[str, str]:
     """The text of each file that must be written for this model to be served, in a safe order.
 
     Raises:
@@ -61,9 +63,29 @@ def changes_for(folder: Path) -> dict[str, str]:
                 f"line to the volumes in {root / COMPOSE}, and start the server again: - {volume}"
             )
         texts[COMPOSE] = texts[COMPOSE].replace(_VOLUME, f"{_VOLUME}    - {volume}\n")
+    compose = texts.get(COMPOSE) or text_of(root, COMPOSE)
+    if xla and not _enables_xla(compose):
+        texts[COMPOSE] = _with_xla(compose, root / COMPOSE)
     if not any(_is_of(entry, folder) for entry in listed):
         texts[MODELS] = _with_entry(text_of(root, MODELS), folder.name)
     return dict(sorted(texts.items(), key=lambda pair: pair[0] == MODELS))
+
+
+def runs_without_xla(root: Path) -> bool:
+    """Whether there is a Compose file, whose server wouldn't load a compiled version."""
+    return (root / COMPOSE).exists() and not _enables_xla(text_of(root, COMPOSE))
+
+
+def _enables_xla(compose: str) -> bool:
+    return any(flag in re.sub("#.*", "", compose) for flag in XLA_FLAGS)
+
+
+def _with_xla(compose: str, file: Path) -> str:
+    flags = "".join(rf"\1{flag}=true\n" for flag in XLA_FLAGS)
+    compose, count = re.subn(r"(?m)^( *- )--model_config_file=.*\n", rf"\g<0>{flags}", compose)
+    if not count:
+        raise InputError(f"{file}: Add {XLA_FLAGS[0]}=true to the server's command, for XLA.")
+    return compose
 
 
 def batches_every_version(root: Path) -> bool:
@@ -87,11 +109,6 @@ def without_model(folder: Path) -> str:
     if _listed(root, text) != kept:
         raise InputError(f"{root / MODELS}: Remove the entry of {folder.name} by hand.")
     return text
-
-
-def versions_in(folder: Path) -> dict[int, Path]:
-    """A model's versions, by number."""
-    return {int(c.name): c for c in folder.glob("*") if re.fullmatch("[0-9]+", c.name)}
 
 
 def _listed(root: Path, text: str) -> list[Any]:

@@ -42,6 +42,9 @@ LIMITS = {
     "k": MAX_K,
     "filter_entries": MAX_FILTER,
 }
+# An ONNX file scores a request in one pass, so its memory grows with these pairs.
+ONNX_LIMITS = {name: LIMITS[name] for name in ("rows", "candidates", "scores")}
+ONNX_LIMITS["pairs"] = 5_000_000
 
 _SCORES = {"scores": Field.along(Axis.CANDIDATE, "float32")}
 _ATTENTION = {"attention": Field("float32", (None, None, None), Axis.CANDIDATE)}

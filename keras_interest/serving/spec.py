@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
+from typing import Literal, get_args
 
 import keras
 import numpy as np
 
 from keras_interest.errors import InputError
+from keras_interest.layers import AUGRU
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.scores import Blend
 from keras_interest.models.transforms.towers import Tower, branch_of, require_towers
+from keras_interest.serving.fields import SCORE
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
     Signature,
@@ -23,6 +26,8 @@ from keras_interest.serving.signature import (
 )
 from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.inference.shortlist import RETRIEVED, check_shortlist
+
+Format = Literal["saved_model", "onnx"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +41,23 @@ class ExportSpec:
     shortlist: int | None = None
     tower: Tower | None = None
     blend: Blend | None = None
+    format: Format = "saved_model"
+    xla: bool = False
 
     def __post_init__(self) -> None:
+        if self.format not in get_args(Format):
+            raise InputError(f"format must be saved_model or onnx, not {self.format!r}.")
+        for name in ("retriever", "shortlist", "tower", "batching", "xla"):
+            if self.format == "onnx" and getattr(self, name):
+                raise InputError(
+                    f"An ONNX file only scores candidates. Leave out {name}, which is for a "
+                    "SavedModel."
+                )
+        if self.xla and (self.tower or depends_on_the_slate(self.model)):
+            raise InputError(
+                "XLA compiles the scoring of candidates, which it pads. Leave it out for a tower, "
+                "and with cross_partners=candidates."
+            )
         if self.batching and depends_on_the_slate(self.model):
             raise InputError(
                 "With cross_partners=candidates a score depends on the other candidates, and a "
@@ -59,14 +79,20 @@ class ExportSpec:
         """How many items a first stage picks for `recommend`; None where all are ranked."""
         if self.retriever:
             return self.shortlist or RETRIEVED
-        branch = None if self.tower or self.blend else branch_of(self.model)
+        whole = self.tower or self.blend or self.format == "onnx"
+        branch = None if whole else branch_of(self.model)
         return branch and (self.shortlist or branch.size)
 
     @property
     def options(self) -> dict[str, object]:
         """The other fields, as plain values."""
-        names = ("quantize", "batching", "shortlist", "tower", "blend")
+        names = ("quantize", "batching", "shortlist", "tower", "blend", "format", "xla")
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def compiled(self) -> bool:
+        """Whether XLA was asked for, and makes such a model faster."""
+        return self.xla and not any(isinstance(x, AUGRU) for x in layers_of(self.model))
 
     @property
     def half_precision(self) -> bool:
@@ -79,6 +105,8 @@ class ExportSpec:
         if self.tower:
             return tower_signature(self.model, self.tower, self.batching)
         signatures = signatures_of(self.model, self.batching, bool(self.blend))
+        if self.format == "onnx":
+            return {SCORE: signatures[SCORE]}
         if self.retriever:
             signatures = with_retriever(signatures, self.retriever)
         return with_filters(signatures)

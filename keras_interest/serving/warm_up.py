@@ -1,6 +1,6 @@
 """The requests that TF Serving sends to a version before it lets users do so."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +8,11 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import FILTERS, length_of
+from keras_interest.schema.inputs import FILTERS, Axis, length_of, names_along
 from keras_interest.serving.client.transports import Arrays
 from keras_interest.serving.client.transports._tensors import decoded
 from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
+from keras_interest.serving.graph.compiling import SHAPES
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
 
@@ -37,24 +38,45 @@ def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict
     return requests
 
 
-def write_warm_up(version: Path, requests: Mapping[str, Arrays], expected: Arrays) -> None:
-    """Write the requests. The server ignores responses; here they hold what Keras gives."""
+def of_each_shape(probe: Arrays, signature: Signature) -> list[Arrays]:
+    """A request for each shape that XLA compiles."""
+    request = warm_up_requests(probe, {SCORE: signature})[SCORE]
+    along = names_along(Axis.CANDIDATE, signature.inputs)
+    return [
+        {
+            name: (values.take(range(count), 1, mode="wrap") if name in along else values).take(
+                range(rows), 0, mode="wrap"
+            )
+            for name, values in request.items()
+        }
+        for rows, count in SHAPES
+    ]
+
+
+def write_warm_up(
+    version: Path, requests: Mapping[str, Arrays], expected: Arrays, others: Sequence[Arrays] = ()
+) -> None:
+    """Write the requests, and `others` for `serving_default`.
+
+    The server ignores responses; here those of the `requests` hold what Keras gives.
+    """
     (version / _FILE).parent.mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(version / _FILE)) as writer:
-        for signature, request in requests.items():
+        for signature, request in [*requests.items(), *((SCORE, other) for other in others)]:
             record = PredictionLog()
             log = record.predict_log
             log.request.model_spec.signature_name = signature
             for name, values in request.items():
                 log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
-            for name, values in expected.items() if signature not in (RECOMMEND, FILTERED) else ():
+            scored = request is requests[signature] and signature not in (RECOMMEND, FILTERED)
+            for name, values in expected.items() if scored else ():
                 log.response.outputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())
 
 
 def read_warm_up(version: Path) -> dict[str, tuple[Arrays, Arrays]]:
     """For each signature, the request and the reply that `write_warm_up` was given."""
-    stored = {}
+    stored: dict[str, tuple[Arrays, Arrays]] = {}
     try:
         for record in tf.data.TFRecordDataset(str(version / _FILE)).as_numpy_iterator():
             log = PredictionLog.FromString(record).predict_log
@@ -63,7 +85,7 @@ def read_warm_up(version: Path) -> dict[str, tuple[Arrays, Arrays]]:
                 for tensors in (log.request.inputs, log.response.outputs)
             )
             request = {name: v if name == "examples" else decoded(v) for name, v in request.items()}
-            stored[log.request.model_spec.signature_name] = request, reply
+            stored.setdefault(log.request.model_spec.signature_name, (request, reply))
     except tf.errors.OpError as error:
         raise InputError(f"{version / _FILE}: This is missing or damaged. Export again.") from error
     return stored

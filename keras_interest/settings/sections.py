@@ -188,6 +188,16 @@ class Splitting(Section):
         "To measure cold start: the share of items to keep out of training and of every history, "
         "half for validation and half for test.",
     )
+    min_count: t.PositiveInt = setting(
+        1,
+        "An item, a user or a request's category with fewer training events shares the unknown "
+        "row. Its events stay, and such an item is still recommended.",
+    )
+    hash_buckets: Mapping[str, t.Buckets] | None = setting(
+        None,
+        "How many rows to hash `item`, `user` or a categorical column into, as in "
+        "`item:500000,query:10000`. By default each value has its own.",
+    )
     vocabulary_size: t.PositiveInt = setting(
         8000, "Subwords to learn from the text. Every character is kept, even past it."
     )

@@ -14,6 +14,7 @@ MAX_HISTORY, MAX_CANDIDATES = 10_000, 20_000
 HistoryLength = Annotated[int, Gt(0), Le(MAX_HISTORY)]
 Candidates = Annotated[int, Gt(0), Lt(MAX_CANDIDATES)]
 ShortlistSize = Annotated[int, Ge(0), Le(MAX_CANDIDATES)]
+Buckets = Annotated[int, Gt(0), Le(2**30)]
 PositiveInt = Annotated[int, Gt(0)]
 NonNegativeInt = Annotated[int, Ge(0)]
 PositiveFloat = Annotated[float, Gt(0)]

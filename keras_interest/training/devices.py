@@ -1,10 +1,12 @@
 """Trains in mixed precision or on several devices, and brings the result back to one."""
 
 import functools
+import io
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import keras
 import numpy as np
@@ -15,6 +17,8 @@ from keras_interest.layers._table import TABLE_PATH
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sections import Hardware
 from keras_interest.settings.types import Distribute
+
+_SENT_AT_ONCE = 2**26
 
 
 @takes(Hardware)
@@ -50,7 +54,7 @@ def join_processes(distribute: Distribute) -> bool:
 
     if "KERAS_DISTRIBUTION_JOB_ADDRESSES" in os.environ and not jax.distributed.is_initialized():
         distribution.initialize()
-    return jax.process_index() == 0
+    return is_first_process()
 
 
 def is_only_process() -> bool:
@@ -60,6 +64,31 @@ def is_only_process() -> bool:
     import jax
 
     return jax.process_count() == 1
+
+
+def is_first_process() -> bool:
+    """Whether this is the one that writes files."""
+    if is_only_process():
+        return True
+    import jax
+
+    return jax.process_index() == 0
+
+
+def from_first_process(path: Path) -> BinaryIO | None:
+    """The first process's file, if it has one. All must ask, and they needn't share a disk."""
+    if is_only_process():
+        return path.open("rb") if path.is_file() else None
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    content = path.read_bytes() if is_first_process() and path.is_file() else b""
+    parts, last = broadcast_one_to_all(np.array(divmod(len(content), _SENT_AT_ONCE), np.int32))
+    received = io.BytesIO()
+    for size in filter(None, [_SENT_AT_ONCE] * int(parts) + [int(last)]):
+        part = content[received.tell() : received.tell() + size] or bytes(size)
+        received.write(broadcast_one_to_all(np.frombuffer(part, np.uint8)).astype(np.uint8))
+    received.seek(0)
+    return received if parts or last else None
 
 
 class _ByRow(distribution.ModelParallel):

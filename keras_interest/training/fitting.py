@@ -31,7 +31,7 @@ from keras_interest.training.callbacks.checkpoint import Checkpoint
 from keras_interest.training.callbacks.epochs import EpochLog
 from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferring_ctrl_c
 from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows, SwapInAverage
-from keras_interest.training.devices import is_only_process, spread_over
+from keras_interest.training.devices import spread_over
 from keras_interest.training.distilling import DistillationBatches
 from keras_interest.training.evaluation.catalogue import ranks_all_by_default
 from keras_interest.training.evaluation.objectives import direction_of, objective_for
@@ -116,7 +116,7 @@ def fit_model(
         f"val_{objective}", direction_of(objective), fitting.min_gain, fitting.patience
     )
     stop, saving, done = StopOnCtrlC(), [], 0
-    if checkpoint and is_only_process():
+    if checkpoint:
         saving = [Checkpoint(Path(checkpoint), record, best, stop)]
         if done := saving[0].restore(model):
             _logger.info(f"Resuming after epoch {initial_epoch + done}.")

@@ -23,6 +23,8 @@ from keras_interest.training.runs.run import Learned, Run, holds_finished_run, w
 
 _logger = get_logger(__name__)
 
+_EPOCHS = "epochs.npz"
+
 
 def train(
     events: Source,
@@ -59,12 +61,13 @@ def train(
     """
     resolved = settings_for(model, settings or {})
     tables = events, items, users
+    job = TrainingJob(out, overwrite)
     if not join_processes(resolved.hardware.distribute):
         # Take the steps that the first process takes, and leave the results to it.
         prepared = prepare(*tables, resolved.reading, resolved.splitting)
-        _refitted(prepared, resolved, fit_new(prepared.data, resolved))
+        fitted = fit_new(prepared.data, resolved, job.checkpoints / _EPOCHS)
+        _refitted(prepared, resolved, fitted, job.checkpoints)
         return None
-    job = TrainingJob(out, overwrite)
     with progress.shown(verbose), job.locked(input_files(*tables, resolved)):
         note_unused(settings or {}, model)
         return train_into(job, prepare(*tables, resolved.reading, resolved.splitting), resolved)
@@ -77,7 +80,7 @@ def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
     job.begin(plan)
     with deferring_ctrl_c():
         try:
-            fitted = fit_new(prepared.data, settings, job.checkpoints / "epochs.npz")
+            fitted = fit_new(prepared.data, settings, job.checkpoints / _EPOCHS)
             last = last_fits(prepared, settings, fitted, job.checkpoints)
         finally:
             if not (interrupted() or job.has_checkpoints):

@@ -19,7 +19,8 @@ QUICK |= {"embedding_dropout": 0.0, "unknown_rate": 0.0}
 on_jax = pytest.mark.skipif(keras.config.backend() != "jax", reason="JAX alone distributes")
 
 TRAIN = """
-import json, sys, keras, keras_interest as ki
+import json, os, sys, keras, keras_interest as ki
+from jax.experimental.multihost_utils import sync_global_devices
 events, items, name, out, settings = sys.argv[1:]
 seen, cut = {"rows": 0}, ki.data.DeviceBatches.__getitem__
 
@@ -31,7 +32,15 @@ def counted(self, index):
 def fit(model, *arguments, **options):
     table = model.get_layer("items").ids.table.embeddings.value
     seen.setdefault("table", table.addressable_shards[0].data.shape[0])
+    seen.setdefault("resumed", options["initial_epoch"])
+    if "KILLED" in os.environ:
+        options["callbacks"].append(keras.callbacks.LambdaCallback(on_epoch_end=kill))
     return keras.Model.fit(model, *arguments, **options)
+
+def kill(*_):
+    sync_global_devices("the checkpoint is written")
+    print("null", flush=True)
+    os._exit(9)
 
 ki.data.DeviceBatches.__getitem__, ki.models.Ranker.fit = counted, fit
 run = ki.training.train(events, name, out, items=items, settings=json.loads(settings))
@@ -39,7 +48,7 @@ print(json.dumps(seen | {"wrote": run is not None}))
 """
 
 
-def distributed(shop, name, out, settings, processes):
+def distributed(shop, name, out, settings, processes, **variables):
     """Trains on four devices in all, and returns what each process saw."""
     # JAX's collectives listen on whatever address the machine's name stands for.
     if processes > 1 and not socket.gethostbyname(socket.gethostname()).startswith("127."):
@@ -48,15 +57,17 @@ def distributed(shop, name, out, settings, processes):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = os.environ | {"JAX_NUM_CPU_DEVICES": str(4 // processes), "JAX_PLATFORMS": "cpu"}
     if processes > 1:
-        shared |= {
+        shared |= variables | {
             "KERAS_DISTRIBUTION_JOB_ADDRESSES": address,
             "KERAS_DISTRIBUTION_NUM_PROCESSES": str(processes),
             "JAX_COORDINATOR_BIND_ADDRESS": address,
         }
-    command = [sys.executable, "-c", TRAIN, *shop, name, out, json.dumps(settings)]
+    # As on other machines, the later processes don't see the first one's folder.
     started = [
         subprocess.Popen(
-            command, env=shared | {"KERAS_DISTRIBUTION_PROCESS_ID": str(n)}, stdout=subprocess.PIPE
+            [sys.executable, "-c", TRAIN, *shop, name, f"{out}{n or ''}", json.dumps(settings)],
+            env=shared | {"KERAS_DISTRIBUTION_PROCESS_ID": str(n)},
+            stdout=subprocess.PIPE,
         )
         for n in range(processes)
     ]
@@ -75,15 +86,18 @@ def distributed(shop, name, out, settings, processes):
 def test_the_loss_is_that_of_one_device(name, distribute, sparse_rows, processes, shop, tmp_path):
     settings = QUICK | {"sparse_rows": sparse_rows, "catch_up": processes > 1}
     alone = ki.training.train(shop[0], name, tmp_path / "alone", items=shop[1], settings=settings)
-    seen = distributed(
-        shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
-    )
+    job = shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
+    if processes > 1:
+        assert distributed(*job, KILLED="after the first epoch") == [None, None]
+    seen = distributed(*job)
+    assert not (tmp_path / "run1").exists()
 
     rows = alone.measured_model.get_layer("items").ids.input_dim
     assert rows % 4
     table = -(-rows // 4) if distribute == "tables" else rows
     assert seen == [
-        {"rows": 252 // processes, "table": table, "wrote": n == 0} for n in range(processes)
+        {"rows": 252 // processes, "table": table, "wrote": n == 0, "resumed": processes - 1}
+        for n in range(processes)
     ]
     run = ki.training.Run(tmp_path / "run")
     curves = ([epoch["loss"] for epoch in r.metrics["history"]["epochs"]] for r in (run, alone))

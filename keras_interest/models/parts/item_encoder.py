@@ -104,8 +104,13 @@ class ItemEncoder(Layer):
         self.mask_zero = mask_zero
         self._has_table = True
         counts, dtype = schema.item_counts, self.dtype_policy
-        rows = FIRST_ID + trained_ids(schema.items, counts)
-        penalty = regularizer(counts, l2, l2_counting)
+        rows, by_row = FIRST_ID + trained_ids(schema.items, counts), counts
+        if schema.item_rows is not None:
+            rows = max(FIRST_ID + schema.item_buckets, int(np.max(schema.item_rows)) + 1)
+            by_row = (
+                counts if counts is None else np.bincount(schema.item_rows, counts, rows)[FIRST_ID:]
+            )
+        penalty = regularizer(by_row, l2, l2_counting)
         self.ids = IdEmbedding(
             rows, embedding_dim, unknown_rate, regularizer=penalty, mask_zero=False, dtype=dtype
         )
@@ -141,6 +146,10 @@ class ItemEncoder(Layer):
 
     def build(self, items_shape: Shape) -> None:
         self.ids.build((None,))
+        self.id_rows = None
+        if self._schema.item_rows is not None:
+            rows = np.r_[PADDING, UNKNOWN, self._schema.item_rows].astype("int32")
+            self.id_rows = self._add_column(rows, "id_rows")
         self.columns = [self._add_column(self._values(f)) for f in _tabled(self._schema)]
         for feature, encoder in zip(self._features(text=False), self.feature_encoders, strict=True):
             encoder.build((None, *feature.shape))
@@ -214,7 +223,8 @@ class ItemEncoder(Layer):
         return ops.take(self.columns[names.index(feature.name)], items, axis=0)
 
     def _vectors(self, items: Tensor, training: bool | None) -> Tensor:
-        vectors = self.ids(items, training=training)
+        rows = items if self.id_rows is None else ops.take(self.id_rows, items, axis=0)
+        vectors = self.ids(rows, training=training)
         if self.prototypes is not None:
             counts = ops.expand_dims(ops.take(self.counts, items, axis=0), -1)
             own = ops.cast(counts / (counts + self.prototype_events), vectors.dtype)
@@ -253,6 +263,11 @@ class ItemEncoder(Layer):
             for feature, column in zip(_tabled(self._schema), self.columns, strict=True)
         }
         return dataclasses.replace(self._schema, item_table=table)
+
+    @property
+    def size(self) -> int:
+        """The number of item indices."""
+        return self._schema.items.size
 
     @property
     def knows_users(self) -> bool:

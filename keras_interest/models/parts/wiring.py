@@ -39,7 +39,13 @@ from keras_interest.models.parts.shortlist import (
 )
 from keras_interest.models.parts.text_encoding import text_encoder
 from keras_interest.models.parts.walking import node_of
-from keras_interest.schema.features import PADDING, Categorical, Feature, Vocabulary
+from keras_interest.schema.features import (
+    PADDING,
+    Categorical,
+    Feature,
+    HashedVocabulary,
+    Vocabulary,
+)
 from keras_interest.schema.inputs import AGE, event_input
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, Space, searches
@@ -466,6 +472,8 @@ def _dropout(schema: Schema, both: float | None, candidates: float | None) -> tu
 def _trained_users(schema: Schema) -> Categorical:
     """The users who get an id embedding. Any after them have only text."""
     assert schema.users is not None
+    if isinstance(schema.users, HashedVocabulary):
+        return Categorical("user", schema.users)
     trained = trained_ids(schema.users, schema.user_counts)
     return Categorical("user", Vocabulary(schema.users.values[:trained]))
 

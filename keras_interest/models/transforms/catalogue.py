@@ -30,7 +30,8 @@ def schema_of(model: keras.Model) -> Schema:
 
 def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
     """The trained model with the items of `schema`: its own first, then any without events."""
-    catalogue = {name: getattr(schema, name) for name in ("items", "item_table", "item_counts")}
+    names = ("items", "item_table", "item_counts", "item_rows")
+    catalogue = {name: getattr(schema, name) for name in names}
 
     def replace(layer: keras.Operation) -> keras.Operation:
         if not _encodes_items(layer):

@@ -56,7 +56,7 @@ def with_cached_items(model: keras.Model) -> keras.Model:
 
 
 def _is_worth_caching(encoder: ItemEncoder) -> bool:
-    few = encoder.ids.input_dim <= _MOST_CACHED
+    few = encoder.size <= _MOST_CACHED
     return encoder.text_encoder is not None or (few and bool(encoder.feature_encoders))
 
 

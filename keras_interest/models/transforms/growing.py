@@ -27,6 +27,8 @@ def carry_over(earlier: keras.Model, model: keras.Model) -> None:
 def share_unknown_row(model: keras.Model) -> None:
     """Give each item without events the unknown id's row. Growth leaves some among the others."""
     for encoder in (layer for layer in layers_of(model) if type(layer) is ItemEncoder):
+        if encoder.id_rows is not None:  # There, such an item has no row.
+            continue
         table = encoder.ids.table.embeddings
         rows = np.array(ops.convert_to_numpy(table))
         counts = np.asarray(encoder.schema.item_counts)[: len(rows) - FIRST_ID]
@@ -35,7 +37,9 @@ def share_unknown_row(model: keras.Model) -> None:
 
 
 def _learned(model: keras.Model) -> list[keras.Variable]:
-    """The weights, less those that a schema fills: the tables' columns, and counts of events."""
+    """The weights, less those that a schema fills: the tables' columns, counts, and items' rows."""
     encoders = (layer for layer in layers_of(model) if isinstance(layer, ItemEncoder))
     columns = {id(column) for encoder in encoders for column in encoder.columns}
-    return [w for w in model.weights if id(w) not in columns and w.name != "counts"]
+    return [
+        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "id_rows")
+    ]

@@ -16,7 +16,7 @@ from keras_interest.schema.inputs import (
 from keras_interest.serving.client.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.client.transports import Arrays, Transport, without_password
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
-from keras_interest.serving.repository import version_folder
+from keras_interest.serving.versions import ONNX, version_folder
 
 _WHY_ABSENT = {
     EXPLAIN: " It has no attention over the history.",
@@ -115,7 +115,7 @@ class Client:
         """The `dtype`, `shape` and `axis` of each of a signature's inputs."""
         self._signatures = self._signatures or self._transport.inputs()
         if signature not in self._signatures:
-            why = _WHY_ABSENT.get(signature, "")
+            why = _WHY_ABSENT.get(signature, "") * (len(self._signatures) > 1)
             raise InputError(
                 f"The model has no signature {signature!r}, only "
                 f"{', '.join(sorted(self._signatures))}.{why}"
@@ -133,12 +133,21 @@ class Client:
         self.close()
 
 
+def in_process(folder: Path, timeout: float | None) -> Transport:
+    """Load a version, with the runtime that its format needs."""
+    if (file := folder if folder.suffix == ".onnx" else folder / ONNX).is_file():
+        from keras_interest.serving.client.transports.in_onnx_runtime import OnnxRuntime
+
+        return OnnxRuntime(file)
+    from keras_interest.serving.client.transports.in_process import InProcess
+
+    return InProcess(folder, timeout)
+
+
 def _transport(address: str, model: str | None, version: int | None, timeout: float) -> Transport:
     scheme, is_remote, _ = address.partition("://")
     if not is_remote:
-        from keras_interest.serving.client.transports.in_process import InProcess
-
-        return InProcess(version_folder(Path(address, model or ""), version), timeout)
+        return in_process(version_folder(Path(address, model or ""), version), timeout)
     shown = without_password(address)
     if scheme not in ("http", "https", "grpc", "grpcs"):
         raise InputError(f"{shown}: An address starts with http, https, grpc or grpcs.")

@@ -19,7 +19,12 @@ Rule = tuple[tf.Tensor, str, list[tf.Tensor]]
 
 def checked(request: Tensors, fields: Fields, signature: str) -> Tensors:
     """The request, once it has passed."""
-    return obeying(request, [*_sizes(request, signature), *_shapes(request, fields)])
+    return obeying(request, rules_for(request, fields, signature))
+
+
+def rules_for(request: Tensors, fields: Fields, signature: str) -> list[Rule]:
+    """Those of the request's sizes and shapes."""
+    return [*_sizes(request, signature), *_shapes(request, fields)]
 
 
 def obeying(tensors: Tensors, rules: list[Rule]) -> Tensors:

@@ -32,7 +32,7 @@ def by_rows(
     def step(part: slice) -> Sequence[tf.Tensor]:
         return function({name: values[part] for name, values in inputs.items()})
 
-    return _joined(step, rows, tf.maximum(size, 1), specs)
+    return joined(step, rows, tf.maximum(size, 1), specs)
 
 
 def by_candidates(
@@ -44,10 +44,10 @@ def by_candidates(
     """
 
     def step(part: slice) -> list[tf.Tensor]:
-        return _swapped(function(inputs | {name: inputs[name][:, part] for name in names}))
+        return swapped(function(inputs | {name: inputs[name][:, part] for name in names}))
 
     total = tf.shape(inputs["candidates"])[1]
-    return _swapped(_joined(step, total, _candidates_in_a_step(inputs), specs))
+    return swapped(joined(step, total, _candidates_in_a_step(inputs), specs))
 
 
 def side_by_side(
@@ -56,8 +56,8 @@ def side_by_side(
     """The function's result `(B, C, ·)` for `x` `(B, C, ·)`, from parts that may run at once."""
     total, specs = tf.shape(x)[1], [tf.TensorSpec([None] * 3)]
     size = (total + parts - 1) // parts
-    joined = _joined(lambda part: _swapped([function(x[:, part])]), total, size, specs, at_once=4)
-    return _swapped(joined)[0]
+    whole = joined(lambda part: swapped([function(x[:, part])]), total, size, specs, at_once=4)
+    return swapped(whole)[0]
 
 
 def best_items(
@@ -92,7 +92,7 @@ def best_items(
     return by_rows(search, inputs, end, specs)
 
 
-def _joined(
+def joined(
     function: Callable[[slice], Sequence[tf.Tensor]],
     total: tf.Tensor,
     size: tf.Tensor,
@@ -113,7 +113,8 @@ def _joined(
     return [part.concat() for part in parts]
 
 
-def _swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+def swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Each with its first two axes exchanged."""
     return [tf.transpose(x, [1, 0, *range(2, x.shape.rank)]) for x in tensors]
 
 

@@ -7,6 +7,7 @@ from keras_interest.schema.features import (
     UNKNOWN,
     Categorical,
     Feature,
+    HashedVocabulary,
     MultiValued,
     Vocabulary,
 )
@@ -17,8 +18,9 @@ from keras_interest.schema.inputs import (
     names_along,
 )
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import SEPARATOR
-from keras_interest.serving.graph.spelling import look_up, standard_lists, unix_seconds
+from keras_interest.schema.spelling import SEPARATOR, VALUE_RULES
+from keras_interest.serving.graph.hashing import bucket_indices
+from keras_interest.serving.graph.spelling import look_up, rewritten, standard_lists, unix_seconds
 
 Tensors = dict[str, tf.Tensor]
 
@@ -31,22 +33,13 @@ class Encoder:
         self.features = {n: each.feature for n, each in schema.inputs.items() if n in fields}
         listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
         vocabularies = [schema.items, *(feature.vocabulary for feature in listed)]
+        vocabularies = [v for v in vocabularies if not isinstance(v, HashedVocabulary)]
         self._keys = {v: tf.constant(["", *v.values]) for v in dict.fromkeys(vocabularies)}
         self.tables = {v: lookup_table(v, keys) for v, keys in self._keys.items()}
 
     def __call__(self, request: Tensors) -> Tensors:
         inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
-        if "history_length" in request:
-            indices = tf.range(tf.shape(inputs["history"], tf.int64)[1])
-            given = indices < request["history_length"][:, None]
-            inputs["history"] = tf.where(given, inputs["history"], PADDING)
-        if "user" in inputs:
-            inputs["user"] = tf.maximum(inputs["user"], UNKNOWN)
-        if "time" in request:
-            # Subtract as int64: float32 can't hold a Unix time.
-            now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
-            inputs[AGE.name] = tf.cast(tf.maximum(now[:, None] - then, 0), tf.float32)
-        return inputs
+        return with_derived(inputs, request)
 
     def candidate_inputs(self, items: tf.Tensor) -> Tensors:
         """As its namesake: the inputs of candidates `(B, C)` of which only the item is known."""
@@ -67,17 +60,40 @@ class Encoder:
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         if not isinstance(feature, Categorical | MultiValued):
             return values
-        table = self.tables[feature.vocabulary]
         if isinstance(feature, Categorical):
-            return look_up(table, values)
+            return self._indices(feature.vocabulary, values)
         cells = tf.reshape(values, [-1])
         parts = tf.strings.split(standard_lists(cells, feature.separator), SEPARATOR)
         parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
-        # A cell that is one known value is no list, whatever it holds.
-        whole = table.lookup(cells)[:, None]
-        alone = tf.pad(whole, [(0, 0), (0, feature.max_values - 1)])
-        indices = tf.where(whole > UNKNOWN, alone, look_up(table, parts))
+        indices = self._indices(feature.vocabulary, parts)
+        if feature.vocabulary in self.tables:
+            # A cell that is one known value is no list, whatever it holds.
+            whole = self.tables[feature.vocabulary].lookup(cells)[:, None]
+            alone = tf.pad(whole, [(0, 0), (0, feature.max_values - 1)])
+            indices = tf.where(whole > UNKNOWN, alone, indices)
         return tf.reshape(indices, [*tf.unstack(tf.shape(values)), feature.max_values])
+
+    def _indices(self, vocabulary: Vocabulary, texts: tf.Tensor) -> tf.Tensor:
+        if not isinstance(vocabulary, HashedVocabulary):
+            return look_up(self.tables[vocabulary], texts)
+        standard = rewritten(tf.reshape(texts, [-1]), VALUE_RULES)
+        return tf.reshape(bucket_indices(standard, vocabulary.buckets), tf.unstack(tf.shape(texts)))
+
+
+def with_derived(inputs: Tensors, request: Tensors) -> Tensors:
+    """The looked-up inputs, after what follows from the request's lengths and times."""
+    inputs = dict(inputs)
+    if "history_length" in request:
+        indices = tf.range(tf.shape(inputs["history"], tf.int64)[1])
+        given = indices < request["history_length"][:, None]
+        inputs["history"] = tf.where(given, inputs["history"], PADDING)
+    if "user" in inputs:
+        inputs["user"] = tf.maximum(inputs["user"], UNKNOWN)
+    if "time" in request:
+        # Subtract as int64: float32 can't hold a Unix time.
+        now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
+        inputs[AGE.name] = tf.cast(tf.maximum(now[:, None] - then, 0), tf.float32)
+    return inputs
 
 
 def cut_history(inputs: Tensors, schema: Schema) -> Tensors:

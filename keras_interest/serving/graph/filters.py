@@ -24,11 +24,11 @@ class Filters:
         self._encode, schema = encode, encode.schema
         keys: list[str] = []
         columns = [np.zeros((len(schema.items), 0), np.int64)]
-        for name, feature in schema.item_categories.items():
+        for name, feature in schema.item_filters.items():
             cells = schema.item_table[name].reshape(len(schema.items), -1)
             columns.append(np.where(cells >= FIRST_ID, cells + len(keys), PADDING))
             keys += [f"{name}={value}" for value in feature.vocabulary.values]
-        self._names, self._size = list(schema.item_categories), FIRST_ID + len(keys)
+        self._names, self._size = list(schema.item_filters), FIRST_ID + len(keys)
         self.table = lookup_table(Vocabulary(keys), tf.constant(["", *keys]))
         if self._names:
             # TensorFlow keeps int32 variables off a GPU.

@@ -10,11 +10,13 @@ from keras_interest.schema.inputs import Fields
 from keras_interest.serving.graph.encoding import Tensors
 
 
-def traced(model: keras.Model) -> Callable[[Tensors], list[tf.Tensor]]:
+def traced(model: keras.Model, jit_compile: bool = False) -> Callable[[Tensors], list[tf.Tensor]]:
     """The model's outputs in float32, from those of the tensors that it takes."""
     specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
 
-    @functools.partial(tf.function, input_signature=[specs], autograph=False)
+    @functools.partial(
+        tf.function, input_signature=[specs], autograph=False, jit_compile=jit_compile or None
+    )
     def outputs(inputs: Tensors) -> list[tf.Tensor]:
         return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
 

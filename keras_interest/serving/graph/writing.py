@@ -19,6 +19,7 @@ from keras_interest.schema.inputs import (
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
+from keras_interest.serving.graph.compiling import compiled
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
 from keras_interest.serving.graph.filters import EXCLUDED, Filters
@@ -27,6 +28,7 @@ from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import specs_of, traced, traced_once
 from keras_interest.serving.signature import Signature, depends_on_the_slate
 from keras_interest.serving.spec import ExportSpec
+from keras_interest.serving.versions import SAVED_MODEL
 
 
 def write_saved_model(spec: ExportSpec, folder: Path) -> None:
@@ -59,7 +61,7 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
         cause = error.message.rpartition("; ")[2].partition(" [")[0]
         raise OSError(None, cause, str(folder)) from error
-    _name_axes(folder / "saved_model.pb", spec.signatures)
+    _name_axes(folder / SAVED_MODEL, spec.signatures)
 
 
 def _name_axes(file: Path, signatures: Mapping[str, Signature]) -> None:
@@ -88,11 +90,16 @@ class _Graph:
             self.retriever = Retriever.of_branch(branch.model, self.encode, fields)
         self._shortlist = spec.shortlisted
         self._logits, self._blend = traced(self.model), spec.blend
+        self._scored = (
+            compiled(streamlined(spec.served, whole=True), self.schema)
+            if spec.compiled
+            else self._logits
+        )
         self._rank = len(self.model.outputs[0].shape)
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
-        (logits,) = self._run(self._logits, inputs, [self._rank])
+        (logits,) = self._run(self._scored, inputs, [self._rank])
         return self._outputs(logits)
 
     def _outputs(self, logits: tf.Tensor) -> Tensors:

@@ -16,13 +16,22 @@ from keras_interest.progress import get_logger
 from keras_interest.training.callbacks.epochs import EpochLog
 from keras_interest.training.callbacks.interrupting import StopOnCtrlC
 from keras_interest.training.callbacks.weights import EarlyStopping
-from keras_interest.training.devices import global_generators, on_host, set_generators
+from keras_interest.training.devices import (
+    from_first_process,
+    global_generators,
+    is_first_process,
+    on_host,
+    set_generators,
+)
 
 _logger = get_logger(__name__)
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """Replaces one file after each whole epoch. It goes after the callbacks that it is given."""
+    """Replaces one file after each whole epoch. It goes after the callbacks that it is given.
+
+    Of several processes, each needs one. The first alone writes the file, and reads it.
+    """
 
     def __init__(
         self, path: Path, record: EpochLog, best: EarlyStopping, stop: StopOnCtrlC
@@ -43,16 +52,17 @@ class Checkpoint(keras.callbacks.Callback):
             "scores": self._best.scores,
             "generators": [generator.get_state().tolist() for generator in global_generators()],
         }
-        with staged(self._path) as draft, draft.open("wb") as file:
-            np.savez(file, json.dumps(notes), *arrays, allow_pickle=False)
+        if is_first_process():
+            with staged(self._path) as draft, draft.open("wb") as file:
+                np.savez(file, json.dumps(notes), *arrays, allow_pickle=False)
 
     def restore(self, model: keras.Model) -> int:
         """Give the compiled model and the callbacks their saved state. Returns the epochs done."""
-        if not self._path.is_file():
+        if (file := from_first_process(self._path)) is None:
             return 0
         variables = _state(model)
         try:
-            with np.load(self._path, allow_pickle=False) as saved:
+            with file, np.load(file, allow_pickle=False) as saved:
                 text, *arrays = saved.values()
             notes = json.loads(text.item())
             expected = [*variables, *(model.weights if notes["scores"] else ())]

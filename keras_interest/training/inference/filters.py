@@ -27,13 +27,13 @@ def allowed_items(
     if among is not None:
         allowed &= _listed(schema, "among", among)
     for name, given in (where or {}).items():
-        if name not in schema.item_categories:
+        if name not in schema.item_filters:
             raise InputError(
                 f"Items can't be filtered by {name!r}. The model's categorical and multi-valued "
-                f"item features are: {', '.join(schema.item_categories) or 'none'}."
+                f"item features that aren't hashed are: {', '.join(schema.item_filters) or 'none'}."
             )
         values = list(given) if is_list(given) else [given]
-        wanted = schema.item_categories[name].vocabulary.encode(values)
+        wanted = schema.item_filters[name].vocabulary.encode(values)
         for value in (
             value for value, index in zip(values, wanted, strict=True) if index < FIRST_ID
         ):

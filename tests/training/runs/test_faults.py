@@ -110,8 +110,8 @@ def test_ctrl_c_keeps_the_best_model_and_a_rerun_ends_as_an_unbroken_one(
     with pytest.raises(KeyboardInterrupt):
         train(shop, tmp_path / "run", **settings)
     kept = ki.training.Run(tmp_path / "run")
-    best = max(epoch["val_ndcg@10"] for epoch in kept.metrics["history"]["epochs"])
-    found = ki.training.evaluate(kept.model, kept.data, "validation")["ndcg@10"]
+    best = max(epoch["val_all_items_ndcg@10"] for epoch in kept.metrics["history"]["epochs"])
+    found = ki.training.evaluate(kept.model, kept.data, "validation")["all_items"]["ndcg@10"]
     assert (found, kept.info["interrupted"]) == (pytest.approx(best), True)
 
     capsys.readouterr()

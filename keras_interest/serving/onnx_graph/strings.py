@@ -1,0 +1,135 @@
+"""ONNX's counterpart of `Feature.encode` for strings, which no converter can write."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from keras_interest.schema import spelling
+from keras_interest.schema.features import (
+    FIRST_ID,
+    LONGEST_HASHED,
+    PADDING,
+    UNKNOWN,
+    Categorical,
+    HashedVocabulary,
+    MultiValued,
+    Vocabulary,
+)
+from keras_interest.serving.fields import REFUSED
+
+OPSETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
+
+_TRIM, _WHOLE_NUMBER, *_WORDS = spelling.VALUE_RULES
+
+
+class StringNodes:
+    """Collects the nodes that turn strings into indices. A tensor is its name.
+
+    ONNX can match a pattern, but not replace one. So where a value would need more than to lose
+    its spaces or its `.0`, the request is refused.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._numbers = itertools.count()
+
+    def add(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
+        """A node's first result. Any input but a string is a constant."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        results = [f"strings/{next(self._numbers)}" for _ in range(outputs)]
+        self.nodes.append(helper.make_node(op, names, results, **attributes))
+        return results[0]
+
+    def _constant(self, values: Any) -> str:
+        array = np.asarray(values)
+        array = array.astype(object) if array.dtype.kind == "U" else array
+        return self.add("Constant", value=numpy_helper.from_array(array))
+
+    def refuse(self, faulty: str, message: str) -> str:
+        """Zeros, shaped as `faulty`. Where that is true, an index is out of range."""
+        indices = self.add("Cast", faulty, to=TensorProto.INT64)
+        return self.add("Gather", [0], indices, name=REFUSED + message)
+
+    def encoded(self, given: dict[str, Categorical | MultiValued]) -> dict[str, str]:
+        """The int32 indices of each of these inputs."""
+        return {
+            name: self.add("Cast", self._encoded(name, feature), to=TensorProto.INT32)
+            for name, feature in given.items()
+        }
+
+    def _encoded(self, name: str, feature: Categorical | MultiValued) -> str:
+        cells, shape = self.add("Reshape", name, [-1]), self.add("Shape", name)
+        if isinstance(feature, MultiValued):
+            indices = self._of_lists(cells, feature, name)
+            shape = self.add("Concat", shape, [feature.max_values], axis=0)
+        else:
+            indices = self._of_values(cells, feature.vocabulary, name)
+        return self.add("Reshape", indices, shape, allowzero=1)
+
+    def _of_lists(self, cells: str, feature: MultiValued, name: str) -> str:
+        whole = self._listed(cells, feature.vocabulary)
+        is_value = self.add("Greater", whole, UNKNOWN)
+        lists = self.add("Where", is_value, [""], cells)
+        other = [
+            spelling.BRACKETED.removeprefix("(?s)"),
+            *(p for p, _ in spelling.separator_rules(feature.separator)),
+        ]
+        refused = self.refuse(
+            self._matches(self._first(lists), *other),
+            f"In {name}, put bars between the values of a list.",
+        )
+        parts = self._parts(lists, spelling.SEPARATOR, feature.max_values)
+        indices = self._of_values(self.add("Reshape", parts, [-1]), feature.vocabulary, name)
+        indices = self.add("Reshape", indices, [-1, feature.max_values])
+        # A cell that is one known value is no list, whatever it holds.
+        alone = self.add("Unsqueeze", self.add("Where", is_value, whole, refused), [1])
+        return self.add(
+            "Add", indices, self.add("Mul", alone, np.eye(feature.max_values, dtype=int)[0])
+        )
+
+    def _of_values(self, texts: str, vocabulary: Vocabulary, name: str) -> str:
+        """`(N,)`. Only what isn't found as it is given pays for being spelled anew."""
+        given = self._listed(texts, vocabulary)
+        places = self.add("Transpose", self.add("NonZero", self.add("Equal", given, UNKNOWN)))
+        odd = self._first(self.add("Gather", texts, self.add("Reshape", places, [-1])))
+        refused = self.refuse(
+            self._matches(odd, _TRIM[0]), f"In {name}, a value has blanks around it."
+        )
+        number = self._first(self._first(odd, "."), ",")
+        odd = self.add("Where", self._matches(odd, _WHOLE_NUMBER[0]), number, odd)
+        for pattern, word in _WORDS:
+            odd = self.add("Where", self._matches(odd, pattern), [word], odd)
+        if isinstance(vocabulary, HashedVocabulary):
+            found = self._hashed(odd, vocabulary.buckets)
+        else:
+            found = self._listed(odd, vocabulary)
+        return self.add("ScatterND", given, places, self.add("Add", found, refused))
+
+    def _listed(self, texts: str, vocabulary: Vocabulary) -> str:
+        indices = [PADDING, *range(FIRST_ID, FIRST_ID + len(vocabulary.values))]
+        table = {"keys_strings": ["", *vocabulary.values], "values_int64s": indices}
+        return self.add("LabelEncoder", texts, domain="ai.onnx.ml", default_int64=UNKNOWN, **table)
+
+    def _hashed(self, texts: str, buckets: int) -> str:
+        hashes = self.add("MurmurHash3", texts, domain="com.microsoft", seed=0, positive=1)
+        buckets_of = self.add("Mod", self.add("Cast", hashes, to=TensorProto.INT64), buckets)
+        too_long = self._matches(texts, f"^.{{{LONGEST_HASHED + 1}}}")
+        indices = self.add("Where", too_long, UNKNOWN, self.add("Add", buckets_of, FIRST_ID))
+        return self.add("Where", self._matches(texts, "^$"), PADDING, indices)
+
+    def _matches(self, texts: str, *patterns: str) -> str:
+        return self.add("RegexFullMatch", texts, pattern=f"(?s).*(?:{'|'.join(patterns)}).*")
+
+    def _first(self, texts: str, separator: str = "") -> str:
+        """What stands before the separator; without one, the texts less the spaces around them."""
+        return self.add("Reshape", self._parts(texts, separator, 1), [-1])
+
+    def _parts(self, texts: str, separator: str, count: int) -> str:
+        """`(N, count)`. One more text, which has so many parts, makes the result wide enough."""
+        texts = self.add("Concat", [separator.join("x" * count)], texts, axis=0)
+        most = count if separator else 0
+        parts = self.add("StringSplit", texts, outputs=2, delimiter=separator, maxsplit=most)
+        return self.add("Slice", parts, [1, 0], [np.iinfo(np.int64).max, count])
