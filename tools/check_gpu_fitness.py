@@ -6,6 +6,7 @@ It needs only TensorFlow's Linux wheel, whose list of kernels it reads. Run it u
 version of TensorFlow, to judge by that version's ops and kernels.
 """
 
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ class Graph:
     def __init__(self, folder: Path) -> None:
         self.meta = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
         self.functions = {f.signature.name: f for f in self.meta.graph_def.library.function}
+        card = folder / "card.json"
+        self._asked_for_xla = card.exists() and json.loads(card.read_bytes()).get("xla")
         self.faults: set[str] = set()
         self.checked = 0
         self._walked: dict[tuple[str, bool], bool] = {}
@@ -47,7 +50,9 @@ class Graph:
         if (name, after) not in self._walked:
             function = self.functions[name]
             if "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b:
-                self.faults.add("a function must be compiled by XLA")
+                if not self._asked_for_xla:
+                    self.faults.add("a function must be compiled by XLA")
+                return after  # XLA has kernels of its own.
             nodes = {node.name: node for node in function.node_def}
             sources = {
                 name: {i.partition(":")[0] for i in node.input} & nodes.keys()

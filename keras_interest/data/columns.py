@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.schema.features import (
     Categorical,
     Feature,
@@ -36,7 +37,8 @@ class Column:
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         """The column of these rows."""
-        return dataclasses.replace(self, codes=self.codes[rows])
+        codes = self.codes[rows] if isinstance(rows, slice) else blocks.take(self.codes, rows)
+        return dataclasses.replace(self, codes=codes)
 
     def fit(
         self, rows: np.ndarray | slice = slice(None), min_count: int = 1, buckets: int = 0
@@ -48,7 +50,7 @@ class Column:
         """
         if self.kind in ("categorical", "multi-valued"):
             return self._fit_vocabulary(self.take(rows).counts(), min_count, buckets)
-        values = self.values[self.codes[rows]]
+        values = self.values[blocks.thinned(self.take(rows).codes)]
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         if self.kind == "vector":
             size = np.sqrt(np.mean(np.square(_ordinary(finite), dtype=np.float64)))
@@ -59,8 +61,8 @@ class Column:
 
     def counts(self) -> dict[str, int]:
         """How many rows have each cell that any has."""
-        codes, counts = np.unique(self.codes, return_counts=True)
-        return dict(zip(self.values[codes], counts.tolist(), strict=True))
+        counts = blocks.counts(self.codes, len(self.values))
+        return dict(zip(self.values[counts > 0], counts[counts > 0].tolist(), strict=True))
 
     def _fit_vocabulary(self, counts: dict[str, int], min_count: int, buckets: int) -> Feature:
         listed = self.kind == "multi-valued"
@@ -74,7 +76,7 @@ class Column:
 
     def encode(self, feature: Feature) -> np.ndarray:
         """Every row, as the model takes it."""
-        return feature.encode(self.values)[self.codes]
+        return blocks.take(blocks.apply(feature.encode, self.values), self.codes)
 
 
 def common_values(cells: Iterable[list[str]], counts: Iterable[int], min_count: int) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import Column
 from keras_interest.data.growing import event_values, with_rows
 from keras_interest.data.histories import keeps_every_impression
@@ -54,7 +55,8 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
     if log.user_table:
         user_ids += sorted(set(log.user_table.ids) - set(user_ids))
     user_columns = _joined(log.user_table, user_ids)
-    trained_users, user_counts = np.unique(log.users[training], return_counts=True)
+    user_counts = blocks.counts(log.users, len(log.user_ids), training)
+    trained_users, user_counts = np.flatnonzero(user_counts), user_counts[user_counts > 0]
 
     anonymous, reviewed = "user" not in log.roles.values(), [np.zeros(0, int)]
     if log.reviews is not None:
@@ -92,8 +94,10 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
     event_features += fit(log.event_columns, training, event_input)
     profiles = [column for column in user_columns if column.kind != "text"]
     user_features = fit(profiles, trained_users)
-    requests = training[log.logged[training]]
-    shown_in = np.zeros(0) if log.positions is None else np.unique(log.positions[requests])
+    requests = training if log.history_lengths is None else training[log.logged[training]]
+    shown_in = np.zeros(0)
+    if log.positions is not None:
+        shown_in = np.unique(blocks.apply(np.unique, blocks.take(log.positions, requests)))
 
     exclude_seen = splitting.exclude_seen
     schema = Schema(
@@ -139,7 +143,8 @@ def _tasks(log: EventLog) -> tuple[Task, ...]:
 
 def _history_labels(log: EventLog, tasks: Sequence[Task], rows: np.ndarray) -> Iterator[Numeric]:
     for task, labels in zip(tasks, log.label_columns().values(), strict=True):
-        rate = (np.sum(labels[rows] > 0) + 1) / (np.sum(labels[rows] >= 0) + 2)
+        labels = blocks.take(labels, rows)
+        rate = (np.count_nonzero(labels > 0) + 1) / (np.count_nonzero(labels >= 0) + 2)
         yield Numeric(task.name, float(np.float32(rate)), 0.5)
 
 
@@ -198,7 +203,7 @@ def _check_columns(item_columns: list[Column], targets: list[Column]) -> None:
 
 def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
     """Training's items, commonest first, then the item table's others; and their counts."""
-    counts = np.bincount(log.items[training], minlength=len(log.item_ids))
+    counts = blocks.counts(log.items, len(log.item_ids), training)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     if len(order) < 2:
         raise InputError(
@@ -238,6 +243,7 @@ def _tensor_name(column: str, number: int) -> str:
 
 def _are_new(log: EventLog, training: np.ndarray, every_impression: bool) -> bool:
     """Whether the positives to predict are seldom of an item that their history has."""
+    training = training[: blocks.ROWS]
     whole = every_impression or log.kind != "impressions"
     rows = training if whole else training[log.labels[training]]
     pairs = (log.users[rows].astype(np.int64) << 32) + log.items[rows]

@@ -4,11 +4,13 @@ Scales, text's subwords and the number of values in a request's lists stay as th
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import MAX_VALUES, Column, common_values
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS
@@ -39,7 +41,7 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
     tables = [table for table in (log.item_table, *log.item_vectors.values()) if table]
     listed = log.item_table.ids if log.item_table else ()
     items, counts = _counted(
-        schema.items, schema.item_counts, log.item_ids, log.items[rows], listed
+        schema.items, schema.item_counts, log.item_ids, blocks.take(log.items, rows), listed
     )
     schema = with_items(dataclasses.replace(schema, **_grown_features(schema, log, rows)), items)
     schema = with_rows(dataclasses.replace(with_item_values(schema, tables), item_counts=counts))
@@ -48,7 +50,12 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
     # Text is joined by id inside the model, so then users without events need an index too.
     listed = log.user_table.ids if log.user_table and schema.user_texts else ()
     users, counts = _counted(
-        schema.users, schema.user_counts, log.user_ids, log.users[rows], listed, schema.min_count
+        schema.users,
+        schema.user_counts,
+        log.user_ids,
+        blocks.take(log.users, rows),
+        listed,
+        schema.min_count,
     )
     texts = _padded(schema.user_table, schema.user_texts, len(users))
     texts |= _overwritten(texts, schema.user_texts, users.values, log.user_table)
@@ -93,9 +100,17 @@ def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
 
 def event_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
     """A timeline's features for each of the log's events."""
-    values = {event_input("liked"): log.labels.astype(np.float32)} if log.kind == "ratings" else {}
+    values = {}
     for group, pairs in _of_rows(schema, log).items():
         values |= {_INPUTS[group](f.name): encoded(column, f) for f, column in pairs}
+    parts = (_outcome_values(schema, some) for _, some in log.by_block())
+    first = next(parts)
+    joined = blocks.each_joined([*part.values()] for part in itertools.chain([first], parts))
+    return values | dict(zip(first, joined, strict=True))
+
+
+def _outcome_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
+    values = {event_input("liked"): log.labels.astype(np.float32)} if log.kind == "ratings" else {}
     for feature, labels in zip(schema.history_labels, log.label_columns().values(), strict=False):
         values[event_input(feature.name)] = feature.encode(np.where(labels < 0, np.nan, labels))
     if log.positions is not None and schema.positions:
@@ -139,7 +154,7 @@ def _counted(
 ) -> tuple[Vocabulary, np.ndarray]:
     """The vocabulary with the events' `ids`, commonest first, and the `others`; and new counts."""
     assert counts is not None
-    added = np.bincount(events, minlength=len(ids))
+    added = blocks.counts(events, len(ids))
     met = np.argsort(-added, kind="stable")[: np.count_nonzero(added)]
     vocabulary = _extended(vocabulary, [*ids[met[added[met] >= min_count]], *sorted(others)])
     counts = np.pad(counts, (FIRST_ID, len(vocabulary) - len(counts)))
@@ -157,7 +172,11 @@ def _extended(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
 
 def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str, Any]:
     profiles = _profiles(schema, log.user_table)
-    met = profiles.rows_of(log.user_ids[np.unique(log.users[rows])]) if profiles else rows
+    met = (
+        profiles.rows_of(log.user_ids[blocks.counts(log.users, len(log.user_ids), rows) > 0])
+        if profiles
+        else rows
+    )
     columns = {
         "item_features": {c.name: c for c in log.item_table.columns} if log.item_table else {},
         "user_features": {c.name: c.take(met) for c in profiles.columns} if profiles else {},

@@ -24,7 +24,7 @@ def keeps_every_impression(log: EventLog, wanted: HistoryEvents | None) -> bool:
                 "histories that aren't ready-made. Leave it out."
             )
         return False
-    cause = None if wanted == "positives" else _why_not_all(log)
+    cause = None if wanted == "positives" else _why_not_all(log.first_block())
     if cause and wanted:
         _logger.warning(f"{cause}, so with history_events=all, metrics and scores may be wrong.")
     elif cause:
@@ -67,16 +67,10 @@ def with_history_rows(log: EventLog, wanted: np.ndarray | None = None) -> EventL
     items = log.items[source]
     items[added] = log.histories.items[offsets[codes[owners[added]]] + places[added]]
 
-    arrays = ("users", "nanoseconds", "impressions", "outcomes", "weights", "positions")
-    taken = {n: getattr(log, n)[source] for n in arrays if getattr(log, n) is not None}
-    for name in ("context_columns", "candidate_columns"):
-        taken[name] = [column.take(source) for column in getattr(log, name)]
     return dataclasses.replace(
-        log,
-        **taken,
+        log.of_rows(source),
         items=items,
         labels=log.labels[source] | added,
         repeats=log.repeats[source] | added,
-        histories=None,
         history_lengths=np.where(added, -1 - places, lengths[owners]).astype(np.int32),
     )

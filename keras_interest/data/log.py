@@ -1,14 +1,20 @@
 """An event log in memory: every event once, in flat arrays."""
 
 import dataclasses
+import functools
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import Column
 
 LogKind = Literal["events", "ratings", "sessions", "impressions"]
+
+_BY_EVENT: tuple[str, ...] = ("users", "items", "nanoseconds", "labels", "repeats", "impressions")
+_BY_EVENT += ("outcomes", "weights", "positions", "history_lengths")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +143,27 @@ class EventLog:
     def __repr__(self) -> str:
         return f"EventLog({self.summary()})"
 
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """User `u` has the rows from `offsets[u]` to `offsets[u + 1]`."""
+        return np.r_[0, np.cumsum(blocks.counts(self.users, len(self.user_ids)))]
+
+    def of_rows(self, rows: np.ndarray | slice) -> "EventLog":
+        """Only these events, with ids numbered as they are. It has no `histories`."""
+        taken = {n: v[rows] for n in _BY_EVENT if (v := getattr(self, n)) is not None}
+        for group in ("event_columns", "context_columns", "candidate_columns"):
+            taken[group] = [column.take(rows) for column in getattr(self, group)]
+        reviews = self.reviews and self.reviews.take(rows)
+        return dataclasses.replace(self, **taken, reviews=reviews, histories=None)
+
+    def by_block(self) -> Iterator[tuple[int, "EventLog"]]:
+        """The first row and the events of each block of whole users."""
+        return ((span.start, self.of_rows(span)) for span in blocks.whole_spans(self.offsets))
+
+    def first_block(self) -> "EventLog":
+        """All the events of enough users to judge the log by."""
+        return next(self.by_block())[1]
+
     @property
     def times(self) -> np.ndarray:
         """Each event's Unix time in seconds, or its place in the file if not `has_times`."""
@@ -151,14 +178,14 @@ class EventLog:
         """Each label's values by its column, the main one first: 1, 0, or −1 where missing."""
         if self.kind != "impressions":
             return {}
-        columns = [self.labels.astype(np.int8)] if self.outcomes is None else list(self.outcomes.T)
+        columns = [self.labels.view(np.int8)] if self.outcomes is None else list(self.outcomes.T)
         return {self.column(label_role(n)): values for n, values in enumerate(columns)}
 
     @property
     def logged(self) -> np.ndarray:
         """Whether each row is one of the file's, and not an event of a ready-made history."""
         lengths = self.history_lengths
-        return np.ones(len(self), bool) if lengths is None else lengths >= 0
+        return np.broadcast_to(True, len(self)) if lengths is None else lengths >= 0
 
     def summary(self) -> dict[str, Any]:
         """What was read, as plain values."""
@@ -171,7 +198,7 @@ class EventLog:
             "kind": self.kind,
             "events": len(self),
             "users": len(self.user_ids),
-            "items": int(np.count_nonzero(np.bincount(self.items))),
+            "items": int(np.count_nonzero(blocks.counts(self.items, len(self.item_ids)))),
             "positives": {name: int(np.sum(v > 0)) for name, v in self.label_columns().items()},
             "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,

@@ -1,7 +1,10 @@
 """Decides which events are for training, validation and test."""
 
+import itertools
+
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
 from keras_interest.schema.spelling import parse_time
@@ -46,8 +49,9 @@ def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
     """
     ordered = log.has_times or log.kind in ("sessions", "impressions")
     dated = [name for name in ("validation_from", "test_from") if getattr(splitting, name)]
-    times = log.nanoseconds[targets_of(log)]
-    varied = len(times) and ((times > times.min()) & (times < times.max())).any()
+    times = blocks.joined(some.nanoseconds[targets_of(some)] for _, some in log.by_block())
+    first, last = (times.min(), times.max()) if len(times) else (0, 0)
+    varied = any(blocks.each(lambda some: ((some > first) & (some < last)).any(), times))
     by_time = ordered and (varied or dated or log.kind in ("sessions", "impressions"))
     kind = splitting.split or ("time" if by_time else "leave-one-out")
     if not log.has_times and (dated or (kind == "time" and not ordered)):
@@ -78,19 +82,41 @@ def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
     return np.where(enough, np.maximum(TEST - later, TRAIN), TRAIN).astype(np.int8)[groups]
 
 
-def by_time(log: EventLog, groups: np.ndarray, splitting: Splitting) -> np.ndarray:
-    """Each event's period. An impression is never divided: it goes with its latest row."""
-    times, first_rows = log.nanoseconds, np.flatnonzero(np.diff(log.users, prepend=-1))
+def parts_of(log: EventLog, kind: SplitKind, splitting: Splitting) -> list[np.ndarray]:
+    """Each row's `history_cutoffs`, its part, and whether it is a sample; a block at a time."""
+    if kind == "time":
+        starts = blocks.joined(_starts(some) for _, some in log.by_block())
+        starts.sort()
+        periods = _periods(starts, splitting)
+
+    def of_block(start: int, some: EventLog) -> list[np.ndarray]:
+        (groups, cutoffs), is_sample = history_cutoffs(some), targets_of(some)
+        parts = _by_time(some, groups, *periods) if kind == "time" else leave_one_out(some, groups)
+        if log.kind == "sessions":
+            # A session's first click teaches the item prior, but tests nothing about histories.
+            is_sample &= (parts == TRAIN) | (start + cutoffs > log.offsets[some.users])
+        return [start + groups, start + cutoffs, parts, is_sample]
+
+    return blocks.each_joined(itertools.starmap(of_block, log.by_block()))
+
+
+def _starts(log: EventLog) -> np.ndarray:
+    """The times of what the periods have shares of: impressions, sessions or targets."""
     if log.kind == "impressions":
-        starts, times = times[groups == np.arange(len(log))], times.copy()
+        return log.nanoseconds[history_cutoffs(log)[0] == np.arange(len(log))]
+    is_first = np.diff(log.users, prepend=-1) != 0
+    return log.nanoseconds[is_first if log.kind == "sessions" else targets_of(log)]
+
+
+def _by_time(log: EventLog, groups: np.ndarray, validation_from: int, test_from: int) -> np.ndarray:
+    """Each event's period. An impression is never divided: it goes with its latest row."""
+    times = log.nanoseconds
+    if log.kind == "impressions":
+        times = times.copy()
         np.maximum.at(times, groups, log.nanoseconds)
         times = times[groups]
-    elif log.kind == "sessions":
-        starts = times[first_rows]
-        times = times if log.has_times else starts[log.users]
-    else:
-        starts = times[targets_of(log)]
-    validation_from, test_from = _periods(np.sort(starts), splitting)
+    elif log.kind == "sessions" and not log.has_times:
+        times = times[log.offsets[log.users]]
     return (times >= validation_from).astype(np.int8) + (times >= test_from)
 
 
@@ -105,19 +131,26 @@ def _periods(starts: np.ndarray, splitting: Splitting) -> tuple[int, int]:
     validated, tested = splitting.validation_fraction, splitting.test_fraction
     last = max(1, round(tested * len(starts)))
     if test_from is not None:
-        last = int(np.sum(starts >= test_from))
+        last = len(starts) - int(starts.searchsorted(test_from))
     elif validation_from is not None:
-        last = round(np.count_nonzero(starts >= validation_from) * tested / (validated + tested))
+        last = round(
+            (len(starts) - starts.searchsorted(validation_from)) * tested / (validated + tested)
+        )
     # Where times are coarse, each period still gets an instant of its own.
-    instants = starts[np.diff(starts, prepend=starts[0] - 1) > 0]
+    second = _next_instant(starts, starts[0])
     if test_from is None:
-        test_from = max(starts[-max(last, 1)], instants[:3][-1])
+        test_from = max(starts[-max(last, 1)], _next_instant(starts, second))
     if validation_from is None:
         held_out = last + max(1, round(validated * len(starts)))
-        validation_from = max(starts[max(len(starts) - held_out, 0)], instants[:2][-1])
+        validation_from = max(starts[max(len(starts) - held_out, 0)], second)
         if starts[0] < test_from <= validation_from:
-            validation_from = instants[instants < test_from][-1]
+            validation_from = starts[starts.searchsorted(test_from) - 1]
     return validation_from, max(test_from, validation_from)
+
+
+def _next_instant(starts: np.ndarray, time: int) -> int:
+    """The first that is later, or else the last."""
+    return starts[min(int(starts.searchsorted(time, "right")), len(starts) - 1)]
 
 
 def new_item_parts(log: EventLog, share: float) -> np.ndarray:

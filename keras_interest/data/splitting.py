@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_interest.data import growing, partitioning
+from keras_interest.data import blocks, growing, partitioning
 from keras_interest.data.batching.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
@@ -70,8 +70,7 @@ class Split:
     def training_batches(self, sampling: Sampling) -> Batches:
         """Shuffled, with such negatives."""
         settings, rows, sampler = self.settings, self.rows(TRAIN), self.sampler(TRAIN)
-        trained = self.timeline.items[self.timeline.parts == TRAIN]
-        counts = np.maximum(np.bincount(trained, minlength=self.schema.items.size), 1.0)
+        counts = np.maximum(self.item_counts(TRAIN), 1.0)
         item_weights = hard = None
         if settings.negative_power:
             weights = counts[sampler.pool] ** settings.negative_power
@@ -109,11 +108,23 @@ class Split:
 
     def rows(self, part: int) -> np.ndarray:
         """The timeline's rows that are samples of a part."""
-        return np.flatnonzero(self.timeline.is_sample & (self.timeline.parts == part))
+        timeline = self.timeline
+        return blocks.where(lambda own, p: own & (p == part), timeline.is_sample, timeline.parts)
+
+    def item_counts(self, part: int, positives: bool = False) -> np.ndarray:
+        """Each item index's events, or only its positive ones, in this part and earlier ones."""
+        timeline, size = self.timeline, self.schema.items.size
+
+        def counted(items: np.ndarray, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            return np.bincount(items[(parts <= part) & (labels | (not positives))], minlength=size)
+
+        return np.asarray(
+            sum(blocks.each(counted, timeline.items, timeline.parts, timeline.labels))
+        )
 
     def sampler(self, part: int) -> NegativeSampler:
         """Draws from the catalogue's items that occur in this part or an earlier one."""
-        items = np.unique(self.timeline.items[self.timeline.parts <= part])
+        items = np.flatnonzero(self.item_counts(part)).astype(np.int32)
         given = self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen
         if part == TRAIN:
             return NegativeSampler(*given)
@@ -127,8 +138,8 @@ class Split:
     @functools.cached_property
     def trained_users(self) -> np.ndarray:
         """Whether each of the timeline's users has had any."""
-        trained = np.r_[0, np.cumsum(self.timeline.parts == TRAIN)]
-        return np.diff(trained[self.timeline.offsets]) > 0
+        trained = blocks.where(lambda parts: parts == TRAIN, self.timeline.parts)
+        return np.diff(np.searchsorted(trained, self.timeline.offsets)) > 0
 
     def check_rankable(self, part: int) -> None:
         """Raise if no event of the part has a negative to be ranked against."""
@@ -156,11 +167,13 @@ class Split:
     def describe(self) -> str:
         """The size of each split, when it begins, and whether seen items are excluded."""
         seconds, counts = self.timeline.seconds, []
-        trained, tested = (seconds[self.timeline.parts == part] for part in (TRAIN, TEST))
+        trained, tested = (
+            blocks.apply(np.compress, self.timeline.parts == p, seconds) for p in (TRAIN, TEST)
+        )
         in_order = self.schema.has_labels or trained.max() <= tested.min() > trained.min()
         dated = self.schema.has_times and self.settings.split != "leave-one-out" and in_order
         for part, name in enumerate(PART_NAMES):
-            times = seconds[self.rows(part)]
+            times = blocks.take(seconds, self.rows(part))
             since = f" from {iso(times.min() * 10**9)}" if dated and part and len(times) else ""
             counts.append(f"{len(times):,} {name}{since}")
         seen = "excluded" if self.schema.exclude_seen else "allowed"
@@ -192,43 +205,39 @@ def split(log: EventLog, **settings: Any) -> Split:
 def split_log(log: EventLog, splitting: Splitting) -> Split:
     """`split`, with its settings as a section."""
     log = with_history_rows(log)
-    groups, cutoffs = partitioning.history_cutoffs(log)
-    offsets = np.r_[0, np.cumsum(np.bincount(log.users))]
-    is_sample, kind = partitioning.targets_of(log), partitioning.split_kind(log, splitting)
-    if kind == "time":
-        parts = partitioning.by_time(log, groups, splitting)
-    else:
-        parts = partitioning.leave_one_out(log, groups)
-    if log.kind == "sessions":
-        # A session's first click teaches the item prior, but tests nothing about histories.
-        is_sample = is_sample & ((parts == TRAIN) | (cutoffs > offsets[log.users]))
-    held = partitioning.new_item_parts(log, splitting.new_items)[log.items]
+    kind = partitioning.split_kind(log, splitting)
+    groups, cutoffs, parts, is_sample = partitioning.parts_of(log, kind, splitting)
+    held = blocks.take(partitioning.new_item_parts(log, splitting.new_items), log.items)
     _check_parts(log, kind, parts, is_sample & (held == TRAIN))
     if splitting.refit:
         parts[parts == VALIDATION] = held[held == VALIDATION] = TRAIN
-    is_new = held != TRAIN
-    if is_new.any() and log.history_lengths is not None:
+    is_sample &= held == TRAIN
+    if held.any() and log.history_lengths is not None:
         raise InputError("The setting new_items can't take items out of ready-made histories.")
-    parts, is_sample = np.where(is_new, held, parts), is_sample & ~is_new
+    np.copyto(parts, held, where=held != TRAIN)
 
-    encoded = encode(log, np.flatnonzero(parts == TRAIN), splitting)
+    encoded = encode(log, blocks.where(lambda some: some == TRAIN, parts), splitting)
     is_sample[encoded.reviewed] = False
-    if not is_sample[parts == TRAIN].any():
+    if not (is_sample & (parts == TRAIN)).any():
         raise InputError(
             f"{log.source}: Every training event's review became a feature, so none is left to "
             "learn from. Give a longer log, or leave the setting review_column out."
         )
     schema, user_ids = encoded.schema, encoded.user_ids
     timeline = Timeline(
-        offsets=np.pad(offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
-        items=schema.items.encode(log.item_ids)[log.items],
-        seconds=log.nanoseconds // (10**9 if log.has_times else 1),
+        offsets=np.pad(log.offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
+        items=blocks.take(schema.items.encode(log.item_ids), log.items),
+        seconds=blocks.apply(lambda some: some // (10**9 if log.has_times else 1), log.nanoseconds),
         labels=log.labels,
         parts=parts,
         is_sample=is_sample,
         groups=groups,
         cutoffs=cutoffs,
-        history_rows=np.flatnonzero(in_histories(schema, log.labels, encoded.features) & ~is_new),
+        history_rows=blocks.where(
+            lambda fit, new: fit & (new == TRAIN),
+            in_histories(schema, log.labels, encoded.features),
+            held,
+        ),
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=encoded.features,
@@ -252,9 +261,11 @@ def with_latest_events(data: Split, log: EventLog) -> Split:
     timeline, user_ids, log = data.timeline, data.timeline.user_ids, with_history_rows(log)
     # The schema has all of the item table already.
     later = dataclasses.replace(log, item_table=None)
-    schema = growing.grown(data.schema, later, np.flatnonzero(timeline.parts != TRAIN))
+    schema = growing.grown(
+        data.schema, later, blocks.where(lambda some: some != TRAIN, timeline.parts)
+    )
     timeline = timeline.changed(
-        items=schema.items.encode(log.item_ids)[log.items],
+        items=blocks.take(schema.items.encode(log.item_ids), log.items),
         user_indices=schema.users.encode(user_ids) if schema.users else timeline.user_indices,
         features=timeline.features
         | growing.event_values(schema, log)

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import json
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, SupportsIndex
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.schema.features import (
     PADDING,
     UNKNOWN,
@@ -95,8 +97,8 @@ class Timeline:
 
     def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
         """Each row's `padded_width`."""
-        starts, ends = self.history_spans(rows)
-        return padded_width(schema, ends - starts)
+        spans = blocks.each(self.history_spans, rows)
+        return blocks.joined(padded_width(schema, ends - starts) for starts, ends in spans)
 
     def inputs(self, schema: Schema, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
         """A model's inputs for these rows, but for the candidates. Padding is on the right."""
@@ -125,7 +127,9 @@ class Timeline:
 
     @functools.cached_property
     def _history_keys(self) -> np.ndarray:
-        return moment_keys(self.users_of(self.history_rows), self.seconds[self.history_rows])
+        return blocks.apply(
+            lambda rows: moment_keys(self.users_of(rows), self.seconds[rows]), self.history_rows
+        )
 
     def profile(self, schema: Schema, users: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs that describe these users."""
@@ -172,11 +176,17 @@ class Timeline:
         return indices[earlier], pairs[found[earlier]] & 0xFFFFFFFF
 
     @functools.cached_property
-    def _first_meetings(self) -> tuple[np.ndarray, np.ndarray]:
+    def _first_meetings(self) -> list[np.ndarray]:
         """Sorted (user, item) pairs, and the row in which each first occurs."""
-        pairs = (self.users_of(self.history_rows) << 32) + self.items[self.history_rows]
-        pairs, firsts = np.unique(pairs, return_index=True)
-        return pairs, self.history_rows[firsts]
+
+        def of_block(span: slice) -> list[np.ndarray]:
+            rows = self.history_rows[
+                slice(*self.history_rows.searchsorted([span.start, span.stop]))
+            ]
+            pairs, firsts = np.unique((self.users_of(rows) << 32) + self.items[rows], True)
+            return [pairs, rows[firsts]]
+
+        return blocks.each_joined(map(of_block, blocks.whole_spans(self.offsets)))
 
     def known_to(self, schema: Schema) -> "Timeline":
         """The same events as an earlier schema encodes them: what it lacks is unknown."""
@@ -259,7 +269,8 @@ class Timeline:
         names = json.loads((folder / "names.json").read_text(encoding="utf-8"))
         features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
         arrays = {name: array(file) for name, file in _ARRAYS.items()}
-        return cls(**arrays, user_ids=names["user_ids"], features=features, folder=folder.resolve())
+        user_ids = list(map(sys.intern, names["user_ids"]))
+        return cls(**arrays, user_ids=user_ids, features=features, folder=folder.resolve())
 
 
 def in_histories(schema: Schema, labels: np.ndarray, features: dict[str, np.ndarray]) -> np.ndarray:

@@ -10,7 +10,7 @@ import duckdb
 
 from keras_interest._scratch import scratch_folder
 from keras_interest._staging import make_private, staged
-from keras_interest.data.reading.files.tables import connect
+from keras_interest.data.reading.files.database import connect
 from keras_interest.errors import InputError
 
 TEXT, INTEGER, NUMBER, VECTOR = "VARCHAR", "INTEGER", "FLOAT", "FLOAT[]"

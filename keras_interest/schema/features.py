@@ -1,6 +1,7 @@
 """The kinds of feature, and how each turns raw values into a model's input."""
 
 import string
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,8 +85,12 @@ class Vocabulary:
 
     @staticmethod
     def from_plain(plain: Any) -> "Vocabulary":
-        """The inverse of `to_plain`."""
-        return HashedVocabulary(plain) if isinstance(plain, int) else Vocabulary(plain)
+        """The inverse of `to_plain`. The schemas of one log then share its ids in memory."""
+        return (
+            HashedVocabulary(plain)
+            if isinstance(plain, int)
+            else Vocabulary(map(sys.intern, plain))
+        )
 
 
 class HashedVocabulary(Vocabulary):

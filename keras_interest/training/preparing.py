@@ -103,6 +103,7 @@ def prepare(
     prepared = Prepared(data, refit, latest, log.summary(), log.titles(), log.describe())
     if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
+    del log, data, refit, latest
     try:
         _save(prepared, place)
         prepared = _load(place, splitting)

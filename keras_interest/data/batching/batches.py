@@ -8,6 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_interest.data import blocks
+from keras_interest.data.batching.arranging import Arrangement
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import NegativeSampler
 from keras_interest.data.batching.windows import Windows
@@ -89,7 +91,6 @@ class Batches(keras.utils.PyDataset):
         self.drawn = drawn
         self._rows = rows
         self._random = None if seed is None else np.random.default_rng(seed)
-        self._negatives_seed = 0
 
         self._windows = Windows(timeline, schema, rows) if in_windows else None
         self._widths = self._windows.widths if self._windows else timeline.widths(schema, rows)
@@ -100,7 +101,7 @@ class Batches(keras.utils.PyDataset):
     @property
     def rows(self) -> np.ndarray:
         """The timeline's row for each sample, in the order of the batches."""
-        return self._rows[np.concatenate(self._batches)]
+        return self._rows[np.concatenate([self._batches[n] for n in range(len(self))])]
 
     def rows_in(self, index: int) -> np.ndarray:
         """The timeline's row for each sample of one batch."""
@@ -116,7 +117,7 @@ class Batches(keras.utils.PyDataset):
         """These rows of one batch, as they are in the whole of it."""
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
         if self._windows:
-            # See `_arrange`: the first two batches must differ in their number of windows too.
+            # See `Arrangement`: the first two batches must differ in their number of windows too.
             inputs = self._windows.inputs(self._batches[index][indices], width, int(index == 0))
         else:
             inputs = self.timeline.inputs(self.schema, rows[indices], width)
@@ -135,7 +136,7 @@ class Batches(keras.utils.PyDataset):
 
     @functools.cached_property
     def _mean_weight(self) -> float:
-        return float(self._weights(self._rows).mean()) or 1.0
+        return float(self._weights(blocks.thinned(self._rows)).mean()) or 1.0
 
     def _slates(self, rows: np.ndarray, indices: np.ndarray | slice) -> Slates:
         rows = rows[indices]
@@ -163,23 +164,9 @@ class Batches(keras.utils.PyDataset):
             self._arrange()
 
     def _arrange(self) -> None:
-        order = np.arange(len(self._rows))
-        if self._random is not None:
-            order = (
-                self._windows.shuffled(self._random)
-                if self._windows
-                else self._random.permutation(order)
-            )
-            self._negatives_seed = int(self._random.integers(1, 2**63))
-        order = order[np.argsort(self._widths[order], kind="stable")]
-        batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
-
-        # On TensorFlow, Keras fixes every dimension that the first two batches agree on. So the
-        # widest, which is also the one that may be short of rows, and the narrowest go first.
-        first, rest = batches[-1:] + batches[:-1][:1], batches[1:-1]
-        if self._random is not None:
-            rest = [rest[index] for index in self._random.permutation(len(rest))]
-        self._batches = first + rest
+        groups = self._windows.numbers if self._windows else None
+        self._batches = Arrangement(self._widths, groups, self.batch_size, self._random)
+        self._negatives_seed = self._batches.negatives_seed
 
 
 class SharedBatches(Batches):
@@ -232,7 +219,7 @@ class InBatchBatches(SharedBatches):
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:
         """Each item's share of the events, and its chance to be among a batch's drawn negatives."""
         size, sampler = self.schema.items.size, self.sampler
-        in_events = np.bincount(self.timeline.items[self._rows], minlength=size) / len(self._rows)
+        in_events = blocks.counts(self.timeline.items, size, self._rows) / len(self._rows)
         weights = np.ones(len(sampler.pool)) if sampler.weights is None else sampler.weights
         in_draws = np.zeros(size)
         in_draws[sampler.pool] = np.minimum(self.negatives * weights / weights.sum(), 1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.timeline import Timeline, padded_width
 from keras_interest.schema.inputs import PLACES
 from keras_interest.schema.schema import Schema
@@ -14,23 +15,29 @@ class Windows:
     sample sees at least half of `max_history` events, and the user's latest sees the whole.
 
     Attributes:
-        widths: For each of the `rows`, its window's `padded_width`.
+        numbers: For each of the `rows`, its window's.
+        widths: Likewise its `padded_width`.
     """
 
     def __init__(self, timeline: Timeline, schema: Schema, rows: np.ndarray) -> None:
         self._timeline, self._schema, self._rows = timeline, schema, rows
-        starts, self._ends = timeline.history_spans(rows)
-        limit = schema.max_history
-        from_latest = (_latest(self._ends, starts) - self._ends) // max(limit // 2, 1)
-        number = np.where(self._ends - starts <= limit, -1, from_latest)
-        self._windows = np.cumsum(_changes(starts) | _changes(number)) - 1
-        self._window_ends = _latest(self._ends, self._windows)
-        self._window_starts = np.maximum(starts, self._window_ends - limit)
-        self.widths = padded_width(schema, self._window_ends - self._window_starts)
+        found = blocks.each_joined(map(self._of_block, blocks.spans(len(rows))))
+        self.numbers, self.widths, self._window_starts, self._ends = found
 
-    def shuffled(self, random: np.random.Generator) -> np.ndarray:
-        """An order of the samples in which each window's stay together."""
-        return np.argsort(random.permutation(self._windows[-1] + 1)[self._windows], kind="stable")
+    def _of_block(self, span: slice) -> list[np.ndarray]:
+        starts, ends = self._timeline.history_spans(self._rows[span])
+        limit = self._schema.max_history
+        from_latest = (_latest(ends, starts) - ends) // max(limit // 2, 1)
+        number = np.where(ends - starts <= limit, -1, from_latest)
+        windows = span.start + np.cumsum(_changes(starts) | _changes(number)) - 1
+        window_ends = _latest(ends, windows)
+        window_starts = np.maximum(starts, window_ends - limit)
+        return [
+            windows,
+            padded_width(self._schema, window_ends - window_starts),
+            window_starts,
+            ends,
+        ]
 
     def inputs(self, samples: np.ndarray, width: int, spare: int) -> dict[str, np.ndarray]:
         """The samples' own inputs, their windows `(W, T)`, and each one's place in those.
@@ -38,7 +45,7 @@ class Windows:
         `W` is rounded up to one of a few even numbers, so that JAX compiles seldom, plus `spare`.
         """
         timeline, rows = self._timeline, self._rows[samples]
-        changes = _changes(self._windows[samples])
+        changes = _changes(self.numbers[samples])
         lasts = np.r_[np.flatnonzero(changes)[1:], len(samples)] - 1
         step = 2 ** max(1, len(lasts).bit_length() - 2)
         lasts = np.pad(lasts, (0, -len(lasts) % step + spare), "edge")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.log import LogKind, label_role
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Table
@@ -46,10 +47,10 @@ def check_sides(
 
 def check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
     """Raise unless each label has both classes, or some rating is a like."""
-    labels = rows.labels[rows.kept]
+    labels = blocks.take(rows.labels, rows.kept)
     # One day may well be without a rare outcome.
     for number, values in enumerate(() if continues or rows.outcomes is None else rows.outcomes.T):
-        if not {0, 1} <= set(np.unique(values[rows.kept])):
+        if not {0, 1} <= set(blocks.apply(np.unique, blocks.take(values, rows.kept))):
             raise rows.table.error(
                 f"The label in column {rows.roles[label_role(number)]!r} lacks a class, and "
                 "learning needs both. Leave it out of label_column."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.log import EventLog, iso
 from keras_interest.data.reading.leaks import gives_label_away, like_values
 from keras_interest.data.reading.values.times import DAY, YEAR_1973
@@ -29,7 +30,7 @@ def _about_users(log: EventLog) -> Iterator[str]:
             f"dropped for it. Name another with {actor}_column. For anonymous visits, name a "
             "session_column and leave user_column empty."
         )
-    counts = np.bincount(log.users)
+    counts = np.diff(log.offsets)
     if len(counts) >= _FEW and counts.max() > len(log) / 4:
         yield (
             f"One {actor}, {log.user_ids[counts.argmax()]!r:.40}, has {counts.max():,} of the "
@@ -52,10 +53,10 @@ def _about_times(log: EventLog) -> Iterator[str]:
         )
     early, late = np.quantile(times[:: 1 + len(log) // _ENOUGH], [0.01, 0.99])
     reach = max(3 * (late - early), 365 * DAY)
-    if (far := (times < early - reach) | (times > late + reach)).any():
+    if len(far := blocks.apply(lambda t: t[(t < early - reach) | (t > late + reach)], times)):
         yield (
-            f"{far.sum():,} times in column {column!r} are years from all others, such as "
-            f"{iso(times[far][0])}. If they are wrong, correct or remove those rows."
+            f"{len(far):,} times in column {column!r} are years from all others, such as "
+            f"{iso(far[0])}. If they are wrong, correct or remove those rows."
         )
 
 

@@ -6,6 +6,7 @@ live request would have it too, and is never predicted.
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.times import DAY, SECOND, YEAR_1973
 
@@ -17,15 +18,17 @@ _LONG_BLOCK = 4
 _WIDESPREAD = 0.25
 
 
-def treat_duplicates(rows: Rows, drop: bool | None) -> None:
-    """Drop or mark the copies among rows that are sorted by user and time.
+def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
+    """Drop or mark the copies in a block that is sorted by user and time.
+
+    The result says how soon any marked rows follow their like, for `warn_of_repeats`.
 
     Args:
         rows: The log's.
         drop: True drops the doubtful ones too, and False takes every row for a real event.
     """
     if drop is False:
-        return
+        return None
     earlier = _earlier_alike(rows)
     if "time" in rows.roles:
         sure, doubtful, when = _by_time(rows, earlier)
@@ -38,7 +41,7 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> None:
         )
     if rows.impressions is not None:
         # An item may be shown again at once, beside others. Within one impression it is a copy.
-        impressions = rows.impressions[rows.kept]
+        impressions = np.unique(rows.impressions[rows.kept], return_inverse=True)[1]
         within = (earlier >= 0) & (impressions == impressions[earlier])
         copied = (np.bincount(impressions, ~(sure | doubtful | within)) == 0)[impressions]
         sure, doubtful = within | (sure & copied), doubtful & copied & ~within
@@ -47,21 +50,27 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> None:
         sure |= doubtful
     elif doubtful.any():
         rows.repeats[rows.kept[doubtful]] = True
-        rows.table.warn(
-            f"{doubtful.sum():,} rows, such as {rows.table.where(rows.kept[doubtful].min())}, "
-            f"repeat a user's item {when}. They could be copies, so they stay in histories but "
-            "aren't predicted. If they are real, give the setting drop_duplicates=false."
-        )
     rows.drop("duplicate", sure)
+    return when if rows.repeats.any() else None
+
+
+def warn_of_repeats(rows: Rows, when: str) -> None:
+    """Of those that any block has marked."""
+    marked = blocks.apply(lambda numbers, repeats: numbers[repeats], rows.numbers, rows.repeats)
+    rows.table.warn(
+        f"{len(marked):,} rows, such as {rows.table.where(marked.min())}, repeat a user's item "
+        f"{when}. They could be copies, so they stay in histories but aren't predicted. If they "
+        "are real, give the setting drop_duplicates=false."
+    )
 
 
 def _earlier_alike(rows: Rows) -> np.ndarray:
     """For each kept row, the place of the latest one before it of the same event; or −1."""
-    table, kept = rows.table, rows.kept
+    kept = rows.kept
     keys = (rows.users[kept].astype(np.int64) << 32) + rows.items[kept]
     kinds = []
-    if "type" in rows.roles:
-        kinds = [table.coded(f"lower({table.ref(rows.roles['type'])})")[1][kept]]
+    if rows.types is not None:
+        kinds = [rows.types[kept]]
     elif "label" in rows.roles:  # An item may be logged when shown, and again when clicked.
         kinds = [rows.labels[kept] > 0]
     order = np.lexsort((*kinds, keys))

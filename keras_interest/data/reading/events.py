@@ -1,31 +1,34 @@
 """Reads a log, with its item and user tables, into an `EventLog`."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog
 from keras_interest.data.reading.checks import check_classes, check_layout, check_sides
 from keras_interest.data.reading.diagnostics import diagnose
-from keras_interest.data.reading.duplicates import treat_duplicates
+from keras_interest.data.reading.duplicates import treat_duplicates, warn_of_repeats
 from keras_interest.data.reading.features import (
     read_feature,
     refuse_outcomes,
     refuse_roles,
     refuse_varying_contexts,
 )
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
-from keras_interest.data.reading.files.tables import Table, connect
+from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.histories import read_histories, refuse_own_items
 from keras_interest.data.reading.leaks import without_leaks
 from keras_interest.data.reading.names import plain
 from keras_interest.data.reading.opening import dialect_of, open_log
-from keras_interest.data.reading.ordering import sort_rows
+from keras_interest.data.reading.ordering import Sorter
 from keras_interest.data.reading.roles.assigning import find_column, load_by_role
-from keras_interest.data.reading.rows import check_types, read_rows
+from keras_interest.data.reading.rows import Rows, check_types, read_rows
 from keras_interest.data.reading.side_tables import check_coverage, open_side_table, read_side_table
 from keras_interest.data.reading.values.features import read_column
 from keras_interest.data.reading.values.labels import read_positions
@@ -132,20 +135,22 @@ def read_log(
         rows = read_rows(
             table, roles, times_in, reading.like_threshold, reading.target_events, earlier
         )
-        sort_rows(rows, reading.tie_order)
-        treat_duplicates(rows, reading.drop_duplicates)
+        _put_in_order(rows, reading)
         rows.drop_rare(reading.min_user_events, reading.min_item_events)
         check_classes(rows, reading.like_threshold, bool(earlier))
-        kept = rows.kept
-        kept_users, user_codes = _renumbered(rows.users[kept])
-        kept_items, item_codes = _renumbered(rows.items[kept])
-        ids = {"user": rows.user_ids[kept_users], "item": rows.item_ids[kept_items]}
+        ids, kept = {}, rows.kept
+        ids["user"], user_codes = _renumbered(rows.user_ids, rows.users, kept)
+        ids["item"], item_codes = _renumbered(rows.item_ids, rows.items, kept)
+        labels = blocks.apply(lambda some: rows.labels[some] > 0, kept)
+        optional = {n: getattr(rows, n) for n in ("impressions", "outcomes", "weights")}
         histories = None
         if "history" in roles:
-            every, histories = read_histories(table, roles["history"], kept, ids["item"])
+            every, histories = read_histories(
+                table, roles["history"], rows.numbers[kept], ids["item"]
+            )
             item_codes = np.searchsorted(every, ids["item"]).astype(np.int32)[item_codes]
             ids["item"] = every
-            refuse_own_items(table, roles["history"], histories, item_codes, rows.labels[kept] > 0)
+            refuse_own_items(table, roles["history"], histories, item_codes, labels)
 
         tables = {}
         for role, source in sides.items():
@@ -157,9 +162,9 @@ def read_log(
         present = {*table.columns, *(name for side in tables.values() for name in side.roles)}
         for name in kinds.keys() - present:
             raise table.error(f"The setting feature_kinds names {name!r}, which no table has.")
-        known = {*rows.item_ids, *ids["item"], *(tables["item"].ids if "item" in tables else ())}
+        known = rows.item_ids, ids["item"], tables["item"].ids if "item" in tables else ()
         vectors = {
-            name: read_vectors(database, file, name, roles["item"], known, warnings)
+            name: read_vectors(database, file, name, roles["item"], set().union(*known), warnings)
             for name, file in ({ITEM_VECTORS: reading.item_vectors} | targets).items()
             if file
         }
@@ -168,7 +173,7 @@ def read_log(
                 table.warn(f"{lacking:,} of its items have no vector in the file of {name}.")
         kinds = {**dict.fromkeys(typed, "categorical"), **kinds}
         columns = {
-            group: [read_feature(table, name, kinds).take(kept) for name in names]
+            group: [_of_kept(rows, read_feature(table, name, kinds)) for name in names]
             for group, names in features.items()
         }
         log = EventLog(
@@ -178,11 +183,10 @@ def read_log(
             item_ids=ids["item"],
             users=user_codes,
             items=item_codes,
-            nanoseconds=rows.times[kept],
+            nanoseconds=blocks.take(rows.times, kept),
             has_times="time" in roles,
-            labels=rows.labels[kept] > 0,
-            repeats=rows.repeats[kept],
-            impressions=None if rows.impressions is None else rows.impressions[kept],
+            labels=labels,
+            repeats=blocks.take(rows.repeats, kept),
             event_columns=columns["event"],
             context_columns=columns["context"],
             item_table=tables.get("item"),
@@ -191,31 +195,51 @@ def read_log(
             dropped=table.dropped.counts,
             dropped_examples=table.dropped.examples,
             warnings=warnings,
-            reviews=read_column(table, reviews[0], "text").take(kept) if reviews else None,
+            reviews=_of_kept(rows, read_column(table, reviews[0], "text")) if reviews else None,
             item_vectors=vectors,
             day_first=table.day_first.get(roles.get("time", "")),
             candidate_columns=columns["candidate"],
-            outcomes=None if rows.outcomes is None else rows.outcomes[kept],
-            weights=None if rows.weights is None else rows.weights[kept],
-            positions=read_positions(table, roles["position"])[kept]
+            **{n: None if v is None else blocks.take(v, kept) for n, v in optional.items()},
+            positions=rows.of_kept(read_positions(table, roles["position"]))
             if "position" in roles
             else None,
             negatives_kept=reading.negatives_kept,
             histories=histories,
         )
     if not earlier:  # A model that exists has its inputs, whatever one more day suggests.
-        refuse_varying_contexts(log)
-        refuse_outcomes(log)
+        refuse_varying_contexts(log.first_block())
+        refuse_outcomes(log.first_block())
     for warning in diagnose(log):
         table.warn(warning)
     chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
     return without_leaks(log, chosen, warnings)
 
 
-def _renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with its inverse, in a fifth of the memory."""
-    present = np.bincount(codes) > 0
-    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
+def _put_in_order(rows: Rows, reading: Reading) -> None:
+    """Sort the kept rows, and treat their duplicates."""
+    files = rows.table.files(np.array([len(rows.numbers) - 1]))[0] + 1
+    sort, repeated = Sorter(reading.tie_order, files), []
+
+    def treated() -> Iterator[np.ndarray]:
+        for start, block in rows.by_block():
+            sort(block)
+            repeated.append(treat_duplicates(block, reading.drop_duplicates))
+            yield start + block.kept
+
+    rows.kept = blocks.joined(treated())
+    if when := next(filter(None, repeated), None):
+        warn_of_repeats(rows, when)
+
+
+def _renumbered(ids: np.ndarray, codes: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
+    """The ids that the kept rows have, and each such row's index among them."""
+    present = blocks.counts(codes, len(ids), kept) > 0
+    indices = np.cumsum(present, dtype=np.int32) - 1
+    return [ids[present], blocks.apply(lambda some: indices[codes[some]], kept)]
+
+
+def _of_kept(rows: Rows, column: Column) -> Column:
+    return dataclasses.replace(column, codes=rows.of_kept(column.codes))
 
 
 def _describe(

@@ -7,8 +7,9 @@ from typing import Any
 
 from keras_interest.data.log import EventLog, SideTable, label_role
 from keras_interest.data.reading.events import read_log
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.files.tables import Table, connect
+from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, plain
 from keras_interest.data.reading.opening import dialect_of, open_log
 from keras_interest.data.reading.roles.assigning import ROLES, find_column, named_roles

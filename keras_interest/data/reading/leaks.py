@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.names import plain
@@ -55,15 +56,24 @@ def without_leaks(log: EventLog, named: Collection[str], warnings: list[str]) ->
 
 
 def _leaking(log: EventLog, role: str, table: SideTable) -> Iterator[str]:
-    ids, codes = (log.item_ids, log.items) if role == "item" else (log.user_ids, log.users)
     size = len(table.ids) + 1
-    owners = (table.rows_of(ids) % size)[codes]  # The last row stands for those that it lacks.
-    counts = np.bincount(owners, minlength=size)
+    # The last row stands for those that it lacks.
+    table_rows = table.rows_of(log.item_ids if role == "item" else log.user_ids) % size
     outcomes = []
+    if role == "item" and log.kind != "impressions":
+        every = blocks.take(table_rows, log.items)
+        for rows in (blocks.where(np.asarray, log.labels), None):
+            outcomes.append(_popularity(log, blocks.counts(every, size, rows)))
+    # Of a large log, all the events of some owners.
+    step = len(blocks.spans(len(log)))
+    if role == "item":
+        log = log.of_rows(blocks.where(lambda items: items % step == 0, log.items))
+    else:
+        log = log.first_block()
+    owners = table_rows[log.items if role == "item" else log.users]
+    counts = np.bincount(owners, minlength=size)
     if not log.labels.all():
         outcomes.append(_click_rates(log, owners, counts))
-    if role == "item" and log.kind != "impressions":
-        outcomes += [_popularity(log, owners[chosen], size) for chosen in (log.labels, slice(None))]
     alone = np.flatnonzero((counts[owners] == 1) & (log.kind == "impressions"))[:_ENOUGH]
 
     for column in (c for c in table.columns if c.kind not in ("vector", "text")):
@@ -131,9 +141,9 @@ def _click_rates(log: EventLog, owners: np.ndarray, counts: np.ndarray) -> _Outc
     return _Outcome(rows, rates[rows], noise, counts[rows])
 
 
-def _popularity(log: EventLog, items: np.ndarray, size: int) -> _Outcome:
+def _popularity(log: EventLog, counts: np.ndarray) -> _Outcome:
     """The square root of a count has about the same variance, a quarter, whatever its size."""
-    counts = np.bincount(items, minlength=size)[:-1][:_ENOUGH]
+    counts = counts[:-1][:_ENOUGH]
     # A filter may have cut off rare items, and no user may meet an item twice.
     above = counts - counts.min()
     noise = np.where(above > 0, np.maximum(1 - counts / len(log.user_ids), 0) / 4, 0)

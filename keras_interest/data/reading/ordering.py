@@ -4,9 +4,11 @@ That order may run backwards, or come from a sort that has nothing to do with ti
 learn either as it learns a true one.
 """
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,30 +20,59 @@ from keras_interest.settings.types import TieOrder
 _NEARLY_ALL = 0.9
 
 
-def sort_rows(rows: Rows, tie_order: TieOrder | None) -> None:
-    """Sort the kept rows by user and time. In a log without times, all of a user's rows tie."""
-    timed, in_file = "time" in rows.roles, rows.kept
-    by_user = in_file[np.argsort(rows.users[in_file], kind="stable")]
-    rows.kept = by_user[np.lexsort((rows.times[by_user], rows.users[by_user]))]
-    if tie_order == "file" or not _tied(rows, rows.kept).any():
-        return
-    backwards = np.full(rows.table.files(in_file[-1:])[0] + 1, tie_order == "reversed")
-    if timed and tie_order is None:
-        backwards = _written_backwards(rows, in_file, by_user)
-    if backwards.any():
-        turned = _with_ties_by(
-            rows, lambda some: np.where(backwards[rows.table.files(some)], -some, some)
-        )
-        # A stable sort by falling time leaves each day's own rows forwards.
-        if tie_order or _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW:
+class _Ties(NamedTuple):
+    """How to order tied rows: backwards in these files; and then at random, or not."""
+
+    backwards: np.ndarray
+    random: bool
+
+
+class Sorter:
+    """Sorts each block's kept rows by user and time. Without times, all of a user's rows tie.
+
+    The first block that has ties decides their order for all.
+    """
+
+    def __init__(self, tie_order: TieOrder | None, files: int) -> None:
+        self._tie_order, self._files = tie_order, files
+        self._ties: _Ties | None = None
+
+    def __call__(self, rows: Rows) -> None:
+        in_file = rows.kept
+        by_user = in_file[np.argsort(rows.users[in_file], kind="stable")]
+        rows.kept = by_user[np.lexsort((rows.times[by_user], rows.users[by_user]))]
+        if self._tie_order == "file" or not _tied(rows, rows.kept).any():
+            return
+        self._ties = self._ties or self._decided(dataclasses.replace(rows), in_file, by_user)
+        if self._ties.backwards.any():
+            rows.kept = _turned(rows, self._ties.backwards)
+        if self._ties.random:
+            rows.kept = _with_ties_by(rows, functools.partial(_random_keys, rows))
+        if "time" not in rows.roles:  # Places in the file stand for times.
+            rows.times[rows.kept] = rows.times[by_user]
+
+    def _decided(self, rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> _Ties:
+        tie_order = self._tie_order
+        if tie_order:
+            return _Ties(np.full(self._files, tie_order == "reversed"), tie_order == "random")
+        backwards = np.zeros(self._files, bool)
+        if "time" in rows.roles:
+            found = _written_backwards(rows, in_file, by_user)
+            backwards[: len(found)] = found
+        if backwards.any():
+            turned = _turned(rows, backwards)
+            # A stable sort by falling time leaves each day's own rows forwards.
+            backwards &= _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW
+        if backwards.any():
             rows.kept = turned
-            _explain(rows, tie_order, "The newest rows come first", "were reversed")
-    cause = None if tie_order else _sorted_otherwise(rows, by_user)
-    if cause or tie_order == "random":
-        rows.kept = _with_ties_by(rows, functools.partial(_random_keys, rows))
-        _explain(rows, tie_order, cause, "were put in a random order")
-    if not timed:  # Places in the file stand for times.
-        rows.times[rows.kept] = rows.times[by_user]
+            _explain(rows, "The newest rows come first", "were reversed")
+        if cause := _sorted_otherwise(rows, by_user):
+            _explain(rows, cause, "were put in a random order")
+        return _Ties(backwards, bool(cause))
+
+
+def _turned(rows: Rows, backwards: np.ndarray) -> np.ndarray:
+    return _with_ties_by(rows, lambda some: np.where(backwards[rows.files(some)], -some, some))
 
 
 def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -62,16 +93,20 @@ def _tied(rows: Rows, ordered: np.ndarray) -> np.ndarray:
 def _random_keys(rows: Rows, some: np.ndarray) -> np.ndarray:
     """They depend on the two ids alone, so any order of the file, or a longer log, agrees."""
     users, items = (
-        np.fromiter((zlib.crc32(id_.encode()) for id_ in ids), np.uint64, len(ids))
-        for ids in (rows.user_ids, rows.item_ids)
+        _checksums(rows.user_ids, rows.users[some]),
+        _checksums(rows.item_ids, rows.items[some]),
     )
-    pairs = (users[rows.users[some]] << np.uint64(32)) + items[rows.items[some]]
-    return random_bits(0, pairs, 1)[:, 0]
+    return random_bits(0, (users << np.uint64(32)) + items, 1)[:, 0]
+
+
+def _checksums(ids: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    met, places = np.unique(codes, return_inverse=True)
+    return np.fromiter((zlib.crc32(id_.encode()) for id_ in ids[met]), np.uint64, len(met))[places]
 
 
 def _steps(rows: Rows, ordered: np.ndarray, same_user: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each file, how often the time rises from one of these rows to the next, and falls."""
-    files, steps = rows.table.files(ordered), np.diff(rows.times[ordered])
+    files, steps = rows.files(ordered), np.diff(rows.times[ordered])
     counted = np.diff(files) == 0
     if same_user:
         counted &= np.diff(rows.users[ordered]) == 0
@@ -110,7 +145,7 @@ def _sorted_otherwise(rows: Rows, by_user: np.ndarray) -> str | None:
         if _one_way(changes[tied]):
             return "The rows are sorted by label"
     others = (np.diff(rows.users[ordered]) == 0) & ~tied
-    tied = tied & (np.diff(rows.table.files(ordered)) == 0)
+    tied = tied & (np.diff(rows.files(ordered)) == 0)
     for ranks in _item_ranks(rows):
         steps = np.diff(ranks[rows.items[ordered]])
         # Ids that truly count up, as episodes do, go on doing so from one time to the next.
@@ -144,9 +179,9 @@ def _item_ranks(rows: Rows) -> list[np.ndarray]:
     return ranks
 
 
-def _explain(rows: Rows, tie_order: TieOrder | None, cause: str | None, done: str) -> None:
+def _explain(rows: Rows, cause: str, done: str) -> None:
     # Impressions of one instant never enter each other's histories.
-    if tie_order is None and not {"time", "label"} <= rows.roles.keys():
+    if not {"time", "label"} <= rows.roles.keys():
         which = "a user's events of equal time" if "time" in rows.roles else "each user's events"
         rows.table.warn(
             f"{cause}, so {which} {done}. To keep the file's order, give the setting "

@@ -9,8 +9,9 @@ import numpy as np
 
 from keras_interest.data.columns import Column
 from keras_interest.data.log import ReadyHistories
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.files.tables import Table, connect
+from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.histories import read_histories
 from keras_interest.data.reading.later import as_before, feature_kinds, role_columns
 from keras_interest.data.reading.names import listed, plain, usual_columns

@@ -1,14 +1,16 @@
 """Turns a loaded log into arrays of the rows that can be used, and accounts for the others."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.log import label_role
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
-from keras_interest.data.reading.values.ids import read_ids
+from keras_interest.data.reading.values.ids import read_ids, read_numbered_ids
 from keras_interest.data.reading.values.labels import (
     read_labels,
     read_optional_labels,
@@ -17,10 +19,24 @@ from keras_interest.data.reading.values.labels import (
 )
 from keras_interest.data.reading.values.times import NO_TIME, read_offsets
 
+_BY_ROW: tuple[str, ...] = (
+    "users",
+    "items",
+    "times",
+    "labels",
+    "impressions",
+    "repeats",
+    "numbers",
+    "types",
+)
+_BY_ROW += ("outcomes", "weights")
+
 
 @dataclasses.dataclass
 class Rows:
     """A log's roles, with a value for each row of its table, and the rows that are kept.
+
+    The rows are in blocks of whole users, and within one in the table's order.
 
     Attributes:
         table: The log. Its `dropped` gets the rows that aren't kept.
@@ -31,7 +47,10 @@ class Rows:
         labels: Whether each row was clicked, liked, or of a type to predict.
         impressions: A number for each row's impression, where a column gives one.
         repeats: Whether each row may be a copy of an earlier one.
-        kept: Numbers of rows.
+        kept: Indices of rows.
+        numbers: Each row's in the table.
+        regrouping: What moved the table's rows into their blocks.
+        types: Each row's type of event, where a column gives one.
         outcomes: Of several labels, `(N, K)`: 1, 0, or −1 where one is missing.
         weights: Where a column gives them.
     """
@@ -44,22 +63,43 @@ class Rows:
     items: np.ndarray
     times: np.ndarray
     labels: np.ndarray
-    impressions: np.ndarray | None
     repeats: np.ndarray
     kept: np.ndarray
+    numbers: np.ndarray
+    regrouping: blocks.Regrouping
+    impressions: np.ndarray | None = None
+    types: np.ndarray | None = None
     outcomes: np.ndarray | None = None
     weights: np.ndarray | None = None
+
+    def by_block(self) -> Iterator[tuple[int, "Rows"]]:
+        """Where each block that has kept rows starts, and a view of it."""
+        for span in self.regrouping.spans:
+            views = {n: v[span] for n in _BY_ROW if (v := getattr(self, n)) is not None}
+            first, end = np.searchsorted(self.kept, [span.start, span.stop])
+            if end > first:
+                kept = self.kept[first:end] - span.start
+                yield span.start, dataclasses.replace(self, **views, kept=kept)
+
+    def files(self, rows: np.ndarray) -> np.ndarray:
+        """The number of each row's file."""
+        return self.table.files(self.numbers[rows])
+
+    def of_kept(self, values: np.ndarray) -> np.ndarray:
+        """Of values for each of the table's rows, those of the kept ones."""
+        return blocks.take(self.regrouping(values), self.kept)
 
     def drop(self, reason: str, faulty: np.ndarray) -> None:
         """Leave out the kept rows for which `faulty` holds."""
         if faulty.any():
-            rows, columns = self.kept[faulty], list(self.roles.values())
+            rows = blocks.apply(lambda kept, bad: self.numbers[kept[bad]], self.kept, faulty)
+            columns = list(self.roles.values())
             cells = zip(columns, self.table.cells(rows.min(), columns), strict=True)
             shown = ", ".join(f"{column} {cell!r:.40}" for column, cell in cells)
             self.table.dropped.add(
                 reason, len(rows), f"{self.table.where(rows.min())}, with {shown}"
             )
-            self.kept = self.kept[~faulty]
+            self.kept = blocks.apply(lambda kept, bad: kept[~bad], self.kept, faulty)
         if not len(self.kept):
             why = "; ".join(f"{r}: {count:,}" for r, count in self.table.dropped.counts.items())
             raise self.table.error(
@@ -69,13 +109,18 @@ class Rows:
 
     def drop_rare(self, min_user_events: int, min_item_events: int) -> None:
         """Leave out users and items with fewer events, until none is left that has."""
-        minimums = {"user": (self.users, min_user_events), "item": (self.items, min_item_events)}
+        minimums = {
+            "user": (self.users, len(self.user_ids), min_user_events),
+            "item": (self.items, len(self.item_ids), min_item_events),
+        }
         before = -1
         while len(self.kept) != before:
             before = len(self.kept)
-            for role, (codes, minimum) in minimums.items():
-                rare = (np.bincount(codes[self.kept]) < minimum)[codes[self.kept]]
-                self.drop(f"{role} with under {minimum} events", rare)
+            for role, (codes, size, minimum) in minimums.items():
+                if minimum > 1:
+                    rare = blocks.counts(codes, size, self.kept) < minimum
+                    faulty = blocks.take(rare, blocks.take(codes, self.kept))
+                    self.drop(f"{role} with under {minimum} events", faulty)
 
 
 def read_rows(
@@ -90,45 +135,57 @@ def read_rows(
     actor = "user" if "user" in roles else "session"
     user_ids, users = read_ids(table, roles[actor])
     item_ids, items = read_ids(table, roles["item"])
-    everything = np.arange(len(items))
-    times = read_times(roles["time"]) if "time" in roles else everything.copy()
+    count = len(items)
+    times = read_times(roles["time"]) if "time" in roles else blocks.numbers(count)
     if "offset" in roles:
-        offsets = read_offsets(table, roles["offset"])
-        times = np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
-    outcomes = None
-    if (count := sum(role.startswith("label") for role in roles)) > 1:
-        columns = (roles[label_role(number)] for number in range(count))
-        outcomes = np.stack(
-            [read_optional_labels(table, column, earlier) for column in columns], axis=1
-        )
-        unread = np.isnan(outcomes).any(axis=1) | (outcomes < 0).all(axis=1)
-        labels = np.where(unread, np.nan, outcomes[:, 0] > 0)
+        times = blocks.apply(_with_offsets, times, read_offsets(table, roles["offset"]))
+    given = {"users": users, "items": items, "times": times, "numbers": blocks.numbers(count)}
+    if (tasks := sum(role.startswith("label") for role in roles)) > 1:
+        columns = [read_optional_labels(table, roles[label_role(n)], earlier) for n in range(tasks)]
+        given["labels"], given["outcomes"] = blocks.each_joined(blocks.each(_outcomes, *columns))
     else:
-        labels = _labels(table, roles, like_threshold, target_events, len(items))
-    shown = _impressions(table, roles["impression"]) if "impression" in roles else None
-
-    arrays = user_ids, users, item_ids, items, times, labels, shown
-    rows = Rows(table, roles, *arrays, repeats=np.zeros(len(items), bool), kept=everything)
-    faults = {
-        f"missing {actor}": (user_ids == "")[users],
-        "missing item": (item_ids == "")[items],
-        "unreadable time": times == NO_TIME,
-        f"unreadable {'rating' if 'rating' in roles else 'label'}": np.isnan(labels),
-    }
-    if outcomes is not None:
-        rows.outcomes = np.nan_to_num(outcomes).astype(np.int8)
+        given["labels"] = _labels(table, roles, like_threshold, target_events, count)
+    if "impression" in roles:
+        given["impressions"] = read_numbered_ids(table, roles["impression"])
+    if "type" in roles:
+        given["types"] = table.codes(f"lower({table.ref(roles['type'])})")
     if "weight" in roles:
-        rows.weights = read_weights(table, roles["weight"]).astype(np.float32)
-        faults["unreadable weight"] = np.isnan(rows.weights)
-    for reason, faulty in faults.items():
-        rows.drop(reason, faulty[rows.kept])
+        weights = read_weights(table, roles["weight"])
+        given["weights"] = blocks.apply(lambda some: some.astype(np.float32), weights)
+
+    regrouping = _by_user(users, len(user_ids))
+    arrays: dict[str, Any] = {name: regrouping(values) for name, values in given.items()}
+    arrays |= {"repeats": np.zeros(count, bool), "kept": blocks.numbers(count)}
+    rows = Rows(table, roles, user_ids=user_ids, item_ids=item_ids, regrouping=regrouping, **arrays)
+    faults: dict[str, tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]] = {
+        f"missing {actor}": ((user_ids == "").__getitem__, rows.users),
+        "missing item": ((item_ids == "").__getitem__, rows.items),
+        "unreadable time": (lambda some: some == NO_TIME, rows.times),
+        f"unreadable {'rating' if 'rating' in roles else 'label'}": (np.isnan, rows.labels),
+        "unreadable weight": (np.isnan, rows.weights),
+    }
+    for reason, (is_faulty, values) in faults.items():
+        if values is not None and (faulty := blocks.apply(is_faulty, values)).any():
+            rows.drop(reason, blocks.take(faulty, rows.kept))
     return rows
 
 
-def _impressions(table: Table, column: str) -> np.ndarray:
-    """A row without an impression id is on its own."""
-    ids, codes = read_ids(table, column)
-    return np.where((ids == "")[codes], len(ids) + np.arange(len(codes)), codes)
+def _by_user(users: np.ndarray, count: int) -> blocks.Regrouping:
+    offsets = np.r_[0, np.cumsum(blocks.counts(users, count))]
+    ends = [span.stop for span in blocks.whole_spans(offsets)]
+    block_of_user = np.searchsorted(ends, offsets[:-1], "right").astype(np.uint16)
+    return blocks.Regrouping(blocks.take(block_of_user, users), len(ends))
+
+
+def _with_offsets(times: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
+
+
+def _outcomes(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The main label, which is NaN in a row that can't be used; and all of them."""
+    outcomes = np.stack(columns, axis=1)
+    unread = np.isnan(outcomes).any(axis=1) | (outcomes < 0).all(axis=1)
+    return np.where(unread, np.nan, outcomes[:, 0] > 0), np.nan_to_num(outcomes).astype(np.int8)
 
 
 def _labels(
@@ -142,11 +199,12 @@ def _labels(
         return read_labels(table, roles["label"])
     if like_threshold is not None:
         ratings = read_ratings(table, roles["rating"])
-        return np.where(np.isnan(ratings), np.nan, ratings >= like_threshold)
+        return blocks.apply(lambda r: np.where(np.isnan(r), np.nan, r >= like_threshold), ratings)
     if not target_events:
-        return np.ones(rows, np.float16)
+        return blocks.joined(np.ones(s.stop - s.start, np.float16) for s in blocks.spans(rows))
     types, codes = table.coded(f"lower({table.ref(roles['type'])})")
-    return np.isin(types, [name.lower() for name in target_events]).astype(np.float16)[codes]
+    wanted = np.isin(types, [name.lower() for name in target_events])
+    return blocks.take(wanted.astype(np.float16), codes)
 
 
 def check_types(table: Table, column: str, target_events: Collection[str]) -> None:

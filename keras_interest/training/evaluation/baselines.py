@@ -17,9 +17,7 @@ _EVER = np.array(-(2**34))
 
 def popularity_scores(data: Split) -> np.ndarray:
     """Each item's positive events in training."""
-    timeline = data.timeline
-    positives = timeline.items[timeline.labels & (timeline.parts == TRAIN)]
-    return np.bincount(positives, minlength=data.schema.items.size).astype(np.float32)
+    return data.item_counts(TRAIN, positives=True).astype(np.float32)
 
 
 def rate_logits(data: Split, rows: np.ndarray) -> dict[str, np.ndarray]:

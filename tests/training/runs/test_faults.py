@@ -19,7 +19,7 @@ import pytest
 import keras_interest as ki
 from keras_interest._isolation import Failed
 from keras_interest._staging import replace_entries
-from keras_interest.data.reading.files.tables import connect
+from keras_interest.data.reading.files.database import connect
 from keras_interest.training.callbacks.epochs import EpochLog
 from keras_interest.training.runs.lock import holding
 from tests.helpers import COMMAND

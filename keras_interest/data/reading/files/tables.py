@@ -7,13 +7,12 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 import numpy as np
 
-from keras_interest._scratch import scratch_folder
+from keras_interest.data import blocks
 from keras_interest.data.log import Dropped
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.scans import Scan
@@ -31,26 +30,6 @@ from keras_interest.errors import InputError
 _SAMPLED_ROWS, _SAMPLED_CELLS, _SAMPLED_FILES, _SAMPLED_LENGTH = 1000, 100_000, 4, 500
 
 _table_numbers = itertools.count()
-
-
-@contextmanager
-def connect() -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database that spills to a temporary folder, and never downloads an extension."""
-    with scratch_folder() as spill:
-        config: dict[str, Any] = {"temp_directory": str(spill)}
-        config["autoinstall_known_extensions"] = False
-        with duckdb.connect(config=config) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            try:
-                yield database
-            except duckdb.OutOfMemoryException as error:
-                raise MemoryError(str(error).splitlines()[0]) from error
-            except duckdb.IOException as error:
-                raise OSError(str(error).splitlines()[0]) from error
-            except RuntimeError as error:
-                if str(error) == "Query interrupted":  # So DuckDB reports Ctrl-C.
-                    raise KeyboardInterrupt from None
-                raise
 
 
 class Table:
@@ -218,29 +197,41 @@ class Table:
     def array(self, expression: str, **parameters: Any) -> np.ndarray:
         """The expression's value for every row, in file order."""
         query = f"SELECT {expression} AS value FROM {self.sql}"  # DuckDB keeps a scan's order.
-        return np.asarray(self.database.execute(query, parameters).fetchnumpy()["value"])
+        return blocks.joined(
+            np.asarray(part["value"]) for part in self._by_block(query, parameters)
+        )
+
+    def _by_block(self, query: str, parameters: Any = None) -> Iterator[dict[str, np.ndarray]]:
+        for span in blocks.spans(self.one("count(*)")[0]):
+            within = f"{query} WHERE rowid >= {span.start} AND rowid < {span.stop}"
+            yield self.database.execute(within, parameters).fetchnumpy()
 
     def coded(self, expression: str) -> tuple[np.ndarray, np.ndarray]:
         """A text expression's sorted distinct values, and each row's index among them.
 
         A missing value is `""`. Only the distinct values become Python strings.
         """
+        codes = self.codes(expression)
+        values = self.database.execute("SELECT value FROM codes ORDER BY code").fetchnumpy()
+        return np.asarray(values["value"], dtype=object), codes
+
+    def codes(self, expression: str) -> np.ndarray:
+        """The second part of `coded` alone."""
         text = f"coalesce({expression}, '')"
         self.database.execute(
             "CREATE OR REPLACE TABLE codes AS "
             "SELECT value, (row_number() OVER (ORDER BY value) - 1)::INTEGER AS code "
             f"FROM (SELECT DISTINCT {text} AS value FROM {self.sql})"
         )
-        values = self.database.execute("SELECT value FROM codes ORDER BY code").fetchnumpy()
-        # A join loses the order, and sorting its result would take far more memory than this. With
-        # the expression in its condition, DuckDB may compare every row with every value.
+        # With the expression in its condition, a join may compare every row with every value.
         rows = f"SELECT rowid AS place, {text} AS value FROM {self.sql}"
-        joined = self.database.execute(
-            f"SELECT place, code FROM ({rows}) JOIN codes USING (value)"
-        ).fetchnumpy()
-        codes = np.empty(len(joined["code"]), np.int32)
-        codes[joined["place"]] = joined["code"]
-        return np.asarray(values["value"], dtype=object), codes
+        self.database.execute(
+            "CREATE OR REPLACE TABLE coded AS "
+            f"SELECT code FROM ({rows}) JOIN codes USING (value) ORDER BY place"
+        )
+        codes = blocks.joined(part["code"] for part in self._by_block("SELECT code FROM coded"))
+        self.database.execute("DROP TABLE coded")
+        return codes
 
     def warn(self, message: str) -> None:
         """Add a warning that names this source, once."""

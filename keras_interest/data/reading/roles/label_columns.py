@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, usual_columns, words
 from keras_interest.data.reading.values.ids import NO_ID
@@ -66,13 +67,16 @@ class LabelColumns:
         """Whether the whole column has two classes, and tells rows of each owner apart."""
         table = self._table
         values, codes = table.coded(table.ref(column))
+        codes = codes[: blocks.ROWS]
         # An empty cell, or a word such as NULL, may stand for either class, or for neither.
         flags = [value for value in values if value not in ("", *NO_ID)]
         if not all(_may_fit(column, [value]) for value in flags) or len(values) < 2:
             return False
         if len(codes) < FEW and not _names_a_label(column):
             return False
-        return not any(follows(codes, table.coded(table.ref(owner))[1]) for owner in owners)
+        return not any(
+            follows(codes, table.codes(table.ref(owner))[: len(codes)]) for owner in owners
+        )
 
 
 def refuse_unlabelled_impressions(table: Table, roles: Mapping[str, str]) -> None:

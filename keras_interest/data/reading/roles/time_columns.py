@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_code, plain, usual_columns, words
 from keras_interest.data.reading.values.patterns import (
@@ -76,7 +77,7 @@ class TimeColumns:
 
         @functools.cache
         def codes(column: str) -> np.ndarray:
-            return table.coded(table.ref(column))[1]
+            return table.codes(table.ref(column))[: blocks.ROWS]
 
         def describes_events(column: str) -> bool:
             """A sign-up or a release has one date for each user or item."""
@@ -118,10 +119,10 @@ class TimeColumns:
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
         table.require([column for column in columns if column in self._named])
         first, *others = filled or columns
-        times, agreeing = {first: read(first)}, [first]
+        times, agreeing = {first: blocks.thinned(read(first))}, [first]
         for column in others:
             try:
-                times[column] = read(column)
+                times[column] = blocks.thinned(read(column))
             except InputError:  # Its first rows only happened to look like times.
                 continue
             both = (times[column] != NO_TIME) & (times[first] != NO_TIME)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.columns import MAX_VALUES, Column
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_FIELD_VALUES
@@ -132,8 +133,8 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
                 f"{count:,} values of {column!r}, such as {example!r:.40}, aren't numbers, so they "
                 "count as missing."
             )
-    values = np.concatenate([values, np.full_like(values[:1], np.nan)])
-    return Column(column, kind, values, np.arange(len(values), dtype=np.int32))
+    values = blocks.appended(values, np.full_like(values[:1], np.nan))
+    return Column(column, kind, values, blocks.numbers(len(values)))
 
 
 def _read_words(table: Table, column: str, kind: Kind) -> Column:
@@ -153,8 +154,9 @@ def _read_words(table: Table, column: str, kind: Kind) -> Column:
         spelled = list(map(standard, values))
     if kind != "text":
         values, indices = np.unique(np.array(spelled, object), return_inverse=True)
-        codes = indices.astype(np.int32)[codes]
-    return Column(column, kind, np.append(values, ""), np.append(codes, len(values)), separator)
+        codes = blocks.take(indices.astype(np.int32), codes)
+    codes = blocks.appended(codes, np.array([len(values)], codes.dtype))
+    return Column(column, kind, np.append(values, ""), codes, separator)
 
 
 def _vector_parts(table: Table, column: str) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.schema.spelling import WHOLE_NUMBER
 
@@ -17,6 +18,18 @@ _ENOUGH_ZEROS = 8
 
 def read_ids(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     """`Table.coded`, for ids. A database's NULL is missing, and pandas's `17.0` is `17`."""
+    return table.coded(_spelled(table, column))
+
+
+def read_numbered_ids(table: Table, column: str) -> np.ndarray:
+    """A number for each row's id, however many ids there are. A row without one has its own."""
+    cell = _spelled(table, column)
+    codes, missing = table.codes(cell), table.array(f"({cell}) IS NULL")
+    rows = blocks.numbers(len(codes))
+    return blocks.apply(lambda c, m, row: np.where(m, len(codes) + row, c), codes, missing, rows)
+
+
+def _spelled(table: Table, column: str) -> str:
     cell = table.ref(column)
     cell = f"""CASE WHEN NOT list_contains(['{"', '".join(NO_ID)}'], {cell}) THEN {cell} END"""
     whole, replacement = WHOLE_NUMBER
@@ -37,4 +50,4 @@ def read_ids(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     # Among codes such as 250.1, the ids 250 and 250.0 may differ.
     if floats and not fractions:
         cell = f"regexp_replace({cell}, '{whole}', '{replacement}')"
-    return table.coded(cell)
+    return cell

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_SLOTS, MAX_UNREADABLE
 from keras_interest.data.reading.values.numbers import with_points
@@ -87,9 +88,10 @@ def read_positions(table: Table, column: str) -> np.ndarray:
     absent = f"{cell} IS NULL OR lower({cell}) IN {_MISSING} OR {number} = -1"
     parsed = f"CASE WHEN {absent} THEN -1 WHEN {number} >= 0 AND {number} % 1 = 0 THEN {number} END"
     positions = _numbers(table, column, "positions", remedy, parsed)
-    if not 0 < len(np.unique(positions[positions >= 0])) <= MAX_SLOTS:
+    slots = np.unique(blocks.apply(lambda some: np.unique(some[some >= 0]), positions))
+    if not 0 < len(slots) <= MAX_SLOTS:
         raise table.error(f"The column {column!r} must have 1 to {MAX_SLOTS:,} slots. {remedy}")
-    return np.where(positions < 0, np.nan, positions)
+    return blocks.apply(lambda some: np.where(some < 0, np.nan, some), positions)
 
 
 def _numbers(table: Table, column: str, noun: str, remedy: str, expression: str) -> np.ndarray:
@@ -101,10 +103,10 @@ def _numbers(table: Table, column: str, noun: str, remedy: str, expression: str)
 
 def check_readable(table: Table, column: str, unread: np.ndarray, noun: str, remedy: str) -> None:
     """Raises if too many values are `unread` for this to be the right column."""
-    bad = np.flatnonzero(unread)
-    if len(bad) > max(1, MAX_UNREADABLE * len(unread)) or len(bad) == len(unread):
-        (text,) = table.cells(bad[0], [column])
+    bad, first = np.count_nonzero(unread), int(unread.argmax())
+    if bad > max(1, MAX_UNREADABLE * len(unread)) or bad == len(unread):
+        (text,) = table.cells(first, [column])
         raise table.error(
-            f"{len(bad):,} of {len(unread):,} {noun} in column {column!r} can't be read, the first "
-            f"being {text[:80]!r} in {table.where(bad[0])}. {remedy}"
+            f"{bad:,} of {len(unread):,} {noun} in column {column!r} can't be read, the first "
+            f"being {text[:80]!r} in {table.where(first)}. {remedy}"
         )

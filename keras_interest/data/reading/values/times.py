@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_UNREADABLE
 from keras_interest.data.reading.names import words
@@ -53,13 +54,21 @@ def read_times(
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
     else:
         times = _array(table, _any_form(table, column, day_first))
-    known = times != NO_TIME
-    if known.any() and _SERIALS[0] <= times[known].min() <= times[known].max() < _SERIALS[1]:
-        days = times[known] / SECOND - _SERIAL_OF_1970
-        times[known] = np.round(days * 86_400).astype(np.int64) * SECOND
+    if (
+        _SERIALS[0]
+        <= times.min(where=times != NO_TIME, initial=_SERIALS[1])
+        <= times.max()
+        < _SERIALS[1]
+    ):
+        times = blocks.apply(_from_serials, times)
     times[_placeholders(times)] = NO_TIME
     check_readable(table, column, times == NO_TIME, "times", _REMEDY)
     return times
+
+
+def _from_serials(times: np.ndarray) -> np.ndarray:
+    seconds = np.round((np.maximum(times, _SERIALS[0]) / SECOND - _SERIAL_OF_1970) * 86_400)
+    return np.where(times == NO_TIME, NO_TIME, seconds.astype(np.int64) * SECOND)
 
 
 def read_offsets(table: Table, column: str) -> np.ndarray:
@@ -133,7 +142,8 @@ def _placeholders(times: np.ndarray) -> np.ndarray:
         return np.zeros(len(times), bool)
     usual = int(np.median(dated))
     latest = min(max(time.time_ns() + DAY, usual + _YEARS_APART), np.iinfo(np.int64).max)
-    return (times < min(_YEAR_1990, usual - _YEARS_APART)) | (times > latest)
+    earliest = min(_YEAR_1990, usual - _YEARS_APART)
+    return blocks.apply(lambda some: (some < earliest) | (some > latest), times)
 
 
 def _tidied(cell: str) -> str:
