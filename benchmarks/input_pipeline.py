@@ -1,23 +1,32 @@
-"""Measures the input pipeline on a generated log: time, peak memory, and samples a second.
+"""Times how a generated log is prepared and starts to train, with peak memory. Needs Linux.
 
-Usage: python benchmarks/input_pipeline.py [--events 2000000 20000000]
+Usage: python benchmarks/input_pipeline.py [--events 2000000 20000000 200000000]
 
 Each log has a user for every 40 events, an item for every 100, skewed popularity, and rows in no
-order. Each measurement has a process of its own, which has imported Keras before the clock starts.
+order. One process runs `train` with DIN's defaults, and is stopped after some steps. Its memory is
+its own: the pages of mapped files are the system's cache, which gives them up when it must.
 """
 
 import argparse
+import contextlib
 import itertools
 import os
+import statistics
 import tempfile
+import threading
 import time
+from pathlib import Path
+from unittest import mock
 
-from runners.harness import in_new_process, peak_megabytes
+from runners.harness import in_new_process
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
-BATCHES, STEPS, RANKED = 1000, 20, 16
+STEPS = 40
+
+
+class Stopped(Exception):
+    """Enough steps have been taken."""
 
 
 def generate(path: str, events: int) -> None:
@@ -30,48 +39,43 @@ def generate(path: str, events: int) -> None:
     duckdb.sql(rows).write_csv(path)
 
 
-def prepared(path: str):
-    """The split and its seconds, through the commands' cache, which has no public entry."""
-    from keras_interest.settings.sections import Reading, Splitting
-    from keras_interest.training.preparing import prepare
-
-    started = time.perf_counter()
-    data = prepare(path, None, None, Reading(), Splitting(exclude_seen=True)).data
-    return data, time.perf_counter() - started
+def watch_memory(gigabytes: list[float], done: threading.Event) -> None:
+    """Keep the last entry at the peak of the process's anonymous memory."""
+    while not done.wait(0.01):
+        kilobytes = Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]
+        gigabytes[-1] = max(gigabytes[-1], int(kilobytes) * 1024 / 1e9)
 
 
-def preparing(path: str) -> list[str]:
-    return [f"{prepared(path)[1]:.1f}", f"{peak_megabytes() / 1000:.1f}"]
-
-
-def feeding(path: str) -> list[str]:
-    """The batches alone, and DIN's training steps on them. Each sample has 15 negatives."""
+def started(path: str, out: str) -> list[str]:
+    """Seconds and GB to prepare the log, and then to start training; and the pace."""
     import keras_interest as ki
+    from keras_interest.training import pipeline
+    from keras_interest.training.callbacks.epochs import EpochLog
 
-    data, _ = prepared(path)
-    batches, model = data.train, ki.models.DIN(data.schema)
-    model.compile("adam", ki.losses.SampledSoftmax())
+    gigabytes, times, train_into = [0.0], [time.perf_counter()], pipeline.train_into
+    done = threading.Event()
+    threading.Thread(target=watch_memory, args=[gigabytes, done], daemon=True).start()
 
-    def rate(use, count: int) -> float:
-        started, samples = time.perf_counter(), 0
-        for inputs, *rest in itertools.islice(batches, count):
-            use(inputs, *rest)
-            samples += len(inputs["history"])
-        return samples / (time.perf_counter() - started)
+    def once_prepared(*arguments):
+        times.append(time.perf_counter())
+        gigabytes.append(0.0)
+        return train_into(*arguments)
 
-    rate(model.train_on_batch, STEPS)  # It compiles.
-    produced, consumed = rate(lambda *_: None, BATCHES), rate(model.train_on_batch, STEPS)
-    return [f"{produced:,.0f}", f"{consumed:,.0f}", f"{produced / consumed:.0f}"]
+    def after_step(_, step: int, logs: object) -> None:
+        times.append(time.perf_counter())
+        if step + 1 == STEPS:
+            raise Stopped
 
-
-def ranking(path: str) -> list[str]:
-    import keras_interest as ki
-
-    data, _ = prepared(path)
-    ki.training.evaluate(
-        ki.models.Pooling(data.schema), data, "test", samples=RANKED, all_items=True
-    )
-    return [f"{peak_megabytes() / 1000:.1f}"]
+    with (
+        mock.patch.object(pipeline, "train_into", once_prepared),
+        mock.patch.object(EpochLog, "on_train_batch_end", after_step),
+        contextlib.suppress(Stopped),
+    ):
+        ki.training.train(path, "din", out, settings={"exclude_seen": True})
+    done.set()
+    pace = 256 / statistics.median(b - a for a, b in itertools.pairwise(times[2:]))
+    phases = zip(itertools.pairwise(times), gigabytes, strict=False)
+    return [*(f"{end - start:,.0f} | {peak:.1f}" for (start, end), peak in phases), f"{pace:,.0f}"]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -79,16 +83,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--events", type=int, nargs="+", default=[2_000_000, 20_000_000])
     options = parser.parse_args(arguments)
 
-    print(
-        "| Events | Preparing, s | GB | From the cache, s | GB | Samples a second | DIN consumes "
-        "| Ratio | Ranking all items, GB |\n" + "|---" * 9 + "|"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["KERAS_INTEREST_CACHE"], path = folder, f"{folder}/log.csv"
-        for events in options.events:
+    print("| Events | Preparing, s | GB | Starting to train, s | GB | Samples a second |")
+    print("|---" * 6 + "|")
+    for events in options.events:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["KERAS_INTEREST_CACHE"], path = folder, f"{folder}/log.csv"
             in_new_process(generate, path, events)
-            steps = (preparing, preparing, feeding, ranking)
-            cells = [cell for step in steps for cell in in_new_process(step, path)]
+            cells = in_new_process(started, path, f"{folder}/run")
             print("|", " | ".join([f"{events:,}", *cells]), "|", flush=True)
 
 

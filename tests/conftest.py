@@ -8,7 +8,6 @@ from pathlib import Path
 from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 os.environ["KERAS_INTEREST_CACHE"] = ""
 # The tests compile many tiny programs, and run each once.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")

@@ -20,8 +20,6 @@ def prepare_backend(name: str | None = None) -> None:
             raise InputError(f"The backend {name} isn't installed. Run: pip install {name}")
         os.environ["KERAS_BACKEND"] = name
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Otherwise TensorFlow asks the system anew for each large tensor, which takes most of a step.
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     with silence():
         importlib.import_module("keras")
     # It warns of TensorFlow's own doings, about which a user can do nothing.

@@ -128,7 +128,7 @@ class _File:
     def write(self, rows: np.ndarray, start: int) -> None:
         with _naming_the_disk():
             self._file.seek(start * self._row.itemsize)
-            self._file.write(np.ascontiguousarray(rows, self._row.base))
+            self._file.write(np.ascontiguousarray(rows, self._row.base).data)
             self._file.flush()
         self.length = max(self.length, start + len(rows))
 

@@ -100,7 +100,7 @@ def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
 
 def event_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
     """A timeline's features for each of the log's events."""
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for group, pairs in _of_rows(schema, log).items():
         values |= {_INPUTS[group](f.name): encoded(column, f) for f, column in pairs}
     parts = (_outcome_values(schema, some) for _, some in log.by_block())

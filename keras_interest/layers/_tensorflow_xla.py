@@ -2,15 +2,13 @@
 
 import tensorflow as tf
 
-from keras_interest.layers._common import Tensor
-
 
 def is_compiling() -> bool:
     """Whether the function that is being traced goes to XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
+def distinct(ids: tf.Tensor, most: int) -> tuple[tf.Tensor, tf.Tensor]:
     """By sorting, and padded with 0. XLA's own `unique` loops over the ids, one at a time."""
     order = tf.argsort(ids)
     ordered = tf.gather(ids, order)

@@ -172,7 +172,7 @@ class TransformerBlock(Layer):
         self, x: Tensor, real: Tensor, bias: Tensor | None, causal: bool
     ) -> tuple[Tensor, Tensor]:
         """The heads' results side by side, and their weights, for the sequence's own positions."""
-        queries, keys, values = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
+        queries, keys, values = self._queries_keys_values(x)
         visible = real[:, None, None]
         if causal:
             indices = ops.arange(ops.shape(real)[1])
@@ -184,7 +184,7 @@ class TransformerBlock(Layer):
         self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None, training: bool
     ) -> tuple[Tensor, Tensor]:
         """The same for candidates `x`. Each one's own key comes first among its scores."""
-        queries, key, value = (self._by_head(p(x)) for p in (self.query, self.key, self.value))
+        queries, key, value = self._queries_keys_values(x)
         queries, norm = self._scaled(queries), self.first_norm if self.normalize_first else None
         if training and self._are_few(x):
             events = UnprojectedEvents(sequence, self.key, self.value, norm)
@@ -201,6 +201,9 @@ class TransformerBlock(Layer):
         weights = self._weighted(scores, visible, bias)
         own_weight, weights = weights[..., :1], weights[..., 1:]
         return self._joined(mixed(weights) + own_weight * value), weights
+
+    def _queries_keys_values(self, x: Tensor) -> list[Tensor]:
+        return [self._by_head(project(x)) for project in (self.query, self.key, self.value)]
 
     def _are_few(self, candidates: Tensor) -> bool:
         """Whether projecting them costs less than projecting the sequence, and is as exact."""

@@ -55,15 +55,15 @@ def test_a_text_encoder_is_measured_with_gradient_checkpointing(last_row):
     assert (row[0], len(row)) == ("window-remat", 3)
 
 
-def test_the_input_pipeline_prepares_its_generated_log(tmp_path):
-    """This is the only benchmark that imports private modules."""
-    from input_pipeline import generate, prepared
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_input_pipeline_starts_to_train_on_its_generated_log(tmp_path):
+    """It patches private modules."""
+    from input_pipeline import generate, started
 
     path = str(tmp_path / "log.csv")
     generate(path, 20_000)
-    data, _ = prepared(path)
-    assert data.schema.exclude_seen
-    assert len(data.train) > 0
+    figures = " | ".join(started(path, tmp_path / "run")).replace(",", "").split(" | ")
+    assert [float(figures[n]) > 0 for n in (1, 3, 4)] == [True] * 3
 
 
 def test_runners_take_turns_and_one_that_fails_sits_out(write, tmp_path, capsys):

@@ -4,28 +4,33 @@ import functools
 
 import keras
 
-from keras_interest.layers import AUGRU, ActivationUnit, InterestExtractor, MLPHead
+from keras_interest import layers
 from keras_interest.layers._common import Tensor
 from keras_interest.models.parts.shortlist import ShortlistBlend
 from keras_interest.models.transforms.graph import with_layers
-from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
-from keras_interest.serving.graph.lean_loops import LeanAUGRU, LeanExtractor
+from keras_interest.serving.graph.folded_mlp import JoinedHead, OneRowUnit, StackedUnit
+from keras_interest.serving.graph.lean_block import LeanBlock
+from keras_interest.serving.graph.lean_loops import DividedAUGRU, LeanAUGRU, LeanExtractor
 
-_FORMS: dict[type, type[keras.Layer]] = {
-    ActivationUnit: StackedUnit,
-    MLPHead: MLPHead,
-    AUGRU: LeanAUGRU,
-    InterestExtractor: LeanExtractor,
+Forms = dict[type, type[keras.Layer]]
+
+_FORMS: Forms = {
+    layers.ActivationUnit: OneRowUnit,
+    layers.MLPHead: JoinedHead,
+    layers.AUGRU: DividedAUGRU,
+    layers.InterestExtractor: LeanExtractor,
+    layers.TransformerBlock: LeanBlock,
+    layers.SessionEncoder: layers.SessionEncoder,
 }
-_WHOLE_FORMS: dict[type, type[keras.Layer]] = {ActivationUnit: ActivationUnit, MLPHead: MLPHead}
+_WHOLE_FORMS = _FORMS | {layers.ActivationUnit: StackedUnit, layers.AUGRU: LeanAUGRU}
 
 
-def streamlined(model: keras.Model, whole: bool = False) -> keras.Model:
+def streamlined(model: keras.Model, op_by_op: bool = True) -> keras.Model:
     """A model for inference on TensorFlow, with the same scores but for rounding.
 
-    For a runtime that divides each op among its threads itself, layers work on `whole` tensors.
+    It runs `op_by_op` in TensorFlow, or else goes to XLA or to ONNX.
     """
-    return with_layers(model, functools.partial(_quicker, _WHOLE_FORMS if whole else _FORMS))
+    return with_layers(model, functools.partial(_quicker, _FORMS if op_by_op else _WHOLE_FORMS))
 
 
 class _RankerAlone(ShortlistBlend):
@@ -37,17 +42,20 @@ class _RankerAlone(ShortlistBlend):
         return ranker
 
 
-def _quicker(forms: dict[type, type[keras.Layer]], layer: keras.Operation) -> keras.Operation:
+def _quicker(forms: Forms, layer: keras.Operation) -> keras.Operation:
     if type(layer) is ShortlistBlend and layer.ranker_weight.numpy() == 1:
         return _RankerAlone.from_config(layer.get_config())
     # Half precision would lose digits to the folded constants.
     if type(layer) not in forms or layer.dtype_policy.name != "float32":
         return layer
-    if isinstance(layer, ActivationUnit) and layer.score != "mlp":
+    if isinstance(layer, layers.ActivationUnit) and layer.score != "mlp":
         return layer
     copy = forms[type(layer)].from_config(layer.get_config())
+    if isinstance(layer, layers.SessionEncoder):
+        copy.block, copy.built = _quicker(forms, layer.block), True
+        return copy
     copy.build_from_config(layer.get_build_config())
     copy.set_weights(layer.get_weights())
-    if isinstance(copy, ActivationUnit | MLPHead):
-        fold_dice(copy)
+    if hasattr(copy, "freeze"):
+        copy.freeze()
     return copy

@@ -91,7 +91,7 @@ class _Graph:
         self._shortlist = spec.shortlisted
         self._logits, self._blend = traced(self.model), spec.blend
         self._scored = (
-            compiled(streamlined(spec.served, whole=True), self.schema)
+            compiled(streamlined(spec.served, op_by_op=False), self.schema)
             if spec.compiled
             else self._logits
         )

@@ -110,7 +110,7 @@ class StringNodes:
 
     def _listed(self, texts: str, vocabulary: Vocabulary) -> str:
         indices = [PADDING, *range(FIRST_ID, FIRST_ID + len(vocabulary.values))]
-        table = {"keys_strings": ["", *vocabulary.values], "values_int64s": indices}
+        table: dict[str, Any] = {"keys_strings": ["", *vocabulary.values], "values_int64s": indices}
         return self.add("LabelEncoder", texts, domain="ai.onnx.ml", default_int64=UNKNOWN, **table)
 
     def _hashed(self, texts: str, buckets: int) -> str:

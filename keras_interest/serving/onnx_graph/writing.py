@@ -66,7 +66,7 @@ def write_onnx(spec: ExportSpec, folder: Path) -> None:
 
 
 def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelProto:
-    model, schema = streamlined(spec.served, whole=True), schema_of(spec.model)
+    model, schema = streamlined(spec.served, op_by_op=False), schema_of(spec.model)
     fields, messages = spec.signatures[SCORE].inputs, list[str]()
 
     def scores(*tensors: tf.Tensor) -> Tensors:

@@ -1,10 +1,12 @@
 """What a model's metrics stand beside: popularity, one rate for everything, and earlier rates."""
 
+import functools
 import math
 
 import numpy as np
 
 from keras_interest import metrics
+from keras_interest.data import blocks
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline, moment_keys
@@ -25,28 +27,35 @@ def rate_logits(data: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
 
     Those count every earlier sample, as live counters would, and are smoothed towards the first.
     """
-    timeline, trained = data.timeline, data.rows(TRAIN)
+    timeline, trained = data.timeline, blocks.thinned(data.rows(TRAIN))
     positives, negatives = (each.sum(axis=0) for each in _counts(timeline, trained))
     rate = (positives + 0.5) / (positives + negatives + 1)
     logits = {"chance": np.tile(np.log(rate / (1 - rate)), (len(rows), 1))}
-    samples = np.flatnonzero(timeline.is_sample)
-    # A request's own rows, and others of its second, are not yet known.
-    now = timeline.seconds[np.minimum(timeline.cutoffs[rows], timeline.groups[rows])]
-    owners = {"item_rate": timeline.items[samples], "user_rate": timeline.users_of(samples)}
-    for name, owner in owners.items():
-        asked = owner[np.searchsorted(samples, rows)]
-        # Unknown items are many, and have no counter in common.
-        counted = np.isin(owner, asked[asked != UNKNOWN] if name == "item_rate" else asked)
-        earlier = samples[counted]
-        keys = moment_keys(owner[counted], timeline.seconds[earlier])
-        order = np.argsort(keys)
-        first, last = (np.searchsorted(keys[order], moment_keys(asked, t)) for t in (_EVER, now))
-        totals = (
-            np.cumsum(np.pad(c, [(1, 0), (0, 0)]), 0) for c in _counts(timeline, earlier[order])
-        )
-        ups, downs = (total[last] - total[first] for total in totals)
+    samples = blocks.where(np.asarray, timeline.is_sample)
+    for name in ("item_rate", "user_rate"):
+        counted = functools.partial(_earlier_counts, timeline, rows, name == "item_rate")
+        ups, downs = np.asarray(sum(blocks.each(counted, samples)))
         logits[name] = np.log((ups + _PRIOR / (1 - rate)) / (downs + _PRIOR / rate))
     return logits
+
+
+def _earlier_counts(
+    timeline: Timeline, rows: np.ndarray, by_item: bool, samples: np.ndarray
+) -> np.ndarray:
+    """`(2, N, K)`: the `_counts` of the samples that came before each row, of its item or user."""
+    asked, owners = (
+        timeline.items[r] if by_item else timeline.users_of(r) for r in (rows, samples)
+    )
+    # A request's own rows, and others of its second, are not yet known.
+    now = timeline.seconds[np.minimum(timeline.cutoffs[rows], timeline.groups[rows])]
+    # Unknown items are many, and have no counter in common.
+    counted = np.isin(owners, asked[asked != UNKNOWN] if by_item else asked)
+    earlier = samples[counted]
+    keys = moment_keys(owners[counted], timeline.seconds[earlier])
+    order = np.argsort(keys)
+    first, last = (np.searchsorted(keys[order], moment_keys(asked, t)) for t in (_EVER, now))
+    totals = np.cumsum(np.pad(_counts(timeline, earlier[order]), [(0, 0), (1, 0), (0, 0)]), 1)
+    return totals[:, last] - totals[:, first]
 
 
 def _counts(timeline: Timeline, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,8 @@ from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.sampling import EVALUATION_NEGATIVES
 
 _RANKED_AT_ONCE = 200_000
+# More would only cost memory. They are rows of a CTR model, and events that have 99 negatives each.
+_MOST = 4_000_000, 200_000
 
 
 class Scored(NamedTuple):
@@ -38,8 +40,9 @@ class Protocol(NamedTuple):
 
 
 def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
-    """A fixed random share of the rows, which keeps impressions whole."""
-    if size is None or size >= len(rows):
+    """A fixed random share of the rows, which keeps impressions whole; by default, of many."""
+    size = _MOST[data.schema.task.implicit] if size is None else size
+    if size >= len(rows):
         return rows
     groups, group = np.unique(data.timeline.groups[rows], return_inverse=True)
     ranks = np.random.default_rng(0).permutation(len(groups))

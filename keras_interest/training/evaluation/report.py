@@ -53,9 +53,9 @@ def evaluate(
             what is measured.
         data: The split.
         part: `"validation"` or `"test"`.
-        samples: Measure a seeded sample of about this many events, not all. Against all items,
-            the default is as many as 20 million scores allow, or 500 million for a model that
-            has towers or a shortlist.
+        samples: Measure a seeded sample of about this many events, not all. The default is 4
+            million for a CTR model, and 200,000 for another. Against all items, it is as many as 20
+            million scores allow, or 500 million for a model that has towers or a shortlist.
         all_items: Whether to rank against all items too. By default where the log has no labels,
             and the model has towers or a shortlist, or at most 2,000 items to score.
         verbose: Whether to show progress.
