@@ -17,6 +17,7 @@ nav:
       - text.md
       - retrieval.md
       - serving.md
+      - runtimes.md
       - daily.md
       - scaling.md
       - your-own-model.md
@@ -60,5 +61,5 @@ plugins:
               - "!^_"
               # Keras's hooks, and what only the package's own parts call.
               - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
-              - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|.*trainable_weights)$"
+              - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|to_plain|from_plain|predict_step|.*trainable_weights)$"
               - "!^(passes_on|search_space|knows_users|learned|without_text|latest_data|later_reading|moments|weighted|require_.*)$"
