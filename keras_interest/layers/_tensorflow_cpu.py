@@ -22,7 +22,7 @@ def embedded(table: tf.Tensor, ids: tf.Tensor, pool: bool) -> tf.Tensor:
     """
     table = zero_padding(table, tf.range(table.shape[0]) != 0)
     if not pool:
-        return tf.gather(table, ids)
+        return gathered(table, ids)
     lists = tf.reshape(ids, [-1, tf.shape(ids)[-1]])
     real = tf.where(lists != 0)
     means = tf.sparse.segment_mean(
@@ -30,6 +30,20 @@ def embedded(table: tf.Tensor, ids: tf.Tensor, pool: bool) -> tf.Tensor:
     )
     means = tf.reshape(means, tf.concat([tf.shape(ids)[:-1], table.shape[1:]], 0))
     return tf.ensure_shape(means, [*ids.shape[:-1], table.shape[1]])
+
+
+def gathered(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    """`table[ids]`. XLA sums its gradient by id in a third of TensorFlow's time."""
+
+    @tf.custom_gradient
+    def rows(table: tf.Tensor) -> tf.Tensor:
+        def gradient(dy: tf.Tensor) -> tf.Tensor:
+            by_row = [tf.reshape(dy, [-1, table.shape[1]]), tf.reshape(ids, [-1, 1])]
+            return fused(lambda dy, ids: [tf.scatter_nd(ids, dy, table.shape)], by_row)[0]
+
+        return tf.gather(table, ids), gradient
+
+    return rows(tf.convert_to_tensor(table))
 
 
 def dice(x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float) -> Tensors:

@@ -35,6 +35,11 @@ def rounded_up(count: tf.Tensor) -> tf.Tensor:
     return count + -count % step
 
 
+def filled_up(ids: tf.Tensor) -> tf.Tensor:
+    """With as many zeros after them as spare `fused` the padding of their rows."""
+    return tf.pad(ids, [(0, rounded_up(tf.size(ids)) - tf.size(ids))]) if can_fuse() else ids
+
+
 def fused(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor) -> Tensors:
     """`function(*by_row, *others)`, compiled where the first tensor is large.
 

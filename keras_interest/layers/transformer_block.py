@@ -229,7 +229,9 @@ class TransformerBlock(Layer):
         return weights if bias is None else weights * ops.exp(bias)
 
     def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
-        return self.drop(self.contract(self.expand(x)), training=training)
+        # As one matrix, TensorFlow adds the bias and activates within the product.
+        rows = self.contract(self.expand(ops.reshape(x, (-1, x.shape[-1]))))
+        return self.drop(ops.reshape(rows, ops.shape(x)), training=training)
 
     def _by_head(self, x: Tensor) -> Tensor:
         """Map `(B, N, h·d)` to `(B, h, N, d)`."""

@@ -34,7 +34,7 @@ class _State(NamedTuple):
     weights: Tensor
     velocity: Tensor
     done: Tensor
-    average: Tensor | None
+    average: Tensor | None = None
 
 
 def adam_in(optimizer: Any) -> keras.optimizers.Adam | None:
@@ -127,12 +127,17 @@ class RowSparse(keras.optimizers.Optimizer):
 
         scale, clip = self.scale_loss(1.0), 1.0
         given = [*(values for _, values, _ in tables), *(g for g, _ in others if g is not None)]
-        if self._adam.global_clipnorm or self.dense is not self._adam:
+        if (
+            scaled := self._adam.global_clipnorm
+            or self.dense is not self._adam
+            or self._adam.loss_scale_factor
+        ):
             norm = ops.sqrt(sum(ops.sum(ops.square(values / scale)) for values in given))
             # A norm that isn't finite makes every gradient NaN, and then all skip the step.
             clip = ops.minimum((self._adam.global_clipnorm or 1e30) / norm, 1.0) + (norm - norm)
+        factor = clip / scale
         for ids, values, table in tables:
-            self._step_rows(self._states[id(table)], ids, values * (clip / scale))
+            self._step_rows(self._states[id(table)], ids, values * factor if scaled else values)
         self._step_others([None if g is None else g * clip for g, _ in others], others)
 
     def _step_others(self, gradients: list[Tensor], pairs: list[tuple[Any, Any]]) -> None:
@@ -152,20 +157,30 @@ class RowSparse(keras.optimizers.Optimizer):
             variable.assign(value)
 
     def _step_rows(self, state: _State, ids: Tensor, gradient: Tensor) -> None:
-        adam, before = self._adam, _State(*(v if v is None else read_rows(v, ids) for v in state))
-        weights, velocity, done, average = self._caught_up(state.weights, before)
+        variables = [variable for variable in state if variable is not None]
+        given = [gradient, *(read_rows(variable, ids) for variable in variables)]
+        step = functools.partial(self._stepped, state.weights)
+        if keras.config.backend() == "tensorflow":
+            from keras_interest.optimizers._tensorflow_cpu import step_fused
+
+            after = step_fused(step, given, self._adam)
+        else:
+            after = step(*given)
+        for variable, rows in zip(variables, after, strict=True):
+            _write_rows(variable, ids, rows)
+
+    def _stepped(self, table: keras.Variable, gradient: Tensor, *before: Tensor) -> list[Tensor]:
+        adam = self._adam
+        weights, velocity, done, average = self._caught_up(table, _State(*before))
         velocity = adam.beta_2 * velocity + (1 - adam.beta_2) * ops.square(gradient)
         rate = self.learning_rate * ops.sqrt(1 - adam.beta_2 ** ops.cast(done[:1] + 1, "float32"))
         step = rate * gradient / (ops.sqrt(velocity) + adam.epsilon)
-        weights = self._decayed(state.weights, weights, 1.0) - step
-        after = _State(
-            weights, velocity, done + 1, self._averaged(average, weights, done, done + 1)
-        )
-        for variable, old, new in zip(state, before, after, strict=True):
-            if variable is not None:
-                skips = self.dense is not adam  # Loss scaling overflows now and then, by design.
-                kept = ops.where(ops.all(ops.isfinite(gradient)), new, old) if skips else new
-                _write_rows(variable, ids, kept)
+        weights = self._decayed(table, weights, 1.0) - step
+        after = [weights, velocity, done + 1, self._averaged(average, weights, done, done + 1)]
+        if self.dense is adam:
+            return after[: len(before)]
+        finite = ops.all(ops.isfinite(gradient))  # Loss scaling overflows now and then, by design.
+        return [ops.where(finite, new, old) for new, old in zip(after, before, strict=False)]
 
     def _caught_up(self, table: keras.Variable, rows: _State) -> _State:
         """The rows as they would be, had they taken every step so far."""

@@ -124,6 +124,26 @@ def test_the_fused_optimizer_takes_adams_steps():
     assert_close(weights_after(ki.models.Ranker), weights_after(keras.Model))
 
 
+@on_tensorflow
+def test_a_fused_step_of_large_tables_is_the_eager_one():
+    kinds = ki.Categorical("kind", ki.Vocabulary("abc"))
+    table = {"kind": kinds.encode(list("abc" * 3000))}
+    schema = ki.Schema(ki.Vocabulary(range(9000)), [kinds], table)
+    ids = np.random.default_rng(0).integers(0, 9002, (256, 51), np.int32)
+    inputs, labels = {"history": ids[:, 1:], "candidates": ids[:, :1]}, ids[:, :1] % 2
+
+    def weights_after(eagerly):
+        keras.utils.set_random_seed(0)
+        plain = {"embedding_dropout": 0, "unknown_rate": 0, "shortlist": 0, "head_units": [4]}
+        model = ki.models.Pooling(schema, sparse_rows=9000, head_activation="swish", **plain)
+        adam = ki.optimizers.AveragedAdam(0.01, weight_decay=0.5, global_clipnorm=1, epsilon=1e-3)
+        model.compile(adam, ki.losses.LogLoss(), run_eagerly=eagerly)
+        model.fit(inputs, labels, batch_size=128, epochs=2, shuffle=False, verbose=0)
+        return model.get_weights()
+
+    assert_close(weights_after(False), weights_after(True))
+
+
 @pytest.mark.parametrize(("normalize_first", "weighting"), [(True, "relu"), (False, "softmax")])
 def test_few_queries_attend_without_projecting_the_events(normalize_first, weighting, monkeypatch):
     block = layers.TransformerBlock(2, normalize_first=normalize_first, weighting=weighting)

@@ -154,6 +154,10 @@ def _gradients(
         if found:
             ids, values = map(ops.concatenate, zip(*found, strict=True))
             ids, indices = distinct(ids, table.input_dim)
+            if keras.config.backend() == "tensorflow":
+                from keras_interest.layers._tensorflow_fusing import filled_up
+
+                ids = filled_up(ids)
             by_table[id(table.embeddings)] = Rows(
                 ids, ops.segment_sum(values, indices, ops.shape(ids)[0])
             )
