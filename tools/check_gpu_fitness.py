@@ -6,10 +6,10 @@ It needs only TensorFlow's Linux wheel, whose list of kernels it reads. Run it u
 version of TensorFlow, to judge by that version's ops and kernels.
 """
 
+import functools
 import json
 import os
 import sys
-from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -93,9 +93,10 @@ def _returns_ids(node, attributes: dict) -> bool:
     return kind is not None and attributes[kind].type == STRING
 
 
-def _gpu_kernels(op: str) -> Iterator:
+@functools.cache
+def _gpu_kernels(op: str) -> list:
     found = kernels.get_registered_kernels_for_op(op).kernel
-    return (kernel for kernel in found if kernel.device_type in ("GPU", "DEFAULT"))
+    return [kernel for kernel in found if kernel.device_type in ("GPU", "DEFAULT")]
 
 
 def _fits(kernel, attributes: dict) -> bool:

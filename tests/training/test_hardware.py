@@ -81,7 +81,7 @@ def distributed(shop, name, out, settings, processes, **variables):
 @on_jax
 @pytest.mark.parametrize(
     ("name", "distribute", "sparse_rows", "processes"),
-    [("din", "data", 0, 1), ("stamp", "tables", 0, 1), ("pooling", "tables", 1, 2)],
+    [("din", "data", 0, 1), ("pooling", "tables", 0, 1), ("stamp", "tables", 1, 2)],
 )
 def test_the_loss_is_that_of_one_device(name, distribute, sparse_rows, processes, shop, tmp_path):
     settings = QUICK | {"sparse_rows": sparse_rows, "catch_up": processes > 1}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Layer, Shape, Tensor, pad, serializable
+from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, pad, serializable
 from keras_interest.layers._selection import indices_of, latest, take
 from keras_interest.models.parts.attention import KeepAttention
 from keras_interest.models.parts.shortlist import ShortlistBlend, draw
@@ -62,8 +62,11 @@ def through_both_stages(model: keras.Model, batch: Mapping[str, Tensor]) -> Both
     drawn, shares = draw(log_q_corrected(logits, batch, True), batch[ALLOWED], quantiles)
     columns = ops.concatenate([batch[OWN_COLUMNS], drawn], axis=1)
     # Their vectors are among the branch's, so no item is encoded again.
-    for tensor in (model.input["candidates"], node_of(branch).input_tensors[1]):
+    ids = model.input["candidates"]
+    for tensor in (ids, node_of(branch).input_tensors[1]):
         values[tensor] = ops.take(ops.squeeze(values[tensor], 0), columns, axis=0)
+    # A row that has no negative, as one that fills up a device's share, is padding to Dice.
+    values[ids] = or_zero(ops.any(shares > 0, axis=1, keepdims=True), values[ids])
 
     expected = ops.cast(ops.shape(quantiles)[1], "float32") * shares
     if EXPECTED_COUNTS in batch:
