@@ -13,6 +13,8 @@ from keras_interest.layers._tensorflow_xla import is_compiling
 WORTH_FUSING = 150_000
 # XLA compiles once for each shape, so a number of rows is rounded up to this many binary digits.
 _DIGITS = 5
+# A narrower tensor is seldom large, and not worth tracing twice.
+_NARROWEST = 16
 
 Tensors = Sequence[tf.Tensor]
 
@@ -45,7 +47,7 @@ def fused(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor)
 
     The tensors `by_row` may get more rows of zeros, which the results' rows then have too.
     """
-    if not can_fuse():
+    if by_row[0].shape[1] < _NARROWEST or not can_fuse():
         return function(*by_row, *others)
 
     def on_padded() -> Tensors:

@@ -129,16 +129,19 @@ def half_precision(tmp_path_factory):
     return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
 
 
-def test_the_servers_loader_replays_the_warm_up(export, versions, half_precision, replay, tmp_path):
+def test_the_servers_loader_replays_the_warm_up(export, half_precision, replay, tmp_path, request):
+    """Loading is slow. Between them, the usual cases have every kind of loop and of table."""
+    every = request.config.getoption("--every-case")
+    names = list(CASES) if every else ["din", "dien", "dsin", "sim", "hstu", "twin"]
     # A version with another model's warm-up requests can't match their scores. These two take the
     # same inputs.
-    mixed = shutil.copytree(versions[1], tmp_path / "mixed")
-    shutil.copytree(versions[13] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
-    result = run(replay, *versions, mixed)
+    mixed = shutil.copytree(export("din")[1], tmp_path / "mixed")
+    shutil.copytree(export("afm")[1] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
+    result = run(replay, *(export(name)[1] for name in names), mixed)
     *good, bad = result.stdout.splitlines()
-    assert (result.returncode, len(good)) == (1, len(CASES))
+    assert (result.returncode, len(good)) == (1, len(names))
     assert "FAILED: A score is" in bad
-    for name, line in zip(CASES, good, strict=True):
+    for name, line in zip(names, good, strict=True):
         explain = "" if not attends(export(name)[0]) else "explain matches, "
         last = "recommend ran, score_examples matches, recommend_filtered ran"
         assert line.endswith(f"default matches, {explain}{last}")

@@ -13,6 +13,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import keras_interest as ki
 from keras_interest.serving import repository
+from keras_interest.serving.versions import version_folder
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.once
@@ -52,8 +53,8 @@ def test_versions_count_up_and_models_are_listed_once(root, publish):
     (root / "movies" / "009").mkdir()
     assert publish(root / "movies") == root / "movies" / "10"
     publish(root / odd)
-    assert repository.version_folder(root / "movies") == root / "movies" / "10"
-    assert repository.version_folder(root / "movies", 9) == root / "movies" / "009"
+    assert version_folder(root / "movies") == root / "movies" / "10"
+    assert version_folder(root / "movies", 9) == root / "movies" / "009"
     assert {name: entry.base_path for name, entry in listed(root).items()} == {
         "movies": "/models/movies",
         odd: f"/models/{odd}",

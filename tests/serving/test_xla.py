@@ -21,7 +21,10 @@ pytestmark = pytest.mark.once
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """Into a repository that has a Compose file already."""
-    model, root = ki.models.BST(ctr_schema(), **SMALL, user_id=True), tmp_path_factory.mktemp("xla")
+    model, root = (
+        ki.models.DIN(ctr_schema(), **SMALL, user_id=True, shortlist=0, attention_units=[4]),
+        tmp_path_factory.mktemp("xla"),
+    )
     randomise(model, np.random.default_rng(0), 0.2)
     (root / "models.config").touch()
     (root / "compose.yaml").write_text("# Mine.\ncommand:\n  - --model_config_file=/m\n")
