@@ -42,6 +42,7 @@ PROTOCOL = {
 }
 # The article leaves these open. They are small, so that two cores can train every run.
 BUDGET = {"max_history": 10, "group_by_length": False, "negatives": 4, "epochs": 6, "patience": 1}
+BUDGET |= {"objective": "ndcg@10"}  # The article ranks against sampled negatives.
 
 # A model gets the user's id where its definition has a vector for the user.
 MODELS = {

@@ -168,7 +168,7 @@ def _write_best(
         else:
             run = finish_run(prepared, settings, fitted, last, out)
             discard_own(out, UNFINISHED)
-        chosen = {*given, *source.space.values}
+        chosen = {*given, *source.space.values, "objective"}
         write_json(run.folder / BEST, {n: v for n, v in settings.flat().items() if n in chosen})
 
 

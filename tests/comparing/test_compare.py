@@ -13,6 +13,7 @@ from tests.helpers import Page
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process", "untraced")]
 
+METRIC = "all_items_ndcg@10"
 QUICK = {
     "epochs": 1,
     "max_history": 4,
@@ -38,19 +39,19 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
     assert report == json.loads((out / "comparison.json").read_text())
     rows = {row["name"]: row for row in report["models"]}
     assert "The loss became" in rows.pop("afm learning_rate=1e30")["error"]
-    assert list(rows) == sorted(rows, key=lambda name: -rows[name]["validation"]["ndcg@10"])
+    assert list(rows) == sorted(rows, key=lambda name: -rows[name]["validation"][METRIC])
 
     runs = {n: [ki.training.Run(out / r["folder"]) for r in row["runs"]] for n, row in rows.items()}
     terms = [(r.settings["seed"], r.settings["negatives"]) for r in runs["pooling"] + runs["stamp"]]
-    assert terms == [(0, 15), (1, 15)] * 2
+    assert terms == [(0, None), (1, None)] * 2
     stamp, pooling, popularity = (rows[name] for name in ("stamp", "pooling", "popularity"))
-    by_seed = [run.metrics["test"]["ndcg@10"] for run in runs["stamp"]]
-    assert stamp["test"]["ndcg@10"] == pytest.approx(np.mean(by_seed))
+    by_seed = [run.metrics["test"]["all_items"]["ndcg@10"] for run in runs["stamp"]]
+    assert stamp["test"][METRIC] == pytest.approx(np.mean(by_seed))
     assert stamp["spread"] == pytest.approx(abs(by_seed[0] - by_seed[1]) / 2**0.5)
     assert popularity["test"]["gauc"] == runs["stamp"][0].metrics["test"]["popularity"]["gauc"]
     for row in (stamp, popularity):
         gain, relaimpr = row["gain"], (row["test"]["gauc"] - 0.5) / (pooling["test"]["gauc"] - 0.5)
-        expected = row["test"]["ndcg@10"] - pooling["test"]["ndcg@10"]
+        expected = row["test"][METRIC] - pooling["test"][METRIC]
         assert gain["low"] < gain["mean"] == pytest.approx(expected, abs=1e-6)
         assert (row["relaimpr"], gain["high"] > expected) == (pytest.approx(relaimpr - 1), True)
     weights = runs["stamp"][0].model.trainable_weights
@@ -64,7 +65,7 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
     assert "afm learning_rate=1e30 failed" in page.text
     assert (len(page.pictures), "b" in page.tags) == (3, False)
     printed, progress = command("--models=stamp", "--seeds=2")
-    assert f"{stamp['test']['ndcg@10']:.4f} ± " in printed
+    assert f"{stamp['test'][METRIC]:.4f} ± " in printed
     assert "Epoch" not in progress
 
     with pytest.raises(ki.InputError, match=r"other values of: epochs\."):
@@ -88,7 +89,7 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
     assert row["all_items"]["hr@10"] == pytest.approx(expected["hr@10"])
     assert "hr@10, all items" in comparison_table(report).headers
 
-    for other in ("afm", "stamp loss=pairwise"):
+    for other in ("afm shortlist=0", "stamp loss=pairwise"):
         with pytest.raises(ki.InputError, match="whether every model can share"):
             ki.comparing.compare(shop[0], ["stamp", other], tmp_path, **options)
     (tmp_path / "notes.txt").write_text("mine")

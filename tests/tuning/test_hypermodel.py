@@ -41,8 +41,7 @@ def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
     assert hp.values.keys() & space_of(ki.models.MODELS[model]).keys()
     assert {"learning_rate", "max_history", "embedding_dim"} < hp.values.keys()
     start = hypermodel.settings_of(hp)
-    if "shared_negatives" not in hp.values:
-        assert start.pop("negatives") == 15  # What the default, `auto`, comes to.
+    assert start.pop("objective") == "all_items_ndcg@10"  # What the default, `auto`, comes to.
     assert start == {name: known[name].default for name in start}
     sizes = set()
     for end in (0.0, 0.999):
@@ -122,7 +121,7 @@ def test_a_built_in_model_under_the_tuners_own_hyperparameters(data, tmp_path):
         ("loss", "log,auto", ["log", None], None),
         ("time_decay", [True, False], [True, False], False),
         ("max_history", [7], [7], 7),
-        ("negatives", "7,15", [7, 15], 15),
+        ("negatives", "7,15", [7, 15], 7),
     ],
 )
 def test_narrowing_and_extending(name, given, expected, start, data):
