@@ -29,7 +29,8 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
 
     def command(*flags):
         settings = [f"--set={name}={value}" for name, value in QUICK.items()]
-        app(["compare", str(log), f"--out={out}", *settings, *flags], standalone_mode=False)
+        paths = [str(log), f"--items={shop[1]}", f"--out={out}"]
+        app(["compare", *paths, *settings, *flags], standalone_mode=False)
         return capsys.readouterr()
 
     command("--models=stamp", "--seeds=1")
@@ -106,7 +107,7 @@ def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
         (["din seed=4"], {}, "may differ"),
         (["din embedding_dim=wide"], {}, "can't be 'wide'"),
         (["din"], {"epoch": 1}, "Did you mean epochs"),
-        (["stamp shared_negatives=9"], {}, "would have no effect"),
+        (["stamp shared_negatives=9", "afm shortlist=0"], {}, "would have no effect"),
         (["dsin"], {"time_column": ""}, "no time column"),
     ],
 )
