@@ -43,7 +43,9 @@ class Parts:
         return weights / weights.sum() @ events
 
     def assert_scores_by(self, interest):
-        expected = self.q @ (interest + to_numpy(self.all(ki.layers.DotHead)[0].bias))
+        request = interest + to_numpy(self.all(ki.layers.DotHead)[0].bias)
+        lengths = np.linalg.norm(self.q, axis=1) * np.linalg.norm(request)
+        expected = self.q @ request / lengths / 0.08
         actual = self.model({"history": HISTORY, "candidates": CANDIDATES})
         assert_close(actual[0], expected, 1e-4)
 
@@ -71,7 +73,7 @@ def test_sasrec():
     for block in blocks:
         states = np.array([reference.transformer(block, states[: t + 1])[0][-1] for t in range(4)])
     assert [block.normalize_first for block in blocks] == [True, True]
-    x.assert_scores_by(to_numpy(x.all(keras.layers.LayerNormalization)[0](states[-1:]))[0])
+    x.assert_scores_by(to_numpy(x.all(keras.layers.LayerNormalization)[0](states[None]))[0, -1])
 
 
 @pytest.mark.parametrize("window", [3, 5])
