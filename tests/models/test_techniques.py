@@ -27,7 +27,8 @@ LABELS = np.array([[1.0, 0.0]])
 )
 def test_embedding_l2_covers_items_features_and_users(counting, items, tags, tmp_path):
     options = {"embedding_l2": 100.0, "embedding_l2_counting": counting, "unknown_rate": 0.0}
-    ki.models.Pooling(SCHEMA, **SMALL, **options, user_id=True).save(tmp_path / "model.keras")
+    options |= {"user_id": True, "shortlist": 0}
+    ki.models.Pooling(SCHEMA, **SMALL, **options).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     model(INPUTS | {"user": np.array([3])}, training=True)
 
