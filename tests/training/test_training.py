@@ -68,7 +68,7 @@ def test_a_dot_head_trains_on_shared_negatives_and_only_tables_decay(shop):
     def fit(weight_decay, **splitting):
         keras.utils.set_random_seed(0)
         data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, **splitting)
-        model = ki.models.Caser(data.schema, embedding_dim=16)
+        model = ki.models.Caser(data.schema, embedding_dim=16, temperature=0)
         options = {"learning_rate": 0.02, "shared_negatives": 60, "weight_decay": weight_decay}
         history = ki.training.fit(model, data, epochs=5, **options)
         return model, data, history["epochs"][0]["loss"]

@@ -12,6 +12,9 @@ from keras_interest.models.parts.history import History
 # A CTR model's branch only imitates it, on the items that were shown, and so needs more room.
 SHORTLIST, CTR_SHORTLIST = 100, 2000
 
+# Adam moves the branch's own weights as far whatever this is. At full weight, the loss would also
+# pull the shared tables away from what the ranker needs.
+_IMITATION = 1e-3
 # Of a longer history the branch reads only this many, which keeps it cheap.
 _EVENTS = 50
 # A draw first finds a block of this many columns, which spares it a running sum over all of them.
@@ -54,7 +57,7 @@ class ShortlistBlend(Layer):
         several = len(ranker.shape) == 3
         main = ranker[..., 0] if several else ranker
         if training:
-            self.add_loss(_divergence(ops.stop_gradient(main), branch, real))
+            self.add_loss(_IMITATION * _divergence(ops.stop_gradient(main), branch, real))
         if training or several:
             return ranker
         return self.ranker_weight * ranker + (1 - self.ranker_weight) * branch
