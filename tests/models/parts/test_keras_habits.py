@@ -13,10 +13,12 @@ X = {"history": RANDOM.integers(2, 12, (40, 3)), "candidates": RANDOM.integers(2
 Y = np.c_[np.ones(40), RANDOM.choice([-1, 0, 0, 1], (40, 3))].astype("float32")
 
 
-def ranker(**changes):
+def ranker(shortlist=None, **changes):
     schema = ki.Schema(**{"items": ki.Vocabulary("abcdefghij"), "has_labels": True} | changes)
     plain = {"unknown_rate": 0.0, "embedding_dropout": 0.0, "head_activation": "relu"}
-    model = ki.models.Pooling(schema, embedding_dim=4, head_units=(4,), **plain)
+    model = ki.models.Pooling(
+        schema, embedding_dim=4, head_units=(4,), shortlist=shortlist, **plain
+    )
     randomise(model, np.random.default_rng(0), 0.3)
     return model
 
@@ -88,7 +90,7 @@ def test_what_expects_probabilities_is_refused():
 
 
 def test_weights_of_classes_and_of_candidates():
-    model, weights = ranker(), np.where(Y == 1, 9.0, 1.0)
+    model, weights = ranker(shortlist=0), np.where(Y == 1, 9.0, 1.0)
     model.compile(keras.optimizers.SGD(0.0), ki.losses.LogLoss())
     expected = pytest.approx((weights * log_losses(model)).sum(1).mean(), 1e-4)
     assert model.evaluate(X, Y, sample_weight=weights, verbose=0) == expected
