@@ -22,7 +22,7 @@ pytestmark = pytest.mark.once
 def exported(tmp_path_factory):
     """Into a repository that has a Compose file already."""
     model, root = (
-        ki.models.DIN(ctr_schema(), **SMALL, user_id=True, shortlist=0, attention_units=[4]),
+        ki.models.DIN(ctr_schema(), **SMALL, user_id=True, shortlist=0, position="time"),
         tmp_path_factory.mktemp("xla"),
     )
     randomise(model, np.random.default_rng(0), 0.2)
