@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 ROWS = 4_000_000
+# Follows the cause of an error in the temporary folder.
+WORKED_ON_HERE = "A large log is worked on here, or where TMPDIR says"
 
 
 def spans(length: int) -> list[slice]:
@@ -142,5 +144,5 @@ def _naming_the_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = f"{error.strerror}. A large log is worked on here, or where TMPDIR says"
+        cause = f"{error.strerror}. {WORKED_ON_HERE}"
         raise OSError(error.errno, cause, tempfile.gettempdir()) from None

@@ -44,14 +44,15 @@ _GROUPS = (
     "history_labels",
 )
 _ARRAYS = ("item_counts", "user_counts", "item_rows")
-_SCALARS: tuple[str, ...] = (
+_SCALARS = (
     "max_history",
     "has_times",
     "exclude_seen",
     "positions",
     "ready_histories",
+    "min_count",
+    "item_buckets",
 )
-_SCALARS += ("min_count", "item_buckets")
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
 

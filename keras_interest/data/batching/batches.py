@@ -146,7 +146,7 @@ class Batches(keras.utils.PyDataset):
             if POSITIONS in self.timeline.features:
                 own[SLOTS] = self.timeline.features[POSITIONS][rows][:, None]
             return own, labels if labels.shape[1] == 1 else labels[:, None]
-        negatives = self.sampler.draw(rows, self.negatives, self._negatives_seed)
+        negatives = self.sampler.draw(rows, self.negatives, self._batches.negatives_seed)
         negatives = np.hstack([negatives, self._hard(rows)])
         labels = np.hstack([labels, np.where(negatives == PADDING, -1, 0)], dtype=np.float32)
         return candidate_inputs(self.schema, np.hstack([own["candidates"], negatives])), labels
@@ -154,7 +154,7 @@ class Batches(keras.utils.PyDataset):
     def _hard(self, rows: np.ndarray) -> np.ndarray:
         if self.hard_negatives is None:
             return np.zeros((len(rows), 0), np.int32)
-        return self.hard_negatives.draw(rows, self._negatives_seed)
+        return self.hard_negatives.draw(rows, self._batches.negatives_seed)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
@@ -166,7 +166,6 @@ class Batches(keras.utils.PyDataset):
     def _arrange(self) -> None:
         groups = self._windows.numbers if self._windows else None
         self._batches = Arrangement(self._widths, groups, self.batch_size, self._random)
-        self._negatives_seed = self._batches.negatives_seed
 
 
 class SharedBatches(Batches):
@@ -182,14 +181,14 @@ class SharedBatches(Batches):
         labels = labels[indices]
         if self.drawn:
             # One draw from each of equal steps of a row's distribution varies less than free ones.
-            bits = random_bits(self._negatives_seed, rows[indices], self.drawn)
+            bits = random_bits(self._batches.negatives_seed, rows[indices], self.drawn)
             quantiles = (np.arange(self.drawn) + fractions(bits)) / self.drawn
             inputs[QUANTILES], inputs[ALLOWED] = quantiles.astype(np.float32), labels == 0
             inputs[OWN_COLUMNS] = np.arange(len(rows), dtype=np.int32)[indices, None]
         return inputs, labels.astype(np.float32)
 
     def _shared(self, rows: np.ndarray) -> Slates:
-        negatives = self.sampler.draw_for_all(rows, self.negatives, self._negatives_seed)
+        negatives = self.sampler.draw_for_all(rows, self.negatives, self._batches.negatives_seed)
         allowed = self.sampler.allowed_among(rows, negatives)
         own, hard = self.timeline.items[rows], self._hard(rows)
         itself = np.eye(len(rows), dtype=np.int8)

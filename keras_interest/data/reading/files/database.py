@@ -10,10 +10,11 @@ from typing import Any
 import duckdb
 
 from keras_interest._scratch import scratch_folder
+from keras_interest.data.blocks import WORKED_ON_HERE
 
 # Beyond this it spills to disk. Each thread needs some for its buffers.
 _MEGABYTES, _MEGABYTES_A_THREAD = 1000, 150
-_FULL = "No space is left. A large log is worked on here, or where TMPDIR says"
+_FULL = f"No space is left. {WORKED_ON_HERE}"
 
 
 @contextmanager

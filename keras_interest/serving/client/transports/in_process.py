@@ -15,6 +15,7 @@ from keras_interest.schema.inputs import (
 )
 from keras_interest.serving.client.transports import Arrays, failure, without_password
 from keras_interest.serving.client.transports._tensors import decoded, inputs_of
+from keras_interest.serving.versions import SAVED_MODEL
 
 _CODES = {
     tf.errors.INVALID_ARGUMENT: "INVALID_ARGUMENT",
@@ -27,7 +28,7 @@ class InProcess:
     """One loaded version."""
 
     def __init__(self, folder: Path, timeout: float | None) -> None:
-        if not (folder / "saved_model.pb").is_file():
+        if not (folder / SAVED_MODEL).is_file():
             raise InputError(
                 f"{without_password(str(folder))}: There is no export here. Give a folder that "
                 "export wrote, or an address such as http://localhost:8501 or "
