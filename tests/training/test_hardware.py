@@ -80,11 +80,16 @@ def distributed(shop, name, out, settings, processes, **variables):
 
 @on_jax
 @pytest.mark.parametrize(
-    ("name", "distribute", "sparse_rows", "processes"),
-    [("din", "data", 0, 1), ("pooling", "tables", 0, 1), ("stamp", "tables", 1, 2)],
+    ("name", "distribute", "settings", "processes"),
+    [
+        # Rounding changes a drawn negative now and then, and large steps would amplify that.
+        ("din", "data", {"learning_rate": 0.001}, 1),
+        ("pooling", "tables", {"shortlist": 0}, 1),
+        ("stamp", "tables", {"sparse_rows": 1}, 2),
+    ],
 )
-def test_the_loss_is_that_of_one_device(name, distribute, sparse_rows, processes, shop, tmp_path):
-    settings = QUICK | {"sparse_rows": sparse_rows, "catch_up": processes > 1}
+def test_the_loss_is_that_of_one_device(name, distribute, settings, processes, shop, tmp_path):
+    settings = QUICK | settings | {"catch_up": processes > 1}
     alone = ki.training.train(shop[0], name, tmp_path / "alone", items=shop[1], settings=settings)
     job = shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
     if processes > 1:

@@ -350,7 +350,8 @@ class Wiring:
 
     def _with_any_head(self, logits: Tensor, interest: Tensor | None) -> Tensor:
         """A model's own score has no place for candidate features, other labels or crosses."""
-        if logits.dtype != "float32":
+        if not (_is_product(logits) and logits.dtype == "float32"):
+            # At any precision, since the order of a model's weights follows its graph's shape.
             logits = ops.cast(logits, "float32")
         needed = self.candidate_fields or self._crosses[0] or len(self.schema.tasks) > 1
         if logits.ndim == 3 or not needed:
@@ -422,7 +423,7 @@ class Wiring:
     def _finished(
         self, logits: Tensor, attention: Tensor | None, relative: bool, name: str | None
     ) -> keras.Model:
-        has_towers = isinstance(node_of(logits).operation, layers.DotHead)
+        has_towers = _is_product(logits)
         if self.schema.has_labels:
             logits = Calibration(self.schema.tasks, len(self.schema.positions))(logits)
         if not has_towers and self._shortlist != 0:
@@ -460,6 +461,10 @@ class Wiring:
     ) -> Tensor:
         values, feature = self._input(name), feature or self.schema.inputs[name].feature
         return feature_encoder(feature, self.embedding_dim, self._unknown_rate, penalty)(values)
+
+
+def _is_product(logits: Tensor) -> bool:
+    return isinstance(node_of(logits).operation, layers.DotHead)
 
 
 def _dropout(schema: Schema, both: float | None, candidates: float | None) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -160,7 +161,9 @@ def test_ctrl_c_while_catching_up_keeps_the_measured_model(shop, tmp_path, ctrl_
         train(shop, tmp_path, **settings)
     assert not ki.training.Run(tmp_path).caught_up
     assert train(shop, tmp_path, **settings).caught_up
-    assert "Resuming after epoch 1.\nCatching up" in capsys.readouterr().err
+    assert re.search(
+        r"Resuming after epoch 1.\nScores are .*\nCatching up", capsys.readouterr().err
+    )
 
 
 @pytest.mark.once
