@@ -73,7 +73,7 @@ def later_events(real: Tensor) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
     """`ops.pad`, which names a new operation each time, and so breaks `torch.compile`'s graph."""
-    if keras.config.backend() != "torch":
+    if keras.config.backend() != "torch" or isinstance(x, keras.KerasTensor):
         return ops.pad(x, widths, constant_values=value)
     x = ops.convert_to_tensor(x)
     for axis, counts in enumerate(widths):
