@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from runners.harness import BATCH, Job
+from runners.harness import BATCH, FORMS, Job
 from runners.interleaving import Runner, interleave, only_result
 
 MODELS = ("din", "dien", "dsin", "bst")
@@ -129,18 +129,25 @@ def table(title: str, *headers: str) -> None:
     row(*["---"] * len(headers))
 
 
-def beside_peers(bench: Bench, title: str, jobs: dict[str, Job], speed: float) -> None:
+def beside_peers(
+    bench: Bench, title: str, jobs: dict[str, Job], forms: tuple[str, ...], speed: float
+) -> None:
     headers = ("Ours, ms", "MB", "FLOPs utilisation", "Fastest peer", "Its ms", "MB", "Speed-up")
-    table(title, "Model", *headers)
+    table(title, "Model", *headers, *(f"{form}, ms and speed-up" for form in forms))
     for name, job in jobs.items():
-        own, *others = bench.interleave([ours(job), *bench.finalists(job)], bench.rounds)
-        if own is None:
+        runners = [ours(dataclasses.replace(job, form=form)) for form in (None, *forms)]
+        timings = bench.interleave([*runners, *bench.finalists(job)], bench.rounds)
+        (own, *variants), others = timings[: len(runners)], timings[len(runners) :]
+        if not all((own, *variants)):
             sys.exit(f"{job} failed.")
         peer = min(filter(None, others), key=lambda timing: timing.median, default=None)
         flops = bench.logged(only_result, ours(job, "torch", "count_flops.py"))
         utilisation = f"{flops / own.median / speed:.0%}" if flops else ""
         theirs = [peer.runner.name, *peer.cells(), peer.over(own)] if peer else [""] * 4
-        row(name, *own.cells(), utilisation, *theirs)
+        beside = (
+            f"{1000 * t.median:.1f}" + (f", {peer.over(t)}" if peer else "") for t in variants
+        )
+        row(name, *own.cells(), utilisation, *theirs, *beside)
 
 
 def by_backend(bench: Bench, jobs: dict[str, Job], several: int) -> None:
@@ -171,6 +178,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--peers", nargs="+", default=[], metavar="PYTHON")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--default-only", action="store_true", help="Skips our other forms.")
     parser.add_argument("--candidates", type=int, default=5, help="In a row that has several.")
     parser.add_argument("--rounds", type=int, default=15, help="Turns that each finalist takes.")
     parser.add_argument("--log", type=Path, help="Keeps every measurement, and resumes from them.")
@@ -186,11 +194,12 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"Matrix products run at {speed / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
     scoring, training = ({m.upper(): Job(w, m) for m in options.models} for w in ("score", "train"))
     large = {f"DIN, {LARGE:,} items": Job("train", "din", LARGE)} if "DIN" in training else {}
+    forms = dict.fromkeys(FORMS, ()) if options.default_only else FORMS
     if "scoring" in options.parts:
-        beside_peers(bench, "One user and 500 candidates", scoring, speed)
+        beside_peers(bench, "One user and 500 candidates", scoring, forms["score"], speed)
     if "training" in options.parts:
         title = f"A training step of {BATCH} rows, one candidate each"
-        beside_peers(bench, title, training | large, speed)
+        beside_peers(bench, title, training | large, forms["train"], speed)
     if "tables" in options.parts and large:
         by_size(bench, training["DIN"], *large.values())
     if "backends" in options.parts:

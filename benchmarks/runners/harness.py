@@ -19,19 +19,22 @@ DIM, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 # Below this, ids stand for padding or the unknown item.
 FIRST_ID = 2
 STEPS, REQUESTS = 10, 20
+# What is timed beside our default.
+FORMS = {"score": ("Blended", "XLA", "ONNX"), "train": ("No shortlist", "XLA")}
 # Starts each line that the benchmark is to read, among whatever the libraries print.
 REPORT = "Result: "
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One measurement. `candidates` are those of a training row."""
+    """One measurement. `candidates` are those of a training row, and `form` is one of `FORMS`."""
 
     work: str
     model: str
     items: int = 60_000
     candidates: int = 1
     compiled: bool = False
+    form: str | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Uniform ids: `STEPS` batches, or one user's history repeated for each candidate."""

@@ -16,14 +16,19 @@ def build(job: Job, **options):
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}
     schema = ki.Schema(ki.Vocabulary(range(job.items)), [kind], table, has_times=True)
     options |= {"block_dropout": 0.0} if job.model in ("dsin", "bst") else {}
-    return ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
+    options |= {"shortlist": 0} if job.form == "No shortlist" else {}
+    model = ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
+    if job.form == "Blended":
+        (weight,) = (w for w in model.weights if w.name == "ranker_weight")
+        weight.assign(0.5)
+    return model
 
 
 def build_for_training(job: Job):
     import keras_interest as ki
 
     model = build(job)
-    model.compile("adam", ki.losses.LogLoss(), jit_compile=job.compiled or "auto")
+    model.compile("adam", ki.losses.LogLoss(), jit_compile=job.form == "XLA" or "auto")
     return model
 
 

@@ -19,26 +19,43 @@ def train(job: Job) -> None:
 def export(job: Job, folder: str) -> None:
     import keras_interest as ki
 
-    ki.serving.export(build(job), folder)
+    kind = "onnx" if job.form == "ONNX" else "saved_model"
+    ki.serving.export(build(job), folder, format=kind, xla=job.form == "XLA")
 
 
 def request_to(job: Job) -> Callable[..., np.ndarray]:
     """A function that scores. As in a server, this process holds the export and nothing of ours."""
-    import tensorflow as tf
-
-    with tempfile.TemporaryDirectory() as folder:
-        harness.in_new_process(export, job, f"{folder}/model")
-        loaded = tf.saved_model.load(f"{folder}/model/1")
-    signature, given, now = loaded.signatures["serving_default"], job.arrays(), 1_700_000_000
+    given, now = job.arrays(), 1_700_000_000
     request = {
         "history": (given["history"][:1] - FIRST_ID).astype(str),
         "candidates": (given["candidates"].T - FIRST_ID).astype(str),
         "history_time": now - AGES[None],
         "time": np.array([now]),
     }
+    with tempfile.TemporaryDirectory() as folder:
+        harness.in_new_process(export, job, f"{folder}/model")
+        load = in_onnx_runtime if job.form == "ONNX" else in_tensorflow
+        return load(f"{folder}/model/1", request)
+
+
+def in_tensorflow(version: str, request: dict[str, np.ndarray]) -> Callable[..., np.ndarray]:
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(version)
+    signature = loaded.signatures["serving_default"]
     tensors = {name: tf.constant(request[name]) for name in signature.structured_input_signature[1]}
     # The signature doesn't keep its own variables alive.
     return lambda *_, kept=loaded: signature(**tensors)["scores"].numpy()
+
+
+def in_onnx_runtime(version: str, request: dict[str, np.ndarray]) -> Callable[..., np.ndarray]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(
+        f"{version}/model.onnx", providers=["CPUExecutionProvider"]
+    )
+    inputs = {given.name: request[given.name] for given in session.get_inputs()}
+    return lambda *_: session.run(["scores"], inputs)[0]
 
 
 def score(job: Job) -> None:
