@@ -14,8 +14,8 @@ from keras_interest.serving.graph.lean_dense import LeanDense, reshaped
 
 # With fewer candidates, a weight matrix for each event costs more than it saves.
 _FEWEST_STACKED = 32
-# The hidden layer of this many pairs stays in a CPU's cache. A GPU would pay for many parts.
-_PAIRS_IN_A_PART, _MOST_PARTS = 1600, 16
+# The hidden layer of this many pairs stays in a CPU's last cache. Smaller ops cost more to start.
+_PAIRS_IN_A_PART, _MOST_PARTS = 16_000, 16
 
 
 def _folded(layer: ActivationUnit | MLPHead) -> LeanDense:

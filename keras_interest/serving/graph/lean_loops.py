@@ -38,7 +38,12 @@ class DividedAUGRU(LeanAUGRU):
     def _last_states(self, form: Recurrence) -> tf.Tensor:
         rows, candidates, _ = tf.unstack(tf.shape(form.gains))
         loops = tf.minimum(1 + rows * candidates // _STATES_IN_A_LOOP, _MOST_LOOPS)
-        return side_by_side(lambda g: _loop(tf.foldl, form._replace(gains=g)), form.gains, loops)
+
+        def last_states(gains: tf.Tensor) -> tf.Tensor:
+            part = form._replace(gains=gains)
+            return tf.cond(rows == 1, lambda: _one_row(part), lambda: _loop(tf.foldl, part))
+
+        return side_by_side(last_states, form.gains, loops)
 
 
 class LeanExtractor(InterestExtractor):
@@ -100,3 +105,19 @@ def _loop(over: Callable[..., tf.Tensor], form: Recurrence) -> tf.Tensor:
         return tf.ensure_shape(h + (proposal - h) * tf.sigmoid(update) * gain, h.shape)
 
     return over(step, (offsets, proposals[:, :, None], gains), tf.zeros([rows, candidates, units]))
+
+
+def _one_row(form: Recurrence) -> tf.Tensor:
+    """The last states `(1, C, H)`. A step's inputs are then biases, which join their products."""
+    inputs, gains = tf.split(form.inputs[0], 3, -1), form.gains[0]
+    w_u, w_r, w_c = tf.split(form.kernel, 3, -1)
+
+    def step(t: tf.Tensor, h: tf.Tensor) -> list[tf.Tensor]:
+        (x_u, x_r, x_c), gain = (tf.gather(x, t) for x in inputs), gains[:, t : t + 1]
+        update, reset = (tf.sigmoid(tf.nn.bias_add(h @ w, x)) for w, x in ((w_u, x_u), (w_r, x_r)))
+        proposal = tf.tanh(reset * tf.nn.bias_add(h @ w_c, form.bias) + x_c)
+        return [t + 1, tf.ensure_shape(h + (proposal - h) * update * gain, h.shape)]
+
+    candidates, steps = tf.unstack(tf.shape(gains))
+    start = tf.zeros([candidates, form.kernel.shape[0]])
+    return tf.while_loop(lambda t, _: t < steps, step, [0, start])[1][None]

@@ -39,7 +39,8 @@ def test_scores_are_those_of_the_plain_model(name, options, rng):
     assert {type(x) for x in quick.layers} != {type(x) for x in model.layers}
 
     logits_of = traced(quick)
-    for lengths, width, candidates in [([6, 0, 3], 6, 1), ([6, 0, 3], 6, 701), ([0], 0, 40)]:
+    shapes = [([6, 0, 3], 6, 1), ([6, 0, 3], 6, 901), ([6], 6, 131), ([0], 0, 40)]
+    for lengths, width, candidates in shapes:
         inputs = model_inputs(model, raw_request(schema, lengths, rng, width, candidates))
         inputs["history"][0, 1:2] = 0
         assert_close(logits_of(inputs)[0], model(inputs), 1e-4)
