@@ -9,7 +9,7 @@ from keras import ops
 from keras_interest.layers._common import Layer, Shape, Tensor, or_zero, pad, serializable
 from keras_interest.layers._selection import indices_of, latest, take
 from keras_interest.models.parts.attention import KeepAttention
-from keras_interest.models.parts.shortlist import ShortlistBlend, draw
+from keras_interest.models.parts.shortlist import BranchInput, ShortlistBlend, draw
 from keras_interest.models.parts.walking import Values, call_of, node_of
 from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, OWN_COLUMNS, PLACES, QUANTILES
 
@@ -56,7 +56,8 @@ def through_both_stages(model: keras.Model, batch: Mapping[str, Tensor]) -> Both
     A negative that is expected `N·p` times has `log(N·p)` taken from its logit. The ranker's
     softmax then estimates the one over all candidates.
     """
-    values = Values(model, batch)
+    values, events = Values(model, batch), call_of(model, BranchInput)
+    values[events.outputs[0]] = values[events.input_tensors[0]]
     ranker, branch, _ = call_of(model, ShortlistBlend).input_tensors
     logits, quantiles = values[branch], batch[QUANTILES]
     drawn, shares = draw(log_q_corrected(logits, batch, True), batch[ALLOWED], quantiles)

@@ -1,5 +1,6 @@
 """A ranker's own shortlist: its branch, the blend of the two scores, and hard negatives."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -23,12 +24,30 @@ _BLOCK = 64
 
 def branch_state(history: History, max_history: int, dropout: float) -> Tensor:
     """`(B, D)`: the latest event's, after one Transformer block in which only it is a query."""
+    history = dataclasses.replace(history, vectors=BranchInput()(history.vectors))
     if max_history > _EVENTS:
         history = history.at(LatestEvents(_EVENTS, trim=True)(history.mask))
     block = TransformerBlock(2, history.vectors.shape[-1], dropout, "relu", normalize_first=True)
     latest = ops.expand_dims(history.last(history.vectors), 1)
     state = block(history.vectors, latest, mask=history.mask, attention_bias=history.bias)
     return ops.squeeze(state, 1)
+
+
+@serializable
+class BranchInput(Layer):
+    """Stops the gradient of the branch's imitation at the history, which spares most of its cost.
+
+    `through_both_stages`, where the branch learns from the log itself, goes around it.
+    """
+
+    def call(self, events: Tensor) -> Tensor:
+        return ops.stop_gradient(events)
+
+    def compute_mask(self, events: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def compute_output_shape(self, events_shape: Shape) -> Shape:
+        return events_shape
 
 
 @serializable

@@ -135,3 +135,22 @@ def test_under_stock_fit_the_branch_learns_what_the_ranker_does(slate, rng):
     labels = np.tile([1.0, 0, 0, 0], 1024).reshape(-1, slate)
     model.fit(rows, labels, batch_size=256 // slate, epochs=8, verbose=0)
     assert np.mean(to_numpy(branch_of(model).model(inputs)).argmax(axis=1) == 0) > 0.95
+
+
+@pytest.mark.once
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_the_history_learns_from_the_branchs_own_loss_and_not_from_its_imitation(small_shop):
+    data = ki.data.split(ki.data.read_events(*small_shop), batch_size=64, max_history=8)
+
+    def moves_positions(batches):
+        x = ki.models.Wiring(data.schema, **SMALL)
+        # This ranker reads no positions, so only the branch can move them.
+        model = x.model(ki.layers.MaskedPooling()(x.history.items, x.history.mask))
+        (layer,) = (each for each in model.layers if isinstance(each, ki.layers.RecencyEmbedding))
+        before = to_numpy(layer.embeddings)
+        model.compile("adam", ki.losses.SampledSoftmax())
+        model.train_on_batch(*batches[0])
+        return not np.array_equal(to_numpy(layer.embeddings), before)
+
+    assert moves_positions(data.training_batches(Sampling("in-batch", 70, "softmax", drawn=3)))
+    assert not moves_positions(data.train)
