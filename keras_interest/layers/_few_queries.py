@@ -29,8 +29,11 @@ class UnprojectedEvents:
     def scores(self, queries: Tensor) -> Tensor:
         """Map `(B, h, C, d)` to their products with the keys, `(B, h, C, T)`."""
         _, heads, count, _ = queries.shape
-        probes = ops.einsum("bhcd,ehd->bhce", queries, _by_head(self._key, heads))
-        probes = ops.reshape(probes, (-1, heads * count, probes.shape[-1]))
+        # Each query among zeros for the other heads, so that one plain product serves all.
+        spread = ops.expand_dims(queries, 3) * _own_head(heads)
+        width, inner = self._key.kernel.shape
+        probes = ops.matmul(ops.reshape(spread, (-1, inner)), ops.transpose(self._key.kernel))
+        probes = ops.reshape(probes, (-1, heads * count, width))
         if self._norm is None:
             scores = self._products(probes)
         else:
@@ -49,17 +52,18 @@ class UnprojectedEvents:
         else:
             events = _centred(ops.matmul(weights * self._scales, self._sequence))
             events = events * self._norm.gamma + totals * self._norm.beta
-        events = ops.reshape(events, (-1, heads, count, width))
-        values = ops.einsum("bhce,ehd->bhcd", events, _by_head(self._value, heads))
+        values = ops.matmul(ops.reshape(events, (-1, width)), self._value.kernel)
+        values = ops.reshape(values, (-1, heads, count, heads, values.shape[-1] // heads))
+        values = ops.sum(values * _own_head(heads), axis=3)
         bias = ops.reshape(self._value.bias, (heads, 1, -1))
         return values + ops.reshape(totals, (-1, heads, count, 1)) * bias
 
     def _products(self, probes: Tensor) -> Tensor:
-        return ops.einsum("bqe,bte->bqt", probes, self._sequence)
+        return ops.matmul(probes, ops.swapaxes(self._sequence, 1, 2))
 
 
-def _by_head(projection: keras.layers.Dense, heads: int) -> Tensor:
-    return ops.reshape(projection.kernel, (projection.kernel.shape[0], heads, -1))
+def _own_head(heads: int) -> Tensor:
+    return ops.reshape(ops.eye(heads), (heads, 1, heads, 1))
 
 
 def _centred(x: Tensor) -> Tensor:

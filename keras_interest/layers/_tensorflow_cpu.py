@@ -1,8 +1,11 @@
 """Quicker spellings of a few steps, for TensorFlow, which fuses nothing on a CPU."""
 
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 
-from keras_interest.layers._tensorflow_fusing import Tensors, fused
+from keras_interest.layers._tensorflow_fusing import Tensors, fused, in_stages
 
 
 def zero_padding(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
@@ -56,30 +59,34 @@ def dice(x: tf.Tensor, alpha: tf.Tensor, shares: tf.Tensor, epsilon: float) -> T
         x = tf.where(shares > 0, x, 0.0)
         mean = tf.reduce_sum(shares * x, 0)
         variance = tf.reduce_sum(shares * tf.square(x - mean), 0)
-        return *_dice(x, alpha, mean, tf.math.rsqrt(variance + epsilon)), mean, variance
+        p = _sigmoid((x - mean) * tf.math.rsqrt(variance + epsilon))
+        return x * (alpha + (1 - alpha) * p), x, p, mean, variance
 
-    def backward(
-        x: tf.Tensor, shares: tf.Tensor, dy: tf.Tensor, alpha: tf.Tensor, *moments: tf.Tensor
-    ) -> Tensors:
-        scale = tf.math.rsqrt(moments[1] + epsilon)
-        x = tf.where(shares > 0, x, 0.0)
-        z = (x - moments[0]) * scale
-        p = _sigmoid(z)
-        d_alpha = dy * x * (1 - p)
-        dz = d_alpha * p
-        dz -= shares * (tf.reduce_sum(dz, 0) + z * tf.reduce_sum(dz * z, 0))
-        dx = dy * (alpha + (1 - alpha) * p) + dz * ((1 - alpha) * scale)
-        return tf.where(shares > 0, dx, 0.0), tf.reduce_sum(d_alpha, 0)
+    def backward(stage: Callable[..., Any], dy: tf.Tensor, *saved: tf.Tensor) -> Tensors:
+        shares, alpha, x, p, mean, variance = saved
+        scale = tf.math.rsqrt(variance + epsilon)
+
+        def sums() -> Tensors:
+            return tf.reduce_sum(dz, 0), tf.reduce_sum(dz * (x - mean), 0)
+
+        def by_input() -> tf.Tensor:
+            through_gate = dz - shares * (total + (x - mean) * (moment * scale**2))
+            dx = dy * (alpha + (1 - alpha) * p) + through_gate * ((1 - alpha) * scale)
+            return tf.where(shares > 0, dx, 0.0)
+
+        dz = stage(lambda: dy * x * p * (1 - p))()
+        total, moment = stage(sums)()
+        return stage(by_input)(), stage(lambda: tf.reduce_sum(dy * x * (1 - p), 0))()
 
     @tf.custom_gradient
     def gated(x: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
-        y, *moments = fused(forward, [x, shares], alpha)
+        y, *saved = fused(forward, [x, shares], alpha)
 
         def gradient(dy: tf.Tensor, *_: tf.Tensor) -> Tensors:
-            dx, d_alpha = fused(backward, [x, shares, dy], alpha, *moments)
+            dx, d_alpha = in_stages(backward, [dy, shares], alpha, *saved)
             return dx[: tf.shape(x)[0]], d_alpha
 
-        return (y[: tf.shape(x)[0]], *moments), gradient
+        return (y[: tf.shape(x)[0]], *saved[-2:]), gradient
 
     return gated(x, tf.convert_to_tensor(alpha))
 

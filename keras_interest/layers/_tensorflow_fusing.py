@@ -30,10 +30,10 @@ def compiled(function: Callable[..., object]) -> Callable[..., Tensors]:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def rounded_up(count: tf.Tensor) -> tf.Tensor:
-    """To one of a few numbers, which are at most a sixteenth apart."""
-    steps = tf.constant([2**power for power in range(31 - _DIGITS)])
-    step = tf.reduce_max(tf.where(count >= steps * 2 ** (_DIGITS - 1), steps, 1))
+def rounded_up(count: tf.Tensor, digits: int = _DIGITS) -> tf.Tensor:
+    """To a number that has only zeros after so many binary digits."""
+    steps = tf.constant([2**power for power in range(31 - digits)])
+    step = tf.reduce_max(tf.where(count >= steps * 2 ** (digits - 1), steps, 1))
     return count + -count % step
 
 
@@ -47,13 +47,23 @@ def fused(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor)
 
     The tensors `by_row` may get more rows of zeros, which the results' rows then have too.
     """
-    if by_row[0].shape[1] < _NARROWEST or not can_fuse():
-        return function(*by_row, *others)
+    return in_stages(lambda stage, *given: stage(function)(*given), by_row, *others)
+
+
+def in_stages(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor) -> Tensors:
+    """As `fused`, for a function whose first argument compiles each of its stages.
+
+    Within one stage, XLA stores every term that two sums share.
+    """
+
+    def plainly() -> Tensors:
+        return function(lambda stage: stage, *by_row, *others)
 
     def on_padded() -> Tensors:
         count = tf.shape(by_row[0])[0]
         padded = (tf.pad(x, [(0, rounded_up(count) - count), (0, 0)]) for x in by_row)
-        return compiled(function)(*padded, *others)
+        return function(compiled, *padded, *others)
 
-    large = tf.size(by_row[0]) >= WORTH_FUSING
-    return tf.cond(large, on_padded, lambda: function(*by_row, *others))
+    if by_row[0].shape[1] < _NARROWEST or not can_fuse():
+        return plainly()
+    return tf.cond(tf.size(by_row[0]) >= WORTH_FUSING, on_padded, plainly)

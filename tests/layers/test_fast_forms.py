@@ -54,7 +54,7 @@ def test_fused_dice_is_the_formula_at_any_number_of_rows():
     def fused(x, real):
         return with_gradients(lambda x: dice(x, mask=real, training=True), x, [dice.alpha])
 
-    assert compiled_parts(fused.get_concrete_function()) == 2
+    assert compiled_parts(fused.get_concrete_function()) == 5
     for rows in (30, 4096, 5001):
         real = np.arange(rows) % 3 > 0
         x = tf.constant(np.where(real[:, None], 3 + normal(rows, 40), np.nan))
@@ -73,6 +73,26 @@ def test_predictions_are_fused_and_a_call_that_could_be_exported_is_not():
     assert_close(model.predict_on_batch(x), model(x))
     parts = (tf.function(f).get_concrete_function(x) for f in (model.predict_step, model))
     assert list(map(compiled_parts, parts)) == [1, 0]
+
+
+@on_tensorflow
+def test_sessions_side_by_side_are_encoded_as_one_by_one():
+    import tensorflow as tf
+
+    encoder = layers.SessionEncoder(heads=5, hidden_dim=8)
+    encoder.build((None, 3, 4, 32))
+    encoder.set_weights([normal(*w.shape, seed=n) / 2 for n, w in enumerate(encoder.weights)])
+
+    def step(x, real):
+        return with_gradients(lambda x: encoder(x, mask=real, training=True), x, encoder.weights)
+
+    specs = tf.TensorSpec([None, 3, 4, 32]), tf.TensorSpec([None, 3, 4], bool)
+    fused = tf.function(step).get_concrete_function(*specs)
+    assert compiled_parts(fused) == 6
+    for rows, share in [(1, 1), (2, 0), (70, 0.3)]:
+        real = tf.constant(np.random.default_rng(0).random((rows, 3, 4)) < share)
+        x = tf.where(real[..., None], normal(rows, 3, 4, 32), np.nan)
+        assert_close(fused(x, real), step(x, real))
 
 
 @on_tensorflow
