@@ -11,8 +11,9 @@ from keras_interest.layers._tensorflow_xla import is_compiling
 
 # Fewer numbers stay in a core's cache, and wouldn't repay the time to compile.
 WORTH_FUSING = 150_000
-# XLA compiles once for each shape, so a number of rows is rounded up to this many binary digits.
-_DIGITS = 5
+# XLA compiles once for each shape, so a number of rows that varies is rounded up to this many
+# binary digits. With more, a short run would spend longer compiling than it saves.
+_DIGITS = 2
 # A narrower tensor is seldom large, and not worth tracing twice.
 _NARROWEST = 16
 
@@ -45,7 +46,8 @@ def filled_up(ids: tf.Tensor) -> tf.Tensor:
 def fused(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Tensor) -> Tensors:
     """`function(*by_row, *others)`, compiled where the first tensor is large.
 
-    The tensors `by_row` may get more rows of zeros, which the results' rows then have too.
+    Where their shape isn't known, the tensors `by_row` may get more rows of zeros, which the
+    results' rows then have too.
     """
     return in_stages(lambda stage, *given: stage(function)(*given), by_row, *others)
 
@@ -66,4 +68,6 @@ def in_stages(function: Callable[..., Tensors], by_row: Tensors, *others: tf.Ten
 
     if by_row[0].shape[1] < _NARROWEST or not can_fuse():
         return plainly()
+    if size := by_row[0].shape.num_elements():
+        return function(compiled, *by_row, *others) if size >= WORTH_FUSING else plainly()
     return tf.cond(tf.size(by_row[0]) >= WORTH_FUSING, on_padded, plainly)

@@ -60,6 +60,8 @@ def test_fused_dice_is_the_formula_at_any_number_of_rows():
         x = tf.constant(np.where(real[:, None], 3 + normal(rows, 40), np.nan))
         expected = with_gradients(lambda x, real=real: plain(x, real), x, [dice.alpha])
         assert_close(fused(x, real), expected)
+    # Of a known shape, the rows aren't padded.
+    assert_close(tf.function(fused.python_function)(x, tf.constant(real)), expected)
 
 
 @on_tensorflow
@@ -99,11 +101,11 @@ def test_sessions_side_by_side_are_encoded_as_one_by_one():
 def test_rows_are_rounded_up_to_few_numbers():
     from keras_interest.layers._tensorflow_fusing import rounded_up
 
-    counts = np.arange(4096, 8192, 37, dtype=np.int32)
+    counts = np.arange(4096, 16_384, 37, dtype=np.int32)
     rounded = np.array([rounded_up(count) for count in counts])
-    assert len(set(rounded)) == 17
-    assert ((counts <= rounded) & (rounded < counts * 17 / 16)).all()
-    assert [int(rounded_up(np.int32(count))) for count in (0, 7, 12_800)] == [0, 7, 12_800]
+    assert set(rounded) == {4096, 6144, 8192, 12_288, 16_384}
+    assert ((counts <= rounded) & (rounded < counts * 1.5)).all()
+    assert [int(rounded_up(np.int32(count), 3)) for count in (0, 7, 9, 1280)] == [0, 7, 10, 1280]
 
 
 @on_tensorflow
