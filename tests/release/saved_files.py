@@ -39,7 +39,7 @@ RUNS = {
     },
     "gru4rec": {"text": True, "text_attention": "window"},
     "narm": {"text": True, "text_attention": "low-rank"},
-    "stamp": {"item_vectors": "vectors.npz"},
+    "stamp": {"item_vectors": "vectors.npz", "min_count": 3},
     "sasrec": {"label_column": "opened", "history_column": "before", "weight_column": "hour"},
     "caser": {
         "label_column": "opened,kept",
@@ -52,7 +52,7 @@ RUNS = {
     },
     "afm": {},
     "nlr": {},
-    "hstu": {},
+    "hstu": {"user_id": True, "hash_buckets": "item:16,user:4"},
     "twin": {"search_events": 3, "recent_events": 2, "event_features": "hour"},
 }
 BY_TIME = ("din", "dsin", "bst", "afm", "nlr", "sasrec", "caser")
