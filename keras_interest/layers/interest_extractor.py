@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Literal
 
 import keras
@@ -10,6 +11,7 @@ from keras_interest.layers._common import (
     at_least_one_step,
     check_choice,
     check_rank,
+    on_tensorflow,
     resolve_mask,
     serializable,
     zero_padding,
@@ -64,15 +66,27 @@ class InterestExtractor(Layer):
         for layer in self.directions:
             layer.build(history_shape)
 
-    def call(self, history: Tensor, mask: Tensor | None = None) -> Tensor:
+    def call(
+        self, history: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to `(B, T, units)`."""
         length, real = ops.shape(history)[1], at_least_one_step(resolve_mask(history, mask))
         history = at_least_one_step(zero_padding(history, mask))
-        states = self._run(self.directions[0], history, real)
+        run = self._runner(history, training)
+        states = run(self.directions[0], history, real)
         if self.bidirectional:
-            backwards = self._run(self.directions[1], ops.flip(history, 1), ops.flip(real, 1))
+            backwards = run(self.directions[1], ops.flip(history, 1), ops.flip(real, 1))
             states = states + ops.flip(backwards, 1)
         return states[:, :length]
+
+    def _runner(self, history: Tensor, training: bool | None) -> Callable[..., Tensor]:
+        exact = self.cell_name == "gru" and self.compute_dtype == "float32"
+        if not (training and exact and on_tensorflow(history)):
+            return self._run
+        from keras_interest.layers._tensorflow_fusing import can_fuse
+        from keras_interest.layers._tensorflow_gru import gru_states
+
+        return gru_states if can_fuse() else self._run
 
     def _run(self, layer: keras.layers.RNN, history: Tensor, real: Tensor) -> Tensor:
         if self.cell_name == "gru" and uses_triton(self.units, self.compute_dtype):

@@ -98,6 +98,25 @@ def test_sessions_side_by_side_are_encoded_as_one_by_one():
 
 
 @on_tensorflow
+def test_a_scanned_gru_is_the_one_of_keras():
+    import tensorflow as tf
+
+    gru = layers.InterestExtractor(3, bidirectional=True)
+    gru.build((None, None, 5))
+    gru.set_weights([normal(*w.shape, seed=n) for n, w in enumerate(gru.weights)])
+
+    def step(x, real):
+        return with_gradients(lambda x: gru(x, mask=real, training=True), x, gru.weights)
+
+    specs = tf.TensorSpec([None, None, 5]), tf.TensorSpec([None, None], bool)
+    scanned = tf.function(step).get_concrete_function(*specs)
+    assert any("/scan/" in op.name for op in scanned.graph.get_operations())
+    real = tf.constant([[1, 1, 1, 1], [0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]) > 0
+    x = tf.where(real[..., None], normal(4, 4, 5), np.nan)
+    assert_close(scanned(x, real), step(x, real))
+
+
+@on_tensorflow
 def test_rows_are_rounded_up_to_few_numbers():
     from keras_interest.layers._tensorflow_fusing import rounded_up
 

@@ -60,7 +60,9 @@ class LeanExtractor(InterestExtractor):
             bias = np.hstack([side[2][g] for g in gates for side in (ahead, back)])
             self._inputs, self._recurrent = LeanDense(next(kernels), bias), next(kernels)
 
-    def call(self, history: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    def call(
+        self, history: tf.Tensor, mask: tf.Tensor | None = None, training: bool | None = None
+    ) -> tf.Tensor:
         short = 0 < (history.shape[1] or 0) <= _MOST_UNROLLED
         if not (short and self.cell_name == "lstm" and self.bidirectional and mask is not None):
             return super().call(history, mask)
