@@ -2,6 +2,7 @@
 
 Usage: python benchmarks/serving_load.py saved_models/movies
        python benchmarks/serving_load.py grpc://localhost:8500 --model movies --threads 8
+       python benchmarks/serving_load.py onnx_models/movies --ids-from saved_models/movies
 
 Each thread waits for a reply before it sends its next request. Times include the client's work.
 Ids are drawn from the model's own recommendations, so that it knows them.
@@ -13,6 +14,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -31,7 +33,8 @@ def positive(text: str) -> int:
 
 
 def requests_for(client: ki.serving.Client, options: argparse.Namespace) -> list[dict]:
-    ids = [item for item, _ in client.recommend([], k=1000)]
+    with ki.serving.Client(options.ids_from) if options.ids_from else nullcontext(client) as knower:
+        ids = [item for item, _ in knower.recommend([], k=1000)]
     random, now = np.random.default_rng(0), int(time.time())
 
     def request() -> dict:
@@ -83,6 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("address", help="A model's or a version's folder, or a server's address.")
     parser.add_argument("--model", help="The model's name on the server.")
+    parser.add_argument("--ids-from", help="A SavedModel of the same run, to time an ONNX file.")
     signatures = ["serving_default", "explain", "recommend"]
     parser.add_argument("--signature", choices=signatures, default=signatures[0])
     parser.add_argument("--history", type=positive, default=50, help="Events in a request.")
