@@ -88,7 +88,8 @@ def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):
     def fit(average_weights):
         keras.utils.set_random_seed(0)
         data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
-        model = ki.models.Pooling(data.schema, **SMALL)
+        # The two optimizers round differently, which could change a shortlist's draws.
+        model = ki.models.Pooling(data.schema, **SMALL, shortlist=0)
         history = ki.training.fit(model, data, epochs=2, average_weights=average_weights)
         return [epoch["loss"] for epoch in history["epochs"]], model.get_weights()[0]
 
