@@ -11,6 +11,7 @@ AGES = 60 * _STEPS_BACK + 86_400 * (_STEPS_BACK // (HISTORY // SESSIONS))
 
 def build(job: Job, **options):
     import keras_interest as ki
+    from keras_interest.models.transforms.graph import blend_of
 
     kind = ki.Categorical("category", ki.Vocabulary(range(harness.CATEGORIES)))
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}
@@ -19,8 +20,7 @@ def build(job: Job, **options):
     options |= {"shortlist": 0} if job.form == "No shortlist" else {}
     model = ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
     if job.form == "Blended":
-        (weight,) = (w for w in model.weights if w.name == "ranker_weight")
-        weight.assign(0.5)
+        blend_of(model).ranker_weight.assign(0.5)
     return model
 
 
