@@ -209,9 +209,15 @@ class InBatchBatches(SharedBatches):
         inputs, labels = super()._shared(rows)
         candidates = inputs["candidates"]
         items, columns = np.unique(candidates[0, : len(rows)], return_inverse=True)
-        labels[:, : len(rows)][self.sampler.allowed_among(rows, items)[:, columns]] = 0
+        allowed, by_chance = self.sampler.allowed_among(rows, items)[:, columns], len(rows)
+        if self._windows:
+            # A window's other events are in the batch for certain, and would count far too much.
+            together = self._windows.together(rows)
+            allowed &= ~together
+            by_chance -= together.sum(axis=1).mean() - 1
+        labels[:, : len(rows)][allowed] = 0
         in_events, in_draws = self._shares
-        expected = len(rows) * in_events[candidates] + in_draws[candidates]
+        expected = by_chance * in_events[candidates] + in_draws[candidates]
         return inputs | {EXPECTED_COUNTS: expected.astype(np.float32)}, labels
 
     @functools.cached_property

@@ -39,6 +39,11 @@ class Windows:
             ends,
         ]
 
+    def together(self, rows: np.ndarray) -> np.ndarray:
+        """`(B, B)`: whether two of the timeline's rows share a window."""
+        numbers = self.numbers[np.searchsorted(self._rows, rows.astype(self._rows.dtype))]
+        return numbers[:, None] == numbers
+
     def inputs(self, samples: np.ndarray, width: int, spare: int) -> dict[str, np.ndarray]:
         """The samples' own inputs, their windows `(W, T)`, and each one's place in those.
 

@@ -7,7 +7,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.models.transforms.graph import is_causal
-from keras_interest.schema.inputs import PLACES
+from keras_interest.schema.inputs import EXPECTED_COUNTS, PLACES
 from keras_interest.settings.sampling import Sampling
 from tests.helpers import SMALL, assert_close, randomise
 
@@ -68,3 +68,19 @@ def test_what_depends_on_later_events_keeps_a_pass_for_each():
     assert sorted(found) == CAUSAL
     for settings in ({"position": "recency"}, {"position": "time"}, {"time_decay": True}):
         assert not is_causal(ki.models.SASRec(schema, **settings))
+
+
+@pytest.mark.once
+def test_a_windows_other_events_are_no_negatives_and_arent_expected():
+    data = split(32, batch_size=48, exclude_seen=False)
+    batches = data.training_batches(Sampling("in-batch", 5, "softmax", in_windows=True))
+    (batch, labels), rows = batches[2], batches.rows_in(2)
+    users, items = data.timeline.users_of(rows), data.timeline.items[rows]
+    strangers = users[:, None] != users
+    assert 1 < len(set(users)) < len(rows) / 3
+    negatives = strangers & (items[:, None] != items)
+    np.testing.assert_array_equal(labels[:, : len(rows)] == 0, negatives)
+
+    shares = np.mean(data.timeline.items[data.rows(TRAIN)] == items[:, None], axis=1)
+    expected = (1 + strangers.sum(axis=1).mean()) * shares + 5 / len(batches.sampler.pool)
+    assert_close(batch[EXPECTED_COUNTS][0, : len(rows)], expected)
