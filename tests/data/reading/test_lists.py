@@ -11,6 +11,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST, TRAIN
+from keras_interest.data.reading.files import database
 from keras_interest.data.reading.requests import read_requests
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import resolve
@@ -277,3 +278,12 @@ def test_padding_is_no_item():
         FLAT.assign(hist_item_id=padded), label_column="click", history_column="hist_item_id"
     )
     assert histories(log) == {user: PAST[user] for user in set(FLAT["user_id"])}
+
+
+def test_long_lists_get_more_memory_than_other_logs(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_MEGABYTES", 200)
+    monkeypatch.setattr(database, "_MEGABYTES_A_THREAD", 0)
+    rows = (f"u{n},i{n % 9},{n % 2},h{n}{'|a' * 5000}\n" for n in range(2048))
+    (tmp_path / "log.csv").write_text("user,item,label,history\n" + "".join(rows))
+    log = ki.data.read_events(tmp_path / "log.csv", history_column="history")
+    assert len(log) == 2048

@@ -10,6 +10,8 @@ from keras_interest.schema.spelling import BRACKETED, SEPARATOR, standard_list
 
 SEPARATORS = {SEPARATOR: "bar", "\x02": "control", "^": "caret", ";": "semicolon", ",": "comma"}
 SEPARATORS[" "] = "space"
+# DuckDB splits this many cells at once, and can't spill those. More text won't fit our limit.
+_CELLS_AT_ONCE, _MOST_BYTES = 2048, 20_000_000
 _NUMPY = r"np\.\w+\(([^()]*)\)"
 # A time has a space of its own.
 _VALUE = r"""\d+[-/]\d+[-/]\d+ \d[^][{}()'"|^;,\s\x02]*|[^][{}()'"|^;,\s\x02]+"""
@@ -79,6 +81,8 @@ def separator_in(table: Table, column: str, within: Iterable[str] = ()) -> str |
 def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
     """SQL for a loaded column's cells as lists of text. An empty cell is an empty list."""
     cell = table.ref(column)
+    if (table.one(f"list_sum(max(strlen({cell}), {_CELLS_AT_ONCE}))")[0] or 0) > _MOST_BYTES:
+        table.database.execute("RESET memory_limit")
     opens = f"{cell}[1] IN ('[', '{{', '(')"
     bracketed, commas = table.one(f"avg(({opens})::INTEGER) > 0.5, bool_or(contains({cell}, ','))")
     if bracketed:
