@@ -13,9 +13,10 @@ from keras_interest.serving.signature import request_fields
 
 _ROWS, _CANDIDATES = 4, 6
 _NOW = 1_800_000_000
-_UNKNOWN = "an id that no log has"
+# These go into lists too, so they hold nothing that could separate values.
+_UNKNOWN = "anIdThatNoLogHas"
 # For a vocabulary that lists none, as a hashed one doesn't.
-_UNLISTED = ("", "7", "1234", "café", "a longer value")
+_UNLISTED = ("", "7", "1234", "café", "aLongerValue")
 
 
 def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np.ndarray]:

@@ -77,15 +77,15 @@ def runs_without_xla(root: Path) -> bool:
 
 
 def _enables_xla(compose: str) -> bool:
-    return any(flag in re.sub("#.*", "", compose) for flag in XLA_FLAGS)
+    return bool(re.search(rf"(?m)^[^#\n]*{XLA_FLAGS[0]}(?!=(?i:false|0))", compose))
 
 
 def _with_xla(compose: str, file: Path) -> str:
     flags = "".join(rf"\1{flag}=true\n" for flag in XLA_FLAGS)
-    compose, count = re.subn(r"(?m)^( *- )--model_config_file=.*\n", rf"\g<0>{flags}", compose)
-    if not count:
-        raise InputError(f"{file}: Add {XLA_FLAGS[0]}=true to the server's command, for XLA.")
-    return compose
+    edited, count = re.subn(r"(?m)^( *- )--model_config_file=.*\n", rf"\g<0>{flags}", compose)
+    if not count or any(flag in re.sub("#.*", "", compose) for flag in XLA_FLAGS):
+        raise InputError(f"{file}: Give the server's command {XLA_FLAGS[0]}=true, for XLA.")
+    return edited
 
 
 def batches_every_version(root: Path) -> bool:

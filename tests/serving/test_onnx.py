@@ -95,6 +95,22 @@ def test_values_are_spelled_as_in_training(tmp_path):
             client.score(["1"], ["2"], **{name: value})
 
 
+def test_bytes_are_text_and_no_features_name_or_separator_is_in_the_way(tmp_path):
+    words = ki.MultiValued("words", ki.HashedVocabulary(5), 2, " ")
+    features = [words, ki.Numeric("given_history")]
+    schema = ki.Schema(ki.Vocabulary(["a", "新品", "7"]), context_features=features, max_history=2)
+    model = ki.models.Pooling(schema, **SMALL)
+    randomise(model, np.random.default_rng(0))
+    client = ki.serving.Client(ki.serving.export(model, tmp_path / "model", format="onnx"))
+    texts = {"history": [["a"]], "candidates": [["新品", "7"]], "words": ["x|y"]}
+    number = {"given_history": np.ones(1, "float32")}
+    as_bytes = {name: np.char.encode(values, "utf-8") for name, values in texts.items()}
+    expected = model(model_inputs(model, texts | number))
+    assert_close(client.predict(as_bytes | number)["scores"], expected, 1e-4)
+    with pytest.raises(ki.InputError, match="history holds bytes that aren't UTF-8"):
+        client.predict(as_bytes | number | {"history": [[b"\xff"]]})
+
+
 def test_each_label_has_an_output(tmp_path, rng):
     schema = dataclasses.replace(ctr_schema(), max_history=300)
     model = build("pooling", schema, task_head="mmoe")
@@ -118,6 +134,13 @@ def test_options_of_a_saved_model_are_refused(tmp_path):
     model = ki.models.Pooling(ki.Schema(ki.Vocabulary("abc")), **SMALL)
     with pytest.raises(ki.InputError, match="Leave out batching"):
         ki.serving.export(model, tmp_path / "model", format="onnx", batching=True)
+
+
+def test_bfloat16_is_refused(tmp_path):
+    with ki.training.hardware(precision="mixed_bfloat16"):
+        model = ki.models.Pooling(ki.Schema(ki.Vocabulary("abc")), **SMALL)
+    with pytest.raises(ki.InputError, match="can't run a model in bfloat16"):
+        ki.serving.export(model, tmp_path / "model", format="onnx")
 
 
 WITHOUT_TENSORFLOW = """

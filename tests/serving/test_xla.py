@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
+from keras_interest.serving import server_files
 from keras_interest.serving.graph.compiling import SHAPES
 from tests.helpers import (
     SMALL,
@@ -74,3 +75,11 @@ def test_a_model_that_xla_slows_down_isnt_compiled(tmp_path, capsys):
     assert not ki.serving.read_card(version)["xla"]
     assert b"_XlaMustCompile" not in (version / "saved_model.pb").read_bytes()
     assert "xla" not in (tmp_path / "compose.yaml").read_text()
+
+
+@pytest.mark.parametrize("flag", ["cpu_compilation_enabled=false", "gpu_compilation_enabled=true"])
+def test_a_compose_file_that_leaves_xla_off_on_a_cpu_is_refused(flag, tmp_path):
+    command = f"command:\n  - --model_config_file=/models/models.config\n  - --xla_{flag}\n"
+    (tmp_path / "compose.yaml").write_text(command)
+    with pytest.raises(ki.InputError, match="xla_cpu_compilation_enabled=true"):
+        server_files.changes_for(tmp_path / "model", xla=True)

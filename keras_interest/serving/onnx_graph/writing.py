@@ -26,7 +26,7 @@ from keras_interest.serving.versions import ONNX
 
 _TYPES = {"string": TensorProto.STRING, "float32": TensorProto.FLOAT, "int64": TensorProto.INT64}
 _IR_VERSION = 9  # The file format of opset 20.
-_GUARD, _GIVEN = "guard_number_", "given_"
+_GUARD, _GIVEN = "guard_number_", "given-"
 
 
 def write_onnx(spec: ExportSpec, folder: Path) -> None:

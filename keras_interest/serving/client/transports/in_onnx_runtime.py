@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from keras_interest.errors import InputError
 from keras_interest.schema.inputs import Fields
+from keras_interest.schema.spelling import text_of
 from keras_interest.serving.client.transports import Arrays, failure
 from keras_interest.serving.fields import REFUSED, SCORE, served_field
 
@@ -41,6 +44,7 @@ class OnnxRuntime:
         return {SCORE: fields}
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
+        request = {name: _as_text(name, values) for name, values in request.items()}
         try:
             return dict(zip(self._outputs, self._session.run(None, request), strict=True))
         except Exception as error:
@@ -51,3 +55,11 @@ class OnnxRuntime:
 
     def close(self) -> None:
         self._session = None
+
+
+def _as_text(name: str, values: np.ndarray) -> np.ndarray:
+    """ONNX Runtime would take `b"7"` for the four characters that print it."""
+    try:
+        return np.frompyfunc(text_of, 1, 1)(values) if values.dtype == object else values
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} holds bytes that aren't UTF-8.") from error
