@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/retrieval_latency.py [--items 1000000] [--models two-tower din]
 
-The models have default settings and are untrained, which doesn't change their cost. Each request
-has 50 events and asks for 10 items. Times are medians, and include the client's work.
+The models have default settings, and take one training step, without which a ranker wouldn't use
+its shortlist. Each request has 50 events and asks for 10 items. Times are medians, and include the
+client's work.
 """
 
 import argparse
@@ -44,8 +45,11 @@ def main() -> None:
     schema = ki.Schema(ki.Vocabulary(range(options.items)), exclude_seen=True)
     print("| Model | ms |\n|---|---|")
     for name in options.models:
+        model = ki.models.MODELS[name](schema)
+        model.compile("adam", ki.losses.SampledSoftmax())
+        model.train_on_batch(dict.fromkeys(model.input, np.array([[2, 3]])), np.array([[1.0, 0]]))
         with tempfile.TemporaryDirectory() as folder:
-            version = ki.serving.export(ki.models.MODELS[name](schema), Path(folder, "model"))
+            version = ki.serving.export(model, Path(folder, "model"))
             print(f"| {name} | {latency(version, options.items):,.1f} |", flush=True)
 
 

@@ -157,9 +157,9 @@ def retrieving(
     run: "ki.training.Run", retriever: Path | None, shortlist: int | None
 ) -> dict[str, Any]:
     """The keyword arguments for a first stage."""
-    from keras_interest.models.transforms.towers import branch_of
+    from keras_interest.models.transforms.towers import shortlist_of
 
-    if shortlist and not (retriever or branch_of(run.model)):
+    if shortlist and not (retriever or shortlist_of(run.model)):
         raise InputError("--shortlist needs a ranker that has one, or else --retriever.")
     given = {"retriever": retriever and ki.training.Run(retriever), "shortlist": shortlist}
     return {name: value for name, value in given.items() if value}

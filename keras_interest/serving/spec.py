@@ -13,7 +13,7 @@ from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.scores import Blend
-from keras_interest.models.transforms.towers import Tower, branch_of, require_towers
+from keras_interest.models.transforms.towers import Tower, require_towers, shortlist_of
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
@@ -53,6 +53,11 @@ class ExportSpec:
                     f"An ONNX file only scores candidates. Leave out {name}, which is for a "
                     "SavedModel."
                 )
+        if self.format == "onnx" and "bfloat16" in self._dtypes:
+            raise InputError(
+                "ONNX Runtime can't run a model in bfloat16. Export its run, which is saved in "
+                "float32, or build it in float32 and give it these weights."
+            )
         if self.xla and (self.tower or depends_on_the_slate(self.model)):
             raise InputError(
                 "XLA compiles the scoring of candidates, which it pads. Leave it out for a tower, "
@@ -80,7 +85,7 @@ class ExportSpec:
         if self.retriever:
             return self.shortlist or RETRIEVED
         whole = self.tower or self.blend or self.format == "onnx"
-        branch = None if whole else branch_of(self.model)
+        branch = None if whole else shortlist_of(self.model)
         return branch and (self.shortlist or branch.size)
 
     @property
@@ -97,7 +102,11 @@ class ExportSpec:
     @property
     def half_precision(self) -> bool:
         """Whether any layer computes in 16 bits."""
-        return any("16" in layer.compute_dtype for layer in layers_of(self.model))
+        return any("16" in dtype for dtype in self._dtypes)
+
+    @property
+    def _dtypes(self) -> set[str]:
+        return {layer.compute_dtype for layer in layers_of(self.model)}
 
     @functools.cached_property
     def signatures(self) -> dict[str, Signature]:

@@ -54,7 +54,8 @@ def training_sampling(
     elif _shares(head, splitting, fitting) and not schema.candidate_inputs:
         count, in_batch = fitting.shared_negatives, fitting.in_batch_negatives
         if in_batch is None:
-            in_batch = head != "dot" and count < len(schema.items)
+            # The correction would undo the shift that `negative_power` asks for.
+            in_batch = head != "dot" and count < len(schema.items) and not splitting.negative_power
         drawn = (splitting.negatives or DRAWN_NEGATIVES) if head == "shortlist" else 0
         return Sampling("in-batch" if in_batch else "shared", count, "softmax", drawn)
     else:

@@ -228,7 +228,11 @@ class Fitting(Section):
 
     epochs: t.PositiveInt = setting(20, "The most passes over the training split.")
     patience: t.PositiveInt = setting(2, "Early stopping waits this many epochs for a gain.")
-    min_gain: t.NonNegativeFloat = setting(0.001, "A smaller gain doesn't count for that.")
+    min_gain: t.NonNegativeFloat | None = setting(
+        None,
+        "A smaller gain doesn't count for that. By default 0.001, or 2% of the metric if that is "
+        "less.",
+    )
     loss: t.Loss | None = setting(
         None, "By default `softmax` over sampled negatives. A CTR model needs `log`."
     )
@@ -240,7 +244,8 @@ class Fitting(Section):
     in_batch_negatives: bool | None = setting(
         None,
         "Whether such a batch also counts its other events' items, with the logQ correction. By "
-        "default for a cosine or a shortlist, unless the softmax is a full one.",
+        "default for a cosine or a shortlist, unless the softmax is a full one or `negative_power` "
+        "is set.",
     )
     teacher: t.File | None = setting(
         None, "A run on the same events, to distil. Each event then has negatives of its own."

@@ -18,6 +18,7 @@ from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.transforms.graph import head_of, is_causal
+from keras_interest.models.transforms.towers import branch_of
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.settings.declarations import takes
@@ -109,7 +110,9 @@ def fit_model(
     if moments:
         restore(model.optimizer, model.trainable_weights, moments)
 
-    objective = objective_for(data.schema, fitting.objective, ranks_all_by_default(model, data))
+    # A branch that hasn't learned yet will have by the first validation.
+    all_items = branch_of(model) is not None or ranks_all_by_default(model, data)
+    objective = objective_for(data.schema, fitting.objective, all_items)
     validated = data.validation is not None
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)
     best = EarlyStopping(

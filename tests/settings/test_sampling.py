@@ -23,6 +23,7 @@ def sampling(task, head, given):
         (NEXT_ITEM, "dot", {"in_batch_negatives": True}, ("in-batch", 1024, "softmax")),
         (NEXT_ITEM, "cosine", {}, ("in-batch", 1024, "softmax")),
         (NEXT_ITEM, "cosine", {"in_batch_negatives": False}, ("shared", 1024, "softmax")),
+        (NEXT_ITEM, "cosine", {"negative_power": 0.5}, ("shared", 1024, "softmax")),
         (NEXT_ITEM, "cosine", {"negatives": 3}, ("event", 3, "softmax")),
         (NEXT_ITEM, "dot", {"loss": "pairwise"}, ("event", 15, "pairwise")),
         (NEXT_ITEM, "dot", {"teacher": "run"}, ("event", 15, "softmax")),

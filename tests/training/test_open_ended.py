@@ -83,6 +83,12 @@ def test_rare_ids_share_a_row_until_they_have_the_events(tmp_path):
     assert encoder_of(second.model).ids.input_dim == 13
 
 
+def test_a_least_count_that_no_user_reaches_is_named():
+    data = ki.data.split(ki.data.read_events(log()), min_count=1000)
+    with pytest.raises(ki.InputError, match="none with min_count=1000 events"):
+        ki.models.Pooling(data.schema, user_id=True)
+
+
 def test_a_misspelt_name_is_refused():
     events = ki.data.read_events(log(), context_features=["query"])
     with pytest.raises(ki.InputError, match=r"names 'qery'.*among: item, user, query"):

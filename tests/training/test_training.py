@@ -9,6 +9,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.settings.resolving import resolve
 from keras_interest.training.building import known_settings
+from keras_interest.training.callbacks.weights import EarlyStopping
 from tests.helpers import SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
@@ -61,6 +62,23 @@ def test_small_gains_end_training_but_the_best_epoch_is_kept(shop):
     model = ki.models.Pooling(data.schema, **SMALL)
     history = ki.training.fit(model, data, learning_rate=0.01, objective="auc", min_gain=0.9)
     assert (history["best_epoch"], len(history["epochs"])) == (3, 3)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("scores", "min_gain", "stops"),
+    [
+        ([0.0020, 0.0025, 0.0029], None, False),
+        ([0.0020, 0.00201, 0.00202], None, True),
+        ([0.0020, 0.0025, 0.0029], 0.001, True),
+        ([0.7400, 0.7405, 0.7409], None, True),
+        ([0.7400, 0.7405, 0.7411], None, False),
+    ],
+)
+def test_by_default_a_small_metric_needs_a_small_gain(scores, min_gain, stops):
+    stopping = EarlyStopping("val_metric", "max", min_gain, patience=2)
+    stopping.scores = scores
+    assert stopping.out_of_patience == stops
 
 
 @pytest.mark.once

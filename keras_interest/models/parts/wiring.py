@@ -171,7 +171,8 @@ class Wiring:
     ) -> None:
         check_choice("position", position, Position)
         if user_id and schema.users is None:
-            raise InputError("The setting user_id needs user ids, and this data has none.")
+            why = f" with min_count={schema.min_count} events" * (schema.min_count > 1)
+            raise InputError(f"The setting user_id needs user ids, and this data has none{why}.")
         # The schema is saved with the model, which shouldn't carry what it never reads.
         if text is False:
             schema = schema.without_text()

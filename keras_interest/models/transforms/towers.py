@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_interest.errors import InputError
-from keras_interest.layers import DotHead
+from keras_interest.layers import DotHead, TransformerBlock
 from keras_interest.layers._common import Layer, Tensor, serializable
 from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.parts.shortlist import ShortlistBlend
@@ -59,6 +59,14 @@ def branch_of(model: keras.Model) -> Branch | None:
         members = (branch_of(layer) for layer in model.layers if isinstance(layer, keras.Model))
         return next(filter(None, members), None)
     return Branch(_model_of(model, node.input_tensors[1], "shortlist"), node.operation.size)
+
+
+def shortlist_of(model: keras.Model) -> Branch | None:
+    """The branch, once it has learned. A training loop that leaves out `model.losses` skips it."""
+    if (branch := branch_of(model)) is None:
+        return None
+    started_at_zero = call_of(branch.model, TransformerBlock).operation.second_norm.beta
+    return branch if ops.convert_to_numpy(started_at_zero).any() else None
 
 
 def require_towers(model: keras.Model) -> tuple[DotHead, list[Tensor]]:

@@ -9,6 +9,8 @@ from keras import ops
 from keras_interest.optimizers.row_sparse import RowSparse
 from keras_interest.training.devices import on_host
 
+_GAIN, _SHARE = 0.001, 0.02
+
 
 class SettleRows(keras.callbacks.Callback):
     """Ends each epoch with every row of a large table as decayed and averaged as the others."""
@@ -57,7 +59,7 @@ class EarlyStopping(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, metric: str, direction: Literal["min", "max"], min_gain: float, patience: int
+        self, metric: str, direction: Literal["min", "max"], min_gain: float | None, patience: int
     ) -> None:
         super().__init__()
         self.scores: list[float] = []
@@ -76,9 +78,13 @@ class EarlyStopping(keras.callbacks.Callback):
         to_beat, waited = -math.inf, 0
         for score in self.scores:
             to_beat, waited = (
-                (score + self._min_gain, 0) if score > to_beat else (to_beat, waited + 1)
+                (score + self._least_gain(score), 0) if score > to_beat else (to_beat, waited + 1)
             )
         return waited >= self._patience
+
+    def _least_gain(self, score: float) -> float:
+        """Against a large catalogue, a whole metric may be little more than the usual gain."""
+        return min(_GAIN, _SHARE * abs(score)) if self._min_gain is None else self._min_gain
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.scores.append(self._sign * logs[self._metric])

@@ -34,7 +34,9 @@ def default_samples(data: Split, quick: bool) -> int:
 
 
 def ranks_all_by_default(model: keras.Model, data: Split) -> bool:
-    """Whether the log has no labels, and the model can afford enough of its events."""
+    """Whether the log has no labels, and a functional model can afford enough of its events."""
+    if not isinstance(model, keras.Function):
+        return False
     affordable = default_samples(data, quick=False) >= _ENOUGH or has_quick_search(model)
     return data.schema.task.implicit and affordable
 
@@ -96,7 +98,7 @@ def choose_blend(
         # No order of a shortlist moves an item that isn't on it.
         if (listed := (columns == chunk.own[:, None]).any(axis=1)).any():
             inputs = {name: values[listed] for name, values in chunk.inputs.items()}
-            ranker[listed] = search.rerank(inputs, columns[listed])
+            ranker[listed] = search.rerank(inputs, columns[listed], branch[listed])
         for weight, ranked in by_weight.items():
             # As the layer computes it. A barred item stays so whatever the weight.
             w = np.float32(weight)
@@ -164,7 +166,8 @@ def _rankings(
         places = chunk.places(columns)
         if shortlist:
             first_stage.place(places)
-            places = chunk.reranked(places, columns, rough, search.rerank(chunk.inputs, columns))
+            reranked = search.rerank(chunk.inputs, columns, rough)
+            places = chunk.reranked(places, columns, rough, reranked)
         ours.place(places)
         popular.place(chunk.by(by_count))
         chance.place(chunk.by(by_chance))

@@ -10,7 +10,8 @@ from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.graph import can_share_negatives
 from keras_interest.models.transforms.scores import Blend, ranked_scores
-from keras_interest.models.transforms.towers import branch_of
+from keras_interest.models.transforms.towers import shortlist_of
+from keras_interest.schema.features import PADDING
 from keras_interest.schema.schema import Schema
 from keras_interest.training.inference.scoring import score_items, score_slates
 from keras_interest.training.inference.vectors import item_vectors
@@ -23,7 +24,7 @@ _user_towers: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
 def has_quick_search(model: keras.Model) -> bool:
     """Whether one matrix product takes the model through a catalogue."""
-    return can_share_negatives(model) or branch_of(model) is not None
+    return can_share_negatives(model) or shortlist_of(model) is not None
 
 
 class Search:
@@ -48,7 +49,7 @@ class Search:
     ) -> None:
         self._model = model = with_cached_items(model)
         self._schema, self._items, self._blend = schema, items, blend
-        first, self.shortlist = (None if exact or blend else branch_of(model)) or (model, 0)
+        first, self.shortlist = (None if exact or blend else shortlist_of(model)) or (model, 0)
         self._vectors, most = None, _RANKER_ROWS
         if can_share_negatives(first):
             self._vectors, most = item_vectors(first, items), _MOST_ROWS
@@ -68,7 +69,8 @@ class Search:
             logits[row, columns[self._items[columns] == items]] = -np.inf
         columns, best = highest(logits, max(k, self.shortlist))
         if self.shortlist:
-            order, best = highest(np.where(best > -np.inf, self.rerank(inputs, columns), best), k)
+            reranked = self.rerank(inputs, columns, best)
+            order, best = highest(np.where(best > -np.inf, reranked, best), k)
             columns = np.take_along_axis(columns, order, axis=1)
         scores = keras.ops.convert_to_numpy(ranked_scores(self._schema.tasks, best, self._blend))
         ranked = zip(self._items[columns], scores, best > -np.inf, strict=True)
@@ -82,9 +84,15 @@ class Search:
         users = tower.predict_on_batch({name: inputs[name] for name in tower.input})
         return np.asarray(users, np.float32) @ self._vectors.T
 
-    def rerank(self, inputs: Mapping[str, np.ndarray], columns: np.ndarray) -> np.ndarray:
-        """The model's own logits for each row's `columns` of the items."""
-        return score_slates(self._model, self._schema, inputs, self._items[columns])
+    def rerank(
+        self, inputs: Mapping[str, np.ndarray], columns: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """The model's own logits for each row's `columns` of the items.
+
+        Those whose `first` logit is −∞ are padding, since a score may depend on its slate.
+        """
+        slates = np.where(first > -np.inf, self._items[columns], PADDING)
+        return score_slates(self._model, self._schema, inputs, slates)
 
 
 def highest(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

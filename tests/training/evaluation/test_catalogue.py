@@ -1,5 +1,6 @@
 """Ranking against all items, the blend that is chosen there, and `recommend` in two stages."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -8,7 +9,8 @@ from keras_interest.data.partitioning import VALIDATION
 from keras_interest.models.transforms.graph import blend_of
 from keras_interest.models.transforms.towers import branch_of
 from keras_interest.training.evaluation.baselines import popularity_scores
-from tests.helpers import to_numpy
+from keras_interest.training.inference.searching import Search
+from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
 SETTINGS = {"embedding_dim": 16, "head_units": (12,), "max_history": 4, "shortlist": 25}
 SETTINGS |= {"split": "leave-one-out", "exclude_seen": True, "learning_rate": 0.01}
@@ -104,3 +106,43 @@ def test_a_ranker_that_must_score_a_large_catalogue_selects_on_sampled_negatives
     model = ki.models.Pooling(data.schema, embedding_dim=4, head_units=(4,), shortlist=0)
     assert ki.training.fit(model, data, epochs=1)["objective"] == "ndcg@10"
     assert "all_items" not in ki.training.evaluate(model, data)
+
+
+@pytest.mark.once
+def test_a_branch_that_never_learned_picks_no_shortlist(run, rng, tmp_path):
+    """As after a training loop that leaves out `model.losses`."""
+    model = ki.models.Pooling(run.data.schema, embedding_dim=4, head_units=(4,), shortlist=5)
+    randomise(model.get_layer("head"), rng)
+    report = ki.training.evaluate(model, run.data, "validation")["all_items"]
+    assert "shortlist" not in report
+
+    items = list(run.data.schema.items.values)
+    client = ki.serving.Client(ki.serving.export(model, tmp_path / "shop"))
+    best = np.sort(client.score([], items))[::-1][:3]
+    assert_close([score for _, score in client.recommend(history=[], k=3)], best, 1e-4)
+
+
+@pytest.mark.once
+def test_seen_items_stay_out_of_a_slate_that_scores_depend_on(rng):
+    schema = ki.Schema(ki.Vocabulary(range(6)), max_history=3, exclude_seen=True)
+    model = ki.models.DCGN(schema, **SMALL, cross_partners="candidates")
+    randomise(model, rng)
+    history, items = np.array([[2, 3, 4]], "int32"), np.arange(2, 8, dtype="int32")
+    ((_, scores),) = Search(model, schema, items).best({"history": history}, history, 3)
+    unseen = to_numpy(model({"history": history, "candidates": items[None, 3:]}))[0]
+    assert_close(scores, np.sort(unseen)[::-1], 1e-4)
+
+
+@pytest.mark.once
+def test_a_subclassed_model_is_measured_on_sampled_negatives(run):
+    class Popularity(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.logits = keras.layers.Embedding(run.data.schema.items.size, 1)
+
+        def call(self, inputs):
+            return self.logits(inputs["candidates"])[..., 0]
+
+    report = ki.training.evaluate(Popularity(), run.data)
+    assert "all_items" not in report
+    assert 0 < report["hr@10"] < 1
