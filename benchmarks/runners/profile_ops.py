@@ -16,11 +16,14 @@ from run_ours import request_to
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 CALLS = 30
+# What XLA has compiled runs as this event, and not as an op.
+FUSED = "ThunkExecutor::Execute"
 # An op belongs to the first kind that has a part of its type's name. The others compute by element.
 KINDS = {
     "Matrix products": ("MatMul",),
     "Lookups, and sums by id": ("Gather", "Scatter", "Segment", "Unique", "Lookup"),
     "Copies": ("Transpose", "Concat", "Slice", "Select", "Pad", "Tile", "Pack", "TensorList"),
+    "Fused by XLA": (FUSED,),
     "Other arithmetic": ("",),
 }
 
@@ -47,8 +50,8 @@ def profile(call: Callable[[], object]) -> Counter[str]:
     for plane in trace.planes:
         for event in (event for line in plane.lines for event in line.events):
             name = plane.event_metadata[event.metadata_id].name
-            if name.count(":") == 1 and " " not in name:
-                op = name.partition(":")[2]
+            if name == FUSED or (name.count(":") == 1 and " " not in name):
+                op = name if name == FUSED else name.partition(":")[2]
                 kind = next(k for k, parts in KINDS.items() if any(part in op for part in parts))
                 found.update({kind: event.duration_ps / 1e9 / CALLS, "Ops": 1 / CALLS})
     return found

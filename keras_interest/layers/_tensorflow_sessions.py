@@ -27,8 +27,7 @@ def suits(block: TransformerBlock, events: tf.Tensor) -> bool:
     """Whether `interests` can stand in for the block, on sessions `(N, L, D)`."""
     _, length, width = events.shape
     small = bool(length) and max(length, block.head_dim) <= _MOST_TERMS and width >= _NARROWEST
-    exact = block.compute_dtype == "float32" and not block.key.quantization_mode
-    return small and exact and can_fuse()
+    return small and block._has_plain_kernels and can_fuse()
 
 
 def interests(block: TransformerBlock, events: tf.Tensor, real: tf.Tensor) -> tf.Tensor:

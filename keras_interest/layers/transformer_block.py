@@ -208,8 +208,12 @@ class TransformerBlock(Layer):
     def _are_few(self, candidates: Tensor) -> bool:
         """Whether projecting them costs less than projecting the sequence, and is as exact."""
         _, count, width = candidates.shape
-        exact = self.compute_dtype == "float32" and not self.key.quantization_mode
-        return exact and bool(count) and 2 * count * self.heads <= width
+        return self._has_plain_kernels and bool(count) and 2 * count * self.heads <= width
+
+    @property
+    def _has_plain_kernels(self) -> bool:
+        """Whether a fast path may multiply by them itself."""
+        return self.compute_dtype == "float32" and not self.key.quantization_mode
 
     def _scaled(self, queries: Tensor) -> Tensor:
         return queries / math.sqrt(self.head_dim)
