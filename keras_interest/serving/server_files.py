@@ -77,21 +77,25 @@ def runs_without_xla(root: Path) -> bool:
 
 
 def _enables_xla(compose: str) -> bool:
-    return bool(re.search(rf"(?m)^[^#\n]*{XLA_FLAGS[0]}(?!=(?i:false|0))", compose))
+    return bool(re.search(f"{XLA_FLAGS[0]}(?!=(?i:false|0))", _uncommented(compose)))
 
 
 def _with_xla(compose: str, file: Path) -> str:
     flags = "".join(rf"\1{flag}=true\n" for flag in XLA_FLAGS)
     edited, count = re.subn(r"(?m)^( *- )--model_config_file=.*\n", rf"\g<0>{flags}", compose)
-    if not count or any(flag in re.sub("#.*", "", compose) for flag in XLA_FLAGS):
+    if not count or any(flag in _uncommented(compose) for flag in XLA_FLAGS):
         raise InputError(f"{file}: Give the server's command {XLA_FLAGS[0]}=true, for XLA.")
     return edited
 
 
 def batches_every_version(root: Path) -> bool:
     """Whether the user's own Compose file would batch versions that aren't made for it."""
-    compose = re.sub("#.*", "", text_of(root, COMPOSE))
+    compose = _uncommented(text_of(root, COMPOSE))
     return "--enable_batching" in compose and PER_VERSION_FLAG not in compose
+
+
+def _uncommented(compose: str) -> str:
+    return re.sub("#.*", "", compose)
 
 
 def without_model(folder: Path) -> str:

@@ -9,8 +9,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_interest.errors import InputError
 from keras_interest.schema.inputs import FILTERS, Axis, length_of, names_along
-from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.client.transports._tensors import decoded
+from keras_interest.serving.client.transports import Arrays, decoded
 from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.compiling import SHAPES
 from keras_interest.serving.graph.examples import serialize_examples

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_interest.errors import InputError, ServingError
 from keras_interest.schema.inputs import Fields
+from keras_interest.schema.spelling import text_of
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,3 +56,8 @@ def failure(code: str, detail: str, place: str, timeout: float | None) -> Except
         "UNAVAILABLE": " Check that the server runs at this address, and isn't overloaded.",
     }
     return ServingError(f"{place} failed: {detail}.{remedies.get(code, '')}")
+
+
+def decoded(values: np.ndarray) -> np.ndarray:
+    """The array, with any bytes as text."""
+    return np.frompyfunc(text_of, 1, 1)(values) if values.dtype == object else values

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from keras_interest.schema.inputs import (
@@ -24,8 +23,3 @@ def inputs_of(signature_defs: Mapping[str, Any]) -> dict[str, Fields]:
         for name, signature in signature_defs.items()
         if signature.inputs
     }
-
-
-def decoded(values: np.ndarray) -> np.ndarray:
-    """The array, with any bytes as text."""
-    return np.frompyfunc(bytes.decode, 1, 1)(values) if values.dtype == object else values

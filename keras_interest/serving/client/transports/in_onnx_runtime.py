@@ -7,8 +7,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.schema.inputs import Fields
-from keras_interest.schema.spelling import text_of
-from keras_interest.serving.client.transports import Arrays, failure
+from keras_interest.serving.client.transports import Arrays, decoded, failure
 from keras_interest.serving.fields import REFUSED, SCORE, served_field
 
 try:
@@ -60,6 +59,6 @@ class OnnxRuntime:
 def _as_text(name: str, values: np.ndarray) -> np.ndarray:
     """ONNX Runtime would take `b"7"` for the four characters that print it."""
     try:
-        return np.frompyfunc(text_of, 1, 1)(values) if values.dtype == object else values
+        return decoded(values)
     except UnicodeDecodeError as error:
         raise InputError(f"{name} holds bytes that aren't UTF-8.") from error

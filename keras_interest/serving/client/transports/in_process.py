@@ -13,8 +13,8 @@ from keras_interest.errors import InputError
 from keras_interest.schema.inputs import (
     Fields,
 )
-from keras_interest.serving.client.transports import Arrays, failure, without_password
-from keras_interest.serving.client.transports._tensors import decoded, inputs_of
+from keras_interest.serving.client.transports import Arrays, decoded, failure, without_password
+from keras_interest.serving.client.transports._tensors import inputs_of
 from keras_interest.serving.versions import SAVED_MODEL
 
 _CODES = {

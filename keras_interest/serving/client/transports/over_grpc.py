@@ -13,8 +13,8 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 from keras_interest.schema.inputs import (
     Fields,
 )
-from keras_interest.serving.client.transports import Arrays, failure
-from keras_interest.serving.client.transports._tensors import decoded, inputs_of
+from keras_interest.serving.client.transports import Arrays, decoded, failure
+from keras_interest.serving.client.transports._tensors import inputs_of
 
 
 class Grpc:
