@@ -22,6 +22,7 @@ from keras_interest.serving.server_files import XLA_FLAGS
 from keras_interest.serving.signature import LIMITS, ONNX_LIMITS
 from keras_interest.serving.spec import ExportSpec
 from keras_interest.serving.versions import ONNX, version_folder
+from keras_interest.training.runs.run import Run
 
 _FILE = "card.json"
 # The rest of a log's summary may quote its rows, or name its files.
@@ -39,6 +40,16 @@ def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
 def counts_of(summary: dict[str, Any]) -> dict[str, Any]:
     """What a card may say of the log that has this summary."""
     return {name: summary[name] for name in _COUNTS}
+
+
+def reference_to(run: Run, folder: Path) -> dict[str, str]:
+    """Name the run for a card: by its path from the model's `folder`, and by its model's digest."""
+    path = run.folder.resolve()
+    return {
+        "name": path.name,
+        "path": Path(os.path.relpath(path, folder.resolve())).as_posix(),
+        "sha256": run.info["sha256"]["model.keras"],
+    }
 
 
 def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:

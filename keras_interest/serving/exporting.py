@@ -21,7 +21,7 @@ from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.serving import server_files
-from keras_interest.serving.card import counts_of, write_card
+from keras_interest.serving.card import counts_of, reference_to, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
 from keras_interest.serving.spec import ExportSpec, Format
@@ -126,6 +126,7 @@ def export(
     with scratch_folder() as scratch:
         version = write_and_check(spec, scratch)
         facts = {
+            "run": run and reference_to(run, folder),
             "quantization": quantize and _quantization(spec.model, quantize, run),
             "metrics": run and _headline_metrics(run),
             "caught_up": run and run.caught_up,

@@ -33,6 +33,7 @@ class Reading(Section):
         "several, the first is the main one.",
     )
     impression_column: str | None = setting(None, "Which rows were shown together.")
+    order_column: str | None = setting(None, "Which rows were bought together.")
     position_column: str | None = setting(
         None, "The slot that a row was shown in, to learn position bias. By default none."
     )

@@ -20,13 +20,14 @@ from keras_interest.settings.sections import Reading
 
 # Each has a setting, such as `user_column`.
 ROLES = ["user", "item", "time", "offset", "session", "label", "impression", "rating", "type"]
-ROLES += ["position", "weight", "history"]
+ROLES += ["position", "weight", "history", "order"]
 
 _UNUSED_WHEN = {
     "session": "beside a user column. To learn within sessions, leave user_column empty",
     "rating": "without like_threshold",
     "label": "with like_threshold or target_events",
     "impression": "in a log that has no labels",
+    "order": "in a log that has labels. Name it with impression_column",
     "type": "without target_events",
     "offset": "without a time column",
     "position": "in a log that has no labels",
@@ -84,7 +85,7 @@ def load_by_role(
     labels = LabelColumns(table, free, features) if "label" in open_roles and not picking else None
     needed = [*ids.values(), *given.values(), *features, *([roles[picking]] if picking else [])]
     table.require(needed)
-    optional = [roles[role] for role in ("session", "impression", "offset") if role in roles]
+    optional = [roles[r] for r in ("session", "impression", "order", "offset") if r in roles]
     table.load(needed + optional + [c for each in (times, labels) if each for c in each.candidates])
     _drop_repeated_headers(table, ids)
 
@@ -206,9 +207,11 @@ def _kind_of_log(
     kind: LogKind = "events" if "user" in ids else "sessions"
     used = {*ids, "weight", "history", *(("time", "offset") if "time" in roles else ())}
     if picking:
-        return "ratings" if picking == "rating" else kind, used | {picking}
+        return "ratings" if picking == "rating" else kind, used | {picking, "order"}
     labels = {role for role in roles if role.startswith("label")}
-    return ("impressions", used | labels | {"impression", "position"}) if labels else (kind, used)
+    if labels:
+        return "impressions", used | labels | {"impression", "position"}
+    return kind, used | {"order"}
 
 
 def _explain_guesses(table: Table, found: Mapping[str, list[str]]) -> None:
