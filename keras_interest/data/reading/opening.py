@@ -1,7 +1,7 @@
 """Opens a log, or one of its tables, as the settings say."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from keras_interest.data.reading.files.delimited import Dialect
@@ -16,22 +16,22 @@ def open_log(
     database: Any, source: Source, reading: Reading, earlier: Mapping[str, str], warnings: list[str]
 ) -> tuple[Table, dict[str, str | None]]:
     """The log as a table with a row for each event, and the columns that its roles were given."""
-    table = Table(database, source, dialect_of(reading, earlier), warnings)
+    ids = [reading.user_column or reading.session_column, reading.item_column]
+    dialect = dataclasses.replace(
+        dialect_of(reading),
+        header=reading.header,
+        column_names=reading.column_names,
+        expected=earlier,
+        named=() if reading.column_names else list(filter(None, ids)),
+        is_log=True,
+    )
+    table = Table(database, source, dialect, warnings)
     of_rows = [*reading.event_features, *reading.candidate_features]
     return unnested(
         table, named_roles(reading, table.columns), of_rows, reading.ignored_columns, earlier
     )
 
 
-def dialect_of(reading: Reading, columns: Collection[str] | None = None) -> Dialect:
-    """That of an item or a user table; or with the `columns` that are expected, a log's."""
-    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
-    if columns is None:
-        return dialect
-    return dataclasses.replace(
-        dialect,
-        header=reading.header,
-        column_names=reading.column_names,
-        expected=columns,
-        is_log=True,
-    )
+def dialect_of(reading: Reading) -> Dialect:
+    """How the settings say that any table is written: a log, or one of items or users."""
+    return Dialect(reading.separator, reading.quoted, reading.encoding)

@@ -22,8 +22,6 @@ from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.data.reading.values.times import NO_TIME, SECOND, read_offsets, read_times
 from keras_interest.settings.sections import Reading
 
-# Past this, the rows' text waits on disk.
-_MEMORY = "1GB"
 _ROWS_AT_ONCE = 10_000
 
 
@@ -61,15 +59,11 @@ def read_requests(source: Source, uses: Mapping[str, str], reading: Reading) -> 
     """The rows. Their columns have the names that `uses` gives of a log's, or else usual ones."""
     earlier = role_columns(uses)
     with connect() as database:
-        database.execute(f"SET memory_limit = '{_MEMORY}'")
         table, _ = open_log(database, source, as_before(reading, earlier), uses, [])
-        present = {plain(column) or column: column for column in table.columns}
 
         def column_of(role: str) -> str | None:
-            own = earlier.get(role, "")
-            return present.get(plain(own) or own) or next(
-                iter(usual_columns(table.columns, role)), None
-            )
+            usual = usual_columns(table.columns, role)
+            return table.find(earlier.get(role)) or next(iter(usual), None)
 
         actor = "user" if "user" in earlier else "session"
         user, item = column_of(actor), column_of("item")
@@ -79,7 +73,7 @@ def read_requests(source: Source, uses: Mapping[str, str], reading: Reading) -> 
         ]
         needed = [*groups[0], *groups[1], *filter(None, [earlier.get("history")])]
         absent = [earlier[role] for role, found in ((actor, user), ("item", item)) if not found]
-        absent += [name for name in needed if (plain(name) or name) not in present]
+        absent += [name for name in needed if not table.find(name)]
         if absent or not (user and item):
             raise table.error(
                 f"It lacks {listed(absent)}, which the run uses. It has {listed(table.columns)}."

@@ -65,7 +65,7 @@ def read_side_table(
     """
     named = [find_column(table, name) for name in features or ()]
     chosen = without_index(table) if features is None else named
-    table.load(table.columns)
+    table.load(table.columns, strict=False)  # A column of pictures is no reason to stop.
     key = id_column(table, role, log_column, log_ids)
     table.require([key, *chosen])
     (last,) = table.one(f"arg_max({table.ref(key)}, rowid)")

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from keras_interest.data.reading.files.scans import literal
 from keras_interest.data.reading.files.tables import Derived, Table
 from keras_interest.data.reading.names import listed, names_a_history, usual_columns, words
-from keras_interest.data.reading.roles.assigning import find_column
 from keras_interest.data.reading.values.labels import FLAG
 from keras_interest.data.reading.values.lists import (
     SEPARATORS,
@@ -15,12 +14,7 @@ from keras_interest.data.reading.values.lists import (
     sampled_lists,
     separator_in,
 )
-from keras_interest.data.reading.values.patterns import (
-    looks_like_dates,
-    looks_like_times,
-    mostly,
-)
-from keras_interest.errors import InputError
+from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
 
 Roles = dict[str, str | None]
 
@@ -52,7 +46,7 @@ def unnested(
     """
     if not table.has_header:
         _name_published_columns(table)
-    passed = {_found(table, name) for name in (*ignored, named["history"])}
+    passed = {table.find(name) for name in (*ignored, named["history"])}
     free = [column for column in table.columns if column not in passed]
     column = _list_of_items(table, named, free, earlier) if table.has_header else None
     if column is None:
@@ -61,7 +55,7 @@ def unnested(
     table.load(table.columns)
     others, roles = [name for name in free if name != column], dict(named)
     if mostly(_RECORDS, table.sample[column]):
-        roles["item"] = None if _found(table, named["item"]) == column else named["item"]
+        roles["item"] = None if table.find(named["item"]) == column else named["item"]
         items, lists = f"{table.ref(column)}::JSON::JSON[]", _of_records(table, column)
         timed = bool(usual_columns(list(lists), "time"))
         labelled = any(_names_clicks(name) or name == "y" for name in lists)
@@ -76,7 +70,7 @@ def unnested(
     is_slate = (labelled or roles["label"]) and roles["label"] != "" and not timed
     if is_slate and not usual_columns([*others, *lists], "impression"):
         cells[_unused("impression_id", table)] = "rowid"
-    if (slot := roles["position"]) and not (_found(table, slot) or slot in cells):
+    if (slot := roles["position"]) and not (table.find(slot) or slot in cells):
         cells[slot] = f"generate_subscripts({items}, 1)"
     flat = _joined(table, column, cells)
     if column in cells and (separator := separator_in(table, column)):
@@ -105,7 +99,7 @@ def _list_of_items(
     table: Table, roles: Roles, free: Sequence[str], earlier: Mapping[str, str]
 ) -> str | None:
     """The column that lists a row's events or shown items, if its rows have such lists."""
-    if named := _found(table, roles["item"]):
+    if named := table.find(roles["item"]):
         # A few rows don't show by themselves that they are lists.
         before, cells = earlier.get(str(roles["item"]), ""), "".join(table.sample[named])
         again = any(f"{name}-separated" in before and s in cells for s, name in SEPARATORS.items())
@@ -117,15 +111,12 @@ def _list_of_items(
     # Beside lists of shown and clicked items, one item is the page that they were shown on.
     if single and not any(_names_clicks(c) and holds_lists(table, c) for c in free):
         return None
-    taken = {_found(table, name) for name in roles.values()}
+    taken = {table.find(name) for name in roles.values()}
     lists = [c for c in free if c not in taken and not _names_clicks(c) and _holds_items(table, c)]
     lists = [c for c in lists if not names_a_history(c)] or ([] if single else lists)
+    # A list of any other name may as well be tags, or a telephone number.
     nouns = _SHOWN_WORDS if single else _ITEM_WORDS
     chosen = [c for c in lists if c in usual or nouns & {w.removesuffix("s") for w in words(c)}]
-    # Any other list may as well be an item's tags.
-    if not (chosen or single):
-        sure = len(free) == 2 or any(_are_times(table, c) for c in free if holds_lists(table, c))
-        chosen = [c for c in lists if sure or _has_labels(table, c) or _are_records(table, c)]
     if len(chosen) > 1:
         raise table.error(
             f"The cells of {listed(chosen)} hold lists. Name that of the shown items, or of the "
@@ -147,7 +138,7 @@ def _holds_items(table: Table, column: str) -> bool:
 
 
 def _has_labels(table: Table, column: str) -> bool:
-    """Whether the cells have labels within them, or another column lists a flag for each value."""
+    """Whether another column lists a flag for each of this one's values."""
     lengths = [len(values) for values in sampled_lists(table, column)]
 
     def fits(other: str) -> bool:
@@ -155,7 +146,7 @@ def _has_labels(table: Table, column: str) -> bool:
         equal = [len(flags) == length for flags, length in pairs if length > 1]
         return sum(equal) > len(equal) / 2 and mostly(FLAG, _members(table, other))
 
-    return _are_labelled(table, column) or any(fits(c) for c in table.columns if c != column)
+    return any(fits(c) for c in table.columns if c != column)
 
 
 def _are_labelled(table: Table, column: str) -> bool:
@@ -195,8 +186,8 @@ def _of_lists(
         roles["label"] = label = roles["label"] or _unused("label", table)
         lists[label] = f"list_transform({items}, lambda x: regexp_extract(x, '[^-]*$'))"
         lists[column] = f"list_transform({items}, lambda x: regexp_replace(x, '-[^-]*$', ''))"
-    needed = {_found(table, name) for name in (*roles.values(), *of_rows)}
-    labels = {_found(table, name) for role, name in roles.items() if role.startswith("label")}
+    needed = {table.find(name) for name in (*roles.values(), *of_rows)}
+    labels = {table.find(name) for role, name in roles.items() if role.startswith("label")}
     if roles["label"] is None:
         labels = {name for name in others if _CLICK_WORDS.intersection(words(name))}
     for other in others:
@@ -289,14 +280,6 @@ def _joined(table: Table, column: str, cells: Mapping[str, str]) -> Table:
         table.dropped.add("empty list", count, table.where(row))
     selected = ", ".join(f"{sql} AS value{n}" for n, sql in enumerate(every.values()))
     return Derived(table, f"SELECT {selected}, rowid AS origin FROM {table.sql}", list(every))
-
-
-def _found(table: Table, name: str | None) -> str | None:
-    """The column that a setting names. One that unnesting will make isn't there yet."""
-    try:
-        return find_column(table, name) if name else None
-    except InputError:
-        return None
 
 
 def _unused(name: str, table: Table) -> str:

@@ -13,7 +13,7 @@ from keras_interest.data.log import SideTable
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.side_tables import id_column, without_index
-from keras_interest.data.reading.values.features import read_column, vector_widths
+from keras_interest.data.reading.values.features import read_column
 from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.errors import InputError
 from keras_interest.settings.types import File
@@ -87,11 +87,6 @@ def _from_table(
         raise table.error("There is only an id column. Give the vectors beside it.")
     ids, codes = read_ids(table, key)
     if len(columns) == 1:
-        narrowest, widest = vector_widths(table, columns[0])
-        if narrowest != widest:
-            raise table.error(
-                f"The vectors have from {narrowest} to {widest} numbers. Make them equally wide."
-            )
         vectors = read_column(table, columns[0], "vector").values[:-1]
     else:
         vectors = np.column_stack([read_column(table, c, "numeric").values[:-1] for c in columns])

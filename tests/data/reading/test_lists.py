@@ -150,7 +150,7 @@ def test_nested_events(write, form):
 def test_a_users_items_beside_their_times():
     times = pd.to_datetime(["2024-01-03", "2024-01-01", "2024-01-02"]).to_pydatetime().tolist()
     table = pd.DataFrame({"user_id": [1, 2], "at": [times] * 2, "seen": [[5, 6, 7], [8, 9, 5]]})
-    log = ki.data.read_events(table)
+    log = ki.data.read_events(table, item_column="seen")
     assert log.item_ids[log.items].tolist() == list("675958")
 
 
@@ -162,10 +162,9 @@ def test_a_message_names_the_files_own_row(write):
 
 
 def test_two_lists_that_could_be_the_items():
-    with pytest.raises(ki.InputError, match=r"'a', 'b' hold lists.*item_column"):
-        ki.data.read_events(
-            SLATES[["user_id", "click"]].assign(a=SLATES["item_id"], b=SLATES["item_id"])
-        )
+    table = SLATES[["user_id", "click"]].assign(shown=SLATES["item_id"], videos=SLATES["item_id"])
+    with pytest.raises(ki.InputError, match=r"'shown', 'videos' hold lists.*item_column"):
+        ki.data.read_events(table)
 
 
 def test_each_row_has_its_own_ready_made_history_and_no_other():
@@ -206,7 +205,7 @@ def joined(lists, form="|".join):
         lambda values: f"[{', '.join(f'np.int64({value})' for value in values)}]",
     ],
 )
-@pytest.mark.parametrize("names", [("item_id", "clicks"), ("a", "y"), ("item_seq", "label_seq")])
+@pytest.mark.parametrize("names", [("item_id", "clicks"), ("skus", "y"), ("item_seq", "label_seq")])
 def test_slates_of_one_size_in_which_no_item_recurs(names, form, size):
     items = 10**6 + np.arange(60 * size).reshape(60, size)
     clicks = np.random.default_rng(0).integers(0, 2, items.shape)

@@ -27,6 +27,9 @@ def written(form):
     return MOMENTS.dt.strftime(form)
 
 
+DAYS = written("%Y-%m-%d").to_frame()
+
+
 @pytest.mark.parametrize(
     "columns",
     [
@@ -64,6 +67,7 @@ def test_an_hour_beside_a_date():
         {"viewed_at": SECONDS, "created_at": SECONDS + 800_000},
         {"step": RANDOM.permutation(ROWS)},
         {"elapsed_seconds": RANDOM.permutation(ROWS)},
+        {"day": np.arange(ROWS) // 7},
     ],
     ids=lambda columns: ",".join(columns),
 )
@@ -92,12 +96,27 @@ def test_a_flag_that_could_be_the_label_is_asked_about(name):
         assert read_events(log, **settings).kind == "events"
 
 
-def test_a_date_in_parts_must_agree_with_the_files_order():
-    parts = {part: getattr(MOMENTS.dt, part) for part in ("year", "month", "day", "hour")}
-    log = IDS.assign(**parts, day_of_week=MOMENTS.dt.dayofweek)
-    assert len(read_events(log.iloc[np.argsort(SECONDS)])) == ROWS
-    with pytest.raises(InputError, match="Join them into one column"):
+@pytest.mark.parametrize("name", ["hour", "dt"])
+@pytest.mark.parametrize("order", [np.arange(ROWS), np.argsort(SECONDS)], ids=["mixed", "sorted"])
+def test_a_packed_date_without_its_century_is_asked_about(name, order):
+    log = IDS.assign(**{name: written("%y%m%d%H")}).iloc[order]
+    with pytest.raises(InputError, match=f"'{name}' could be the time.*time_format"):
         read_events(log)
+    times = read_events(log, time_column=name, time_format="%y%m%d%H").times
+    assert times.tolist() == (EXPECTED.times // 3600 * 3600).tolist()
+
+
+def test_an_hour_is_not_added_to_times_that_have_it():
+    log = read_events(IDS.assign(time=written("%Y-%m-%d %H"), hour=MOMENTS.dt.hour))
+    assert log.times.tolist() == (EXPECTED.times // 3600 * 3600).tolist()
+
+
+def test_a_date_in_parts_is_asked_about():
+    parts = {part: getattr(MOMENTS.dt, part) for part in ("year", "month", "day")}
+    with pytest.raises(InputError, match=r"'month', 'day' could be the time.*must be joined"):
+        read_events(IDS.assign(**parts))
+    cyclic = IDS.assign(hour=MOMENTS.dt.hour, day_of_week=MOMENTS.dt.day_of_week)
+    assert not read_events(cyclic).has_times
     with pytest.raises(InputError, match="'time' could be the time of day"):
         read_events(IDS.assign(date=written("%Y-%m-%d"), time=written("%H%M%S")))
 
@@ -120,8 +139,7 @@ def test_flags_of_a_user_an_item_or_a_review_are_no_labels():
     assert read_events(LOG.assign(rating=4.5, verified=CLICKS)).kind == "events"
 
 
-def test_two_labels_that_disagree():
-    assert read_events(LOG.assign(label=CLICKS, click=CLICKS)).kind == "impressions"
+def test_two_columns_named_like_the_label():
     with pytest.raises(InputError, match="'label', 'click' could each be the label"):
         read_events(LOG.assign(label=CLICKS, click=1 - CLICKS))
 
@@ -173,7 +191,7 @@ def test_lists_of_items_are_unnested_or_asked_about(cells, write):
     with pytest.raises(InputError, match=r"'past' hold lists of items.*ignored_columns"):
         read_events(LOG.assign(past=cells))
     assert len(read_events(LOG.assign(past=cells), ignored_columns=["past"])) == ROWS
-    with pytest.raises(InputError, match="'column3' hold lists"):
+    with pytest.raises(InputError, match="role of 'column3' is unclear"):
         read_events(write(LOG.assign(past=cells).to_csv(sep="\t", header=False, index=False)))
 
 
@@ -194,15 +212,70 @@ def test_an_items_own_tags_are_no_history():
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (LOG.assign(y=CLICKS)[["y", "user", "item"]], "column0, .* only 0 and 1"),
-        (LOG.reset_index(), "column0, .* differs in every row"),
-        (LOG[["time", "user", "item"]], "column0 could hold times or ids"),
+        (LOG.assign(y=CLICKS)[["y", "item"]], "column0, .* only 0 and 1"),
+        (LOG.reset_index()[["index", "item"]], "column0, .* differs in every row"),
+        (LOG[["time", "user", "item"]], "column0, .* holds times"),
+        (LOG.assign(y=CLICKS)[["y", "user", "item"]], "role of 'column2' is unclear"),
+        (DAYS.assign(clock=written("%H:%M:%S"), item=IDS["user"]), "column1, .* holds times"),
+        (DAYS.assign(shop=IDS["user"], basket=IDS["item"], item="Fig"), "'column3' is unclear"),
+        (IDS.assign(item=IDS["item"] / 7, stars=4), "column1, .* or fractions"),
         (LOG.assign(y=CLICKS), "'column3' could be labels"),
     ],
 )
 def test_without_a_header_other_columns_dont_become_ids(write, table, message):
     with pytest.raises(InputError, match=message):
         read_events(write(table.to_csv(header=False, index=False)))
+
+
+@pytest.mark.parametrize(
+    ("names", "index"), [(["11", "21", "click"], False), ([0, 1, 2], False), ([0, 1, 2], True)]
+)
+def test_a_header_with_numbers_is_asked_about_and_never_becomes_a_row(write, names, index):
+    path = write(IDS.assign(y=CLICKS).set_axis(names, axis=1).to_csv(index=index))
+    with pytest.raises(InputError, match=r"doesn't look like an event.*column_names.*user_column"):
+        read_events(path)
+    user, item, label = map(str, names)
+    log = read_events(path, user_column=user, item_column=item, label_column=label)
+    assert (len(log), len(log.user_ids), len(log.item_ids)) == (ROWS, 10, 40)
+    assert (log.labels.sum(), log.dropped) == (CLICKS.sum(), {})
+
+
+def test_a_header_with_a_number_above_ids_that_have_letters(write):
+    log = pd.DataFrame({"buyer": "u" + IDS["user"].astype(str), "code": "tea", "2023": 4})
+    with pytest.raises(InputError, match="doesn't look like an event"):
+        read_events(write(log.to_csv(index=False)))
+
+
+def test_a_first_id_of_digits_above_ids_that_have_letters_is_no_header(write):
+    log = LOG.assign(item=["5555991584", *("B00" + IDS["item"][1:].astype(str))])
+    assert len(read_events(write(log.to_csv(header=False, index=False)))) == ROWS
+
+
+def test_without_a_header_further_columns_pass_once_they_are_accounted_for(write):
+    path = write(LOG.assign(price=IDS["item"] + 0.5, empty=None).to_csv(header=False, index=False))
+    for settings in (
+        {"ignored_columns": ["column3"]},
+        {"event_features": ["column3"]},
+        {"user_column": "column0", "item_column": "column1"},
+    ):
+        assert read_events(path, **settings).times.tolist() == EXPECTED.times.tolist()
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("cell", ["NULL", None])
+def test_an_empty_column_of_ids_is_named(role, cell):
+    with pytest.raises(InputError, match=f"'{role}' is empty. Name another with {role}_column"):
+        read_events(LOG.assign(**{role: cell}))
+
+
+def test_telephone_numbers_are_no_lists():
+    phones = [f"+00 0{user} 00 0{9 - user} 0000" for user in IDS["user"]]
+    log = pd.DataFrame({"buyer": IDS["user"], "code": IDS["item"], "phone": phones})
+    with pytest.raises(InputError, match=r"no item or user column.*item_column and user_column"):
+        read_events(log)
+    with pytest.raises(InputError, match="no item column"):
+        read_events(IDS[["user"]].assign(phone=phones))
+    assert set(read_events(log, user_column="phone", item_column="code").user_ids) == set(phones)
 
 
 @pytest.mark.parametrize("separator", [" ", ",", "\t"])

@@ -24,11 +24,14 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         config: dict[str, Any] = {"temp_directory": str(spill)}
         config["autoinstall_known_extensions"] = False
         with duckdb.connect(config=config) as database, _heeding_ctrl_c(database):
-            ((threads,),) = database.execute("SELECT current_setting('threads')").fetchall()
-            database.execute(
-                "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
-                f"SET memory_limit = '{_MEGABYTES + threads * _MEGABYTES_A_THREAD}MB'"
-            )
+            # DuckDB starts with a limit that follows the machine, its container or its Slurm job.
+            ((threads, available),) = database.execute(
+                "SELECT current_setting('threads'), "
+                "parse_formatted_bytes(current_setting('memory_limit'))"
+            ).fetchall()
+            limit = min(available, 10**6 * (_MEGABYTES + threads * _MEGABYTES_A_THREAD))
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            database.execute(f"SET memory_limit = '{limit}B'")
             try:
                 yield database
             except duckdb.OutOfMemoryException as error:

@@ -34,6 +34,7 @@ class Dialect:
 
     Attributes:
         expected: Columns that an earlier log had, which one partition's folder may give now.
+        named: Columns that the settings name. A first row that has them all is the header.
         is_log: Whether a line may list all of a user's items.
     """
 
@@ -43,6 +44,7 @@ class Dialect:
     header: bool | None = None
     column_names: Sequence[str] = ()
     expected: Collection[str] = ()
+    named: Collection[str] = ()
     is_log: bool = False
 
 
@@ -182,7 +184,8 @@ def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]
     if dialect.header is False:
         return False, first
     for n in range(first, full + 1):
-        if _names_ids(rows[n]) and len(rows[n]) >= len(rows[full]) - 1:
+        named = dialect.named and set(dialect.named) <= set(rows[n])
+        if (named or _names_ids(rows[n])) and len(rows[n]) >= len(rows[full]) - 1:
             return True, n
     # In a table of text alone, the first row is a header, unless the user has named the columns.
     numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows[full:]]

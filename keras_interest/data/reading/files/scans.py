@@ -19,8 +19,8 @@ from keras_interest.data.reading.files.delimited import (
     check_width,
     copy_as_plain_text,
 )
-from keras_interest.data.reading.files.sources import is_gzipped, name_of, unpacked
-from keras_interest.data.reading.names import plain
+from keras_interest.data.reading.files.sources import is_gzipped, name_of, scannable, unpacked
+from keras_interest.data.reading.names import listed, plain
 from keras_interest.errors import InputError
 
 # RecBole's atomic files give each column's type after its name.
@@ -62,7 +62,7 @@ class Scan:
                 self._sql = self._file(source)
             else:
                 self._sql = f"frame{id(source)}"
-                database.register(self._sql, source)
+                database.register(self._sql, scannable(source))
         if self.format == "text":
             names = self._header()
             kinds = ["VARCHAR"] * len(names)
@@ -151,13 +151,19 @@ class Scan:
             f"{_STRAY_QUOTE.format(line)} If the cell does have several lines, give quoted=true."
         )
 
-    def text(self, column: str | None) -> str:
-        """SQL for a column of any type as text, so that every format reads as a CSV would."""
+    def text(self, column: str | None, strict: bool = False) -> str:
+        """SQL for a column of any type as text, so that every format reads as a CSV would.
+
+        Bytes that aren't UTF-8 are an error if `strict`, and otherwise missing.
+        """
         if column is None:
             return "NULL::VARCHAR"
         if column in self._partition:
             return f"nullif({literal(self._partition[column])}, '')"
         cell, kind = f"#{list(self._types).index(column) + 1}", self._types[column]
+        if "BLOB" in kind:
+            decode = "decode({})" if strict else "try(decode({}))"
+            cell = _decoded(cell, duckdb.sqltype(kind), decode)
         if kind in _EXACT_BELOW or (kind.startswith("DECIMAL") and kind.endswith(")")):
             # One missing value turns a DataFrame's integer ids into floats.
             limit, form = _EXACT_BELOW.get(kind, (None, ""))
@@ -199,6 +205,8 @@ class Scan:
         self._parameters["packing"] = "gzip" if is_gzipped(path) else "uncompressed"
         # At depth 1, values stay as written: DuckDB would rewrite dates and UUIDs.
         options = "sample_size = -1, maximum_depth = 1, ignore_errors = true"
+        # Without these, records that have many optional keys would become one column.
+        options += ", field_appearance_threshold = 0, map_inference_threshold = -1"
         return f"read_json($path, {options}, compression = $packing, hive_partitioning = false)"
 
     def _new_copy(self) -> Path:
@@ -247,12 +255,28 @@ class Scan:
         except duckdb.Error as error:
             if "Maximum line size" in str(error):
                 raise self.error(TOO_LONG) from error
+            if "Failure in decode" in str(error):
+                binary = listed([name for name, kind in self._types.items() if "BLOB" in kind])
+                raise self.error(
+                    f"Some bytes in {binary} aren't UTF-8. Convert them to text, such as hex."
+                ) from error
             cause = str(error).strip().splitlines()[0][:300]
             raise self.error(
                 f"This can't be read as a table ({cause}). Give CSV, TSV, Parquet or JSON Lines, "
                 "with the matching extension. If quotes are ordinary characters, give the setting "
                 "quoted=false."
             ) from error
+
+
+def _decoded(cell: str, kind: Any, decode: str) -> str:
+    """SQL for a cell with text in place of its bytes, within lists and records too."""
+    if kind.id == "list":
+        return f"list_transform({cell}, lambda x: {_decoded('x', kind.children[0][1], decode)})"
+    if kind.id == "struct":
+        fields = (('"' + name.replace('"', '""') + '"', of) for name, of in kind.children)
+        parts = (f"{name}: {_decoded(f'({cell}).{name}', of, decode)}" for name, of in fields)
+        return f"{{{', '.join(parts)}}}"
+    return decode.format(cell) if kind.id == "blob" else cell
 
 
 def literal(text: str) -> str:

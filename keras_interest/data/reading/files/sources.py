@@ -15,6 +15,7 @@ from keras_interest.errors import InputError
 
 # A file, a folder, a glob, a list of those, or a DataFrame of any library that DuckDB reads.
 Source = str | os.PathLike[str] | Any
+_AS_OBJECTS = ("category", "period", "interval", "complex", "Sparse")
 
 
 def is_on_disk(source: Source) -> bool:
@@ -28,6 +29,20 @@ def name_of(source: Source) -> str:
         return f"the {type(source).__name__}"
     first, *others = _listed(source)
     return f"{first} and {len(others):,} more" if others else first
+
+
+def scannable(frame: Any) -> Any:
+    """A pandas frame with its index as columns, and only types that DuckDB reads."""
+    if not (type(frame).__module__.startswith("pandas") and hasattr(frame, "columns")):
+        return frame
+    # An index of whole numbers without a name only numbers the rows.
+    levels = [frame.index.get_level_values(n) for n in range(frame.index.nlevels)]
+    kept = [n for n, level in enumerate(levels) if level.name or level.dtype.kind not in "iu"]
+    if kept := [n for n in kept if levels[n].name not in frame.columns]:
+        frame = frame.reset_index(kept)
+    # DuckDB writes Python objects as text. It refuses these types, or categories of them.
+    odd = [name for name, kind in frame.dtypes.items() if kind.name.startswith(_AS_OBJECTS)]
+    return frame.astype(dict.fromkeys(odd, object))
 
 
 def files_of(source: Source) -> list[Path]:

@@ -103,10 +103,10 @@ class Table:
         self.sample = {new[name]: cells for name, cells in sample.items()}
         self.columns, self.has_header = list(names), True
 
-    def first_cells(self, column: str, rows: int) -> list[str | None]:
-        """More of one column than the sample has, from the first file."""
-        scan, name = self._scans[0], self._own_names[0].get(column)
-        return [v for (v,) in scan.run(f"SELECT {scan.text(name)}", f"LIMIT {rows}").fetchall()]
+    def find(self, name: str | None) -> str | None:
+        """The column of this name, whatever its case and spacing, or None if there is none."""
+        alike = (c for c in self.columns if plain(c) and plain(c) == plain(name or ""))
+        return name if name in self.columns else next(alike, None)
 
     def require(self, columns: Sequence[str]) -> None:
         """Raise unless every file has these columns."""
@@ -119,17 +119,17 @@ class Table:
                     "table of items with --items."
                 )
 
-    def load(self, columns: Sequence[str]) -> None:
+    def load(self, columns: Sequence[str], strict: bool = True) -> None:
         """Read these columns as trimmed text, and skip empty rows.
 
-        An empty cell is NULL, as is a column that a file lacks.
+        An empty cell is NULL, as is a column that a file lacks. `strict` is as for `Scan.text`.
         """
         columns = list(dict.fromkeys(columns))
         fields = ", ".join(f"{self.ref(column)} VARCHAR" for column in columns)
         self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallowed VARCHAR)")
         for scan, names in zip(self._scans, self._own_names, strict=True):
             self._starts.append(self.one("count(*)")[0])
-            self._load(scan, [names.get(column) for column in columns])
+            self._load(scan, [names.get(column) for column in columns], strict)
         rows, row, swallowed = self.one(
             "count(*), min(rowid) FILTER (swallowed IS NOT NULL), arg_min(swallowed, rowid)"
         )
@@ -145,8 +145,8 @@ class Table:
         if not rows:
             raise self.error("There are no rows. Give a table that has some.")
 
-    def _load(self, scan: Scan, columns: list[str | None]) -> None:
-        row, texts = scan.row(), ", ".join(map(scan.text, columns))
+    def _load(self, scan: Scan, columns: list[str | None], strict: bool) -> None:
+        row, texts = scan.row(), ", ".join(scan.text(column, strict) for column in columns)
         filled = {"text": rf"regexp_matches({row}, '\S')", "json": f"{row} <> ''", "typed": "true"}
         insert = f"INSERT INTO {self.sql} SELECT {texts}, {scan.swallowed()}"
         ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}", whole=True).fetchall()

@@ -14,8 +14,7 @@ from keras_interest.data.reading.roles.label_columns import (
 )
 from keras_interest.data.reading.roles.time_columns import TimeColumns
 from keras_interest.data.reading.values.ids import NO_ID
-from keras_interest.data.reading.values.lists import sampled_separator
-from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
+from keras_interest.data.reading.values.lists import holds_lists, sampled_separator
 from keras_interest.settings.sections import Reading
 
 # Each has a setting, such as `user_column`.
@@ -33,7 +32,6 @@ _UNUSED_WHEN = {
     "position": "in a log that has no labels",
 }
 _IDS = ("user", "item", "session", "impression")
-_NAME_THEM = "name them in order, as with column_names=item,user,rating,time"
 
 
 def load_by_role(
@@ -67,11 +65,12 @@ def load_by_role(
         raise table.error("One column is named for two roles. Give each role its own column.")
     open_roles = [role for role, name in named.items() if name is None and role != "history"]
     free = [column for column in table.columns if column not in (*given.values(), *ignored)]
-    found = (_by_name if table.has_header else _by_place)(table, free, open_roles)
+    if table.has_header:
+        found = _by_name(free, open_roles)
+    else:
+        found = layouts.by_place(table, free, open_roles, features)
     roles = given | {role: columns[0] for role, columns in found.items() if columns}
-    if "user" in open_roles and {"user", "session"} <= roles.keys():
-        _prefer_sessions_of_strangers(table, roles)
-    ids = _check_roles(table, roles, picking, free)
+    ids = _check_roles(table, roles, picking)
 
     free = [c for c in free if c not in (roles.get(role) for role in _IDS)]
     unused = [column for column in free if column not in features]
@@ -89,9 +88,18 @@ def load_by_role(
     table.load(needed + optional + [c for each in (times, labels) if each for c in each.candidates])
     _drop_repeated_headers(table, ids)
 
-    for role in ("user", "item") if not table.has_header else ():
-        if role in found:
-            layouts.refuse_other_ids(table, roles[role], role)
+    if "user" in ids.keys() - given and "session" in roles and _filled(table, ids["user"]) < 0.5:
+        table.warn(
+            f"The user column {ids['user']!r} is mostly empty, so each {roles['session']!r} "
+            "stands for a user. To learn from the known users alone, name it with user_column."
+        )
+        del roles["user"]
+        ids = _check_roles(table, roles, picking)
+    for role, column in ids.items():
+        if not _filled(table, column):
+            raise table.error(f"The column {column!r} is empty. Name another with {role}_column.")
+        if not table.has_header and role not in given:
+            layouts.refuse_other_ids(table, column, role)
     if times and (time := times.choose(ids, read_times)):
         roles["time"] = time
         if "offset" in open_roles and "offset" not in roles and (offset := times.offset(time)):
@@ -124,71 +132,42 @@ def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | N
 
 def find_column(table: Table, name: str) -> str:
     """The column of this name, whatever its case and spacing."""
-    if name in table.columns:
-        return name
-    for column in table.columns:
-        if plain(column) and plain(column) == plain(name):
-            return column
+    if column := table.find(name):
+        return column
     raise table.error(f"There is no column {name!r}. Choose among {listed(table.columns)}.")
 
 
-def _by_name(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
+def _by_name(columns: list[str], roles: list[str]) -> dict[str, list[str]]:
     found = {role: usual_columns(columns, role) for role in roles if role not in ("time", "label")}
     # Only Diginetica's `timeframe` is known to count milliseconds from the event's date.
     return found if "eventdate" in map(plain, columns) else found | {"offset": []}
 
 
-def _by_place(table: Table, columns: list[str], roles: list[str]) -> dict[str, list[str]]:
-    """The field's habit: user, item, and then perhaps a rating or a type."""
-    sample, ids = table.sample, [role for role in ("user", "item") if role in roles]
-    layouts.refuse_lists(table, columns[:1], "user" * (len(ids) == 2))
-    layouts.refuse_lists(table, columns)
-    others = [column for column in columns if not looks_like_dates(sample[column])]
-    first, rest = others[: len(ids)], others[len(ids) :][::-1]
-    timed = [column for column in columns if looks_like_times(sample[column])]
-    if rest and timed and set(timed) <= set(first):
-        raise table.error(
-            f"There is no header, and {timed[0]} could hold times or ids. Give the columns' roles: "
-            f"{_NAME_THEM}."
-        )
-    patterns = {"rating": r"(\d|10)([.,]\d+)?", "type": r"[A-Za-z_ -]+"}
-    return {role: [column] for role, column in zip(ids, first, strict=False)} | {
-        role: [column for column in rest[-20:] if mostly(pattern, sample[column])]
-        for role, pattern in patterns.items()
-        if role in roles
-    }
-
-
-def _prefer_sessions_of_strangers(table: Table, roles: dict[str, str]) -> None:
-    users = table.first_cells(roles["user"], 100_000)
-    if sum(user is None or user in NO_ID for user in users) > len(users) / 2:
-        table.warn(
-            f"The user column {roles['user']!r} is mostly empty, so each {roles['session']!r} "
-            "stands for a user. To learn from the known users alone, name it with user_column."
-        )
-        del roles["user"]
-
-
-def _check_roles(
-    table: Table, roles: Mapping[str, str], picking: str | None, free: Sequence[str]
-) -> dict[str, str]:
+def _check_roles(table: Table, roles: Mapping[str, str], picking: str | None) -> dict[str, str]:
     """The columns of the item and of who acted. Raises where a role that is needed has none."""
     actor = "session" if "session" in roles and "user" not in roles else "user"
-    for role in ("item", actor):
-        if role not in roles:
-            layouts.refuse_lists(table, [c for c in free if c not in roles.values()], role)
-            raise table.error(
-                f"There is no {role} column among {listed(table.columns)}. Name it with the "
-                f"setting {role}_column. If those aren't the columns' names, give header=false."
-            )
+    if absent := [role for role in ("item", actor) if role not in roles]:
+        raise table.error(
+            f"There is no {' or '.join(absent)} column among {listed(table.columns)}. Give "
+            f"{' and '.join(f'{role}_column' for role in absent)} in the settings. If those aren't "
+            "the columns' names, give header=false."
+        )
     if picking and picking not in roles:
         setting = "like_threshold" if picking == "rating" else "target_events"
         raise table.error(
             f"The setting {setting} needs a {picking} column. Name it with {picking}_column."
         )
-    ids = {role: roles[role] for role in (actor, "item")}
-    layouts.refuse_lists(table, list(ids.values()))
-    return ids
+    if holds_lists(table, roles["item"]):
+        raise table.error(
+            f"The cells of {roles['item']!r} hold lists. Name a list of shown items or of events "
+            "with the setting item_column, and a ready-made history with history_column."
+        )
+    return {role: roles[role] for role in (actor, "item")}
+
+
+def _filled(table: Table, column: str) -> float:
+    """The share of a loaded column's rows that have an id."""
+    return table.one(f"avg(coalesce({table.ref(column)} NOT IN $no, false)::INT)", no=NO_ID)[0]
 
 
 def _drop_repeated_headers(table: Table, ids: Mapping[str, str]) -> None:
@@ -219,7 +198,7 @@ def _explain_guesses(table: Table, found: Mapping[str, list[str]]) -> None:
     if taken and not table.has_header:
         table.warn(
             f"There is no header, so columns were taken by their place and values: {taken}. If "
-            f"that is wrong, {_NAME_THEM}."
+            f"that is wrong, name them {layouts.IN_ORDER}."
         )
     for role, columns in found.items():
         if len(columns) > 1:

@@ -7,7 +7,7 @@ from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, usual_columns, words
 from keras_interest.data.reading.values.ids import NO_ID
-from keras_interest.data.reading.values.labels import FLAG, read_labels
+from keras_interest.data.reading.values.labels import FLAG
 from keras_interest.data.reading.values.patterns import FEW, follows, mostly
 
 _WORDS = {"y", "label", "labels", "target", "click", "clicks", "clicked", "clk"}
@@ -42,7 +42,10 @@ class LabelColumns:
         """The label's column, if there is one. A flag of one of the `owners` columns is none."""
         table = self._table
         if self._named:
-            return self._only_named()
+            flags = [c for c in self._named if mostly(FLAG, table.sample[c])] or self._named[:1]
+            if len(flags) > 1:
+                raise table.error(f"The columns {listed(flags)} could each be the label. {_REMEDY}")
+            return flags[0]
         fitting = [column for column in self.candidates if self._fits(column, owners)]
         if not fitting:
             return None
@@ -53,15 +56,6 @@ class LabelColumns:
             f"The values of {listed(fitting)} could be labels, and rows with a 0 would then be "
             f"items that were shown in vain. {_REMEDY}"
         )
-
-    def _only_named(self) -> str:
-        table = self._table
-        flags = [c for c in self._named if mostly(FLAG, table.sample[c])] or self._named[:1]
-        table.require(flags)
-        for column in flags[1:]:
-            if ((read_labels(table, column) > 0) != (read_labels(table, flags[0]) > 0)).any():
-                raise table.error(f"The columns {listed(flags)} could each be the label. {_REMEDY}")
-        return flags[0]
 
     def _fits(self, column: str, owners: Sequence[str]) -> bool:
         """Whether the whole column has two classes, and tells rows of each owner apart."""

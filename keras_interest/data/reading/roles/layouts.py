@@ -1,4 +1,4 @@
-"""Finds a ready-made history, and refuses other lists that could be taken for single events."""
+"""Recognises two layouts by their values: a log without a header, and a ready-made history."""
 
 import re
 from collections import Counter
@@ -6,27 +6,82 @@ from collections.abc import Collection, Mapping, Sequence
 
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_history, words
+from keras_interest.data.reading.values.ids import NO_ID
 from keras_interest.data.reading.values.lists import (
     holds_lists,
     members,
     sampled_lists,
     sampled_separator,
 )
-from keras_interest.data.reading.values.patterns import FEW, follows
+from keras_interest.data.reading.values.patterns import (
+    FEW,
+    follows,
+    looks_like_dates,
+    looks_like_times,
+    mostly,
+)
+from keras_interest.errors import InputError
+
+IN_ORDER = "in order, as with column_names=item,user,rating,time"
+_CLOCK_OR_FRACTION = re.compile(r"\d\d?(:\d\d)+(\.\d+)?( ?[APap][Mm])?|-?\d+[.,]\d*[1-9]\d*")
+_RATING = r"(\d|10)([.,]\d+)?"
 
 
-def refuse_lists(table: Table, columns: Sequence[str], missing: str = "") -> None:
-    """Raise if any of these columns holds lists. `missing` is a role that no column fills."""
-    if found := [column for column in columns if holds_lists(table, column)]:
-        example = max(table.sample[found[0]], key=len)
-        raise table.error(
-            f"The cells of {listed(found)} hold lists, such as {example!r:.60}"
-            + f", and there is no {missing} column" * bool(missing)
-            + ". Name a list of shown items or of events with the setting item_column, and a "
-            "ready-made history with history_column. Or give one row for each event or shown item."
-            + " Name the columns with column_names."
-            * (not table.has_header)
-        )
+def by_place(
+    table: Table, free: Sequence[str], roles: Collection[str], used: Collection[str]
+) -> dict[str, list[str]]:
+    """The candidates for each role: a user and an item, then at most a rating and a time.
+
+    A written date may stand anywhere. Any further column that isn't `used` could be the real user
+    or item, so it stops the reading, unless both of those are named.
+    """
+    sample, ids = table.sample, [role for role in ("user", "item") if role in roles]
+    first = [column for column in free if not looks_like_dates(sample[column])][: len(ids)]
+    rest = [column for column in free if column not in first and any(sample[column])]
+    found = {"rating": [column for column in rest[::-1] if mostly(_RATING, sample[column])]}
+    times = [column for column in rest if looks_like_times(sample[column])]
+    known = [*used, *times[:1], *found["rating"][:1]]
+    if ids and _starts_with_names(table):
+        raise _in_doubt(table, "the first row doesn't look like an event")
+    for role, column in zip(ids, first, strict=False):
+        timely = rest and not times and looks_like_times(sample[column])
+        if timely or any(map(_CLOCK_OR_FRACTION.fullmatch, sample[column])):
+            raise _in_doubt(table, f"{column}, which would be the {role}, holds times or fractions")
+        found[role] = [column]
+    if ids and (unknown := [column for column in rest if column not in known]):
+        raise _in_doubt(table, f"the role of {listed(unknown)} is unclear")
+    return {role: found[role] for role in roles if role in found}
+
+
+def refuse_other_ids(table: Table, column: str, role: str) -> None:
+    """Raise if a loaded column that only its place makes an id holds labels or row numbers."""
+    cell, what = table.ref(column), f"{column}, which would be the {role},"
+    rows, distinct, binary = table.one(
+        f"count({cell}), count(DISTINCT {cell}), bool_and({cell} IN ('0', '1', '-1'))"
+    )
+    if rows >= FEW and binary:
+        raise _in_doubt(table, f"{what} holds only 0 and 1, as labels do")
+    if rows >= FEW // 2 and distinct == rows and role == "user":
+        raise _in_doubt(table, f"{what} differs in every row, as row numbers do")
+
+
+def _starts_with_names(table: Table) -> bool:
+    """Whether the first row has a name above numbers such as 7 or u7, or counts as pandas does."""
+    columns = [cells for cells in table.sample.values() if cells and cells[0] not in ("", *NO_ID)]
+    for name, *cells in (cells for cells in columns if cells[0][0].isalpha()):
+        forms = {re.sub(r"\d.*", "#", cell) for cell in cells if cell not in ("", name)}
+        if len(forms) == 1 and re.sub(r"\d.*", "#", name) not in forms and "#" in forms.pop():
+            return True
+    return all(cells[0] == str(place) for place, cells in enumerate(columns))
+
+
+def _in_doubt(table: Table, why: str) -> InputError:
+    row = [cells[0] for cells in table.sample.values() if cells]
+    return table.error(
+        f"No header was recognised, and {why}. The first row is {listed(row)}. Name the columns "
+        f"{IN_ORDER}, and add header=true if that row is no event. Or choose among its names with "
+        "the settings user_column and item_column."
+    )
 
 
 def history_column(table: Table, item: str, unused: Collection[str]) -> str | None:
@@ -68,25 +123,6 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
                 "Otherwise give one row for each event, or pass the column over with "
                 "ignored_columns."
             )
-
-
-def refuse_other_ids(table: Table, column: str, role: str) -> None:
-    """Raise if a column that only its place makes the user or the item holds something else."""
-    rows, distinct, binary = table.one(
-        "count({0}), count(DISTINCT {0}), bool_and({0} IN ('0', '1', '-1'))".format(
-            table.ref(column)
-        )
-    )
-    if rows >= FEW and binary:
-        held = "holds only 0 and 1, as labels do"
-    elif rows >= FEW // 2 and distinct == rows and role == "user":
-        held = "differs in every row, as row numbers do, or where a line lists a user's items"
-    else:
-        return
-    raise table.error(
-        f"There is no header, and {column}, which would be the {role}, {held}. Give one row for "
-        "each event, and name the columns in order, as with column_names=label,user,item,time."
-    )
 
 
 def _like_items(items: Sequence[str], values: Collection[str]) -> tuple[list[str], list[str]]:

@@ -15,19 +15,18 @@ from keras_interest.data.reading.values.patterns import (
     looks_like_times,
     mostly,
 )
-from keras_interest.data.reading.values.times import DAY, NO_TIME, SECOND
-from keras_interest.errors import InputError
+from keras_interest.data.reading.values.times import DAY, NO_TIME
 from keras_interest.schema.spelling import PACKED_DATE
 
 _REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
 _CLOCK_WORDS = {"time", "hour", "hr", "clock"}
 _STEP_WORDS = {"t", "ts", "time", "step", "timestep", "seq", "sequence", "order", "elapsed"}
-_STEP_WORDS |= {"date", "day", "week", "year"}
-_UNITS = {"month", "hour", "minute", "seconds", "ms"}
+_STEP_WORDS |= {"date", "year", "month", "week", "day", "hour"}
+_UNITS = {"minute", "seconds", "ms"}
 _FILLERS = {"event", "action", "of", "no", "nr", "num", "number", "index", "idx", "in", "session"}
 # A database adds such a time to each row that it stores.
 _STORED = {"loaded", "updated", "modified", "ingested", "inserted", "processed", "etl", "load"}
-_CALENDAR = ("year", "month", "day", "hour", "minute")
+_DAY = r"(?!.*[-/.]\d+[ T]0?[1-9])[^:]*([ T]00:00[:.0]*(Z| UTC|[-+][\d:]+)?)?"
 
 
 class TimeColumns:
@@ -51,19 +50,9 @@ class TimeColumns:
         self._sure = [c for c in self._named if plain(c) != "createdat"]
         if set(self._sure) & set(self._fitting) and not _are_days(sample[self._fitting[0]]):
             self._fitting = [column for column in self._fitting if column in self._named]
-        self._counters, self._calendar = [], []
-        if not self._named:
-            self._counters = [c for c in free if c not in features and _counts(c, sample[c])]
-            parts = [c for name in _CALENDAR for c in free if plain(c) == name]
-            if list(map(plain, parts[:2])) in (["year", "month"], ["month", "day"]):
-                self._calendar = parts
-        self.candidates = [
-            *self._named[:1],
-            *self._fitting,
-            *self._clocks,
-            *self._counters,
-            *self._calendar,
-        ]
+        unused = [] if self._named else [c for c in free if c not in (*features, *self._clocks)]
+        self._counters = [column for column in unused if _counts(column, sample[column])]
+        self.candidates = [*self._named[:1], *self._fitting, *self._clocks, *self._counters]
 
     def choose(self, ids: Mapping[str, str], read: Callable[[str], np.ndarray]) -> str | None:
         """The time column, if there is one.
@@ -87,9 +76,11 @@ class TimeColumns:
         if fitting != named[:1]:
             fitting = list(filter(describes_events, fitting)) or [c for c in named if c in fitting]
         if not fitting:
-            groups = [[column] for column in self._counters if column not in self._calendar]
-            for group in (g for g in (*groups, self._calendar) if any(map(describes_events, g))):
-                self._refuse_other_order(group, codes(ids.get("user") or ids["session"]))
+            if counters := list(filter(describes_events, self._counters)):
+                raise table.error(
+                    f"The values of {listed(counters)} could be the time. {_REMEDY} A packed date "
+                    "needs a time_format, such as %y%m%d%H, and one in parts must be joined first."
+                )
             return next(iter(named or usual_columns(self._clocks, "time")), None)
         if named and not set(named) & set(self._fitting):
             raise table.error(
@@ -119,15 +110,12 @@ class TimeColumns:
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
         table.require([column for column in columns if column in self._named])
         first, *others = filled or columns
-        times, agreeing = {first: blocks.thinned(read(first))}, [first]
+        times, agreeing = blocks.thinned(read(first)), [first]
         for column in others:
-            try:
-                times[column] = blocks.thinned(read(column))
-            except InputError:  # Its first rows only happened to look like times.
-                continue
-            both = (times[column] != NO_TIME) & (times[first] != NO_TIME)
+            own = blocks.thinned(read(column))
+            both = (own != NO_TIME) & (times != NO_TIME)
             # A date may be a local one.
-            if np.mean(np.abs(times[column][both] - times[first][both]) < 2 * DAY) > 0.95:
+            if np.mean(np.abs(own[both] - times[both]) < 2 * DAY) > 0.95:
                 agreeing.append(column)
             elif not named or column in self._named:
                 raise table.error(
@@ -135,24 +123,9 @@ class TimeColumns:
                 )
         fine = [c for c in agreeing if not _are_days(table.sample[c])]
         # The time at which a row was stored is near its event's, and may give another order.
-        for column in fine[1:] if fine and fine[0] not in self._named else ():
-            if np.mean(np.abs(times[fine[0]] - times[column]) > SECOND) > 0.05:
-                raise table.error(f"The columns {listed(fine)} could each be the time. {_REMEDY}")
+        if len(fine) > 1 and fine[0] not in self._named:
+            raise table.error(f"The columns {listed(fine)} could each be the time. {_REMEDY}")
         return (fine or agreeing)[0]
-
-    def _refuse_other_order(self, columns: list[str], actors: np.ndarray) -> None:
-        """The columns are one number, or the parts of a date."""
-        table, order = self._table, np.argsort(actors, kind="stable")
-        numbers = np.zeros(len(order))
-        for column in columns:
-            part = f"coalesce(TRY_CAST({table.ref(column)} AS DOUBLE), 'NaN')"
-            numbers = 100 * numbers + table.array(part)[order]
-        steps = np.diff(numbers)[np.diff(actors[order]) == 0]
-        if (steps < 0).sum() > 0.05 * len(steps):
-            raise table.error(
-                f"The values of {listed(columns)} could be the time, and the rows aren't in their "
-                f"order. {'Join them into one column. ' * (len(columns) > 1)}{_REMEDY}"
-            )
 
 
 def _may_be_time(column: str, cells: Sequence[str]) -> bool:
@@ -163,7 +136,7 @@ def _may_be_time(column: str, cells: Sequence[str]) -> bool:
 def _are_days(cells: Sequence[str]) -> bool:
     """Whether times have no time of day, or only midnight."""
     if looks_like_dates(cells):
-        return mostly(r"[^:]*([ T]00:00[:.0]*(Z| UTC|[-+][\d:]+)?)?", cells)
+        return mostly(_DAY, cells)
     days = [c.isdecimal() and (len(c) == 8 or int(c) % 86_400 == 0) for c in cells if c]
     return sum(days) > 0.9 * len(days)
 
@@ -177,8 +150,9 @@ def _holds_clocks(column: str, cells: Sequence[str]) -> bool:
 
 
 def _counts(column: str, cells: Sequence[str]) -> bool:
-    """Whether the column numbers steps or days, by its name."""
+    """Whether the column numbers steps or days: by its name, or as dates without a century."""
     found = set(words(column)) - _FILLERS
     cyclic = "of" in words(column) or found in ({"day", "week"}, {"day", "hour"})
     named = found <= _STEP_WORDS | _UNITS and found & _STEP_WORDS
-    return bool(named) and not cyclic and mostly(r"-?\d+(\.\d+)?", cells)
+    packed = not names_a_code(column) and mostly(PACKED_DATE.removeprefix("(19|20)"), cells)
+    return packed or (bool(named) and not cyclic and mostly(r"-?\d+(\.\d+)?", cells))

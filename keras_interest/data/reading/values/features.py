@@ -56,7 +56,7 @@ def infer_kind(table: Table, column: str) -> Kind | str:
         return "numeric" if declared == "float" else "vector"
     if vectors:
         # Short lists of unequal length, such as shoe sizes, are sets of values.
-        narrowest, widest = vector_widths(table, column)
+        narrowest, widest = _vector_widths(table, column)
         if narrowest == widest or narrowest >= _SHORT_LIST:
             return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
@@ -163,7 +163,7 @@ def _vector_parts(table: Table, column: str) -> str:
     return rf"regexp_split_to_array({_cell(table, column)}, '[|\s]+')"
 
 
-def vector_widths(table: Table, column: str) -> tuple[int, ...]:
+def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
     """How many numbers the column's narrowest and widest vectors have."""
     parts = _vector_parts(table, column)
     narrowest, widest = table.one(f"min(len({parts})), max(len({parts}))")
@@ -183,7 +183,7 @@ def _checked(table: Table, column: str, most: int) -> int:
 
 def _read_vectors(table: Table, column: str) -> np.ndarray:
     parts = _vector_parts(table, column)
-    narrowest, width = vector_widths(table, column)
+    narrowest, width = _vector_widths(table, column)
     if narrowest != width:
         raise table.error(
             f"The vectors in column {column!r} have from {narrowest} to {width} numbers. Make "

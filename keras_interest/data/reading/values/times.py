@@ -35,7 +35,7 @@ _ORDERS = {
     "year": ["%y/%m/%d"],
 }
 _PLAIN_DATES = ["%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/%m/%d"]
-_CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H", " %I:%M %p", " %I:%M:%S %p", " %I %p"]
 
 
 def read_times(
@@ -155,7 +155,7 @@ def _tidied(cell: str) -> str:
 
 
 def _written(cell: str, dates: list[str]) -> str:
-    clocks = ["", *_CLOCKS, *(clock + zone for clock in _CLOCKS[:3] for zone in ("%z", " %z"))]
+    clocks = ["", *_CLOCKS, *(clock + zone for clock in _CLOCKS[:4] for zone in ("%z", " %z"))]
     formats = [date + clock for clock, date in itertools.product(clocks, dates)]
     # Where a format has a zone, DuckDB would take 31 April for 1 May.
     real = f"try_strptime(split_part({_tidied(cell)}, ' ', 1), {dates}) IS NOT NULL"
