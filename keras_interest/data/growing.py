@@ -34,6 +34,8 @@ _INPUTS: dict[str, Callable[[str], str]] = {
     "context_features": str,
     "candidate_features": candidate_input,
 }
+# Two spellings of the same two values.
+_FLAGS = (("1", "0"), ("true", "false"))
 
 
 def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
@@ -141,7 +143,20 @@ def encoded(column: Column, feature: Feature) -> np.ndarray:
             f"The vectors in column {column.name!r} have {column.values.shape[1]} numbers, and the "
             f"model was trained on {feature.shape[0]}."
         )
-    return column.encode(feature)
+    return _with_fitted_flags(column, feature).encode(feature)
+
+
+def _with_fitted_flags(column: Column, feature: Feature) -> Column:
+    """The column with its flags spelled as the feature has them: `1`/`0`, or `true`/`false`."""
+    if not isinstance(feature, Categorical):
+        return column
+    for given, fitted in itertools.permutations(_FLAGS):
+        has_given, has_fitted = (any(v in feature.vocabulary for v in s) for s in (given, fitted))
+        if has_fitted and not has_given:
+            spelled = dict(zip(given, fitted, strict=True))
+            values = np.array([spelled.get(value, value) for value in column.values], object)
+            return dataclasses.replace(column, values=values)
+    return column
 
 
 def _counted(
@@ -197,7 +212,7 @@ def _grown_feature(
 ) -> Feature:
     if column is None or not isinstance(feature, Categorical | MultiValued):
         return feature
-    counts = column.counts()
+    counts = _with_fitted_flags(column, feature).counts()
     cells = [[text] for text in counts]
     if isinstance(feature, MultiValued):
         cells = [feature.split(standard_list(text, feature.separator)) for text in counts]
