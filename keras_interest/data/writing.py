@@ -16,7 +16,7 @@ from keras_interest.errors import InputError
 TEXT, INTEGER, NUMBER, VECTOR = "VARCHAR", "INTEGER", "FLOAT", "FLOAT[]"
 
 # A spreadsheet runs such a cell as a formula, quoted or not. A plain number is harmless.
-_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?!\d+(\.\d+)?([eE][-+]?\d+)?$)")
+_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,]*(\d[eE][-+]?\d+)?$)")
 
 
 def check_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
@@ -29,21 +29,32 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
         raise InputError(f"{path}: This exists. Choose another name, or pass --overwrite.")
 
 
+def check_cells(path: Path, cells: Iterable[str | None]) -> None:
+    """Raise if the table is CSV, and a spreadsheet would run one of these cells as a formula.
+
+    Any way of disarming the cell would change it, and a changed id no longer joins.
+    """
+    if path.suffix.lower() != ".csv":
+        return
+    if formula := next((cell for cell in cells if cell and _FORMULA.match(cell)), None):
+        raise InputError(
+            f"{path}: A spreadsheet would run {formula!r:.60} as a formula, so it can't go into a "
+            f"CSV file unchanged. Write Parquet instead, as {path.with_suffix('.parquet')}."
+        )
+
+
 def write_table(path: Path, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
     """Write the rows, whose `columns` have these types. None is missing.
 
-    The file appears whole or not at all. It may hold user ids, so it is private.
+    The file appears whole or not at all. It may hold user ids, so it is private. Text is
+    written as it is, so pass it to `check_cells` first.
     """
     with staged(path) as draft:
         if path.suffix.lower() == ".csv":
-            _write_csv(draft, map(_as_text, [list(columns)]), map(_as_text, rows))
+            _write_csv(draft, [list(columns)], rows)
         else:
             _write_parquet(draft, columns, rows)
         make_private(draft)
-
-
-def _as_text(row: Sequence[Any]) -> list[Any]:
-    return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row]
 
 
 def _write_csv(path: Path, *parts: Iterable[Sequence[Any]]) -> None:

@@ -1,5 +1,6 @@
 """Jobs over all of a run's users or items, or over a file's rows, that write a table."""
 
+import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +14,15 @@ from keras_interest.data.reading.files.sources import Source, files_of, is_on_di
 from keras_interest.data.reading.requests import Requests, read_requests
 from keras_interest.data.splitting import SCORING_BUDGET, Split
 from keras_interest.data.timeline import padded_width
-from keras_interest.data.writing import INTEGER, NUMBER, TEXT, VECTOR, check_output, write_table
+from keras_interest.data.writing import (
+    INTEGER,
+    NUMBER,
+    TEXT,
+    VECTOR,
+    check_cells,
+    check_output,
+    write_table,
+)
 from keras_interest.errors import InputError
 from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_items
@@ -53,8 +62,8 @@ def recommend_all(
 ) -> Path:
     """Write what `recommend` gives each of the run's users: `user`, `item`, `rank` and `score`.
 
-    `out` is a `.csv` or a `.parquet` file, which only `overwrite` replaces. The other arguments are
-    `recommend`'s, and hold for every user.
+    `out` is a `.csv` or a `.parquet` file, which only `overwrite` replaces. CSV is refused if an id
+    would be a formula in a spreadsheet. The other arguments are `recommend`'s, for every user.
     """
     if k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
@@ -62,6 +71,7 @@ def recommend_all(
     data, time = run.latest_data, request_time(time)
     schema, timeline = data.schema, data.timeline
     allowed = allowed_items(schema, exclude, among, where)
+    check_cells(Path(out), itertools.chain(schema.items.decode(allowed), timeline.user_ids))
     search = Search(run.model, schema, allowed, checked_blend(schema.tasks, blend))
 
     def rows() -> Iterator[tuple[Any, ...]]:
@@ -112,6 +122,8 @@ def predict(
     with read_requests(
         rows, run.info["log"]["columns"], run.later_reading(settings or {})
     ) as requests:
+        cells = itertools.chain.from_iterable(requests.cells())
+        check_cells(Path(out), itertools.chain(requests.table.columns, cells))
         scores = _scores(with_cached_items(run.model), run.latest_data, requests, blend)
         if skipped := np.count_nonzero(~requests.usable):
             _logger.warning(f"{skipped:,} rows lack an item or a readable time, and get no score.")
@@ -150,6 +162,8 @@ def write_embeddings(
     if tower not in ("user", "item"):
         raise InputError(f"tower must be user or item, not {tower!r}.")
     check_output(Path(out), overwrite, [run.folder])
+    data = run.latest_data
+    check_cells(Path(out), data.schema.items.values if tower == "item" else data.timeline.user_ids)
     pairs = _item_vectors(run) if tower == "item" else _user_vectors(run)
     if Path(out).suffix.lower() == ".parquet":
         write_table(Path(out), {tower: TEXT, "vector": VECTOR}, ((i, _plain(v)) for i, v in pairs))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import duckdb
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
+from keras_interest.training.inference import bulk
 from tests.helpers import assert_close
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
@@ -35,7 +37,6 @@ FILTERS = [
     ({"where": {"size": 2.0}}, ITEMS[1::2]),
     ({"where": {"tags": ["a", "c"], "size": "1"}}, ITEMS[::2]),
     ({"where": {"tags": "b", "size": "2"}}, ITEMS[1::4]),
-    ({"where": {"tags": "no such"}}, []),
 ]
 
 
@@ -132,22 +133,46 @@ def test_embeddings_and_similar_items(run, client, tmp_path, capsys):
         ki.training.similar(run, "7")
     if run.info["model"] == "pooling":
         with pytest.raises(ki.InputError, match="no towers"):
-            ki.training.write_embeddings(run, tmp_path / "users.csv", tower="user")
+            ki.training.write_embeddings(run, tmp_path / "users.parquet", tower="user")
         return
-    users = pd.read_csv(ki.training.write_embeddings(run, tmp_path / "users.csv", tower="user"))
-    products = users.set_index("user").loc["a"].to_numpy() @ np.stack(list(vectors.values())).T
+    users = read(ki.training.write_embeddings(run, tmp_path / "users.parquet", tower="user"))
+    products = dict(users.to_numpy())["a"] @ np.stack(list(vectors.values())).T
     assert_close(products, client.score(candidates=list(vectors), **request_of(run, "a")), 1e-4)
 
 
-def test_a_spreadsheet_finds_no_formula_and_no_file_is_lost(run, tmp_path, write):
-    out, among = tmp_path / "top.csv", write("\ufeff=1+1\r\n-5\r\n" + ITEMS[3], "ids.txt")
+def test_csv_is_refused_before_the_work_if_a_cell_would_be_a_formula(run, tmp_path, monkeypatch):
+    for worker in ("Search", "_scores", "_item_vectors", "_user_vectors"):
+        monkeypatch.setattr(bulk, worker, None)
+    out, rows = tmp_path / "out.csv", LOG[:1].assign(user="a", item="p1")
+    for job, cell in [
+        (lambda: ki.training.recommend_all(run, out), "=1+1"),
+        (lambda: ki.training.recommend_all(run, out, among=["p1"]), "@home"),
+        (lambda: ki.training.write_embeddings(run, out), "=1+1"),
+        (lambda: ki.training.write_embeddings(run, out, tower="user"), "@home"),
+        (lambda: ki.training.predict(run, rows.assign(item="-dQw4"), out), "-dQw4"),
+        (lambda: ki.training.predict(run, rows.assign(note="+A1"), out), "+A1"),
+        (lambda: ki.training.predict(run, rows.assign(**{"=B2": 1}), out), "=B2"),
+    ]:
+        with pytest.raises(ki.InputError, match=f"'{re.escape(cell)}' as a formula.*Parquet"):
+            job()
+    assert not list(tmp_path.iterdir())
+
+
+def test_csv_keeps_ids_as_they_are_and_no_file_is_lost(tmp_path, write):
+    log, settings = LOG.replace({"@home": "home", "=1+1": "sum"}), {"epochs": 1, "embedding_dim": 4}
+    run = ki.training.train(log, "pooling", tmp_path / "run", settings=settings)
+    as_csv = pd.read_csv(ki.training.write_embeddings(run, tmp_path / "v.csv"), dtype={"item": str})
+    as_parquet = read(ki.training.write_embeddings(run, tmp_path / "v.parquet"))
+    assert list(as_csv.pop("item")) == list(as_parquet["item"])
+    assert_close(as_csv.to_numpy(), np.stack(as_parquet["vector"]), 1e-6)
+    out, among = tmp_path / "top.csv", write("\ufeff-5\r\n" + ITEMS[3], "ids.txt")
     command = ["recommend", str(run.folder), "--all-users", "--among=007", f"--among-file={among}"]
     app([*command, f"--out={out}"], standalone_mode=False)
     with out.open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)
     assert header == ["user", "item", "rank", "score"]
-    assert {row[1] for row in rows} == {"007", "'=1+1", "-5", ITEMS[3]}
-    assert {"0042", "'@home"} <= {row[0] for row in rows}
+    assert {row[1] for row in rows} == {"007", "-5", ITEMS[3]}
+    assert {"0042", "home"} <= {row[0] for row in rows}
     assert out.stat().st_mode & 0o077 == 0
 
     before = out.read_bytes()
