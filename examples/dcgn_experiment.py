@@ -32,6 +32,7 @@ LAYOUTS = {
 
 PROTOCOL = {
     "split": "leave-one-out",
+    "request_gap": 0,  # As published, ratings of one second predict each other.
     "min_item_events": 5,
     "min_user_events": 2,
     "batch_size": 100,

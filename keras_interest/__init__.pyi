@@ -12,6 +12,7 @@ from . import training as training
 from . import tuning as tuning
 from .errors import ExportError as ExportError
 from .errors import InputError as InputError
+from .errors import PromotionError as PromotionError
 from .errors import ServingError as ServingError
 from .schema.features import Categorical as Categorical
 from .schema.features import HashedVocabulary as HashedVocabulary

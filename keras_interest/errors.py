@@ -11,3 +11,7 @@ class ExportError(RuntimeError):
 
 class ServingError(RuntimeError):
     """A served model failed, could not be reached, or didn't answer in time."""
+
+
+class PromotionError(RuntimeError):
+    """A run isn't fit to go live, and wasn't exported. The message gives the reason."""

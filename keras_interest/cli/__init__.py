@@ -6,7 +6,7 @@ from keras_interest._scratch import clear_scratch
 from keras_interest.cli.commands import app
 from keras_interest.cli.output import note
 from keras_interest.data.cache import clear_stale
-from keras_interest.errors import ExportError, InputError, ServingError
+from keras_interest.errors import ExportError, InputError, PromotionError, ServingError
 
 
 def main() -> None:
@@ -17,6 +17,9 @@ def main() -> None:
         app()
     except (InputError, ExportError, ServingError) as error:
         note(f"Error: {error}")
+        sys.exit(1)
+    except PromotionError as error:
+        note(f"Not promoted: {error}")
         sys.exit(1)
     except MemoryError:
         note("Error: Memory ran out. Give a shorter log, or lower batch_size or max_history.")

@@ -13,40 +13,44 @@ from keras_interest.cli.backend import prepare_backend
 
 app = Typer()
 
+Destination = Annotated[
+    Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
+]
+Quantize = Annotated[
+    Literal["int8", "float16"] | None, Option(help="Store the embedding tables in this type.")
+]
+Batching = Annotated[bool, Option("--batching", help="Let a server batch it. Adds history_length.")]
+NewerItems = Annotated[
+    Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
+]
+ItemVectors = Annotated[
+    Path | None, Option(metavar="FILE", help="With --items, those items' vectors.")
+]
+Format = Annotated[
+    Literal["saved_model", "onnx"], Option(help="onnx is for ONNX Runtime and Triton.")
+]
+Xla = Annotated[bool, Option("--xla", help="Compile the scoring, for a few shapes.")]
+
 
 @app.command()
 def export(
     folder: args.RunFolder,
-    destination: Annotated[
-        Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
-    ],
-    quantize: Annotated[
-        Literal["int8", "float16"] | None, Option(help="Store the embedding tables in this type.")
-    ] = None,
-    batching: Annotated[
-        bool, Option("--batching", help="Let a server batch it. Adds history_length.")
-    ] = False,
-    items: Annotated[
-        Path | None, Option(metavar="FILE", help="A newer item table, whose new items to score.")
-    ] = None,
-    item_vectors: Annotated[
-        Path | None, Option(metavar="FILE", help="With --items, those items' vectors.")
-    ] = None,
+    destination: Destination,
+    quantize: Quantize = None,
+    batching: Batching = False,
+    items: NewerItems = None,
+    item_vectors: ItemVectors = None,
     retriever: args.Retriever = None,
     shortlist: args.Shortlist = None,
     tower: Annotated[
         Literal["user", "item"] | None, Option(help="Export only this tower, which gives vectors.")
     ] = None,
     blend: args.Blend = None,
-    format: Annotated[
-        Literal["saved_model", "onnx"], Option(help="onnx is for ONNX Runtime and Triton.")
-    ] = "saved_model",
-    xla: Annotated[bool, Option("--xla", help="Compile the scoring, for a few shapes.")] = False,
+    format: Format = "saved_model",
+    xla: Xla = False,
 ) -> None:
     """Write a run's model as the next version for TF Serving, or as ONNX."""
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
-    prepare_backend("tensorflow")
-    run = ki.training.Run(folder)
+    run = _open_for_export(folder)
     written = ki.serving.export(
         run,
         destination,
@@ -63,6 +67,54 @@ def export(
     )
     output.note_export(ki.serving.read_card(written))
     output.show(str(written))
+
+
+@app.command()
+def promote(
+    folder: args.RunFolder,
+    destination: Destination,
+    on: Annotated[
+        list[Path] | None,
+        Option(metavar="EVENTS", help="Later events, to compare with the live run on. Repeatable."),
+    ] = None,
+    pairs: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="With --on: test_from, or a setting of reading."),
+    ] = None,
+    quantize: Quantize = None,
+    batching: Batching = False,
+    items: NewerItems = None,
+    item_vectors: ItemVectors = None,
+    shortlist: args.Shortlist = None,
+    blend: args.Blend = None,
+    format: Format = "saved_model",
+    xla: Xla = False,
+) -> None:
+    """Export a run if it beats the baseline and doesn't lose to the live run. Otherwise exit 1."""
+    run = _open_for_export(folder)
+    written = ki.serving.promote(
+        run,
+        destination,
+        on=on or None,
+        settings=args.parse_pairs(pairs),
+        verbose=True,
+        quantize=quantize,
+        batching=batching,
+        items=items,
+        item_vectors=item_vectors,
+        shortlist=shortlist,
+        blend=args.given_blend(blend),
+        format=format,
+        xla=xla,
+    )
+    output.note_export(ki.serving.read_card(written))
+    output.show(str(written))
+
+
+def _open_for_export(folder: Path) -> "ki.training.Run":
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # So that this process can write the graph itself.
+    prepare_backend("tensorflow")
+    return ki.training.Run(folder)
 
 
 @app.command()
@@ -87,11 +139,7 @@ def check(
 
 
 @app.command()
-def retire(
-    folder: Annotated[
-        Path, Argument(metavar="saved_models/NAME", help="The folder of the model's versions.")
-    ],
-) -> None:
+def retire(folder: Destination) -> None:
     """Take a model off the server's list. Its files stay."""
     prepare_backend("tensorflow")
     ki.serving.retire(folder)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.data import growing
+from keras_interest.data.clocks import DAY, end_of
+from keras_interest.data.grouping import history_cutoffs
 from keras_interest.data.histories import with_history_rows
 from keras_interest.data.log import EventLog
-from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, history_cutoffs, targets_of
+from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, targets_of
 from keras_interest.data.timeline import (
     EARLIER,
+    LEARNED,
     LENGTHS,
     WEIGHTS,
     Timeline,
@@ -20,7 +23,6 @@ from keras_interest.data.timeline import (
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.schema import Schema
 
-_DAY = 86_400
 # Every event of this many days is kept, for the baselines and to tell late events from known ones.
 _WHOLE_DAYS = 14
 
@@ -29,8 +31,8 @@ class Overlap(NamedTuple):
     """What a later log has in common with a timeline.
 
     Attributes:
-        learned: Whether each of the log's events is one of the timeline's training rows.
-        paired: Whether it is any of its rows.
+        learned: For each of the log's events, the timeline's training row of it, or −1.
+        paired: Whether each is any of the timeline's rows.
         superseded: The timeline's other rows that the log has too.
     """
 
@@ -42,26 +44,74 @@ class Overlap(NamedTuple):
 def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
     """Events are the same if their user, item, second and label are. They pair up one to one.
 
-    Those of ready-made histories don't count, and the log has no rows for them yet.
+    An impression that is left over pairs up whatever its label, since a click may have come late.
+    Events of ready-made histories don't count, and the log has no rows for them yet.
     """
     seconds = log.nanoseconds // 10**9
     old = np.flatnonzero((past.seconds >= seconds.min()) & (past.seconds <= seconds.max()))
     if LENGTHS in past.features:
         old = old[past.features[LENGTHS][old] >= 0]
     users = np.r_[past.users_of(old), _user_numbers(past, log)[1][log.users]]
-    keys = moment_keys(users, np.r_[past.seconds[old], seconds])
-    items = np.r_[past.items[old], schema.items.encode(log.item_ids)[log.items]]
-    items = 2 * items.astype(np.int64) + np.r_[past.labels[old], log.labels]
-    # Each run of equal events has the timeline's first, and then the log's.
-    order = np.lexsort((items, keys))
-    starts_run = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(items[order]) != 0)]
-    runs, is_old = np.cumsum(starts_run) - 1, order < len(old)
-    starts, olds = np.flatnonzero(starts_run)[runs], np.bincount(runs, is_old).astype(int)[runs]
-    twins = np.arange(len(order)) - olds
-    paired = ~is_old & (twins < starts + olds)
-    rows, twin_rows = order[paired] - len(old), old[order[twins[paired]]]
-    trained, numbers = past.parts[twin_rows] == TRAIN, np.arange(len(log))
-    return Overlap(np.isin(numbers, rows[trained]), np.isin(numbers, rows), twin_rows[~trained])
+    moments = moment_keys(users, np.r_[past.seconds[old], seconds])
+    items = np.r_[past.items[old], schema.items.encode(log.item_ids)[log.items]].astype(np.int64)
+    labels = np.r_[past.labels[old], log.labels]
+    twins, free = np.full(len(log), -1), np.ones(len(items), bool)
+    for kinds in [2 * items + labels, items][: 1 + (log.kind == "impressions")]:
+        # Each run of equal events has the timeline's first, and then the log's.
+        order = np.lexsort((kinds, moments))
+        order = order[free[order]]
+        starts_run = np.ones(len(order), bool)
+        starts_run[1:] = (np.diff(moments[order]) != 0) | (np.diff(kinds[order]) != 0)
+        runs, is_old = np.cumsum(starts_run) - 1, order < len(old)
+        starts, olds = np.flatnonzero(starts_run)[runs], np.bincount(runs, is_old).astype(int)[runs]
+        places = np.arange(len(order)) - olds
+        paired = ~is_old & (places < starts + olds)
+        new, earlier = order[paired], order[places[paired]]
+        twins[new - len(old)] = old[earlier]
+        free[new] = free[earlier] = False
+    paired, trained = twins >= 0, past.parts[twins] == TRAIN
+    return Overlap(np.where(trained, twins, -1), paired, twins[paired & ~trained])
+
+
+def with_final_labels(
+    past: Timeline, schema: Schema, log: EventLog, learned: np.ndarray
+) -> tuple[Timeline, np.ndarray]:
+    """Return the timeline with the log's labels for the `learned` rows, and which labels changed.
+
+    A label that the log lacks stays as it was.
+    """
+    changed = np.zeros((len(past.items), len(schema.tasks)), bool)
+    rows = np.flatnonzero((learned >= 0) & (log.kind == "impressions"))
+    earlier = past.outcomes(learned[rows]).astype(np.int8)
+    given = log.labels[rows, None] if log.outcomes is None else log.outcomes[rows]
+    final = np.where(given < 0, earlier, given)
+    changed[learned[rows]] = final != earlier
+    if not (revised := (final != earlier).any(axis=1)).any():
+        return past, changed
+    final, twins, some = final[revised], learned[rows[revised]], log.of_rows(rows[revised])
+    outcomes = None if log.outcomes is None else final
+    some = dataclasses.replace(some, labels=final[:, 0] > 0, outcomes=outcomes)
+    labels, features = past.labels.copy(), dict(past.features)
+    labels[twins] = some.labels
+    for name, values in growing.event_values(schema, some).items():
+        if name in features:
+            features[name] = features[name].copy()
+            features[name][twins] = values
+    return past.changed(labels=labels, features=features), changed
+
+
+def reopened(past: Timeline, schema: Schema, due: np.ndarray) -> tuple[Schema, Timeline]:
+    """Move training rows to the validation split, so that their `due` labels `(N, K)` are learned.
+
+    The schema no longer counts them, since `extended` counts that split.
+    """
+    rows = due.any(axis=1) & past.is_sample & (past.parts == TRAIN)
+    if not rows.any():
+        return schema, past
+    return _counting(schema, past, np.flatnonzero(rows), -1), past.changed(
+        parts=np.where(rows, np.int8(VALIDATION), past.parts),
+        features=past.features | {LEARNED: rows[:, None] & ~due},
+    )
 
 
 def extended(
@@ -100,17 +150,19 @@ def extended(
     offsets = np.r_[0, np.cumsum(np.bincount(users, minlength=len(user_ids)))]
     parts = joined(np.minimum(past.parts, VALIDATION), np.full(len(log), TEST, np.int8))
     labels, is_sample = joined(past.labels, log.labels), joined(past.is_sample, targets_of(log))
-    if log.kind == "impressions" and not schema.ready_histories:
+    if (log.kind == "impressions" or log.request_gap) and not schema.ready_histories:
         # One request's rows may lie in two files.
         firsts = np.searchsorted(keys[order], keys[order][cutoffs])
-        cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), firsts, cutoffs)
-    elif log.kind == "sessions":
+        cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), cutoffs[firsts], cutoffs)
+    if log.kind == "sessions":
         is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
     features = growing.profile_values(schema, past.features, user_ids, log.user_table)
     if log.user_table:  # A profile from after the new events could give them away.
         earlier = growing.profile_values(schema, past.features, user_ids, None)
         features |= {name + EARLIER: values for name, values in earlier.items()}
     later = growing.event_values(schema, log)
+    if LEARNED in past.features:
+        later[LEARNED] = np.zeros((len(log), len(schema.tasks)), bool)
     if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
         added = later.pop(WEIGHTS, np.ones(len(log), np.float32))
         features[WEIGHTS] = joined(past.weights(np.arange(len(past.items))), added)
@@ -145,9 +197,10 @@ def pruned(
     Days count back from the last 1% of the events, so that no stray time can move them.
     """
     is_new = timeline.parts != TRAIN
-    then, now = (np.quantile(timeline.seconds[rows], 0.99) for rows in (~is_new, is_new))
-    allowed = is_new | (timeline.seconds >= now - _DAY * (keep_days or np.inf))
-    whole = is_new | allowed & (timeline.seconds >= then - _DAY * _WHOLE_DAYS)
+    then, now = (end_of(timeline.seconds[rows]) for rows in (~is_new, is_new))
+    now = max(then, now)  # The new rows may all be late ones.
+    allowed = is_new | (timeline.seconds >= now - DAY * (keep_days or np.inf))
+    whole = is_new | allowed & (timeline.seconds >= then - DAY * _WHOLE_DAYS)
     users, kept = timeline.users_of(np.arange(len(whole))), whole.copy()
     older = timeline.history_rows[~whole[timeline.history_rows]]
     if anonymous:  # A session that has ended is in nobody's history.
@@ -176,11 +229,11 @@ def _user_numbers(past: Timeline, log: EventLog) -> tuple[list[str], np.ndarray]
     return list(numbers), np.array([numbers[id_] for id_ in log.user_ids], np.int64)
 
 
-def _counting(schema: Schema, timeline: Timeline, rows: np.ndarray) -> Schema:
-    """The schema with these rows in its counts."""
+def _counting(schema: Schema, timeline: Timeline, rows: np.ndarray, sign: int = 1) -> Schema:
+    """The schema with these rows added to its counts, or taken from them."""
 
     def added(counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        return counts + np.bincount(indices, minlength=FIRST_ID + len(counts))[FIRST_ID:]
+        return counts + sign * np.bincount(indices, minlength=FIRST_ID + len(counts))[FIRST_ID:]
 
     assert schema.item_counts is not None
     counts = {"item_counts": added(schema.item_counts, timeline.items[rows])}

@@ -39,12 +39,6 @@ def _why_not_all(log: EventLog) -> str | None:
         return "The log lacks impressions that a live history would have"
     if not log.has_times and log.impressions is None:
         return "Neither times nor impression ids tell one request's rows from another's"
-    pairs = (log.users.astype(np.int64) << 32) + log.items
-    order = np.argsort(pairs, kind="stable")
-    labels = log.labels[order]
-    after_skip = np.r_[False, (np.diff(pairs[order]) == 0) & ~labels[:-1]]
-    if after_skip[labels].mean() > max(0.5, 2 * after_skip[~labels].mean()):
-        return "Most clicks follow a row of the same item being shown, which gives them away"
     return None
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
@@ -85,7 +86,7 @@ class EventLog:
         has_times: Whether the log has a time column.
         labels: Whether each event was clicked, liked, or of a type to predict. By default true.
         repeats: Whether each event may be a copy of an earlier one, and so isn't predicted.
-        impressions: A number for each event's impression, where a column gives one.
+        impressions: A number for each event's impression or order, where a column gives one.
         event_columns: Features of past events.
         context_columns: Features of the request.
         item_table: The item table, if one was given.
@@ -105,6 +106,10 @@ class EventLog:
         histories: Where a column gives them.
         history_lengths: Once `with_history_rows` has made rows of those: how many of them are each
             row's history. Such a row itself has its place in the history, from −1 down.
+        request_gap: A user's rows that are fewer seconds apart are one request.
+        min_events: How many events a user, and an item, must have.
+        unfiltered: The log with its rare users and items, where they were left out of this one.
+        periods: When validation and test begin, where that was settled before rows were left out.
     """
 
     source: str
@@ -136,6 +141,10 @@ class EventLog:
     negatives_kept: float = 1.0
     histories: ReadyHistories | None = None
     history_lengths: np.ndarray | None = None
+    request_gap: float = 0.0
+    min_events: tuple[int, int] = (1, 1)
+    unfiltered: "EventLog | None" = None
+    periods: tuple[int, int] | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -150,7 +159,8 @@ class EventLog:
 
     def of_rows(self, rows: np.ndarray | slice) -> "EventLog":
         """Only these events, with ids numbered as they are. It has no `histories`."""
-        taken = {n: v[rows] for n in _BY_EVENT if (v := getattr(self, n)) is not None}
+        take: Any = operator.getitem if isinstance(rows, slice) else blocks.take
+        taken = {n: take(v, rows) for n in _BY_EVENT if (v := getattr(self, n)) is not None}
         for group in ("event_columns", "context_columns", "candidate_columns"):
             taken[group] = [column.take(rows) for column in getattr(self, group)]
         reviews = self.reviews and self.reviews.take(rows)
@@ -203,6 +213,7 @@ class EventLog:
             "first_time": iso(self.nanoseconds.min()) if self.has_times else None,
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
             "day_first": self.day_first,
+            "request_gap": self.request_gap,
             "columns": self.roles,
             "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
             "user_columns": self.user_table.roles if self.user_table else {},
@@ -222,6 +233,9 @@ class EventLog:
             if self.has_times
             else "  No time column, so events are in file order. Name one with time_column",
         ]
+        if self.request_gap:
+            close = f"under {self.request_gap:g} s apart" if self.has_times else "that are adjacent"
+            lines += [f"  A {actors[:-1]}'s rows {close} are one request"]
         lines += [
             f"  {count:,} positives in {name}" for name, count in summary["positives"].items()
         ]

@@ -1,10 +1,13 @@
 """Decides which events are for training, validation and test."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.grouping import history_cutoffs
+from keras_interest.data.k_core import k_core
 from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
 from keras_interest.schema.spelling import parse_time
@@ -15,30 +18,16 @@ TRAIN, VALIDATION, TEST = 0, 1, 2
 PART_NAMES = ("training", "validation", "test")
 
 
-def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the first row of its impression, and the first row that its history excludes.
+def without_rare(log: EventLog, splitting: Splitting) -> EventLog:
+    """Return the log to split. Under a split by time, only the training period's k-core is taken.
 
-    Outside a log of impressions, both are the row itself.
+    Counts over the whole log would keep an item in training because it is popular later.
     """
-    logged = np.flatnonzero(log.logged)
-    groups, cutoffs = _among(log, logged) if log.kind == "impressions" else (logged, logged)
-    if log.history_lengths is None:
-        return groups, cutoffs
-    # The rows of a ready-made history go with the row that follows them.
-    rows = np.arange(len(log))
-    return groups[np.searchsorted(logged, rows)], rows
-
-
-def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    users = log.users[rows]
-    new_instant = np.diff(users, prepend=-1) != 0
-    new_instant[1:] |= np.diff(log.nanoseconds[rows]) != 0
-    instant_starts = np.maximum.accumulate(np.where(new_instant, rows, 0))
-    if log.impressions is None:
-        return instant_starts, instant_starts
-    keys = users.astype(np.int64) * (log.impressions.max(initial=0) + 1) + log.impressions[rows]
-    _, firsts, impression = np.unique(keys, return_index=True, return_inverse=True)
-    return rows[firsts[impression]], instant_starts[firsts[impression]]
+    whole = log.unfiltered
+    if whole is None or split_kind(whole, splitting) != "time":
+        return log
+    whole = dataclasses.replace(whole, periods=_periods(whole, splitting))
+    return k_core(whole, parts_of(whole, "time", splitting)[2] == TRAIN)
 
 
 def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
@@ -70,11 +59,11 @@ def targets_of(log: EventLog) -> np.ndarray:
 
 
 def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
-    """A user's last target, or impression, is test, and the one before it is validation.
+    """A user's last request with a target is test, and the one before it is validation.
 
     A user with under three is all training. Other events go with the target before them.
     """
-    targets = targets_of(log) & (groups == np.arange(len(log)))
+    targets = np.bincount(groups, targets_of(log), len(log)) > 0
     so_far = np.cumsum(targets)
     last_rows = np.cumsum(np.bincount(log.users)) - 1
     later = so_far[last_rows][log.users] - so_far
@@ -84,10 +73,7 @@ def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
 
 def parts_of(log: EventLog, kind: SplitKind, splitting: Splitting) -> list[np.ndarray]:
     """Each row's `history_cutoffs`, its part, and whether it is a sample; a block at a time."""
-    if kind == "time":
-        starts = blocks.joined(_starts(some) for _, some in log.by_block())
-        starts.sort()
-        periods = _periods(starts, splitting)
+    periods = log.periods or (_periods(log, splitting) if kind == "time" else (0, 0))
 
     def of_block(start: int, some: EventLog) -> list[np.ndarray]:
         (groups, cutoffs), is_sample = history_cutoffs(some), targets_of(some)
@@ -109,19 +95,19 @@ def _starts(log: EventLog) -> np.ndarray:
 
 
 def _by_time(log: EventLog, groups: np.ndarray, validation_from: int, test_from: int) -> np.ndarray:
-    """Each event's period. An impression is never divided: it goes with its latest row."""
-    times = log.nanoseconds
-    if log.kind == "impressions":
-        times = times.copy()
-        np.maximum.at(times, groups, log.nanoseconds)
-        times = times[groups]
-    elif log.kind == "sessions" and not log.has_times:
-        times = times[log.offsets[log.users]]
+    """Each event's period. A request is never divided: it goes with its latest row."""
+    times = log.nanoseconds.copy()
+    np.maximum.at(times, groups, log.nanoseconds)
+    times = times[
+        log.offsets[log.users] if log.kind == "sessions" and not log.has_times else groups
+    ]
     return (times >= validation_from).astype(np.int8) + (times >= test_from)
 
 
-def _periods(starts: np.ndarray, splitting: Splitting) -> tuple[int, int]:
-    """When validation and test begin. The fractions are shares of `starts`, which are sorted."""
+def _periods(log: EventLog, splitting: Splitting) -> tuple[int, int]:
+    """When validation and test begin. The fractions are shares of the log's `_starts`."""
+    starts = blocks.joined(_starts(some) for _, some in log.by_block())
+    starts.sort()
     validation_from, test_from = (
         None if given is None else parse_time(str(given)) * 10**9
         for given in (splitting.validation_from, splitting.test_from)

@@ -204,7 +204,7 @@ def split(log: EventLog, **settings: Any) -> Split:
 
 def split_log(log: EventLog, splitting: Splitting) -> Split:
     """`split`, with its settings as a section."""
-    log = with_history_rows(log)
+    log = with_history_rows(partitioning.without_rare(log, splitting))
     kind = partitioning.split_kind(log, splitting)
     groups, cutoffs, parts, is_sample = partitioning.parts_of(log, kind, splitting)
     held = blocks.take(partitioning.new_item_parts(log, splitting.new_items), log.items)
@@ -288,6 +288,8 @@ def _check_parts(log: EventLog, kind: SplitKind, parts: np.ndarray, is_sample: n
             needs += f", and the log runs from {iso(log.nanoseconds.min())} to "
             needs += iso(log.nanoseconds.max())
         remedy = "other periods with validation_from and test_from, or split=leave-one-out"
+    if log.kind != "impressions" and log.request_gap:
+        remedy += ". If the rows of one instant should predict each other, give request_gap=0"
     for part, name in enumerate(PART_NAMES):
         labels = log.labels if log.outcomes is None else log.outcomes[:, 0]
         labels = labels[is_sample & (parts == part) & (labels >= 0)]

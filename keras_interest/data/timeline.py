@@ -30,6 +30,8 @@ EARLIER = "-earlier"
 # Every label `(N, K)`; a weight that makes up for any down-sampling; a slot's index; and the
 # `history_lengths` of an `EventLog`.
 OUTCOMES, WEIGHTS, POSITIONS, LENGTHS = "row-labels", "row-weights", "row-slots", "row-histories"
+# Only while a run is continued, `(N, K)`: the labels that its model has learned as they are.
+LEARNED = "row-learned"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

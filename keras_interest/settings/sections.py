@@ -34,6 +34,11 @@ class Reading(Section):
     )
     impression_column: str | None = setting(None, "Which rows were shown together.")
     order_column: str | None = setting(None, "Which rows were bought together.")
+    request_gap: t.NonNegativeFloat | None = setting(
+        None,
+        "A user's rows that are fewer seconds apart are one request, and stay out of each other's "
+        "histories. By default 1, or 3 where rows come in bursts, and 0 where times are dates.",
+    )
     position_column: str | None = setting(
         None, "The slot that a row was shown in, to learn position bias. By default none."
     )
@@ -56,6 +61,9 @@ class Reading(Section):
     context_features: Sequence[str] = setting((), "Columns of the log that describe the request.")
     candidate_features: Sequence[str] = setting(
         (), "Columns of a log of impressions that describe each candidate in its request."
+    )
+    known_features: Sequence[str] = setting(
+        (), "Context and candidate features that look like outcomes, but are known beforehand."
     )
     item_features: Sequence[str] | None = setting(
         None,
@@ -90,7 +98,9 @@ class Reading(Section):
     )
     min_user_events: t.PositiveInt = setting(1, "Users with fewer events are dropped.")
     min_item_events: t.PositiveInt = setting(
-        1, "Items with fewer events are dropped. Both filters repeat until both hold (k-core)."
+        1,
+        "Items with fewer events are dropped. Both filters repeat until both hold (k-core). Under "
+        "a split by time, they count and drop the training period's events alone.",
     )
     drop_duplicates: bool | None = setting(
         None,
@@ -298,6 +308,12 @@ class CatchingUp(Section):
         None,
         "A continued run forgets events that are older than this. By default it keeps two weeks, "
         "and all that histories need.",
+    )
+    skip_days: Sequence[t.Day] = setting(
+        (), "Days of its input that a continued run leaves out, as UTC dates such as `2024-05-04`."
+    )
+    accept_days: Sequence[t.Day] = setting(
+        (), "Days that it learns although they are far from what it expected."
     )
 
 

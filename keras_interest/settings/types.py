@@ -38,6 +38,8 @@ def _readable_time(given: object) -> str:
 
 # A date, an ISO 8601 time or a Unix time. As a setting it stays the text that was given.
 Moment = Annotated[str | int | date, BeforeValidator(_readable_time)]
+# A date such as 2024-05-04.
+Day = Annotated[str, BeforeValidator(lambda given: date.fromisoformat(str(given)).isoformat())]
 
 SplitKind = Literal["time", "leave-one-out"]
 HistoryEvents = Literal["positives", "all"]

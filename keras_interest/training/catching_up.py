@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 
 import numpy as np
 
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import LEARNED, OUTCOMES, Timeline
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID
@@ -16,6 +18,7 @@ from keras_interest.settings.sections import Fitting, Hardware
 from keras_interest.training.building import Fitted, build, without_hardware
 from keras_interest.training.devices import running_on
 from keras_interest.training.fitting import fit_model
+from keras_interest.training.judging import Awaited, Days, on_days
 
 _logger = get_logger(__name__)
 
@@ -37,6 +40,11 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     settings = settings.updated({"seed": seed, "teacher": None, "distribute": "none"})
     chosen = timeline.is_sample & (timeline.parts != TRAIN) & (timeline.items >= FIRST_ID)
     notes = {"samples": int(chosen.sum()), "best_epoch": fitted.history["best_epoch"]}
+    if len(latest.schema.tasks) > 1:
+        awaited = fitted.history.get("awaited", {})
+        accepted, esmm = settings.catching_up.accept_days, settings.builder["task_head"] == "esmm"
+        timeline, late = _with_labels_to_learn(latest, awaited, accepted, esmm)
+        notes["awaited"] = {**awaited, **late}
     _logger.info(f"Catching up on {notes['samples']:,} samples.")
 
     timeline = timeline.changed(parts=np.zeros_like(timeline.parts), is_sample=chosen)
@@ -50,6 +58,30 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})
     share_unknown_row(result.model)
     return result
+
+
+def _with_labels_to_learn(
+    latest: Split, awaited: Awaited, accepted: Collection[str], conditional: bool
+) -> tuple[Timeline, Awaited]:
+    """Mark labels as missing where the model has learned them, or their positives are still due."""
+    timeline, tasks = latest.timeline, latest.schema.tasks
+    outcomes = timeline.features[OUTCOMES]
+    late = Days(latest, awaited).late_labels() if latest.schema.has_times else {}
+    late = {day: names for day, names in late.items() if day not in accepted}
+    if not late and LEARNED not in timeline.features:
+        return timeline, late
+    hidden = np.array(timeline.features.get(LEARNED, np.zeros(outcomes.shape, bool)))
+    for day, names in late.items():
+        hidden |= on_days(timeline.seconds, [day])[:, None] & [t.name in names for t in tasks]
+        _logger.warning(
+            f"On {day} (UTC), {' and '.join(names)} had far fewer positives than usual. They may "
+            "be late, so that label is learned only once the day comes again with them. If none "
+            f"are to come, give accept_days={day}."
+        )
+    if conditional:  # The other labels can't be learned without the main one.
+        hidden[:, 0] = False
+    features = timeline.features | {OUTCOMES: np.where(hidden, np.int8(-1), outcomes)}
+    return timeline.changed(features=features), late
 
 
 def _recipe(settings: Settings, task: Task, best_epoch: int) -> Fitting:

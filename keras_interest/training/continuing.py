@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from keras_interest.data import extending
-from keras_interest.data.log import EventLog, iso
-from keras_interest.data.partitioning import TEST, VALIDATION
+from keras_interest.data.log import Dropped, EventLog, iso
+from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later import (
     feature_kinds,
@@ -19,15 +19,20 @@ from keras_interest.data.reading.later import (
     role_columns,
 )
 from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError
+from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.schema.features import UNKNOWN
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Reading
 from keras_interest.training.building import Fitted, note_unused, settings_for
 from keras_interest.training.catching_up import caught_up
 from keras_interest.training.evaluation.report import evaluate
+from keras_interest.training.judging import Awaited, on_days, refuse_bad_days
 from keras_interest.training.later import (
+    Later,
     forgotten_until,
     read_later,
     reading_for,
@@ -71,13 +76,18 @@ def continue_run(
 
     Args:
         run: It stays as it is.
-        events: A log with the same columns. Events that the run has learned are left out.
+        events: A log with the same columns. Events that the run has learned are left out, unless
+            their labels have changed.
         out: The run folder to write.
         items: A newer item table. Items that it lacks keep their values.
         users: A newer user table, likewise.
         settings: Changes to the run's settings of fitting, catching up and the files' format.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
+
+    Raises:
+        InputError: When a day is far from what the run expected. The settings `skip_days` and
+            `accept_days` leave it out or accept it.
     """
     given, job = dict(settings or {}), TrainingJob(out, overwrite)
     resolved, reading = _settings(run, given), reading_for(run, given)
@@ -86,35 +96,32 @@ def continue_run(
     inputs = input_files(events, items, users, dataclasses.replace(resolved, reading=reading))
     with job.locked([*inputs, run.folder / "run.json"]):
         check_run_folder(job.out, overwrite)  # Another command's unfinished work is no permission.
-        log, past, known, superseded, horizon = read_later(run, events, reading, given)
-        log = _with_newer_tables(log, run, items, users, reading)
-        if known.any():
-            _logger.info(f"Left out {_known_events(run, int(known.sum()))}.")
-        rows, earlier = np.flatnonzero(~known), run.latest_data.schema
-        schema, timeline = extending.extended(past, earlier, log, rows, superseded)
-        timeline = extending.tested_from(timeline, horizon)
-        if not (timeline.is_sample & (timeline.parts == TEST)).any():
-            cause = f"nothing to predict from {iso(horizon * 10**9)} on, when the run's own end"
-            cause = f"only {_known_events(run, len(log))}" if known.all() else cause
-            raise InputError(f"{log.source}: This has {cause}. Give later events too.")
-        if lost := np.count_nonzero(timeline.items[timeline.parts == VALIDATION] == UNKNOWN):
-            _logger.warning(
-                f"{run.folder} didn't record the items of {lost:,} events that it held out. To "
-                "learn those too, give its own log again, beside the new events."
-            )
-        anonymous = "user" not in role_columns(log.roles)
+        later = read_later(run, events, reading, given)
+        log = _with_newer_tables(later.log, run, items, users, reading)
+        history = run.metrics.get("catch_up") or run.metrics["history"]
+        schema, timeline, awaited = _joined(run, later._replace(log=log), history, resolved)
+        anonymous, earlier = "user" not in role_columns(log.roles), run.latest_data.schema
         timeline, forgotten = extending.pruned(
             timeline, schema, resolved.catching_up.keep_days, anonymous
         )
         _logger.info(
-            f"{len(rows):,} new events, {len(schema.items) - len(earlier.items):,} new items. "
+            f"{np.count_nonzero(timeline.parts != TRAIN):,} events to learn, "
+            f"{len(schema.items) - len(earlier.items):,} new items. "
             f"The run keeps {len(timeline.items):,} events."
         )
 
+        measured = Split(earlier, timeline.known_to(earlier), resolved.splitting)
+        test, accepted = run.metrics["test"], resolved.catching_up.accept_days
+        refuse_bad_days(with_cached_items(run.model), measured, test, awaited, accepted)
+        if len(measured.rows(TEST)):
+            test = evaluate(run.model, measured)
+        else:
+            _logger.info("Note: no event is later than the run's own, so its metrics stay.")
         latest = Split(schema, timeline, resolved.splitting)
-        test = evaluate(run.model, Split(earlier, timeline.known_to(earlier), resolved.splitting))
-        history = run.metrics.get("catch_up") or run.metrics["history"]
-        shipped = caught_up(Fitted(run.model, history, run.moments), latest, resolved)
+        fitted = Fitted(run.model, history | {"awaited": awaited}, run.moments)
+        shipped = caught_up(fitted, latest, resolved)
+        features = {name: v for name, v in timeline.features.items() if name != LEARNED}
+        timeline = timeline.changed(features=features)
         horizons = [each for each in (forgotten, forgotten_until(run)) if each is not None]
         info = {
             "model": resolved.model,
@@ -124,11 +131,53 @@ def continue_run(
         }
         metrics = {"test": test, "catch_up": shipped.history}
         learned = Learned(shipped.model, timeline, shipped.moments, measured=run.model)
-        written = write_run(
-            Path(out), learned, info, resolved.flat(), metrics, run.titles | log.titles()
-        )
+        kept = resolved.flat() | {"skip_days": ()}  # Such a day may come again, corrected.
+        written = write_run(Path(out), learned, info, kept, metrics, run.titles | log.titles())
         job.finish()
         return written
+
+
+def _joined(
+    run: Run, later: Later, history: Mapping[str, Any], settings: Settings
+) -> tuple[Schema, Timeline, Awaited]:
+    """Return the grown schema, a timeline that holds out what to learn, and the awaited labels."""
+    log, past, learned, known, superseded, horizon = later
+    schema, days = run.latest_data.schema, settings.catching_up
+    skipped = on_days(log.nanoseconds // 10**9, days.skip_days)
+    if days.skip_days:
+        example = f"those of {days.skip_days[0]}"
+        Dropped(log.dropped, log.dropped_examples).add("skipped day", skipped.sum(), example)
+        _logger.info(f"Left out {skipped.sum():,} events of {', '.join(days.skip_days)}.")
+        held_out = on_days(past.seconds, days.skip_days) & (past.parts != TRAIN)
+        superseded = np.union1d(superseded, np.flatnonzero(held_out))
+    past, due = extending.with_final_labels(past, schema, log, np.where(skipped, -1, learned))
+    if revised := np.count_nonzero(due.any(axis=1)):
+        _logger.info(f"{revised:,} events have come again with other labels, which replace theirs.")
+    if unchanged := int(np.sum(known & ~skipped) - revised):
+        _logger.info(f"Left out {_known_events(run, unchanged)}.")
+    awaited = {}
+    for day, names in history.get("awaited", {}).items():
+        labels = on_days(past.seconds, [day])[:, None] & [t.name in names for t in schema.tasks]
+        if (due & labels).any() or day in days.accept_days:
+            due |= labels  # None of the day's rows has been learned with these labels.
+        elif labels.any():
+            awaited[day] = names
+
+    schema, past = extending.reopened(past, schema, due)
+    rows = np.flatnonzero(~known & ~skipped)
+    schema, timeline = extending.extended(past, schema, log, rows, superseded)
+    timeline = extending.tested_from(timeline, horizon)
+    if not (LEARNED in past.features or (timeline.is_sample & (timeline.parts == TEST)).any()):
+        cause = f"nothing to predict from {iso(horizon * 10**9)} on, when the run's own end"
+        cause = f"only {_known_events(run, len(log))}" if known.all() else cause
+        cause += ", but for the skipped days" * bool(skipped.any())
+        raise InputError(f"{log.source}: This has {cause}. Give later events too.")
+    if lost := np.count_nonzero(timeline.items[timeline.parts == VALIDATION] == UNKNOWN):
+        _logger.warning(
+            f"{run.folder} didn't record the items of {lost:,} events that it held out. To "
+            "learn those too, give its own log again, beside the new events."
+        )
+    return schema, timeline, awaited
 
 
 def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
@@ -151,6 +200,8 @@ def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
         _logger.info("Note: a continued run takes catch_up_epochs in place of the setting epochs.")
     # The settings of reading that are handed on are those that are in force.
     reading = reading_for(run, given).flat()
+    accepted = sorted({*run.settings.get("accept_days", ()), *resolved.catching_up.accept_days})
+    resolved = resolved.updated({"accept_days": accepted})
     return resolved.updated(
         _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted", "day_first")}
     )

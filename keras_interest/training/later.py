@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_interest.data import extending
-from keras_interest.data.log import EventLog
+from keras_interest.data.clocks import DAY, busy_until, end_of
+from keras_interest.data.log import Dropped, EventLog, iso
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later import read_later_log
@@ -34,13 +35,15 @@ class Later(NamedTuple):
 
     Attributes:
         past: The run's events. Those that its model has learned are the training split.
-        known: Whether each of the log's events is one of those, or too old for the run to tell.
-        superseded: The run's other events that the log has too.
+        learned: For each of the log's events, its row among those, or −1.
+        known: Whether each is one of those, or too old for the run to tell.
+        superseded: The run's other events that the log has too, and those from a wrong clock.
         horizon: The time of the run's last 1% of events. It has seen the future of earlier ones.
     """
 
     log: EventLog
     past: Timeline
+    learned: np.ndarray
     known: np.ndarray
     superseded: np.ndarray
     horizon: int
@@ -50,7 +53,9 @@ def reading_for(run: Run, given: Mapping[str, Any]) -> Reading:
     """The run's settings of reading, with the given ones. It reads no file that isn't given now."""
     refuse_unknown(given, known_settings())
     refuse_other_values(run, given, _MEANINGS)
-    return run.later_reading({name: given[name] for name in given if name in settings_of(Reading)})
+    own = {name: given[name] for name in given if name in settings_of(Reading)}
+    # One day may not show how requests are logged.
+    return run.later_reading({"request_gap": run.info["log"].get("request_gap")} | own)
 
 
 def refuse_other_values(run: Run, given: Mapping[str, Any], names: Iterable[str]) -> None:
@@ -81,7 +86,6 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
     renamed = {r: getattr(reading, f"{r}_column") for r in ROLES if f"{r}_column" in given}
     renamed = {role: column for role, column in renamed.items() if column is not None}
     log = read_later_log(events, run.info["log"]["columns"], reading, renamed)
-    _logger.info(log.describe())
     if run.caught_up:
         past = past.changed(parts=np.zeros_like(past.parts))
     elif run.settings["new_items"]:  # Those items' events were no samples.
@@ -89,16 +93,22 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
         past = past.changed(
             is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
         )
-    known, paired, superseded = extending.overlap(past, schema, log)
+    learned, paired, superseded = extending.overlap(past, schema, log)
+    seconds, trained = log.nanoseconds // 10**9, past.seconds[past.parts == TRAIN]
+    known, horizon = learned >= 0, end_of(trained)
     if (forgotten := forgotten_until(run)) is not None:
-        known |= ~paired & (log.nanoseconds // 10**9 <= forgotten)
-    horizon = np.quantile(past.seconds[past.parts == TRAIN], 0.99, method="lower")
-    return Later(log, past, known, superseded, int(horizon))
+        known |= ~paired & (seconds <= forgotten)
+    # The few events that the run has after this newer log can't have happened yet.
+    ahead = np.flatnonzero(past.seconds > max(busy_until(past.seconds), seconds.max()) + DAY)
+    if len(ahead) and seconds.max() > horizon:
+        example = f"one of the run's own, dated {iso(past.seconds[ahead].max() * 10**9)}"
+        Dropped(log.dropped, log.dropped_examples).add("wrong clock", len(ahead), example)
+        superseded = np.union1d(superseded, ahead)
+    _logger.info(log.describe())
+    return Later(log, past, learned, known, superseded, horizon)
 
 
 def forgotten_until(run: Run) -> int | None:
     """Up to what time the run may have met an event that it doesn't keep."""
-    if "forgotten_until" in run.info:
-        return run.info["forgotten_until"]
-    filtered = max(run.settings["min_user_events"], run.settings["min_item_events"]) > 1
-    return int(run.latest_data.timeline.seconds.max()) if filtered else None
+    forgotten = run.info.get("forgotten_until")
+    return forgotten and min(forgotten, busy_until(run.latest_data.timeline.seconds))

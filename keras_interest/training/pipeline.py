@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_interest.data.reading.files.sources import Source
+from keras_interest.errors import InputError
 from keras_interest.progress import get_logger, progress
 from keras_interest.settings.resolving import Settings
 from keras_interest.training.building import Fitted, fit_new, note_unused, settings_for
+from keras_interest.training.calibrating import carry_calibration
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.catching_up import caught_up
 from keras_interest.training.devices import join_processes
@@ -60,6 +62,8 @@ def train(
         The run. Where several processes train together, all but the first return None.
     """
     resolved = settings_for(model, settings or {})
+    if resolved.catching_up.skip_days:
+        raise InputError("The setting skip_days is for a continued run. Leave those files out.")
     tables = events, items, users
     job = TrainingJob(out, overwrite)
     if not join_processes(resolved.hardware.distribute):
@@ -127,6 +131,7 @@ def _refitted(
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
     refitted = fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
     carry_blend(fitted.model, refitted.model)
+    carry_calibration(fitted.model, refitted.model, prepared.data)
     return refitted
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_interest._staging import make_private, staging_area, write_json
 from keras_interest.data import cache
-from keras_interest.data.partitioning import TEST, VALIDATION, split_kind
+from keras_interest.data.partitioning import TEST, VALIDATION, split_kind, without_rare
 from keras_interest.data.reading.events import read_log
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.splitting import Split, split_log, with_latest_events
@@ -91,7 +91,7 @@ def prepare(
             _logger.info(f"{prepared.description}\n{prepared.data.describe()}\n{reused}")
             return prepared
 
-    log = read_log(events, items, users, reading)
+    log = without_rare(read_log(events, items, users, reading), splitting)
     _logger.info(log.describe())
     data = split_log(log, dataclasses.replace(splitting, refit=False))
     _logger.info(data.describe())

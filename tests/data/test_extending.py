@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.extending import extended, overlap, pruned
+from keras_interest.data.extending import extended, overlap, pruned, reopened, with_final_labels
 from keras_interest.data.partitioning import TEST
 from keras_interest.data.splitting import with_latest_events
 
@@ -43,7 +43,7 @@ def first_run(rows, exclude_seen=False, **reading):
 def go_on(schema, timeline, rows, **reading):
     log, past = read(rows, **reading), timeline.changed(parts=0 * timeline.parts)
     learned, _, superseded = overlap(past, schema, log)
-    return extended(past, schema, log, np.flatnonzero(~learned), superseded)
+    return extended(past, schema, log, np.flatnonzero(learned < 0), superseded)
 
 
 def requests(schema, timeline, since):
@@ -83,13 +83,44 @@ def test_a_late_event_takes_its_place_in_later_histories():
     assert requests(schema, timeline, 0) == requests(*first_run(log, **reading), 0)
 
 
+@pytest.mark.parametrize("history_events", ["all", "positives"])
+def test_a_row_that_comes_again_with_other_labels_replaces_the_earlier_one(history_events):
+    final = days(4).assign(buy=lambda rows: rows["label"] * (rows.index % 2))
+    early = final[:360].copy()
+    early.loc[250:300, ["label", "buy"]] = 0
+    early.loc[301:310, "label"] = 1
+    early.loc[340:, "buy"] = -1
+
+    def learned(rows):
+        log = read(rows, label_column="label,buy")
+        data = ki.data.split(log, max_history=4, exclude_seen=False, history_events=history_events)
+        data = with_latest_events(data, log)
+        return data.schema, data.timeline.changed(parts=0 * data.timeline.parts)
+
+    (schema, past), log = learned(early), read(final[240:], label_column="label,buy")
+    twins, _, superseded = overlap(past, schema, log)
+    past, due = with_final_labels(past, schema, log, twins)
+    schema, past = reopened(past, schema, due)
+    schema, timeline = extended(past, schema, log, np.flatnonzero(twins < 0), superseded)
+    differs = (early != final[:360])[["label", "buy"]]
+    assert due.sum(axis=0).tolist() == differs.sum().tolist()
+    assert np.bincount(timeline.parts)[1:].tolist() == [differs.any(axis=1).sum(), 120]
+    assert schema.item_counts.sum() == len(timeline.items) == 480
+    expected = learned(final)[1]
+    assert len(timeline.history_rows) == len(expected.history_rows)
+    for each in (timeline, expected):
+        assert each.outcomes(np.arange(480)).sum(axis=0).tolist() == [
+            final[name].sum() for name in ("label", "buy")
+        ]
+
+
 def test_a_held_out_event_gives_way_to_its_copy_which_knows_its_item():
     log = days(3)
     data = ki.data.split(read(log), max_history=4, exclude_seen=False, test_fraction=0.3)
     assert (data.timeline.items == 1).any()
     again = read(log)
     learned, _, superseded = overlap(data.timeline, data.schema, again)
-    grown = extended(data.timeline, data.schema, again, np.flatnonzero(~learned), superseded)
+    grown = extended(data.timeline, data.schema, again, np.flatnonzero(learned < 0), superseded)
     assert requests(*grown, 0) == requests(*first_run(log), 0)
     assert grown[0].item_counts.sum() == len(log)
 
@@ -121,7 +152,7 @@ def test_sessions_that_ended_long_ago_are_forgotten():
     log = days(31).assign(user=np.arange(31 * EACH_DAY) // 6)
     reading = {"user_column": "", "session_column": "user", "label_column": ""}
     schema, timeline = go_on(*first_run(log[:-EACH_DAY], **reading), log[-EACH_DAY:], **reading)
-    assert np.count_nonzero(timeline.is_sample & (timeline.parts == TEST)) == 100
+    assert np.count_nonzero(timeline.is_sample & (timeline.parts == TEST)) == 60
     timeline = pruned(timeline, schema, None, anonymous=True)[0]
     assert len(timeline.user_ids) == len(timeline.items) / 6 <= 16 * 20
 

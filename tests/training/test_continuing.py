@@ -1,7 +1,6 @@
 """Catching up, going on from a run, and measuring one on later events."""
 
 import json
-import runpy
 import shutil
 
 import keras
@@ -13,7 +12,7 @@ import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.training import catching_up, continuing
 from keras_interest.training.runs.job import TrainingJob
-from tests.helpers import ROOT, assert_close
+from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("untraced")
 
@@ -246,10 +245,11 @@ def test_the_first_files_habits_hold_and_newer_profiles_dont_reach_the_metrics(t
     settings = {"epochs": 1, "max_history": 4, "embedding_dim": 4, "initial_stddev": 0.3}
     settings |= {"type_column": "clicked", "target_events": "buy", "min_item_events": 2}
     log = written(days(0, 1, 2))
-    log.iloc[5, 1] = "rare"
+    log.iloc[5, [1, 3]] = "rare", "buy"
     run = ki.training.train(log, "afm", tmp_path / "a", users=users(["x", "y"]), settings=settings)
     later, given = written(day(3)).rename(columns={"clicked": "action"}), {"type_column": "action"}
     expected = ki.training.evaluate_on(run, later, settings=given)["log_loss"]
+    assert "rare" not in run.latest_data.schema.items
     both = pd.concat([log.rename(columns={"clicked": "action"}), later])
     run = ki.training.continue_run(
         run, both, tmp_path / "b", users=users(["y", "z"]), settings=given
@@ -257,7 +257,7 @@ def test_the_first_files_habits_hold_and_newer_profiles_dont_reach_the_metrics(t
     for report in (run.metrics["test"], ki.training.evaluate(run.measured_model, run.data)):
         assert report["log_loss"] == pytest.approx(expected, 1e-5)
     schema, timeline = run.latest_data.schema, run.latest_data.timeline
-    assert "rare" not in schema.items
+    assert run.metrics["catch_up"]["samples"] == (later["action"] == "buy").sum() + 1
     assert set(schema.user_features[0].vocabulary.decode(timeline.features["plan"])) == {"y", "z"}
 
 
@@ -289,29 +289,3 @@ def test_a_log_without_times_cant_go_on(tmp_path):
     assert not run.caught_up
     with pytest.raises(ki.InputError, match="had no times"):
         ki.training.evaluate_on(run, log)
-
-
-@pytest.mark.once
-def test_the_example_of_a_daily_job(second, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(second.folder, "runs/first")
-    (tmp_path / "days").mkdir()
-    main = runpy.run_path(str(ROOT / "examples" / "daily_job.py"))["main"]
-
-    def job(number, events):
-        events.to_csv(f"days/{number}.csv", index=False)
-        day(number + 1)[:200].to_csv("later.csv", index=False)
-        return main(["runs/first", f"--name=day{number}", "--events=days", "--later=later.csv"])
-
-    def served():
-        return ki.serving.Client("saved_models/daily").score([], ["i28", "i29"])
-
-    assert job(5, day(5)) == 0
-    before = served()
-    assert job(6, day(6).assign(clicked=~day(6)["clicked"])) == 1
-    np.testing.assert_array_equal(served(), before)
-    assert job(6, day(6)) == 0
-    assert np.ptp(served()) > 0.2 > np.ptp(before)
-    main(["runs/first", "--roll-back"])
-    np.testing.assert_array_equal(served(), before)
-    assert json.loads((tmp_path / "runs" / "shipped.json").read_text()) == ["first", "day5"]

@@ -48,14 +48,14 @@ def check_sides(
 def check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
     """Raise unless each label has both classes, or some rating is a like."""
     labels = blocks.take(rows.labels, rows.kept)
-    # One day may well be without a rare outcome.
+    # One day may well be without a rare outcome, and late rows may all be positives.
     for number, values in enumerate(() if continues or rows.outcomes is None else rows.outcomes.T):
         if not {0, 1} <= set(blocks.apply(np.unique, blocks.take(values, rows.kept))):
             raise rows.table.error(
                 f"The label in column {rows.roles[label_role(number)]!r} lacks a class, and "
                 "learning needs both. Leave it out of label_column."
             )
-    if "label" in rows.roles and labels.min() == labels.max():
+    if "label" in rows.roles and not continues and labels.min() == labels.max():
         raise rows.table.error(
             f"Every label in column {rows.roles['label']!r} is {labels[0]:.0f}, and learning from "
             "labels needs both classes. Add rows of the other class, or leave the setting "

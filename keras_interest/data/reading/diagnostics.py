@@ -6,7 +6,6 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.log import EventLog, iso
-from keras_interest.data.reading.leaks import gives_label_away, like_values
 from keras_interest.data.reading.values.times import DAY, YEAR_1973
 
 # Fewer rows than this prove nothing, and more aren't needed.
@@ -18,7 +17,6 @@ def diagnose(log: EventLog) -> Iterator[str]:
     yield from _about_users(log)
     if log.has_times:
         yield from _about_times(log)
-    yield from _about_features(log)
 
 
 def _about_users(log: EventLog) -> Iterator[str]:
@@ -58,30 +56,3 @@ def _about_times(log: EventLog) -> Iterator[str]:
             f"{len(far):,} times in column {column!r} are years from all others, such as "
             f"{iso(far[0])}. If they are wrong, correct or remove those rows."
         )
-
-
-def _about_features(log: EventLog) -> Iterator[str]:
-    if len(log) < _FEW or not log.context_columns:
-        return
-    rows = np.random.default_rng(0).choice(len(log), min(len(log), _ENOUGH), replace=False)
-    for column in (column.take(rows) for column in log.context_columns if column.kind != "vector"):
-        if log.kind != "impressions" and _follows_the_item(like_values(column), log.items[rows]):
-            yield (
-                f"The context feature {column.name!r} has one value for each item, so it gives "
-                "away which item is next. Make it one of event_features, or put it in an item "
-                "table."
-            )
-        if log.kind == "impressions" and gives_label_away(column, log.labels[rows]):
-            yield (
-                f"The feature {column.name!r} gives the label away. If it is known only after the "
-                "click, leave it out of context_features."
-            )
-
-
-def _follows_the_item(groups: np.ndarray, items: np.ndarray) -> bool:
-    """Whether rows of one item agree on the value, where other rows often don't."""
-    order = np.argsort(items, kind="stable")
-    same_item, same_value = np.diff(items[order]) == 0, np.diff(groups[order]) == 0
-    if same_item.sum() < _FEW / 2:
-        return False
-    return bool(same_value[same_item].mean() > 0.98 and np.mean(np.diff(groups) == 0) < 0.9)

@@ -16,6 +16,8 @@ _SECONDS, _RETRY = 3, 60
 _LONG_BLOCK = 4
 # People don't repeat themselves in this share of a log's rows.
 _WIDESPREAD = 0.25
+# Where nearly every row that repeats an item within such seconds adds a label, it is a response.
+_RESPONSE_DELAYS, _FEW = (10, 60, 300, 1800, 86_400), 10
 
 
 def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
@@ -29,6 +31,8 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
     """
     if drop is False:
         return None
+    if {"label", "time"} <= rows.roles.keys() and rows.weights is None:
+        _join_labels(rows)
     earlier = _earlier_alike(rows)
     if "time" in rows.roles:
         sure, doubtful, when = _by_time(rows, earlier)
@@ -39,7 +43,7 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
             _by_place(rows, earlier),
             "at once",
         )
-    if rows.impressions is not None:
+    if "impression" in rows.roles and rows.impressions is not None:
         # An item may be shown again at once, beside others. Within one impression it is a copy.
         impressions = np.unique(rows.impressions[rows.kept], return_inverse=True)[1]
         within = (earlier >= 0) & (impressions == impressions[earlier])
@@ -62,6 +66,35 @@ def warn_of_repeats(rows: Rows, when: str) -> None:
         f"{when}. They could be copies, so they stay in histories but aren't predicted. If they "
         "are real, give the setting drop_duplicates=false."
     )
+
+
+def _join_labels(rows: Rows) -> None:
+    """Give a shown item the positive labels of its later rows, such as a click's own."""
+    kept, times = rows.kept, rows.times[rows.kept]
+    tied = (np.diff(rows.users[kept]) == 0) & (np.diff(times) == 0)
+    alone = ~np.r_[tied, False] & ~np.r_[False, tied]
+    order = np.lexsort((rows.items[kept], rows.users[kept]))
+    kept, gaps = kept[order], np.diff(times[order])
+    again = (np.diff(rows.users[kept]) == 0) & (np.diff(rows.items[kept]) == 0)
+    labels = rows.labels[kept, None] if rows.outcomes is None else rows.outcomes[kept]
+    adds = ((labels[1:] > 0) & (labels[:-1] <= 0)).any(axis=1)
+    # An item may be shown twice on one date, so then only another file's row is a copy.
+    same = (gaps == 0) & ((times % DAY).any() | (np.diff(rows.files(kept)) != 0))
+    same = again & (same if rows.impressions is None else np.diff(rows.impressions[kept]) == 0)
+    later, alone = np.zeros_like(same), alone[order][1:]
+    for delay in _RESPONSE_DELAYS:
+        soon = again & ~same & alone & (gaps < delay * SECOND)
+        # Where clicked rows have the click's time, every lone row is a click, new item or not.
+        others = labels[1:, 0][alone & ~soon] > 0
+        doubt = others.sum() > max(0.9 * len(others), 0.1 * soon.sum())
+        if adds[soon].sum() > max(0.9 * np.sum(soon & (adds | (labels[:-1, 0] <= 0))), _FEW):
+            later = later if doubt else soon & adds
+    firsts = np.r_[True, ~(same | later)]
+    labels = np.maximum.reduceat(labels, np.flatnonzero(firsts))[np.cumsum(firsts) - 1]
+    rows.labels[kept] = labels[:, 0] > 0
+    if rows.outcomes is not None:
+        rows.outcomes[kept] = labels
+    rows.drop("response to an earlier row", np.r_[False, later][np.argsort(order)])
 
 
 def _earlier_alike(rows: Rows) -> np.ndarray:

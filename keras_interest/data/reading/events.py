@@ -9,6 +9,8 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.columns import Column
+from keras_interest.data.grouping import with_requests
+from keras_interest.data.k_core import k_core, renumbered
 from keras_interest.data.log import EventLog
 from keras_interest.data.reading.checks import check_classes, check_layout, check_sides
 from keras_interest.data.reading.diagnostics import diagnose
@@ -84,6 +86,7 @@ def read_log(
         reading.event_features,
         reading.context_features,
         reading.candidate_features,
+        reading.known_features,
         reading.column_names,
         reading.ignored_columns,
     )
@@ -136,11 +139,10 @@ def read_log(
             table, roles, times_in, reading.like_threshold, reading.target_events, earlier
         )
         _put_in_order(rows, reading)
-        rows.drop_rare(reading.min_user_events, reading.min_item_events)
         check_classes(rows, reading.like_threshold, bool(earlier))
         ids, kept = {}, rows.kept
-        ids["user"], user_codes = _renumbered(rows.user_ids, rows.users, kept)
-        ids["item"], item_codes = _renumbered(rows.item_ids, rows.items, kept)
+        ids["user"], user_codes = renumbered(rows.user_ids, rows.users, kept)
+        ids["item"], item_codes = renumbered(rows.item_ids, rows.items, kept)
         labels = blocks.apply(lambda some: rows.labels[some] > 0, kept)
         optional = {n: getattr(rows, n) for n in ("impressions", "outcomes", "weights")}
         histories = None
@@ -205,14 +207,17 @@ def read_log(
             else None,
             negatives_kept=reading.negatives_kept,
             histories=histories,
+            min_events=(reading.min_user_events, reading.min_item_events),
         )
+    log = with_requests(log, reading.request_gap)
     if not earlier:  # A model that exists has its inputs, whatever one more day suggests.
         refuse_varying_contexts(log.first_block())
-        refuse_outcomes(log.first_block())
+        refuse_outcomes(log.first_block(), reading.known_features)
     for warning in diagnose(log):
         table.warn(warning)
     chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
-    return without_leaks(log, chosen, warnings)
+    log = without_leaks(log, chosen, warnings)
+    return dataclasses.replace(k_core(log), unfiltered=log) if max(log.min_events) > 1 else log
 
 
 def _put_in_order(rows: Rows, reading: Reading) -> None:
@@ -229,13 +234,6 @@ def _put_in_order(rows: Rows, reading: Reading) -> None:
     rows.kept = blocks.joined(treated())
     if when := next(filter(None, repeated), None):
         warn_of_repeats(rows, when)
-
-
-def _renumbered(ids: np.ndarray, codes: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
-    """The ids that the kept rows have, and each such row's index among them."""
-    present = blocks.counts(codes, len(ids), kept) > 0
-    indices = np.cumsum(present, dtype=np.int32) - 1
-    return [ids[present], blocks.apply(lambda some: indices[codes[some]], kept)]
 
 
 def _of_kept(rows: Rows, column: Column) -> Column:

@@ -1,14 +1,17 @@
 """Reads the log's own feature columns, and refuses those that a live request couldn't carry."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from keras_interest.data.columns import Column
+from keras_interest.data.grouping import history_cutoffs
 from keras_interest.data.log import EventLog
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.leaks import follows_from_label, gives_label_away
+from keras_interest.data.reading.leaks import follows_from_label, follows_the_item, gives_label_away
+from keras_interest.data.reading.names import plain
 from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.errors import InputError
 from keras_interest.settings.types import Kind
@@ -17,6 +20,12 @@ from keras_interest.settings.types import Kind
 _BY_CHANCE, _FEW_INSTANTS = 0.05, 2
 # Where slates are under this share of the instants, chance explains more of them.
 _RARE_SLATES, _BY_CHANCE_IF_RARE = 0.05, 0.25
+# A rare response may be too loosely tied to the label for any test to show it.
+_RESPONSE = re.compile(
+    r"(is|has|was|did)?(like|dislike|hate|follow|comment|forward|share|favou?rite|click|purchase"
+    r"|buy|bought|convert|conversion|add(ed)?tocart|longview|finish|profileenter)(e?d)?(flag)?"
+    r"|(dwell|(profile|comment)?stay|(play|watch|read)(?=.))(time|ratio)?(ms|s|secs?|seconds)?"
+)
 
 
 def refuse_roles(
@@ -52,9 +61,9 @@ def refuse_varying_contexts(log: EventLog) -> None:
     """Raise if a context feature differs between the rows of an impression."""
     if log.kind != "impressions" or not log.context_columns:
         return
-    shown = log.nanoseconds if log.impressions is None else log.impressions
-    order = np.lexsort((shown, log.users))
-    together = (np.diff(shown[order]) == 0) & (np.diff(log.users[order]) == 0)
+    shown = history_cutoffs(log)[0]
+    order = np.argsort(shown, kind="stable")
+    together = np.diff(shown[order]) == 0
     impressions = np.cumsum(~together)
     slates = len(np.unique(impressions[together]))
     share = _BY_CHANCE_IF_RARE if slates < _RARE_SLATES * np.sum(~together) else _BY_CHANCE
@@ -75,19 +84,35 @@ def refuse_varying_contexts(log: EventLog) -> None:
             )
 
 
-def refuse_outcomes(log: EventLog) -> None:
-    """Raise if a candidate feature, or the position, is known only once the user has responded."""
-    remedy = "Move it from candidate_features to event_features, or make it a label."
-    columns = [(column, remedy) for column in log.candidate_columns if column.kind != "vector"]
+def refuse_outcomes(log: EventLog, known: Collection[str]) -> None:
+    """Raise if a request's feature, or the position, is known only once the user has responded."""
+    for column in (*log.context_columns, *log.candidate_columns):
+        doubted = column.kind != "vector" and plain(column.name) not in map(plain, known)
+        if doubted and (cause := _why_an_outcome(log, column)):
+            raise InputError(
+                f"{log.source}: The column {column.name!r} {cause}, so it is an outcome, which no "
+                "request knows. Move it to event_features, or make it a label. If it really is "
+                "known beforehand, name it in known_features too."
+            )
     if log.positions is not None:
         slots = Column(log.column("position"), "numeric", log.positions, np.arange(len(log)))
-        columns.append((slots, "Give every shown row its slot, or leave position_column out."))
+        if cause := _label_given_away(log, slots, strict=False):
+            raise InputError(
+                f"{log.source}: The column {slots.name!r} {cause}, so it is an outcome. Give every "
+                "shown row its slot, or leave position_column out."
+            )
+
+
+def _why_an_outcome(log: EventLog, column: Column) -> str | None:
+    if log.kind != "impressions" and follows_the_item(column, log.items):
+        return "has one value for each item, and gives away which is next"
+    named = "is named like a user's response" if _RESPONSE.fullmatch(plain(column.name)) else None
+    return _label_given_away(log, column, strict=True) or named
+
+
+def _label_given_away(log: EventLog, column: Column, strict: bool) -> str | None:
     for name, labels in log.label_columns().items():
-        rows = np.flatnonzero(labels >= 0)
-        clicked = labels[rows] > 0
-        for column, remedy in ((column.take(rows), remedy) for column, remedy in columns):
-            if gives_label_away(column, clicked) or follows_from_label(column, clicked):
-                raise InputError(
-                    f"{log.source}: The column {column.name!r} gives the label {name!r} away, so "
-                    f"it is an outcome, which no request knows. {remedy}"
-                )
+        given = column.take(np.flatnonzero(labels >= 0)), labels[labels >= 0] > 0, strict
+        if gives_label_away(*given) or follows_from_label(*given):
+            return f"gives the label {name!r} away"
+    return None

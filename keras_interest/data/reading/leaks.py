@@ -19,9 +19,10 @@ from keras_interest.data.reading.names import plain
 # Fewer than this prove nothing, and more aren't needed.
 _FEW_ROWS, _FEW_OWNERS, _ENOUGH = 100, 30, 200_000
 _SAMPLED_USERS = 1000
-_GIVEAWAY_AUC = 0.97
+# The strict limits are for a request's features, which the user is then asked about.
+_GIVEAWAY_AUC, _STRICT_AUC = 0.97, 0.9
 # No property of a shown item is this much commoner among the positives.
-_OUTCOME_RATIO = 25
+_OUTCOME_RATIO, _STRICT_RATIO = 25, 4
 _STANDARD_ERRORS = 5
 # Where this many should lack a click, none does so by a chance of under 1%.
 _EXPECTED_WITHOUT = 5
@@ -186,12 +187,12 @@ def _sortable(column: Column) -> np.ndarray:
     return np.argsort(by_length)[column.codes]
 
 
-def gives_label_away(column: Column, labels: np.ndarray) -> bool:
+def gives_label_away(column: Column, labels: np.ndarray, strict: bool = False) -> bool:
     """Whether each value's click rate in half of the rows ranks the other half nearly perfectly."""
     if len(labels) < _FEW_ROWS:
         return False
     order = np.random.default_rng(0).permutation(len(labels))[:_ENOUGH]
-    groups, labels = like_values(column.take(order)), labels[order]
+    groups, labels = _like_values(column.take(order)), labels[order]
     half, size = len(groups) // 2, groups.max() + 1
     clicks, shown = (np.bincount(groups[:half], w, size) for w in (labels[:half], None))
     scores = ((clicks + labels[:half].mean()) / (shown + 1))[groups[half:]]
@@ -199,10 +200,10 @@ def gives_label_away(column: Column, labels: np.ndarray) -> bool:
     if min(len(clicked), len(others)) < 5:
         return False
     ranks = np.searchsorted(others, clicked, "left") + np.searchsorted(others, clicked, "right")
-    return bool(ranks.mean() / 2 / len(others) >= _GIVEAWAY_AUC)
+    return bool(ranks.mean() / 2 / len(others) >= (_STRICT_AUC if strict else _GIVEAWAY_AUC))
 
 
-def follows_from_label(column: Column, labels: np.ndarray) -> bool:
+def follows_from_label(column: Column, labels: np.ndarray, strict: bool) -> bool:
     """Whether the column has one value nearly wherever the label is 0, as a purchase has."""
     if min(labels.sum(), (~labels).sum()) < _FEW_OWNERS:
         return False
@@ -211,10 +212,23 @@ def follows_from_label(column: Column, labels: np.ndarray) -> bool:
     unusual = values != seen[counts.argmax()]
     among_others = (unusual[~labels].sum() + 1) / (~labels).sum()
     often = unusual[labels].sum() >= 2 * _EXPECTED_WITHOUT
-    return bool(often and unusual[labels].mean() > _OUTCOME_RATIO * among_others)
+    # A like is rare, and mostly comes with a click.
+    like = strict and often and unusual.mean() < 0.1 and labels[unusual].mean() > 0.75
+    ratio = _STRICT_RATIO if like else _OUTCOME_RATIO
+    return bool(often and unusual[labels].mean() > ratio * among_others)
 
 
-def like_values(column: Column) -> np.ndarray:
+def follows_the_item(column: Column, items: np.ndarray) -> bool:
+    """Whether rows of one item agree on the value, where other rows often don't."""
+    rows = np.random.default_rng(0).permutation(len(items))[:_ENOUGH]
+    groups, order = _like_values(column.take(rows)), np.argsort(items[rows], kind="stable")
+    same_item, same_value = np.diff(items[rows][order]) == 0, np.diff(groups[order]) == 0
+    if same_item.sum() < _FEW_ROWS / 2:
+        return False
+    return bool(same_value[same_item].mean() > 0.98 and np.mean(np.diff(groups) == 0) < 0.9)
+
+
+def _like_values(column: Column) -> np.ndarray:
     """A small number for each row, shared by like values. Missing numbers stand apart."""
     if column.kind != "numeric":
         return column.codes

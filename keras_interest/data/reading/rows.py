@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.clocks import last_true_time
 from keras_interest.data.log import label_role
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
@@ -17,19 +18,10 @@ from keras_interest.data.reading.values.labels import (
     read_ratings,
     read_weights,
 )
-from keras_interest.data.reading.values.times import NO_TIME, read_offsets
+from keras_interest.data.reading.values.times import NO_TIME, SECOND, YEAR_1973, read_offsets
 
-_BY_ROW: tuple[str, ...] = (
-    "users",
-    "items",
-    "times",
-    "labels",
-    "impressions",
-    "repeats",
-    "numbers",
-    "types",
-)
-_BY_ROW += ("outcomes", "weights")
+_BY_ROW: tuple[str, ...] = ("users", "items", "times", "labels", "impressions", "repeats")
+_BY_ROW += ("numbers", "types", "outcomes", "weights")
 
 
 @dataclasses.dataclass
@@ -45,7 +37,7 @@ class Rows:
         users: Each row's index among them; `items` likewise.
         times: Unix time in nanoseconds, or the place in the file.
         labels: Whether each row was clicked, liked, or of a type to predict.
-        impressions: A number for each row's impression, where a column gives one.
+        impressions: A number for each row's impression or order, where a column gives one.
         repeats: Whether each row may be a copy of an earlier one.
         kept: Indices of rows.
         numbers: Each row's in the table.
@@ -102,25 +94,7 @@ class Rows:
             self.kept = blocks.apply(lambda kept, bad: kept[~bad], self.kept, faulty)
         if not len(self.kept):
             why = "; ".join(f"{r}: {count:,}" for r, count in self.table.dropped.counts.items())
-            raise self.table.error(
-                f"Every row was dropped ({why}). Check the columns, or lower the settings "
-                "min_user_events and min_item_events."
-            )
-
-    def drop_rare(self, min_user_events: int, min_item_events: int) -> None:
-        """Leave out users and items with fewer events, until none is left that has."""
-        minimums = {
-            "user": (self.users, len(self.user_ids), min_user_events),
-            "item": (self.items, len(self.item_ids), min_item_events),
-        }
-        before = -1
-        while len(self.kept) != before:
-            before = len(self.kept)
-            for role, (codes, size, minimum) in minimums.items():
-                if minimum > 1:
-                    rare = blocks.counts(codes, size, self.kept) < minimum
-                    faulty = blocks.take(rare, blocks.take(codes, self.kept))
-                    self.drop(f"{role} with under {minimum} events", faulty)
+            raise self.table.error(f"Every row was dropped ({why}). Check the columns.")
 
 
 def read_rows(
@@ -145,8 +119,8 @@ def read_rows(
         given["labels"], given["outcomes"] = blocks.each_joined(blocks.each(_outcomes, *columns))
     else:
         given["labels"] = _labels(table, roles, like_threshold, target_events, count)
-    if "impression" in roles:
-        given["impressions"] = read_numbered_ids(table, roles["impression"])
+    if request := roles.get("impression") or roles.get("order"):
+        given["impressions"] = read_numbered_ids(table, request)
     if "type" in roles:
         given["types"] = table.codes(f"lower({table.ref(roles['type'])})")
     if "weight" in roles:
@@ -167,6 +141,9 @@ def read_rows(
     for reason, (is_faulty, values) in faults.items():
         if values is not None and (faulty := blocks.apply(is_faulty, values)).any():
             rows.drop(reason, blocks.take(faulty, rows.kept))
+    if "time" in roles and rows.times.max() >= YEAR_1973:
+        last = last_true_time(rows.times[blocks.thinned(rows.kept)] // SECOND)
+        rows.drop("wrong clock", blocks.apply(lambda r: rows.times[r] // SECOND > last, rows.kept))
     return rows
 
 

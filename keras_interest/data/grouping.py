@@ -1,0 +1,118 @@
+"""Finds the rows that belong to one request, so that none of them enters another's history.
+
+A request is a slate that was shown, or an order. An id column shows it, and so do rows of one
+user that were logged at nearly the same time.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from keras_interest.data.log import EventLog
+from keras_interest.errors import InputError
+
+_SECOND, _HOUR, _DAY = 10**9, 3600 * 10**9, 86_400 * 10**9
+# Smaller times count steps, in a unit that nothing tells.
+_YEAR_1973 = 10**8 * _SECOND
+# In seconds. Nobody sees the result of one request and makes the next within the first.
+_USUAL_GAP, _BURST_GAP, _PAUSE = 1.0, 3.0, 30.0
+# A click follows its slate within one of these many seconds.
+_CLICK_DELAYS = (10, 60, 300, 1800)
+_FEW = 20
+
+
+def with_requests(log: EventLog, gap: float | None) -> EventLog:
+    """Return the log with its `request_gap`: the given one, or else the one that its rows show.
+
+    Raises:
+        InputError: When a row's time gives its label away, and nothing says which request it is of.
+    """
+    if gap and not log.has_times:
+        raise InputError(f"{log.source}: The setting request_gap needs times. Name a time_column.")
+    if gap == 0 or log.histories is not None:
+        return log
+    log = dataclasses.replace(log, request_gap=gap or _gap_of(log.first_block()))
+    if log.kind == "impressions" and log.has_times:
+        _refuse_click_times(log.first_block())
+    return log
+
+
+def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, return the first row of its request, and the first that its history lacks."""
+    rows, logged = np.arange(len(log)), np.flatnonzero(log.logged)
+    groups, cutoffs = _among(log, logged)
+    if log.history_lengths is None:
+        return groups, cutoffs
+    # The rows of a ready-made history go with the row that follows them.
+    return groups[np.searchsorted(logged, rows)], rows
+
+
+def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    users, times, shown = log.users[rows], log.nanoseconds[rows], log.kind == "impressions"
+    # Without times, rows next to each other in the file are one place apart.
+    gap = round(log.request_gap * _SECOND) if log.has_times else 2 * bool(log.request_gap)
+    is_first = np.diff(users, prepend=-1) != 0
+    is_first[1:] |= (np.diff(times) >= max(gap, shown)) | (not gap and not shown)
+    bursts = np.maximum.accumulate(np.where(is_first, rows, 0))
+    if log.impressions is None:
+        return bursts, bursts
+    keys = users.astype(np.int64) * (log.impressions.max(initial=0) + 1) + log.impressions[rows]
+    _, firsts, request = np.unique(keys, return_index=True, return_inverse=True)
+    if shown:
+        return rows[firsts[request]], bursts[firsts[request]]
+    # An id that a user has for days, such as 0 on every view, is no order.
+    lasting = np.zeros(len(firsts), bool)
+    lasting[request[times - times[firsts[request]] > _DAY]] = True
+    starts = np.where(lasting[request], bursts, bursts[firsts[request]])
+    # Whatever lies between an order's lines joins it, so that histories only grow.
+    starts = np.minimum.accumulate(starts[::-1])[::-1]
+    starts = np.maximum.accumulate(np.where(starts == rows, rows, 0))
+    return starts, starts
+
+
+def _gap_of(log: EventLog) -> float:
+    times, same_user = log.nanoseconds, np.diff(log.users) == 0
+    gaps = np.diff(times)[same_user]
+    if not log.has_times:
+        # A file in which users come back, a few rows at a time, lists one slate after another.
+        in_runs = np.sum(gaps == 1) > np.sum(gaps > 1) >= _FEW
+        return _USUAL_GAP * (log.kind == "impressions" and log.impressions is None and in_runs)
+    if _are_dates(times):
+        return 0.0
+    limits = [0, _BURST_GAP * _SECOND, _PAUSE * _SECOND, np.inf]
+    quick, soon, paused = np.histogram(gaps, limits)[0]
+    # People act after any number of seconds. A logger writes in bursts, with nothing between.
+    in_bursts = quick > max(5 * soon, paused / 3, _FEW) and paused > quick / 200
+    return _BURST_GAP if in_bursts and times.max() >= _YEAR_1973 else _USUAL_GAP
+
+
+def _are_dates(times: np.ndarray) -> bool:
+    """Whether the times have no time of day. A local midnight moves by an hour in summer."""
+    if times.min() == times.max():
+        return True
+    clocks = np.unique(times % _DAY)
+    return len(clocks) <= 2 and np.ptp(clocks) in (0, _HOUR, _DAY - _HOUR)
+
+
+def _refuse_click_times(log: EventLog) -> None:
+    """Raise if clicked rows have the time of the click, and so come after the rest of their slate.
+
+    A lone row that soon follows a request without clicks is then nearly always a click. Where
+    items really are shown one by one, a skip makes the next click less likely.
+    """
+    firsts, request, sizes = np.unique(history_cutoffs(log)[1], False, True, True)
+    clicked, rate = np.bincount(request, log.labels) > 0, log.labels.mean()
+    follows = (np.diff(log.users[firsts]) == 0) & ~clicked[:-1] & (sizes[1:] == 1)
+    waits = log.nanoseconds[firsts[1:]] - log.nanoseconds[firsts[1:] - 1]
+    for delay in reversed(_CLICK_DELAYS):
+        labels = clicked[1:][follows & (waits <= delay * _SECOND)]
+        noise = 4 * np.sqrt(rate * (1 - rate) / max(len(labels), 1))
+        if len(labels) >= _FEW and labels.mean() - rate > max((1 - rate) / 2, noise):
+            raise InputError(
+                f"{log.source}: Of {len(labels):,} rows that come alone, soon after rows without a "
+                f"click, {labels.mean():.0%} are clicks, against {rate:.0%} overall. So clicked "
+                "rows seem to have the time of the click, and their history would give them away. "
+                "Name the column that groups a slate's rows with impression_column, or give each "
+                "row the time at which it was shown. Or give request_gap, the seconds within which "
+                "a click follows its slate; 0 says that the rows really were shown one by one."
+            )

@@ -1,0 +1,71 @@
+"""Exports a run only if it is fit to go live."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras_interest.data.reading.files.sources import Source
+from keras_interest.errors import InputError, PromotionError
+from keras_interest.progress import shows_progress
+from keras_interest.serving.card import read_card
+from keras_interest.serving.exporting import export
+from keras_interest.serving.repository import absolute, check_destination
+from keras_interest.serving.versions import versions_in
+from keras_interest.training.gating import check_run
+from keras_interest.training.runs.run import Run
+
+
+@shows_progress
+def promote(
+    run: Run,
+    folder: str | os.PathLike[str],
+    *,
+    on: Source | None = None,
+    settings: Mapping[str, Any] | None = None,
+    verbose: bool = False,
+    **options: Any,
+) -> Path:
+    """Export the run as the next version in `folder` if it passes, and return that version's path.
+
+    A next-item model must beat popularity. A CTR model must beat a constant rate, and be
+    calibrated. With later events, the run also must not be clearly worse than the run of the
+    folder's latest version.
+
+    Args:
+        run: The run to export.
+        folder: The model's folder in the repository, such as `saved_models/shop`.
+        on: Events that neither run has learned. Without them, the run's test metrics decide.
+        settings: How to read those events, as for `evaluate_on`.
+        verbose: Whether to show progress, and each measurement.
+        **options: Those of `export`, such as `batching`.
+
+    Raises:
+        PromotionError: When the run doesn't pass. The message gives the reason.
+    """
+    if settings and on is None:
+        raise InputError("The settings are for reading later events, and none were given.")
+    check_destination(absolute(folder), options.get("format") == "onnx", bool(options.get("xla")))
+    try:
+        live = None if on is None else live_run(folder)
+    except InputError as error:
+        raise PromotionError(f"{error} Restore it, or promote without later events.") from error
+    check_run(run, live, on, settings)
+    return export(run, folder, verbose=verbose, **options)
+
+
+def live_run(folder: str | os.PathLike[str]) -> Run | None:
+    """Return the run that the latest version in `folder` was exported from, or None if it is empty.
+
+    Raises:
+        InputError: When that version's card names no run, or the run has been moved or replaced.
+    """
+    if not versions_in(Path(folder)):
+        return None
+    named = read_card(folder).get("run")
+    if not named:
+        raise InputError(f"{folder}: The card of the latest version doesn't name its run.")
+    path = Path(os.path.relpath((Path(folder).resolve() / named["path"]).resolve()))
+    if not path.is_dir() or Run(path).info["sha256"]["model.keras"] != named["sha256"]:
+        raise InputError(f"{folder}: The run of the latest version is no longer in {path}.")
+    return Run(path)
