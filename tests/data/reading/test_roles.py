@@ -251,6 +251,12 @@ def test_a_first_id_of_digits_above_ids_that_have_letters_is_no_header(write):
     assert len(read_events(write(log.to_csv(header=False, index=False)))) == ROWS
 
 
+@pytest.mark.parametrize("ratings", [["n/a", *["4"] * (ROWS - 1)], "4.5E+00"], ids=["n/a", "E"])
+def test_without_a_header_a_rating_may_be_missing_or_have_an_exponent(write, ratings):
+    path = write(LOG.assign(rating=ratings).to_csv(header=False, index=False))
+    assert read_events(path).times.tolist() == EXPECTED.times.tolist()
+
+
 def test_without_a_header_further_columns_pass_once_they_are_accounted_for(write):
     path = write(LOG.assign(price=IDS["item"] + 0.5, empty=None).to_csv(header=False, index=False))
     for settings in (

@@ -24,7 +24,8 @@ from keras_interest.errors import InputError
 
 IN_ORDER = "in order, as with column_names=item,user,rating,time"
 _CLOCK_OR_FRACTION = re.compile(r"\d\d?(:\d\d)+(\.\d+)?( ?[APap][Mm])?|-?\d+[.,]\d*[1-9]\d*")
-_RATING = r"(\d|10)([.,]\d+)?"
+_NO_NAMES = {"", "inf", *map(str.lower, NO_ID)}
+_RATING = r"(\d|10)([.,]\d+)?([eE]\+?0+)?"
 
 
 def by_place(
@@ -67,7 +68,7 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
 
 def _starts_with_names(table: Table) -> bool:
     """Whether the first row has a name above numbers such as 7 or u7, or counts as pandas does."""
-    columns = [cells for cells in table.sample.values() if cells and cells[0] not in ("", *NO_ID)]
+    columns = [c for c in table.sample.values() if c and c[0].lower() not in _NO_NAMES]
     for name, *cells in (cells for cells in columns if cells[0][0].isalpha()):
         forms = {re.sub(r"\d.*", "#", cell) for cell in cells if cell not in ("", name)}
         if len(forms) == 1 and re.sub(r"\d.*", "#", name) not in forms and "#" in forms.pop():
@@ -108,9 +109,7 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
     known = set(items)
     for column in unused:
         cells = table.sample[column]
-        spaced = [cell.split() for cell in set(cells) if " " in cell and cell not in known]
-        of_words = len(spaced) > 2 and all(known.intersection(each) for each in spaced)
-        separator = sampled_separator(table, column) or " " * of_words
+        separator = sampled_separator(table, column)
         if not separator or follows(cells, items):
             continue
         values = [re.sub("-[01]$", "", v) for cell in set(cells) for v in members(cell, separator)]
