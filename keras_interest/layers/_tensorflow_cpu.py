@@ -27,11 +27,13 @@ def embedded(table: tf.Tensor, ids: tf.Tensor, pool: bool) -> tf.Tensor:
     if not pool:
         return gathered(table, ids)
     lists = tf.reshape(ids, [-1, tf.shape(ids)[-1]])
+    # Without any id, TensorFlow leaves the gradient's memory unwritten. So one spare list has some.
+    lists = tf.pad(lists, [(0, 1), (0, 0)], constant_values=1)
     real = tf.where(lists != 0)
     means = tf.sparse.segment_mean(
         table, tf.gather_nd(lists, real), real[:, 0], num_segments=tf.shape(lists)[0]
     )
-    means = tf.reshape(means, tf.concat([tf.shape(ids)[:-1], table.shape[1:]], 0))
+    means = tf.reshape(means[:-1], tf.concat([tf.shape(ids)[:-1], table.shape[1:]], 0))
     return tf.ensure_shape(means, [*ids.shape[:-1], table.shape[1]])
 
 

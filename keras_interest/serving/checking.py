@@ -11,13 +11,17 @@ import numpy as np
 
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
-from keras_interest.models.transforms.graph import layers_of, uncompiled
+from keras_interest.models.transforms.graph import layers_of, non_finite_weight, uncompiled
 from keras_interest.serving.spec import ExportSpec
 
 
 def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
     """Write an export into the new folder `scratch`, and return its path."""
     model, quantize = spec.model, spec.quantize
+    for weight in filter(None, map(non_finite_weight, spec.models)):
+        raise ExportError(
+            f"The model's weights aren't all finite, as {weight} shows, so nothing was published."
+        )
     expected = np.array(list(spec.expected(model, spec.probe).values()))
     if not np.isfinite(expected).all():
         raise ExportError("The model's scores aren't all finite, so nothing was published.")

@@ -14,7 +14,8 @@ on_tensorflow = pytest.mark.skipif(keras.config.backend() != "tensorflow", reaso
 def assert_close(ours, plain):
     for a, b in zip(*map(keras.tree.flatten, (ours, plain)), strict=True):
         a, b = ops.convert_to_numpy(a), ops.convert_to_numpy(b)
-        np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * max(1, np.abs(b).max()))
+        assert a.shape == b.shape
+        np.testing.assert_allclose(a, b, 0, 1e-4 * np.abs(b).max(initial=1), equal_nan=False)
 
 
 def normal(*shape, seed=0):
@@ -62,6 +63,11 @@ def test_fused_dice_is_the_formula_at_any_number_of_rows():
         assert_close(fused(x, real), expected)
     # Of a known shape, the rows aren't padded.
     assert_close(tf.function(fused.python_function)(x, tf.constant(real)), expected)
+    # Without a real row there are no moments, and the formula's every term is zero.
+    for rows in (0, 30, 4096):
+        zeros = np.zeros((rows, 40))
+        found = fused(tf.fill((rows, 40), np.nan), np.zeros(rows, bool))
+        assert_close(found, (zeros, [np.zeros(40), zeros]))
 
 
 @on_tensorflow
@@ -95,6 +101,9 @@ def test_sessions_side_by_side_are_encoded_as_one_by_one():
         real = tf.constant(np.random.default_rng(0).random((rows, 3, 4)) < share)
         x = tf.where(real[..., None], normal(rows, 3, 4, 32), np.nan)
         assert_close(fused(x, real), step(x, real))
+    y, gradients = fused(x[:0], real[:0])
+    assert y.shape == (0, 3, 32)
+    assert not any(np.any(gradient) for gradient in gradients)
 
 
 @on_tensorflow
@@ -113,7 +122,8 @@ def test_a_scanned_gru_is_the_one_of_keras():
     assert any("/scan/" in op.name for op in scanned.graph.get_operations())
     real = tf.constant([[1, 1, 1, 1], [0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]) > 0
     x = tf.where(real[..., None], normal(4, 4, 5), np.nan)
-    assert_close(scanned(x, real), step(x, real))
+    for rows in (slice(None), slice(3, None)):
+        assert_close(scanned(x[rows], real[rows]), step(x[rows], real[rows]))
 
 
 @on_tensorflow
@@ -141,7 +151,27 @@ def test_a_small_table_is_read_whole_with_the_same_result(pool):
 
     traced = tf.function(step).get_concrete_function(tf.TensorSpec([None] * 3, tf.int32))
     assert "ResourceGather" not in {op.type for op in traced.graph.get_operations()}
-    assert_close(traced(ids), step(ids))
+    # After a batch that has ids, so that unwritten memory would hold that one's gradient.
+    for each in [ids, 0 * ids, ids, ids[:0], ids, ids[:, :0]] * 5:
+        assert_close(traced(each), step(each))
+
+
+@on_tensorflow
+def test_positions_have_the_plain_gradient_with_events_and_without():
+    import tensorflow as tf
+
+    layer = layers.RecencyEmbedding(3)
+    layer.build((None, None, 16))
+
+    def step(x, real, training=True):
+        return with_gradients(lambda x: layer(x, mask=real, training=training), x, layer.weights)
+
+    specs = tf.TensorSpec([None, None, 16]), tf.TensorSpec([None, None], bool)
+    traced = tf.function(step).get_concrete_function(*specs)
+    for shape, share in [((2, 5), 0.6), ((2, 5), 0), ((2, 0), 0), ((0, 5), 0), ((2000, 5), 0)]:
+        real = tf.constant(np.random.default_rng(0).random(shape) < share)
+        x = tf.constant(normal(*shape, 16))
+        assert_close(traced(x, real), step(x, real, training=False))
 
 
 @on_tensorflow

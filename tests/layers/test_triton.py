@@ -60,6 +60,20 @@ def test_the_first_gru(history, mask, rng, monkeypatch):
     assert_same_both_ways(layer, states, [history], monkeypatch)
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.usefixtures("_launches")
+def test_a_batch_without_events_has_no_gradient(rows, history, rng, monkeypatch):
+    import torch
+
+    monkeypatch.setenv("KERAS_INTEREST_TRITON", "1")
+    layer, scores = AUGRU(3), rng.uniform(size=(rows, 2, 5))
+    layer.build(history.shape, scores.shape)
+    randomise(layer, rng)
+    output = layer(history[:rows], scores, np.zeros((rows, 5), bool))
+    gradients = torch.autograd.grad(output.sum(), [weight.value for weight in layer.weights])
+    assert not any(values.any() for values in (output, *gradients))
+
+
 SHARED_MEMORY = """
 from triton.backends.compiler import GPUTarget
 from keras_interest.layers._triton_gru import shared_bytes

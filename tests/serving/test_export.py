@@ -124,4 +124,12 @@ def test_what_cant_be_exported(tmp_path):
     model.trainable_weights[-1].assign(model.trainable_weights[-1] * np.nan)
     with pytest.raises(ki.ExportError, match="aren't all finite"):
         ki.serving.export(model, tmp_path)
+    # No request of the check reads this row.
+    model = ki.models.Pooling(ki.Schema(PLAIN.items, users=ki.Vocabulary(range(99))), user_id=True)
+    (table,) = (weight for weight in model.weights if weight.shape[:1] == (101,))
+    table.assign(
+        np.where(np.arange(101)[:, None] == 100, np.inf, keras.ops.convert_to_numpy(table))
+    )
+    with pytest.raises(ki.ExportError, match="weights aren't all finite"):
+        ki.serving.export(model, tmp_path)
     assert list(tmp_path.iterdir()) == []

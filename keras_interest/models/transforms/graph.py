@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import keras
+import numpy as np
 
 from keras_interest.layers import CosineHead, DotHead
 from keras_interest.layers._common import Tensor
@@ -40,6 +41,13 @@ def layers_of(model: keras.Model) -> Iterator[keras.layers.Layer]:
     """The model's layers, with those of any model among them in its place."""
     for layer in model.layers:
         yield from layers_of(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+def non_finite_weight(
+    model: keras.Model, read: Callable[[keras.Variable], np.ndarray] = keras.ops.convert_to_numpy
+) -> str | None:
+    """Return the path of the first weight that holds a NaN or an infinity, or None if none does."""
+    return next((w.path for w in model.weights if not np.isfinite(read(w)).all()), None)
 
 
 def dot_head_of(model: keras.Model) -> tuple[DotHead, list[Tensor]] | None:

@@ -9,8 +9,9 @@ import keras
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.models.transforms.graph import non_finite_weight
 from keras_interest.progress import get_logger, progress
-from keras_interest.training.devices import OneDevice
+from keras_interest.training.devices import OneDevice, on_host
 from keras_interest.training.evaluation.validating import carry_blend, validate
 
 _logger = get_logger(__name__)
@@ -52,14 +53,18 @@ class EpochLog(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bars.close()
         result = {"loss": float(logs["loss"])}
-        if not math.isfinite(result["loss"]):
+        fault = None if math.isfinite(result["loss"]) else f"The loss became {result['loss']}"
+        # The loss shows neither the last step's update nor a row that no later batch reads.
+        if not fault and (weight := non_finite_weight(self.model, on_host)):
+            fault = f"The weight {weight} stopped being finite"
+        if fault:
             earlier = (
                 f" Then add --overwrite; or keep the best epoch so far, with --epochs {epoch}."
                 * (epoch > 0)
             )
             raise InputError(
-                f"The loss became {result['loss']} in epoch {epoch + 1}. Lower the setting "
-                f"learning_rate, and keep clip_norm above 0.{earlier}"
+                f"{fault} in epoch {epoch + 1}. Lower the setting learning_rate, and keep "
+                f"clip_norm above 0.{earlier}"
             )
         shown = f"Epoch {epoch + 1}  loss {result['loss']:.4f}"
         if self.objective:

@@ -20,7 +20,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.transforms.graph import uncompiled
+from keras_interest.models.transforms.graph import non_finite_weight, uncompiled
 from keras_interest.optimizers.moments import Moments
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
@@ -254,7 +254,16 @@ def write_run(
 
 
 def save_model(model: keras.Model, path: Path) -> None:
-    """Write a `.keras` file, without the optimizer. It holds user ids, so it is private."""
+    """Write a `.keras` file, without the optimizer. It holds user ids, so it is private.
+
+    Raises:
+        InputError: When a weight isn't finite. Nothing is written then.
+    """
+    if weight := non_finite_weight(model):
+        raise InputError(
+            f"The model's weight {weight} isn't finite, so the model wasn't saved. Train again "
+            "with a lower learning_rate, and from runs whose own weights are finite."
+        )
     uncompiled(model).save(path)
     make_private(path)
 
