@@ -45,6 +45,21 @@ class Field(NamedTuple):
         """The shape of one value: that of a vector, or else `()`."""
         return tuple(size for size in self.shape if size is not None)
 
+    @property
+    def dimension(self) -> str:
+        """The name that an export gives a list's length, from which a client learns its kind."""
+        return str(self.axis)
+
+
+class Outcomes(Field):
+    """The field of one label, such as a click, for each event. A history must come with it."""
+
+    DIMENSION = "outcome"
+
+    @property
+    def dimension(self) -> str:
+        return self.DIMENSION
+
 
 Fields = dict[str, Field]
 
@@ -104,6 +119,12 @@ SLOTS = "shown-slots"
 OWN_COLUMNS, ALLOWED, QUANTILES = "own-columns", "allowed-columns", "drawn-quantiles"
 # For a causal model: each sample's latest event `(B,)`, among histories that are laid end to end.
 PLACES = "event-places"
+
+
+def outcomes_input(label: Numeric) -> Input:
+    """The input that holds one label of each event in the history."""
+    name = event_input(label.name)
+    return Input(name, Axis.EVENT, label, {name: Outcomes.along(Axis.EVENT, "float32")})
 
 
 def event_input(name: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
 from keras_interest.schema.features import PADDING, UNKNOWN, all_missing
-from keras_interest.schema.inputs import AGE, IDS, SERIALIZED, Axis, names_along
+from keras_interest.schema.inputs import AGE, IDS, SERIALIZED, Axis, Input, names_along
 from keras_interest.schema.schema import Schema, taken_names
 from keras_interest.schema.spelling import unix_seconds
 
@@ -23,8 +23,8 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     or finer.
 
     Raises:
-        InputError: For a name that the schema lacks, such as a misspelt feature; and for candidates
-            without a value of each of their own features.
+        InputError: For a name that the schema lacks, such as a misspelt feature; for values of
+            the wrong shape; and for candidates without a value of each of their own features.
 
     Examples:
         >>> from keras_interest import Vocabulary
@@ -44,6 +44,7 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     for name in schema.candidate_inputs if "candidates" in inputs else ():
         if name not in inputs or inputs[name].shape[:2] != inputs["candidates"].shape:
             raise InputError(f"The request needs {name!r}, with a value for each candidate.")
+    _check_shapes(inputs, declared)
     rows, events = inputs["history"].shape
     if "history_length" in request:
         given = np.arange(events) < np.asarray(request["history_length"])[:, None]
@@ -67,6 +68,18 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     if "user" in inputs:
         inputs["user"] = np.maximum(inputs["user"], UNKNOWN)
     return inputs
+
+
+def _check_shapes(inputs: Mapping[str, np.ndarray], declared: Mapping[str, Input]) -> None:
+    for name, values in inputs.items():
+        axis, value_shape = declared[name].axis, declared[name].feature.shape
+        ids = inputs.get(IDS.get(axis, "history"), values)
+        expected = (*inputs["history"].shape[:1], *ids.shape[1 : len(axis.shape)], *value_shape)
+        if values.shape != expected or values.ndim != len(declared[name].shape):
+            is_vector = declared[name].feature.kind == "vector"
+            value = f"{value_shape[0]} numbers" if is_vector else "one value"
+            each = "request" if axis is Axis.REQUEST else f"{axis} of each request"
+            raise InputError(f"{name} takes {value} for each {each}.")
 
 
 def known_fields(schema: Schema) -> set[str]:

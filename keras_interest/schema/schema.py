@@ -30,6 +30,7 @@ from keras_interest.schema.inputs import (
     K,
     candidate_input,
     event_input,
+    outcomes_input,
 )
 from keras_interest.schema.tasks import NEXT_ITEM, OTHER_OUTPUTS, Task, ctr_task
 
@@ -274,7 +275,7 @@ class Schema:
             *(Input(f.name, Axis.REQUEST, f) for f in self.user_features),
             *(Input(f.name, Axis.REQUEST, f) for f in self.context_features),
             *(Input(event_input(f.name), Axis.EVENT, f) for f in self.event_features),
-            *(Input(event_input(f.name), Axis.EVENT, f) for f in self.history_labels),
+            *map(outcomes_input, self.history_labels),
             *(Input(candidate_input(f.name), Axis.CANDIDATE, f) for f in self.candidate_features),
         ]
 

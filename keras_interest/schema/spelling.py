@@ -5,8 +5,8 @@ replacement, in the syntax that Python shares with the RE2 of DuckDB and TensorF
 """
 
 import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,28 @@ def is_list(given: Any) -> bool:
     return hasattr(given, "__len__") and not isinstance(given, str | bytes)
 
 
+def one_value(name: str, given: Any) -> Any:
+    """Return an argument that takes one value, and raise `InputError` if it holds several."""
+    if np.ndim(given) if isinstance(given, np.ndarray) else _holds_values(given):
+        raise InputError(f"{name} takes one value, not {given!r:.80}.")
+    return given.item() if isinstance(given, np.ndarray) else given
+
+
+def flat_list(name: str, given: Any, ordered: bool = True) -> list[Any]:
+    """Return an argument's single values as a list, and raise `InputError` for any other shape."""
+    unordered = ordered and isinstance(given, set | frozenset | Mapping)
+    if not _holds_values(given) or getattr(given, "ndim", 1) != 1 or unordered:
+        raise InputError(f"{name} must be a list, not {given!r:.80}.")
+    values = list(given)
+    for value in filter(_holds_values, values):
+        raise InputError(f"{name} must be a flat list, and it holds {value!r:.80}.")
+    return values
+
+
+def _holds_values(given: Any) -> bool:
+    return not isinstance(given, str | bytes | int) and isinstance(given, Iterable)
+
+
 def standard(text: str) -> str:
     """One id or category.
 
@@ -93,7 +115,9 @@ def separator_rules(separator: str) -> tuple[Rule, ...]:
 
 
 def unix_seconds(times: ArrayLike) -> np.ndarray:
-    """Whole seconds, from Unix times in seconds, milli-, micro- or nanoseconds.
+    """Whole seconds, from Unix times in seconds, milli-, micro- or nanoseconds, or from dates.
+
+    A date or a `datetime` without a zone is in UTC.
 
     Examples:
         >>> unix_seconds([1_700_000_000, 1_700_000_000_999]).tolist()
@@ -101,9 +125,17 @@ def unix_seconds(times: ArrayLike) -> np.ndarray:
     """
     if np.asarray(times).dtype.kind == "M":
         return np.asarray(times).astype("datetime64[s]").astype(np.int64)
+    if np.asarray(times).dtype == object:
+        times = np.frompyfunc(_as_number, 1, 1)(np.asarray(times))
     times = np.asarray(times, np.int64)
     large, units = zip(*((times >= least, unit) for least, unit in TIME_UNITS), strict=True)
     return times // np.select(large, units, 1)
+
+
+def _as_number(time: Any) -> Any:
+    if isinstance(time, datetime):
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+    return unix_seconds(np.datetime64(time)) if isinstance(time, date | np.datetime64) else time
 
 
 def parse_time(text: str) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.parts.attention import kept_attention
+from keras_interest.models.parts.attention import scoring_attention
 from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.schema.inputs import (
     IDS,
@@ -55,7 +55,7 @@ def reference_to(run: Run, folder: Path) -> dict[str, str]:
 def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
     """Describe the model's export, and add the `facts` that the model doesn't hold."""
     model, signatures = spec.model, spec.signatures
-    schema, kept = schema_of(model), kept_attention(model)
+    schema, attention = schema_of(model), scoring_attention(model)
     weights = [*version.glob("variables/*"), *version.glob(ONNX)]
     card = {
         "model": model.name,
@@ -68,7 +68,7 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
         "labels": {task.name: task.label for task in schema.tasks if not task.implicit},
         "history_events": "all" if schema.history_labels or schema.task.implicit else "positives",
         "blend": spec.blend,
-        "attention": kept and ("relative" if kept.relative else "absolute"),
+        "attention": attention and ("relative" if attention.relative else "absolute"),
         "format": spec.format,
         "xla": spec.compiled,
         "server_flags": [f"{XLA_FLAGS[0]}=true"] if spec.compiled else [],

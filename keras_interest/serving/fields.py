@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_interest.schema.inputs import Axis, Field
+from keras_interest.schema.inputs import Axis, Field, Outcomes
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
 FILTERED = "recommend_filtered"
 
 MAX_K, MAX_FILTER = 1_000, 100_000
 
-# ONNX has no assertion. A node whose name is this and a message fails in its place.
+# ONNX has no assertion. A node whose name is this and a message fails in its place. It reshapes
+# one value to more, which every provider refuses. An index out of range would give 0 on CUDA.
 REFUSED = "Refused: "
 
 # What stands for padding, and for a value that a request leaves out.
@@ -20,11 +21,13 @@ MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "i
 def served_field(name: str, dtype: str, dimensions: Sequence[tuple[int, str]]) -> Field:
     """An input as a signature's metadata has it: with each dimension's size and name.
 
-    Export names the second dimension of a list for its axis.
+    Export names the second dimension of a list for its axis, or as one of `Outcomes`.
     """
     shape = tuple(None if size < 0 else size for size, _ in dimensions)
     if shape[1:2] != (None,):
         return Field(dtype, shape, Axis.REQUEST)
+    if dimensions[1][1] == Outcomes.DIMENSION:
+        return Outcomes(dtype, shape, Axis.EVENT)
     if dimensions[1][1] in list(Axis):
         return Field(dtype, shape, Axis(dimensions[1][1]))
     # Versions of format 1 name none, and have no other list of candidates than their ids.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+import onnx
 import pytest
 
 import keras_interest as ki
@@ -128,6 +129,16 @@ def test_each_label_has_an_output(tmp_path, rng):
     for message, changes in faults.items():
         with pytest.raises(ki.InputError, match=message):
             client.predict(request | changes)
+    outcomes = {"history_time": [5], "history_click": [1], "history_like": [None]}
+    own = {name: values[0, :1] for name, values in request.items() if "candidate_" in name}
+    with pytest.raises(ki.InputError, match="Give history_buy, with 1, 0, or None"):
+        client.score(["i1"], ["i2"], **outcomes, **own)
+    assert client.score(["i1"], ["i2"], **outcomes, **own, history_buy=[0]).shape == (1,)
+    assert client.score([], ["i2"], **own).shape == (1,)
+
+    # On CUDA, a `Gather` that is out of range gives 0 and no error.
+    nodes = onnx.load(version / "model.onnx").graph.node
+    assert {node.op_type for node in nodes if node.name.startswith("Refused")} == {"Reshape"}
 
 
 def test_options_of_a_saved_model_are_refused(tmp_path):

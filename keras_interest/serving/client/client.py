@@ -28,8 +28,9 @@ class Client:
     """Sends requests to an export. Threads may share one.
 
     A request is one user's: `history` and `candidates` are lists of ids, and the other fields are
-    the signature's inputs without their first axis. A feature that is left out is missing,
-    unless it is the candidates' own, and `time` is by default now.
+    the signature's inputs without their first axis. A feature that is left out is missing, and
+    `time` is by default now. The candidates' own features are required, and so are the events'
+    outcomes, such as `history_click`, where the model reads them.
 
     Args:
         address: A model's folder or one of its versions, to run in this process; or a server, as

@@ -4,7 +4,7 @@ import math
 import numbers
 import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,18 @@ from keras_interest.schema.inputs import (
     Field,
     Fields,
     K,
+    Outcomes,
     length_of,
     names_along,
 )
-from keras_interest.schema.spelling import is_list, standard, text_of, unix_seconds
+from keras_interest.schema.spelling import (
+    flat_list,
+    is_list,
+    one_value,
+    standard,
+    text_of,
+    unix_seconds,
+)
 from keras_interest.serving.client.transports import Arrays
 from keras_interest.serving.fields import MAX_FILTER, MAX_K, MISSING
 
@@ -93,12 +101,20 @@ def _row(request: Request, fields: Fields) -> Arrays:
     given = {name: value for name, value in request.items() if value is not None}
     if absent := known & {*IDS.values(), *K, *names_along(Axis.CANDIDATE, fields)} - given.keys():
         raise InputError(f"The request needs {min(absent)!r}.")
+    given |= {n: _listed(n, given[n]) for n in given.keys() & IDS.values()}
+    given |= {n: one_value(n, given[n]) for n in given.keys() & {"user"}}
     given |= {name: _filter(name, given.get(name)) for name in filters}
     given |= {length_of(name): len(given[name]) for name in filters}
     row = {name: _values(name, given[name], fields[name]) for name in fields if name in given}
     lengths = {axis: len(row[ids]) for axis, ids in IDS.items() if ids in row}
     if lengths[Axis.EVENT] and "history_time" in fields.keys() - given.keys():
         raise InputError("This model uses the time of each event. Give history_time.")
+    absent = {name for name in fields.keys() - given.keys() if isinstance(fields[name], Outcomes)}
+    if lengths[Axis.EVENT] and absent:
+        raise InputError(
+            f"This model uses the outcome of each event. Give {' and '.join(sorted(absent))}, with "
+            "1, 0, or None where it is unknown."
+        )
 
     defaults = {"time": time.time(), "history_length": lengths[Axis.EVENT]}
     for name, field in fields.items():
@@ -120,18 +136,26 @@ def _row(request: Request, fields: Fields) -> Arrays:
     return row
 
 
+def _listed(name: str, given: Any, ordered: bool = True) -> list[Any]:
+    """An iterator won't do, since a request may be read more than once."""
+    if not is_list(given):
+        raise InputError(f"{name} must be a list, not {given!r:.80}.")
+    return flat_list(name, given, ordered)
+
+
 def _filter(name: str, given: Any) -> Any:
     """A filter as a list. To the graph an empty one is no filter, so it gets what no item has."""
     if given is None:
         return []
     if name == "where" and isinstance(given, Mapping):
-        lists = {key: list(v) if is_list(v) else [v] for key, v in given.items()}
+        lists = {k: _listed(k, v, False) if is_list(v) else [v] for k, v in given.items()}
+        for key in (key for key, values in lists.items() if not all(map(_text, values))):
+            raise InputError(f"where has an empty value for {key}. Give one that items have.")
         given = [f"{key}={_text(v)}" for key, values in lists.items() for v in values or [""]]
-    if is_list(given) and len(given) > MAX_FILTER:
+    given = _listed(name, given, ordered=False)
+    if len(given) > MAX_FILTER:
         raise InputError(f"{name} takes at most {MAX_FILTER:,} entries. It has {len(given):,}.")
-    return (
-        [_NO_ITEM] if name == "among" and is_list(given) and not any(map(_text, given)) else given
-    )
+    return [_NO_ITEM] if name == "among" and not any(map(_text, given)) else given
 
 
 def _values(name: str, given: Any, field: Field) -> np.ndarray:
@@ -143,8 +167,6 @@ def _values(name: str, given: Any, field: Field) -> np.ndarray:
     convert = {"string": _text, "float32": _floats}.get(field.dtype, _integer)
     for index, value in enumerate(values):
         try:
-            if name in IDS.values() and isinstance(value, list | tuple | np.ndarray):
-                raise TypeError("give one user's ids as a flat list")
             result[index] = convert(value, field.value_shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{name} can't take {value!r:.80}: {error}.") from error
@@ -171,11 +193,7 @@ def _floats(value: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _integer(value: Any, shape: tuple[int, ...]) -> int:
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[s]").item()
-    if isinstance(value, datetime):
-        value = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, numbers.Real | date | np.datetime64):
         raise TypeError("give a number")
-    whole: Any = math.floor(value)
+    whole: Any = math.floor(value) if isinstance(value, numbers.Real) else value
     return int(unix_seconds(whole))

@@ -10,6 +10,7 @@ from keras_interest.schema.inputs import (
     IDS,
     Axis,
     Fields,
+    Outcomes,
 )
 from keras_interest.serving.fields import MISSING
 from keras_interest.serving.graph.checks import Rule, obeying
@@ -31,7 +32,9 @@ def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
         field, counts = fields[name], values.row_lengths()
         ids, width = IDS.get(field.axis), math.prod(field.value_shape)
         fits = counts == (lengths[ids] * width if ids else width)
-        required = field.dtype == "int64" or field.axis is Axis.CANDIDATE
+        required = (
+            field.dtype == "int64" or field.axis is Axis.CANDIDATE or isinstance(field, Outcomes)
+        )
         fits = fits if required else fits | (counts == 0)
         each = f" for each {field.axis} of {ids}" if ids else ""
         message = f"In every example, {name} must have {width} value{'s' * (width > 1)}{each}."

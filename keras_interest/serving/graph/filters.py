@@ -50,12 +50,18 @@ class Filters:
             tf.strings.regex_replace(where, "(?s)^[^=]*=(.*)", r"\1"), spelling.VALUE_RULES
         )
         spellings = tf.concat([where, tf.strings.join([names, "=", values])], axis=1)
-        return {
+        rules = {
             EXCLUDED: self._encode.item_indices(exclude),
             _AMONG: self._encode.item_indices(among),
             _VALUES: self.table.lookup(spellings),
             _ASKED: tf.cast(tf.reduce_any(asked, axis=1), tf.float32),
         }
+        # Values may come from visitors, and a refusal would fail the others in a server's batch.
+        if length_of("where") in request:
+            return rules
+        found = (tf.maximum(*tf.split(rules[_VALUES], 2, axis=1)) >= FIRST_ID) | (values == "")
+        message = "where has a value that no item has. It takes values that items must have."
+        return obeying(rules, [(tf.reduce_all(found | (where == "")), message, [])])
 
     def barred(self, rules: Tensors, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """`(B, count)`: whether each item from index `start` on fails one of its row's rules."""

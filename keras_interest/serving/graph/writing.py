@@ -8,7 +8,8 @@ import keras
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from keras_interest.models import attention_of, schema_of
+from keras_interest.models import schema_of
+from keras_interest.models.parts.attention import scoring_attention
 from keras_interest.models.transforms.scores import outputs_of, ranked_by, ranked_scores
 from keras_interest.models.transforms.towers import branch_of
 from keras_interest.schema.features import PADDING
@@ -70,7 +71,7 @@ def _name_axes(file: Path, signatures: Mapping[str, Signature]) -> None:
     for name, (inputs, _) in signatures.items():
         for key, info in saved.meta_graphs[0].signature_def[name].inputs.items():
             if inputs[key].axis is not Axis.REQUEST:
-                info.tensor_shape.dim[1].name = inputs[key].axis
+                info.tensor_shape.dim[1].name = inputs[key].dimension
     file.write_bytes(saved.SerializeToString(deterministic=True))
 
 
@@ -96,6 +97,7 @@ class _Graph:
             else self._logits
         )
         self._rank = len(self.model.outputs[0].shape)
+        self._attention = scoring_attention(self.model)
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
@@ -116,7 +118,8 @@ class _Graph:
         return self.score(parse_examples(request["examples"], wanted) | given)
 
     def explain(self, request: Tensors) -> Tensors:
-        both = keras.Model(self.model.input, [self.model.output, attention_of(self.model).output])
+        assert self._attention is not None
+        both = keras.Model(self.model.input, [self.model.output, self._attention.weights])
         inputs = self.encode(checked(request, self.fields, EXPLAIN))
         logits, weights = self._run(traced(both), inputs, [self._rank, 3])
         attention = realign(weights, inputs["history"], self.schema.max_history)

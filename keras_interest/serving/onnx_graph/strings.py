@@ -49,9 +49,9 @@ class StringNodes:
         return self.add("Constant", value=numpy_helper.from_array(array))
 
     def refuse(self, faulty: str, message: str) -> str:
-        """Zeros, shaped as `faulty`. Where that is true, an index is out of range."""
-        indices = self.add("Cast", faulty, to=TensorProto.INT64)
-        return self.add("Gather", [0], indices, name=REFUSED + message)
+        """One zero, from a node that fails if any of `faulty` `(N,)` is true. See `REFUSED`."""
+        counts = self.add("Concat", [1], self.add("Cast", faulty, to=TensorProto.INT64), axis=0)
+        return self.add("Reshape", [0], self.add("ReduceSum", counts), name=REFUSED + message)
 
     def encoded(self, given: dict[str, Categorical | MultiValued]) -> dict[str, str]:
         """The int32 indices of each of these inputs."""

@@ -88,7 +88,7 @@ def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelP
             tf.function(scores, autograph=False).get_concrete_function(*specs.values())
         )
     for node in converted.graph.node:
-        if node.op_type == "Gather" and node.name.startswith(_GUARD):
+        if node.op_type == "Reshape" and node.name.startswith(_GUARD):
             node.name = REFUSED + messages[int(node.name.removeprefix(_GUARD))]
     return converted
 
@@ -102,14 +102,17 @@ def _rules(request: Tensors, fields: Fields, max_history: int) -> list[Rule]:
 
 
 def _obeying(request: Tensors, rules: list[Rule]) -> Tensors:
-    """The request, once each rule has looked up a zero. A broken one's index is out of range."""
-    zero = tf.constant(0)
+    """The request, once each rule has reshaped a zero. A broken one's shape doesn't fit."""
+    zero = tf.constant([0])
     for number, (holds, *_) in enumerate(rules):
-        zero = tf.gather([0], zero + tf.cast(~holds, tf.int32), name=f"{_GUARD}{number}")
-    return {name: values + tf.cast(zero, values.dtype) for name, values in request.items()}
+        zero = tf.reshape(zero, [1 + tf.cast(~holds, tf.int32)], name=f"{_GUARD}{number}")
+    return {
+        name: values + tf.cast(tf.reduce_sum(zero), values.dtype)
+        for name, values in request.items()
+    }
 
 
 def _declared(name: str, field: Field) -> onnx.ValueInfoProto:
     """A free dimension is named for its axis, which tells a client how to pad it."""
-    free = ["rows"] + [str(field.axis)] * (field.axis is not Axis.REQUEST)
+    free = ["rows"] + [field.dimension] * (field.axis is not Axis.REQUEST)
     return helper.make_tensor_value_info(name, _TYPES[field.dtype], [*free, *field.value_shape])

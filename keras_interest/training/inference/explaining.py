@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.models.parts.attention import attention_of, kept_attention
+from keras_interest.models.parts.attention import AttentionModel, scoring_attention
+from keras_interest.models.transforms.graph import blend_of
 from keras_interest.progress import shows_progress
-from keras_interest.schema.spelling import text_of
-from keras_interest.training.inference.queries import encode_query, known_items, values_for
+from keras_interest.schema.spelling import flat_list, text_of
+from keras_interest.training.inference.queries import (
+    Time,
+    by_input_name,
+    encode_query,
+    known_items,
+    values_for,
+)
 from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.runs.run import Run
 
@@ -28,6 +35,8 @@ class Explanation:
         weights: `(C, T)`.
         relative: Whether the weights are shares of a whole, as a softmax gives, or absolute.
         titles: Of those events and candidates that have one.
+        ranker_weight: The ranker's weight in the score, of which its shortlist has the rest; None
+            for an ensemble, or without a shortlist. At 0, the attention is the shortlist's.
     """
 
     events: list[str]
@@ -36,10 +45,20 @@ class Explanation:
     weights: np.ndarray
     relative: bool
     titles: dict[str, str]
+    ranker_weight: float | None = None
 
     @property
     def meaning(self) -> str:
-        """A sentence on how to read the weights."""
+        """How to read the weights, and whose they are where that isn't the whole model."""
+        if self.ranker_weight in (None, 1):
+            return self._scale
+        if self.ranker_weight == 0:
+            return f"{self._scale}\nThey are the shortlist's, which alone gives the score."
+        share = f"{self.ranker_weight:.0%}"
+        return f"{self._scale}\nThey are the ranker's, whose weight in the score is {share}."
+
+    @property
+    def _scale(self) -> str:
         if len(self.weights) > 1 and np.allclose(self.weights, self.weights[0], atol=1e-6):
             kind = "relative (softmax)" if self.relative else "absolute"
             return f"The weights are {kind}: here they don't depend on the candidate."
@@ -64,9 +83,9 @@ def explain(
     candidates: Sequence[str],
     history: Sequence[str] | None = None,
     *,
-    times: Sequence[int] | None = None,
+    times: Sequence[Time] | None = None,
     user: str | None = None,
-    time: int | None = None,
+    time: Time | None = None,
     features: Mapping[str, Any] | None = None,
     verbose: bool = False,
 ) -> Explanation:
@@ -74,41 +93,45 @@ def explain(
 
     `features` also holds a list for each candidate feature, such as `candidate_price`.
     """
-    if isinstance(candidates, str) or not 1 <= len(candidates) <= MAX_CANDIDATES:
+    ids = list(map(text_of, flat_list("candidates", candidates)))
+    if not 1 <= len(ids) <= MAX_CANDIDATES:
         raise InputError(f"Give a list of 1 to {MAX_CANDIDATES} candidates.")
-    kept = kept_attention(run.model)
-    if kept is None:
+    attention = scoring_attention(run.model)
+    if attention is None:
         raise InputError(
             f"This {run.info['model']} model has no attention over the history, so no event can "
             "be singled out. Train one that has, such as din."
         )
-    schema, features = run.latest_data.schema, dict(features or {})
+    schema, features = run.latest_data.schema, by_input_name(run, features)
     own = {}
     for name, feature in schema.candidate_inputs.items():
         if name not in features:
             raise InputError(
                 f"The model needs the feature {name}, with a value for each candidate."
             )
-        values = values_for(name, features.pop(name), len(candidates), "candidate")
+        values = values_for(name, feature, features.pop(name), len(ids), "candidate")
         try:
             own[name] = feature.encode([values])
         except ValueError as error:
             raise InputError(f"The feature {name} takes numbers ({error}).") from error
+        if own[name].shape != (1, len(ids), *feature.shape):
+            raise InputError(f"The feature {name} takes one value for each candidate.")
     query = encode_query(run, history, times, user, time, features)
     if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
-    ids = list(map(text_of, candidates))
     inputs = query.inputs | own | {"candidates": known_items(run, ids)[None]}
     inputs = {name: inputs[name] for name in run.model.input}
     logits, weights = (
         np.asarray(model.predict_on_batch(inputs), np.float32)
-        for model in (run.model, attention_of(run.model))
+        for model in (run.model, AttentionModel(run.model.input, attention.weights))
     )
+    blend = blend_of(run.model)
     return Explanation(
         query.events,
         ids,
         served_outputs(schema, logits)["scores"][0],
         weights[0, :, : len(query.events)],
-        kept.relative,
+        attention.relative,
         {item: run.titles[item] for item in (*query.events, *ids) if item in run.titles},
+        blend and round(float(blend.ranker_weight), 6),
     )

@@ -10,8 +10,9 @@ from keras_interest.errors import InputError
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.progress import shows_progress
 from keras_interest.schema.features import FIRST_ID
+from keras_interest.schema.spelling import one_value
 from keras_interest.training.inference.filters import allowed_items
-from keras_interest.training.inference.queries import encode_query
+from keras_interest.training.inference.queries import Time, check_k, encode_query
 from keras_interest.training.inference.searching import Search
 from keras_interest.training.inference.vectors import item_vectors
 from keras_interest.training.runs.run import Run
@@ -32,9 +33,9 @@ def recommend(
     history: Sequence[str] | None = None,
     *,
     k: int = 10,
-    times: Sequence[int] | None = None,
+    times: Sequence[Time] | None = None,
     user: str | None = None,
-    time: int | None = None,
+    time: Time | None = None,
     features: Mapping[str, Any] | None = None,
     exclude: Collection[str] | None = None,
     among: Collection[str] | None = None,
@@ -47,22 +48,22 @@ def recommend(
     Args:
         run: A trained run.
         history: Item ids, oldest first. By default the user's events in the log, or none.
-        times: The history's Unix times, for a model that uses them.
-        user: A user's id. Supplies the profile, and the id where the model embeds it.
+        times: The history's times, for a model that uses them.
+        user: One user's id. Supplies the profile, and the id where the model embeds it.
         k: How many items.
-        time: The request's Unix time; a user's later events are left out. By default that of the
-            latest event. Times may be in seconds or finer.
-        features: Profile and context values by name, and with a `history` lists such as
-            `history_is_click`. The others count as missing, as candidate features do.
+        time: The request's time; a user's later events are left out. By default that of the latest
+            event. A time is a Unix time in seconds or finer, or a `datetime`, by default in UTC.
+        features: Profile and context values, by their columns' or their inputs' names; and with a
+            `history`, lists such as `history_is_click`. The others count as missing, as candidate
+            features do.
         exclude: Items to leave out. Every filter applies before the best `k` are taken.
         among: The only items to choose from.
         where: For categorical or multi-valued item features: the value that an item must have, or
-            a list of which it must have one.
+            a list of which it must have one. A value that no item has is an error.
         verbose: Whether to say which ids are unknown.
         blend: A weight for some of several labels, to rank by their probabilities' weighted sum.
     """
-    if k < 1:
-        raise InputError(f"k must be 1 or more, not {k}.")
+    check_k(k)
     schema, query = run.latest_data.schema, encode_query(run, history, times, user, time, features)
     items = allowed_items(schema, exclude, among, where)
     search = Search(run.model, schema, items, checked_blend(schema.tasks, blend))
@@ -74,9 +75,8 @@ def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
 
     The score is the cosine, and the vectors are those of `write_embeddings`.
     """
-    if k < 1:
-        raise InputError(f"k must be 1 or more, not {k}.")
-    catalogue = run.latest_data.schema.items
+    check_k(k)
+    catalogue, item = run.latest_data.schema.items, one_value("item", item)
     (index,), items = catalogue.encode([item]), np.arange(FIRST_ID, catalogue.size, dtype=np.int32)
     if index < FIRST_ID:
         raise InputError(f"The model doesn't know the item {item!r}. Write its id as the log does.")

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
+from keras_interest.serving.client.transports import failure
 from keras_interest.serving.graph.examples import serialize_examples
 from tests.helpers import COMMAND, ROOT, SMALL, assert_close, model_inputs, randomise, run
 
@@ -24,6 +25,9 @@ SCHEMA = ki.Schema(
     user_features=[TAGS],
     context_features=[ki.Numeric("price")],
     event_features=[ki.Vector("image", 2)],
+    history_labels=[ki.Numeric("click", 0.25)],
+    item_features=[TAGS],
+    item_table={"tags": TAGS.encode(["x", ""] * 5)},
     has_times=True,
 )
 NOW = 1_767_225_600
@@ -31,6 +35,7 @@ LONG = {
     "history": [1, "新品", np.int64(3)],
     "history_time": [NOW - 9000, datetime(2025, 12, 31, 23), np.datetime64("2026-01-01")],
     "history_image": [[1, 2], None, [0.5, -1]],
+    "history_click": [True, None, 0],
     "candidates": [4, "new"],
     "time": NOW,
     "user": 7,
@@ -42,6 +47,7 @@ BOTH = {
     "history": [["1", "新品", "3"], ["", "", ""]],
     "history_time": [[NOW - 9000, NOW - 3600, NOW], [0, 0, 0]],
     "history_image": [[[1, 2], [0, 0], [0.5, -1]], [[0, 0]] * 3],
+    "history_click": [[1, 0.25, 0], [0, 0, 0]],
     "candidates": [["4", "new", ""], ["5", "6", "7"]],
     "time": [NOW, NOW],
     "user": ["7", ""],
@@ -101,12 +107,40 @@ def test_recommend(client):
     assert [reply["items"].tolist() for reply in replies] == [[items[0]], list(items[:3])]
 
 
+def test_a_history_needs_its_outcomes_and_no_other_feature(client):
+    with pytest.raises(ki.InputError, match="Give history_click"):
+        client.call([LONG | {"history_click": None}])
+    assert client.score(**LONG | {"history_image": None}).shape == (2,)
+
+
+def test_where_refuses_an_unknown_value_unless_that_would_fail_a_batch(client):
+    assert len(client.recommend([], where={"tags": " x"})) == 5
+    assert (
+        client.recommend([], where={"tags": "y"}) == client.recommend([], where={"tags": []}) == []
+    )
+    if "where_length" in client.inputs("recommend_filtered"):
+        assert client.recommend([], where={"tags": "!x"}) == []
+    else:
+        with pytest.raises(ki.InputError, match="a value that no item has"):
+            client.recommend([], where={"tags": ["x", "!x"]})
+
+
+def test_only_a_full_queue_is_mended_by_a_longer_one():
+    full = "The batch scheduling queue to which this task was submitted is full"
+    cases = ("UNAVAILABLE", full), ("UNAVAILABLE", "no connection"), ("RESOURCE_EXHAUSTED", "late")
+    advised = ["max_enqueued_batches" in str(failure(*case, "shop", None)) for case in cases]
+    assert advised == [True, False, False]
+
+
 def test_serialised_examples(client):
     fields = {name: field for name, field in client.inputs().items() if name in BOTH}
     tensors = {"examples": serialize_examples(BOTH, fields), "history_length": [3, 3]}
     tensors = {name: tensors[name] for name in client.inputs("score_examples")}
     scores = client.predict(tensors, "score_examples")["scores"]
     assert_close(scores[0, :2], client.score(**LONG), 1e-4)
+    del fields["history_click"]
+    with pytest.raises(ki.InputError, match="history_click must have 1 value for each event"):
+        client.predict(tensors | {"examples": serialize_examples(BOTH, fields)}, "score_examples")
 
 
 def test_the_graphs_refusal_arrives_as_one_sentence(client):
@@ -289,6 +323,8 @@ def local(roots):
     [
         ({"history": "123"}, "history must be a list"),
         ({"candidates": [[1, 2]]}, "flat list"),
+        ({"history": {1, 2, 3}}, "history must be a list"),
+        ({"user": [7, 8]}, "user takes one value"),
         ({"candidates": [1e17]}, "was rounded"),
         ({"candidates": None}, "needs 'candidates'"),
         ({"history_time": None}, "Give history_time"),

@@ -45,13 +45,17 @@ def failure(code: str, detail: str, place: str, timeout: float | None) -> Except
         )
     if code == "UNAVAILABLE" and re.search("(?i)ssl|tls|certificate", detail):
         code = "TLS"
+    if code == "UNAVAILABLE" and re.search("(?i)queue .*is full", detail):
+        code = "FULL_QUEUE"
     remedies = {
         "TLS": " Check that the server speaks TLS, and that its certificate is for this host. "
         "REQUESTS_CA_BUNDLE, or GRPC_DEFAULT_SSL_ROOTS_FILE_PATH, names your own authority.",
         "SERVER_DEADLINE": " The server ended the call at a limit of its own. Raise its "
         "--rest_api_timeout_in_ms, which is 30 s by default; or use gRPC, or ask for less.",
-        "RESOURCE_EXHAUSTED": " The server is overloaded, or short of memory. Send less at once, "
-        "or raise max_enqueued_batches in the version's batching_params.pbtxt.",
+        "RESOURCE_EXHAUSTED": " The server is overloaded, so that the request waited too long in "
+        "its queue; or it is short of memory. Send less at once, or add servers.",
+        "FULL_QUEUE": " The server is overloaded. Send less at once, add servers, or raise "
+        "max_enqueued_batches in the version's batching_params.pbtxt.",
         "NOT_FOUND": " Check the model's name and version, and the server's models.config.",
         "UNAVAILABLE": " Check that the server runs at this address, and isn't overloaded.",
     }
