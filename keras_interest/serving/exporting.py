@@ -21,6 +21,7 @@ from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.serving import server_files
+from keras_interest.serving.added_items import read_added_items, with_added_items, write_added_items
 from keras_interest.serving.card import counts_of, reference_to, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
@@ -53,6 +54,7 @@ def export(
     blend: Mapping[str, float] | None = None,
     format: Format = "saved_model",
     xla: bool = False,
+    keep_items: bool = True,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
@@ -82,6 +84,8 @@ def export(
         format: `"onnx"` writes `serving_default` alone, as one file for ONNX Runtime and Triton.
         xla: Whether XLA compiles the scoring, if it makes such a model faster. The server then
             needs a flag, which the Compose file gets.
+        keep_items: Whether the items that `items` added to earlier versions in `folder` stay in
+            this one. They are left out anyway if the model has a different catalogue.
 
     Raises:
         ExportError: When the check fails. No version is published.
@@ -112,6 +116,8 @@ def export(
         "xla": xla,
     }
     spec = ExportSpec(*models, **options)
+    added = read_added_items(folder, schema_of(models[0])) if keep_items else None
+    added_ids = list(added.ids) if added else []
     if items is not None:
         # The vectors go to each model that has them; if none does, the first one says so.
         takes = [ITEM_VECTORS in schema_of(model).item_table for model in models]
@@ -119,12 +125,17 @@ def export(
             _with_newer_items(each, items, item_vectors if taken or not any(takes) else None)
             for each, taken in zip(sources, takes, strict=True)
         ]
-        spec = ExportSpec(*models, **options)
+        for before, after in zip(spec.models, models, strict=True):
+            added_ids += schema_of(after).items.values[len(schema_of(before).items) :]
+    if added:
+        models = [with_added_items(model, added) for model in models]
+    spec = ExportSpec(*models, **options)
     if spec.retriever:
         _check_catalogues(spec.model, spec.retriever)
 
     with scratch_folder() as scratch:
         version = write_and_check(spec, scratch)
+        write_added_items(version, models, list(dict.fromkeys(added_ids)))
         facts = {
             "run": run and reference_to(run, folder),
             "quantization": quantize and _quantization(spec.model, quantize, run),

@@ -1,0 +1,144 @@
+"""Carries the items that `export --items` added from one version of a model to the next.
+
+A version lists them in a file of its own, with their features' values. Categories are stored as
+text there, since the next version's model may number them differently.
+"""
+
+import dataclasses
+import hashlib
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_interest.data.growing import with_items
+from keras_interest.data.texts import REVIEWS
+from keras_interest.errors import InputError
+from keras_interest.models import schema_of
+from keras_interest.models.transforms.catalogue import with_catalogue
+from keras_interest.progress import get_logger
+from keras_interest.schema.features import (
+    FIRST_ID,
+    UNKNOWN,
+    Feature,
+    Vocabulary,
+    feature_to_dict,
+)
+from keras_interest.schema.schema import Schema
+from keras_interest.serving.versions import version_folder
+
+_logger = get_logger(__name__)
+
+_FILE = "added_items.npz"
+# A version keeps this many of its other items' ids, by which a later export knows its catalogue.
+_SAMPLE = 1000
+_LEAVE_OUT = "leave them out with --no-keep-items, which is keep_items=False in Python"
+
+
+class AddedItems(NamedTuple):
+    """What a version holds of its added items.
+
+    Attributes:
+        version: That version's folder.
+        ids: The items.
+        features: For each feature's `_key`, the `values` of a category's indices or else None, and
+            a row of encoded values for each item.
+    """
+
+    version: Path
+    ids: list[str]
+    features: dict[str, tuple[list[str] | None, np.ndarray]]
+
+
+def read_added_items(folder: Path, schema: Schema) -> AddedItems | None:
+    """Return the latest version's added items, unless `schema` is of another catalogue."""
+    version = version_folder(folder)
+    if not (version / _FILE).is_file():
+        return None
+    try:
+        with np.load(version / _FILE, allow_pickle=False) as file:
+            text, *arrays = file.values()
+        ids, sample, size, values = json.loads(text.tobytes())
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{version / _FILE}: This list of added items is damaged. Restore it, or {_LEAVE_OUT}."
+        ) from error
+    # Either catalogue may have grown far beyond the other.
+    shared = size * np.mean([item in schema.items for item in sample])
+    if shared < min(size, len(schema.items)) / 2:
+        _logger.warning(
+            f"This model has another catalogue than {version}, so the {len(ids):,} items that "
+            "were added to that version are left out."
+        )
+        return None
+    pairs = zip(values.items(), arrays, strict=True)
+    return AddedItems(version, ids, {key: (own, cells) for (key, own), cells in pairs})
+
+
+def with_added_items(model: keras.Model, added: AddedItems) -> keras.Model:
+    """Return the model with those of the items that it lacks, which are scored by their features.
+
+    Raises:
+        InputError: When the model needs other features of them than the version has.
+    """
+    schema = schema_of(model)
+    rows = np.flatnonzero(schema.items.encode(added.ids) == UNKNOWN)
+    if not len(rows):
+        return model
+    ids, features = [added.ids[row] for row in rows], _stored_features(schema)
+    if not features or any(_key(feature) not in added.features for feature in features):
+        raise InputError(
+            f"{added.version} has {len(ids):,} added items that this model lacks, such as "
+            f"{ids[0]!r}, and it describes items by other features than this model does. Give "
+            f"their table with --items, or {_LEAVE_OUT}."
+        )
+    schema = with_items(schema, Vocabulary([*schema.items.values, *ids]))
+    table = dict(schema.item_table)
+    for feature in features:
+        values, cells = added.features[_key(feature)]
+        cells = cells[rows]
+        if values is not None:
+            indices = schema.item_filters[feature.name].vocabulary.encode(values)
+            cells = np.r_[:FIRST_ID, indices][cells]
+        # A list's length may differ between the two models.
+        within = tuple(map(slice, np.minimum(cells.shape[1:], feature.shape)))
+        table[feature.name][-len(ids) :, *within] = cells[:, *within]
+    _logger.info(f"Kept {len(ids):,} items that were added to {added.version}.")
+    return with_catalogue(model, dataclasses.replace(schema, item_table=table))
+
+
+def write_added_items(version: Path, models: Sequence[keras.Model], ids: list[str]) -> None:
+    """List these items in the version, with the values that its models have for them."""
+    if not ids:
+        return
+    values: dict[str, Any] = {}
+    arrays = {}
+    for schema in map(schema_of, models):
+        rows = schema.items.encode(ids) - FIRST_ID
+        for feature in _stored_features(schema):
+            key, listed = _key(feature), schema.item_filters.get(feature.name)
+            values[key] = listed and listed.vocabulary.values
+            arrays[key] = schema.item_table[feature.name][rows]
+    catalogue = schema_of(models[0]).items.values
+    others = sorted(set(catalogue) - set(ids)) or catalogue
+    sample = others[:: -(-len(others) // _SAMPLE)]
+    text = np.frombuffer(json.dumps([ids, sample, len(others), values]).encode(), np.uint8)
+    np.savez_compressed(version / _FILE, text, *arrays.values(), allow_pickle=False)
+
+
+def _stored_features(schema: Schema) -> list[Feature]:
+    """Reviews are users' own words, and no item table gives them."""
+    return [feature for feature in schema.item_features if feature.name != REVIEWS]
+
+
+def _key(feature: Feature) -> str:
+    """Two features have the same key if one can take the other's stored values."""
+    fields = feature_to_dict(feature)
+    tokens = fields.get("vocabulary")
+    # Hashes and subwords can't be turned back into values, so they must be made in the same way.
+    fixed = tokens if feature.kind == "text" or isinstance(tokens, int) else fields.get("width")
+    return f"{feature.name} {feature.kind} {hashlib.sha256(json.dumps(fixed).encode()).hexdigest()}"
