@@ -23,7 +23,7 @@ CASES = {
     "ratings": ({"rating_column": "stars", "like_threshold": 3}, {"split": "leave-one-out"}),
     "types": ({"target_events": ["cart"], "type_column": "action"}, {"refit": True}),
     "no times": ({"time_column": "", "tie_order": "reversed"}, {"new_items": 0.1}),
-    "sessions": ({"user_column": "", "session_column": "user"}, {}),
+    "sessions": ({"user_column": "", "session_column": "user", "request_gap": 0}, {}),
     "impressions": (LABELLED, {"min_count": 2}),
 }
 

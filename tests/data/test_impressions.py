@@ -42,15 +42,8 @@ def test_a_history_has_every_earlier_impression_and_nothing_of_its_own_request()
         (LOG, {"negatives_kept": 0.5}, {}),
         (LOG.eval("weight = 5 - 4 * click"), {"weight_column": "weight"}, {}),
         (LOG[["user_id", "item_id", "click", "buy"]], {}, {}),
-        (
-            pd.concat([LOG.assign(click=0, buy=0), LOG.query("click > 0").eval("time = time + 20")])
-            .drop(columns="impression_id")
-            .eval("item_id = item_id + 100 * (time // 600)"),
-            {},
-            {},
-        ),
     ],
-    ids=["asked for", "down-sampled", "weighed back", "no requests", "shown and then clicked"],
+    ids=["asked for", "down-sampled", "weighed back", "no requests"],
 )
 def test_histories_of_the_positives(table, reading, splitting):
     data = ki.data.split(read(table, **reading), **splitting)

@@ -35,6 +35,7 @@ def prepare(frame, reading=None, **settings):
     own = "candidate_features" if "clicked" in frame else "context_features"
     features = {own: ["row"], "event_features": ["row"]}
     as_given = {"tie_order": "file", "drop_duplicates": False, "feature_kinds": {"row": "numeric"}}
+    as_given["request_gap"] = 0
     log = ki.data.read_events(frame, **features, **as_given, **reading or {})
     return ki.data.split(log, max_history=HISTORY, batch_size=16, **settings)
 

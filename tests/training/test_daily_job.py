@@ -65,10 +65,11 @@ def to_learn(monkeypatch, tmp_path):
         raise Passed(data.timeline.outcomes(data.rows(0)))
 
     def go_on(run, *days, **settings):
-        with monkeypatch.context() as patch, pytest.raises(Passed) as stopped:
+        with monkeypatch.context() as patch:
             patch.setattr(catching_up, "fit_model", stop)
             patch.setattr(continuing, "evaluate", lambda *_: {})
-            ki.training.continue_run(run, pd.concat(days), tmp_path / "next", settings=settings)
+            with pytest.raises(Passed) as stopped:
+                ki.training.continue_run(run, pd.concat(days), tmp_path / "a", settings=settings)
         return stopped.value.args[0]
 
     return go_on
@@ -112,7 +113,7 @@ def test_only_the_labels_that_changed_are_learned_again(second, to_learn):
     final.loc[late, "buy"] = 1
     for given in (final, final[late]):
         assert to_learn(second, given).tolist() == [[-1, 1]] * late.sum()
-    with pytest.raises(ki.InputError, match="On 2024-01-03 .UTC., the rate of 'click'"):
+    with pytest.raises(ki.InputError, match=r"On 2024-01-03 .UTC., the rate of 'click'"):
         to_learn(second, final.assign(click=final.click * (final.index % 2), buy=0), day(3))
 
 
@@ -200,12 +201,12 @@ def test_a_next_item_run_must_beat_popularity_and_the_live_run(tmp_path):
     gating.check_run(good, good, walks(1), None)
     with pytest.raises(ki.PromotionError, match="doesn't beat popularity"):
         gating.check_run(good, None, walks(1, 17).query("index % 6 < 3"), None)
-    with pytest.raises(ki.InputError, match="On 2024-01-02 .UTC., the model's AUC is"):
+    with pytest.raises(ki.InputError, match=r"On 2024-01-02 .UTC., the model's AUC is"):
         ki.training.continue_run(good, walks(1, 17), tmp_path / "next")
     blunt = ki.training.Run(good.folder)
     table = blunt.model.get_layer("items").ids.table.embeddings
     table.assign(table.numpy() * (np.arange(table.shape[0]) % 3 > 0)[:, None])
-    with pytest.raises(ki.PromotionError, match="worse than the live run. Its NDCG@10"):
+    with pytest.raises(ki.PromotionError, match=r"worse than the live run. Its NDCG@10"):
         gating.check_run(blunt, good, walks(1), None)
 
 

@@ -47,21 +47,16 @@ def check_sides(
 
 def check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
     """Raise unless each label has both classes, or some rating is a like."""
-    labels = blocks.take(rows.labels, rows.kept)
+    columns = [rows.labels] if rows.outcomes is None else rows.outcomes.T
     # One day may well be without a rare outcome, and late rows may all be positives.
-    for number, values in enumerate(() if continues or rows.outcomes is None else rows.outcomes.T):
+    for number, values in enumerate(() if continues or "label" not in rows.roles else columns):
         if not {0, 1} <= set(blocks.apply(np.unique, blocks.take(values, rows.kept))):
             raise rows.table.error(
                 f"The label in column {rows.roles[label_role(number)]!r} lacks a class, and "
-                "learning needs both. Leave it out of label_column."
+                "learning needs both classes. Add rows of the other, or leave it out of "
+                "label_column. With that setting empty, every row is an event to learn from."
             )
-    if "label" in rows.roles and not continues and labels.min() == labels.max():
-        raise rows.table.error(
-            f"Every label in column {rows.roles['label']!r} is {labels[0]:.0f}, and learning from "
-            "labels needs both classes. Add rows of the other class, or leave the setting "
-            "label_column empty to learn from events alone."
-        )
-    if like_threshold is not None and not labels.any():
+    if like_threshold is not None and not blocks.take(rows.labels, rows.kept).any():
         raise rows.table.error(
             f"No rating reaches {like_threshold}. Lower the setting like_threshold."
         )

@@ -12,11 +12,9 @@ from keras_interest.data.reading.values.times import DAY, YEAR_1973
 _FEW, _ENOUGH = 100, 200_000
 
 
-def diagnose(log: EventLog) -> Iterator[str]:
-    """A sentence or two for each."""
-    yield from _about_users(log)
-    if log.has_times:
-        yield from _about_times(log)
+def diagnose(log: EventLog) -> list[str]:
+    """Return a sentence or two for each oddity of the log's users and times."""
+    return [*_about_users(log), *(_about_times(log) if log.has_times else ())]
 
 
 def _about_users(log: EventLog) -> Iterator[str]:

@@ -38,11 +38,7 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
         sure, doubtful, when = _by_time(rows, earlier)
         drop = drop or doubtful.mean() >= _WIDESPREAD
     else:
-        sure, doubtful, when = (
-            np.zeros(len(earlier), bool),
-            _by_place(rows, earlier),
-            "at once",
-        )
+        sure, doubtful, when = np.zeros(len(earlier), bool), _by_place(rows, earlier), "at once"
     if "impression" in rows.roles and rows.impressions is not None:
         # An item may be shown again at once, beside others. Within one impression it is a copy.
         impressions = np.unique(rows.impressions[rows.kept], return_inverse=True)[1]
@@ -78,9 +74,11 @@ def _join_labels(rows: Rows) -> None:
     again = (np.diff(rows.users[kept]) == 0) & (np.diff(rows.items[kept]) == 0)
     labels = rows.labels[kept, None] if rows.outcomes is None else rows.outcomes[kept]
     adds = ((labels[1:] > 0) & (labels[:-1] <= 0)).any(axis=1)
-    # An item may be shown twice on one date, so then only another file's row is a copy.
-    same = (gaps == 0) & ((times % DAY).any() | (np.diff(rows.files(kept)) != 0))
-    same = again & (same if rows.impressions is None else np.diff(rows.impressions[kept]) == 0)
+    same = again & ((gaps if rows.impressions is None else np.diff(rows.impressions[kept])) == 0)
+    if rows.impressions is None and not (times % DAY).any():
+        # An item may be shown twice on one date. A file that repeats another mostly agrees with it.
+        same &= np.diff(rows.files(kept)) != 0
+        same &= np.sum(same & (labels[1:, 0] == labels[:-1, 0])) > same.sum() / 2
     later, alone = np.zeros_like(same), alone[order][1:]
     for delay in _RESPONSE_DELAYS:
         soon = again & ~same & alone & (gaps < delay * SECOND)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,9 @@ from keras_interest.data.reading.vectors import ITEM_VECTORS, read_vectors
 from keras_interest.errors import InputError
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sections import Reading
+
+# The settings that take several names end so.
+_LISTS = ("_features", "_columns", "_names", "target_events")
 
 
 @takes(Reading)
@@ -81,17 +84,8 @@ def read_log(
     text = True if reading.text is None and any(targets.values()) else reading.text
     sides = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
     wanted = {"item": reading.item_features, "user": reading.user_features}
-    lists = (
-        reading.target_events,
-        reading.event_features,
-        reading.context_features,
-        reading.candidate_features,
-        reading.known_features,
-        reading.column_names,
-        reading.ignored_columns,
-    )
-    for names in (*lists, *wanted.values()):
-        if isinstance(names, str):
+    for setting, names in reading.flat().items():
+        if setting.endswith(_LISTS) and isinstance(names, str):
             raise InputError(f"Give names as a list, such as {names.split(',')}, not as {names!r}.")
     for source in filter(is_on_disk, sides.values()):
         files_of(source)  # Learn of a wrong path before a long read.
@@ -101,23 +95,13 @@ def read_log(
         table, named = open_log(database, events, reading, earlier or {}, warnings)
         if reading.like_threshold is not None and reading.target_events:
             raise table.error("Give either of like_threshold and target_events, not both.")
-        picking = (
-            "rating"
-            if reading.like_threshold is not None
-            else "type"
-            if reading.target_events
-            else None
-        )
-        events_of, contexts, candidates, reviews, ignored = (
-            list(dict.fromkeys(find_column(table, name) for name in names if name))
-            for names in (
-                reading.event_features,
-                reading.context_features,
-                reading.candidate_features,
-                [reading.review_column or ""],
-                reading.ignored_columns,
-            )
-        )
+        picking = "type" if reading.target_events else None
+        picking = picking if reading.like_threshold is None else "rating"
+        events_of = _columns(table, reading.event_features)
+        contexts = _columns(table, reading.context_features)
+        candidates = _columns(table, reading.candidate_features)
+        reviews = _columns(table, [reading.review_column or ""])
+        ignored = _columns(table, reading.ignored_columns)
         times_in = functools.partial(
             read_times, table, time_format=reading.time_format, day_first=reading.day_first
         )
@@ -135,9 +119,7 @@ def read_log(
 
         if reading.target_events and not earlier:
             check_types(table, roles["type"], reading.target_events)
-        rows = read_rows(
-            table, roles, times_in, reading.like_threshold, reading.target_events, earlier
-        )
+        rows = read_rows(table, roles, times_in, reading, earlier)
         _put_in_order(rows, reading)
         check_classes(rows, reading.like_threshold, bool(earlier))
         ids, kept = {}, rows.kept
@@ -175,9 +157,10 @@ def read_log(
                 table.warn(f"{lacking:,} of its items have no vector in the file of {name}.")
         kinds = {**dict.fromkeys(typed, "categorical"), **kinds}
         columns = {
-            group: [_of_kept(rows, read_feature(table, name, kinds)) for name in names]
+            group: [rows.of_kept(read_feature(table, name, kinds)) for name in names]
             for group, names in features.items()
         }
+        slots = roles.get("position")
         log = EventLog(
             source=table.name,
             kind=kind,
@@ -197,14 +180,12 @@ def read_log(
             dropped=table.dropped.counts,
             dropped_examples=table.dropped.examples,
             warnings=warnings,
-            reviews=_of_kept(rows, read_column(table, reviews[0], "text")) if reviews else None,
+            reviews=rows.of_kept(read_column(table, reviews[0], "text")) if reviews else None,
             item_vectors=vectors,
             day_first=table.day_first.get(roles.get("time", "")),
             candidate_columns=columns["candidate"],
             **{n: None if v is None else blocks.take(v, kept) for n, v in optional.items()},
-            positions=rows.of_kept(read_positions(table, roles["position"]))
-            if "position" in roles
-            else None,
+            positions=rows.of_kept(read_positions(table, slots)) if slots else None,
             negatives_kept=reading.negatives_kept,
             histories=histories,
             min_events=(reading.min_user_events, reading.min_item_events),
@@ -218,6 +199,10 @@ def read_log(
     chosen = {plain(name) for names in (kinds, *wanted.values()) for name in names or ()}
     log = without_leaks(log, chosen, warnings)
     return dataclasses.replace(k_core(log), unfiltered=log) if max(log.min_events) > 1 else log
+
+
+def _columns(table: Table, names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(find_column(table, name) for name in names if name))
 
 
 def _put_in_order(rows: Rows, reading: Reading) -> None:
@@ -234,10 +219,6 @@ def _put_in_order(rows: Rows, reading: Reading) -> None:
     rows.kept = blocks.joined(treated())
     if when := next(filter(None, repeated), None):
         warn_of_repeats(rows, when)
-
-
-def _of_kept(rows: Rows, column: Column) -> Column:
-    return dataclasses.replace(column, codes=rows.of_kept(column.codes))
 
 
 def _describe(

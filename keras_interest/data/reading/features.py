@@ -74,13 +74,10 @@ def refuse_varying_contexts(log: EventLog) -> None:
             values = np.nan_to_num(column.values[values], nan=-np.inf)
         differs = (values[1:] != values[:-1]).reshape(len(together), -1).any(axis=1)
         if (varying := len(np.unique(impressions[together & differs]))) > allowed:
-            hint = " Without impression_column, a user's rows of one time are an impression."
             raise InputError(
                 f"{log.source}: The column {column.name!r} varies within {varying:,} of {slates:,} "
                 "impressions, and a request has one value of a context feature. Move it to "
                 "candidate_features, or to position_column if it is the slot."
-                + hint
-                * (log.impressions is None)
             )
 
 

@@ -92,10 +92,8 @@ def _tied(rows: Rows, ordered: np.ndarray) -> np.ndarray:
 
 def _random_keys(rows: Rows, some: np.ndarray) -> np.ndarray:
     """They depend on the two ids alone, so any order of the file, or a longer log, agrees."""
-    users, items = (
-        _checksums(rows.user_ids, rows.users[some]),
-        _checksums(rows.item_ids, rows.items[some]),
-    )
+    users = _checksums(rows.user_ids, rows.users[some])
+    items = _checksums(rows.item_ids, rows.items[some])
     return random_bits(0, (users << np.uint64(32)) + items, 1)[:, 0]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.clocks import last_true_time
+from keras_interest.data.columns import Column
 from keras_interest.data.log import label_role
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
@@ -19,6 +20,7 @@ from keras_interest.data.reading.values.labels import (
     read_weights,
 )
 from keras_interest.data.reading.values.times import NO_TIME, SECOND, YEAR_1973, read_offsets
+from keras_interest.settings.sections import Reading
 
 _BY_ROW: tuple[str, ...] = ("users", "items", "times", "labels", "impressions", "repeats")
 _BY_ROW += ("numbers", "types", "outcomes", "weights")
@@ -77,8 +79,10 @@ class Rows:
         """The number of each row's file."""
         return self.table.files(self.numbers[rows])
 
-    def of_kept(self, values: np.ndarray) -> np.ndarray:
-        """Of values for each of the table's rows, those of the kept ones."""
+    def of_kept(self, values: Any) -> Any:
+        """Of an array or a `Column` for the table's rows, return that for the kept ones."""
+        if isinstance(values, Column):
+            return dataclasses.replace(values, codes=self.of_kept(values.codes))
         return blocks.take(self.regrouping(values), self.kept)
 
     def drop(self, reason: str, faulty: np.ndarray) -> None:
@@ -101,8 +105,7 @@ def read_rows(
     table: Table,
     roles: Mapping[str, str],
     read_times: Callable[[str], np.ndarray],
-    like_threshold: float | None,
-    target_events: Collection[str],
+    reading: Reading,
     earlier: Mapping[str, str] | None,
 ) -> Rows:
     """Parse each role's column, and keep the rows in which all of them can be read."""
@@ -118,7 +121,7 @@ def read_rows(
         columns = [read_optional_labels(table, roles[label_role(n)], earlier) for n in range(tasks)]
         given["labels"], given["outcomes"] = blocks.each_joined(blocks.each(_outcomes, *columns))
     else:
-        given["labels"] = _labels(table, roles, like_threshold, target_events, count)
+        given["labels"] = _labels(table, roles, reading, count)
     if request := roles.get("impression") or roles.get("order"):
         given["impressions"] = read_numbered_ids(table, request)
     if "type" in roles:
@@ -165,13 +168,8 @@ def _outcomes(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(unread, np.nan, outcomes[:, 0] > 0), np.nan_to_num(outcomes).astype(np.int8)
 
 
-def _labels(
-    table: Table,
-    roles: Mapping[str, str],
-    like_threshold: float | None,
-    target_events: Collection[str],
-    rows: int,
-) -> np.ndarray:
+def _labels(table: Table, roles: Mapping[str, str], reading: Reading, rows: int) -> np.ndarray:
+    like_threshold, target_events = reading.like_threshold, reading.target_events
     if "label" in roles:
         return read_labels(table, roles["label"])
     if like_threshold is not None:

@@ -1,11 +1,13 @@
 """Logs that can be read, but would spoil a model."""
 
+import contextlib
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from keras_interest import InputError
 from keras_interest.data import read_events
 
 pytestmark = pytest.mark.once
@@ -56,14 +58,35 @@ def test_warnings(log, warning):
 )
 def test_a_feature_that_gives_the_label_away(values):
     log = LOG.assign(label=CLICKED, after=values, unique=[f"r{n}" for n in ROWS])
-    (found,) = read_events(log, context_features=["hour", "after", "unique"]).warnings
-    assert "'after' gives the label away" in found
+    with pytest.raises(InputError, match="'after' gives the label 'label' away"):
+        read_events(log, context_features=["hour", "unique", "after"])
+    assert read_events(log, context_features=["hour", "after"], known_features=["after"])
+
+
+@pytest.mark.parametrize("setting", ["context_features", "candidate_features"])
+@pytest.mark.parametrize(
+    ("name", "values", "refused"),
+    [
+        ("flag", np.where(CLICKED, ROWS % 6 == 0, ROWS % 150 == 0), True),
+        ("ms", np.exp(RANDOM.normal(8 + 2.2 * CLICKED)), True),
+        ("is_hate", ROWS % 50 == 1, True),
+        ("Play Time (ms)", RANDOM.random(1000), True),
+        ("upstream_score", RANDOM.normal(1.2 * CLICKED), False),
+        ("promoted", RANDOM.random(1000) < np.where(CLICKED, 0.3, 0.1), False),
+        ("like_count", RANDOM.random(1000), False),
+        ("is_following", ROWS % 50 == 1, False),
+    ],
+)
+def test_an_outcome_is_no_feature_of_a_request(setting, name, values, refused):
+    log = LOG.assign(label=CLICKED, **{name: values})
+    with pytest.raises(InputError, match="is an outcome") if refused else contextlib.nullcontext():
+        assert "feature" in read_events(log, **{setting: [name]}).roles[name]
 
 
 def test_a_context_feature_that_gives_the_item_away():
     log = LOG.assign(category=LOG["item"] % 5)
-    (found,) = read_events(log, context_features=["category"]).warnings
-    assert "'category' has one value for each item" in found
+    with pytest.raises(InputError, match="'category' has one value for each item"):
+        read_events(log, context_features=["category"])
     assert read_events(log, event_features=["category"]).warnings == []
 
 

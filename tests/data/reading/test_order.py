@@ -123,7 +123,7 @@ def test_real_repeats_stay_events():
     assert predicted(now_and_then) == now_and_then["item"].tolist()
 
 
-def test_another_type_label_or_impression_is_no_copy():
+def test_another_type_or_impression_is_no_copy():
     def dropped(*rows, columns, **settings):
         frame = pd.DataFrame(rows, columns=["item", *columns]).assign(user="u", time=1_700_000_001)
         return read_events(frame, **settings).dropped.get("duplicate", 0)
@@ -131,6 +131,6 @@ def test_another_type_label_or_impression_is_no_copy():
     funnel = ("x", "view"), ("x", "buy"), ("x", "view")
     assert dropped(*funnel, columns=["event"], target_events=["buy"]) == 1
     assert dropped(*funnel, columns=["event"]) == 2
-    assert dropped(("x", 0), ("x", 1), ("x", 1), columns=["label"]) == 1
+    assert dropped(("x", 0), ("y", 0), ("x", 1), ("x", 1), columns=["label"]) == 2
     slates = [("x", 1, 1), ("y", 0, 1), ("y", 0, 2), ("z", 0, 2), ("x", 1, 3), ("y", 0, 3)]
     assert dropped(*slates, columns=["label", "impression"]) == 2

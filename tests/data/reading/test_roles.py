@@ -67,7 +67,6 @@ def test_an_hour_beside_a_date():
         {"viewed_at": SECONDS, "created_at": SECONDS + 800_000},
         {"step": RANDOM.permutation(ROWS)},
         {"elapsed_seconds": RANDOM.permutation(ROWS)},
-        {"day": np.arange(ROWS) // 7},
     ],
     ids=lambda columns: ",".join(columns),
 )
@@ -104,6 +103,10 @@ def test_a_packed_date_without_its_century_is_asked_about(name, order):
         read_events(log)
     times = read_events(log, time_column=name, time_format="%y%m%d%H").times
     assert times.tolist() == (EXPECTED.times // 3600 * 3600).tolist()
+
+
+def test_steps_that_follow_the_files_order_need_no_answer():
+    assert len(read_events(IDS.assign(step=np.arange(ROWS) // 7))) == ROWS
 
 
 def test_an_hour_is_not_added_to_times_that_have_it():

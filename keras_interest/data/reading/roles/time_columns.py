@@ -26,6 +26,7 @@ _UNITS = {"minute", "seconds", "ms"}
 _FILLERS = {"event", "action", "of", "no", "nr", "num", "number", "index", "idx", "in", "session"}
 # A database adds such a time to each row that it stores.
 _STORED = {"loaded", "updated", "modified", "ingested", "inserted", "processed", "etl", "load"}
+_SHORT_DATE = PACKED_DATE.removeprefix("(19|20)")
 _DAY = r"(?!.*[-/.]\d+[ T]0?[1-9])[^:]*([ T]00:00[:.0]*(Z| UTC|[-+][\d:]+)?)?"
 
 
@@ -76,7 +77,9 @@ class TimeColumns:
         if fitting != named[:1]:
             fitting = list(filter(describes_events, fitting)) or [c for c in named if c in fitting]
         if not fitting:
-            if counters := list(filter(describes_events, self._counters)):
+            actors = ids.get("user") or ids["session"]
+            doubted = (c for c in self._counters if not _follows_the_file(table, c, actors))
+            if counters := list(filter(describes_events, doubted)):
                 raise table.error(
                     f"The values of {listed(counters)} could be the time. {_REMEDY} A packed date "
                     "needs a time_format, such as %y%m%d%H, and one in parts must be joined first."
@@ -128,6 +131,15 @@ class TimeColumns:
         return (fine or agreeing)[0]
 
 
+def _follows_the_file(table: Table, column: str, actors: str) -> bool:
+    """Whether the column counts steps that only repeat the order of each user's rows."""
+    step = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
+    falls = f"{step} < lag({step}) OVER (PARTITION BY {table.ref(actors)} ORDER BY rowid)"
+    query = f"SELECT avg(falls::INTEGER) FROM (SELECT {falls} AS falls FROM {table.sql})"
+    share = table.database.execute(query).fetchall()[0][0] or 0
+    return share <= 0.05 and not mostly(_SHORT_DATE, table.sample[column])
+
+
 def _may_be_time(column: str, cells: Sequence[str]) -> bool:
     """An id may be as large as a Unix time by chance, but hardly spells a date."""
     return not names_a_code(column) or looks_like_dates(cells) or mostly(PACKED_DATE, cells)
@@ -154,5 +166,5 @@ def _counts(column: str, cells: Sequence[str]) -> bool:
     found = set(words(column)) - _FILLERS
     cyclic = "of" in words(column) or found in ({"day", "week"}, {"day", "hour"})
     named = found <= _STEP_WORDS | _UNITS and found & _STEP_WORDS
-    packed = not names_a_code(column) and mostly(PACKED_DATE.removeprefix("(19|20)"), cells)
+    packed = not names_a_code(column) and mostly(_SHORT_DATE, cells)
     return packed or (bool(named) and not cyclic and mostly(r"-?\d+(\.\d+)?", cells))
