@@ -43,6 +43,9 @@ def requests_for(client: ki.serving.Client, options: argparse.Namespace) -> list
             "history": random.choice(ids, options.history).tolist(),
             "history_time": (now - pauses.cumsum()[::-1]).tolist(),
         }
+        for name, field in client.inputs().items():
+            if field.axis == "event" and field.dtype == "float32":
+                history[name] = [None] * options.history  # Outcomes must be given, if as unknown.
         if options.signature == "recommend":
             return history | {"k": options.k}
         return history | {"candidates": random.choice(ids, options.candidates).tolist()}

@@ -16,9 +16,15 @@ import keras_interest as ki
 MODELS = Path("saved_models/daily")
 
 
+def live_run(first: Path) -> ki.training.Run:
+    """Return the run of the latest version, or the first run if nothing has been exported."""
+    run = ki.training.Run(first)
+    return ki.serving.live_run(MODELS, near=run) or run
+
+
 def run_day(first: Path, name: str, events: Path, later: Path, **settings: str) -> bool:
     """Return whether the day's model is live. The settings are those of `continue_run`."""
-    live = ki.serving.live_run(MODELS) or ki.training.Run(first)
+    live = live_run(first)
     if live.folder.name == name:
         print(f"{name} is live already.")
         return True
@@ -35,7 +41,7 @@ def run_day(first: Path, name: str, events: Path, later: Path, **settings: str) 
 
 def roll_back(first: Path) -> None:
     """Serve the run that the live one was continued from. Tomorrow's job goes on from that one."""
-    live = ki.serving.live_run(MODELS) or ki.training.Run(first)
+    live = live_run(first)
     is_first = live.folder.name == first.name
     earlier = first if is_first else first.with_name(Path(live.info["continued_from"]).name)
     print(f"{earlier.name} is live, as {ki.serving.export(ki.training.Run(earlier), MODELS)}.")

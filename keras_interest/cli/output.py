@@ -86,7 +86,9 @@ def _show_metrics(results: Mapping[str, Any], model: str) -> None:
 
 def provenance(run: "Run") -> str:
     """Which model a run's metrics are of, and which one it ships."""
-    if "continued_from" in run.info:
+    if run.info.get("kept_metrics"):
+        measured = f"No event was a later one, so the metrics are {run.info['continued_from']}'s."
+    elif "continued_from" in run.info:
         measured = f"The metrics are those of {run.info['continued_from']} on the new events."
     elif "history" in run.metrics:
         measured = f"The metrics are those of epoch {run.metrics['history']['best_epoch']}."

@@ -29,6 +29,7 @@ ItemVectors = Annotated[
 Format = Annotated[
     Literal["saved_model", "onnx"], Option(help="onnx is for ONNX Runtime and Triton.")
 ]
+KeepItems = Annotated[bool, Option(help="Keep the items that --items added to earlier versions.")]
 Xla = Annotated[bool, Option("--xla", help="Compile the scoring, for a few shapes.")]
 
 
@@ -48,6 +49,7 @@ def export(
     blend: args.Blend = None,
     format: Format = "saved_model",
     xla: Xla = False,
+    keep_items: KeepItems = True,
 ) -> None:
     """Write a run's model as the next version for TF Serving, or as ONNX."""
     run = _open_for_export(folder)
@@ -62,6 +64,7 @@ def export(
         blend=args.given_blend(blend),
         format=format,
         xla=xla,
+        keep_items=keep_items,
         verbose=True,
         **args.retrieving(run, retriever, shortlist),
     )
@@ -77,6 +80,9 @@ def promote(
         list[Path] | None,
         Option(metavar="EVENTS", help="Later events, to compare with the live run on. Repeatable."),
     ] = None,
+    live: Annotated[
+        Path | None, Option(metavar="RUN", help="The live run, if it isn't beside this one.")
+    ] = None,
     pairs: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="With --on: test_from, or a setting of reading."),
@@ -89,6 +95,7 @@ def promote(
     blend: args.Blend = None,
     format: Format = "saved_model",
     xla: Xla = False,
+    keep_items: KeepItems = True,
 ) -> None:
     """Export a run if it beats the baseline and doesn't lose to the live run. Otherwise exit 1."""
     run = _open_for_export(folder)
@@ -96,6 +103,7 @@ def promote(
         run,
         destination,
         on=on or None,
+        live=ki.training.Run(live) if live else None,
         settings=args.parse_pairs(pairs),
         verbose=True,
         quantize=quantize,
@@ -106,6 +114,7 @@ def promote(
         blend=args.given_blend(blend),
         format=format,
         xla=xla,
+        keep_items=keep_items,
     )
     output.note_export(ki.serving.read_card(written))
     output.show(str(written))

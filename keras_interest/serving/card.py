@@ -42,14 +42,9 @@ def counts_of(summary: dict[str, Any]) -> dict[str, Any]:
     return {name: summary[name] for name in _COUNTS}
 
 
-def reference_to(run: Run, folder: Path) -> dict[str, str]:
-    """Name the run for a card: by its path from the model's `folder`, and by its model's digest."""
-    path = run.folder.resolve()
-    return {
-        "name": path.name,
-        "path": Path(os.path.relpath(path, folder.resolve())).as_posix(),
-        "sha256": run.info["sha256"]["model.keras"],
-    }
+def reference_to(run: Run) -> dict[str, str]:
+    """Name the run for a card: by its folder's name, without the path, and its model's digest."""
+    return {"name": run.folder.resolve().name, "sha256": run.info["sha256"]["model.keras"]}
 
 
 def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:

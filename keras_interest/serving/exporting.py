@@ -137,7 +137,7 @@ def export(
         version = write_and_check(spec, scratch)
         write_added_items(version, models, list(dict.fromkeys(added_ids)))
         facts = {
-            "run": run and reference_to(run, folder),
+            "run": run and reference_to(run),
             "quantization": quantize and _quantization(spec.model, quantize, run),
             "metrics": run and _headline_metrics(run),
             "caught_up": run and run.caught_up,

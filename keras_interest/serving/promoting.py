@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def promote(
     folder: str | os.PathLike[str],
     *,
     on: Source | None = None,
+    live: Run | None = None,
     settings: Mapping[str, Any] | None = None,
     verbose: bool = False,
     **options: Any,
@@ -36,6 +38,8 @@ def promote(
         run: The run to export.
         folder: The model's folder in the repository, such as `saved_models/shop`.
         on: Events that neither run has learned. Without them, the run's test metrics decide.
+        live: The run to compare with. By default the latest version's, which is looked for among
+            the runs that this one continues, and beside it.
         settings: How to read those events, as for `evaluate_on`.
         verbose: Whether to show progress, and each measurement.
         **options: Those of `export`, such as `batching`.
@@ -43,29 +47,37 @@ def promote(
     Raises:
         PromotionError: When the run doesn't pass. The message gives the reason.
     """
-    if settings and on is None:
-        raise InputError("The settings are for reading later events, and none were given.")
+    if (settings or live) and on is None:
+        raise InputError("Settings and a live run are for later events, and none were given.")
     check_destination(absolute(folder), options.get("format") == "onnx", bool(options.get("xla")))
     try:
-        live = None if on is None else live_run(folder)
+        live = live or (None if on is None else live_run(folder, run))
     except InputError as error:
-        raise PromotionError(f"{error} Restore it, or promote without later events.") from error
+        remedy = "Name it with --live, or promote without later events."
+        raise PromotionError(f"{error} {remedy}") from error
     check_run(run, live, on, settings)
     return export(run, folder, verbose=verbose, **options)
 
 
-def live_run(folder: str | os.PathLike[str]) -> Run | None:
+def live_run(folder: str | os.PathLike[str], near: Run) -> Run | None:
     """Return the run that the latest version in `folder` was exported from, or None if it is empty.
 
+    A card holds no path. So the run is looked for beside `near`, and among those that it continues.
+
     Raises:
-        InputError: When that version's card names no run, or the run has been moved or replaced.
+        InputError: When that version's card names no run, or the run isn't in those places.
     """
     if not versions_in(Path(folder)):
         return None
     named = read_card(folder).get("run")
     if not named:
         raise InputError(f"{folder}: The card of the latest version doesn't name its run.")
-    path = Path(os.path.relpath((Path(folder).resolve() / named["path"]).resolve()))
-    if not path.is_dir() or Run(path).info["sha256"]["model.keras"] != named["sha256"]:
-        raise InputError(f"{folder}: The run of the latest version is no longer in {path}.")
-    return Run(path)
+    places, tried = [near.folder, near.folder.parent / named["name"]], set()
+    for place in (place for place in places if place not in tried):
+        tried.add(place)
+        with suppress(InputError):
+            run = Run(place)
+            if run.info["sha256"]["model.keras"] == named["sha256"]:
+                return run
+            places += [Path(run.info.get("continued_from", place))]
+    raise InputError(f"{folder}: The latest version's run, {named['name']}, isn't beside this one.")

@@ -113,10 +113,8 @@ def continue_run(
         measured = Split(earlier, timeline.known_to(earlier), resolved.splitting)
         test, accepted = run.metrics["test"], resolved.catching_up.accept_days
         refuse_bad_days(with_cached_items(run.model), measured, test, awaited, accepted)
-        if len(measured.rows(TEST)):
-            test = evaluate(run.model, measured)
-        else:
-            _logger.info("Note: no event is later than the run's own, so its metrics stay.")
+        only_late = not len(measured.rows(TEST))
+        test = test if only_late else evaluate(run.model, measured)
         latest = Split(schema, timeline, resolved.splitting)
         fitted = Fitted(run.model, history | {"awaited": awaited}, run.moments)
         shipped = caught_up(fitted, latest, resolved)
@@ -127,6 +125,7 @@ def continue_run(
             "model": resolved.model,
             "log": _summary(run, log, latest),
             "continued_from": str(run.folder),
+            "kept_metrics": only_late,
             "forgotten_until": max(horizons, default=None),
         }
         metrics = {"test": test, "catch_up": shipped.history}

@@ -103,7 +103,7 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
     assert (status, out) == (0, f"{tmp_path / 'saved_models' / 'shop' / '1'}\n")
     client = ki.serving.Client(out.strip())
     fields = {"history_time": [1767225600, 1767229200], "time": 1767229200}
-    fields |= {"tier": "gold", "device": "app"}
+    fields |= {"tier": "gold", "device": "app", "history_clicked": [None, None]}
     served = dict(client.recommend(["p0001", "gone"], 1000, **fields))
     assert {"fresh", "fresher"} < served.keys()
     for item in found:

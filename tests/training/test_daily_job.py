@@ -210,7 +210,7 @@ def test_a_next_item_run_must_beat_popularity_and_the_live_run(tmp_path):
         gating.check_run(blunt, good, walks(1), None)
 
 
-def test_the_example_and_the_command(run, tmp_path, monkeypatch, capsys):
+def test_the_example_and_the_command(run, second, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(run.folder, "runs/first")
     (tmp_path / "days").mkdir()
@@ -226,9 +226,9 @@ def test_the_example_and_the_command(run, tmp_path, monkeypatch, capsys):
     assert job(day(2, clicks=0.5)) == (1, "first")
     assert job(day(2)) == job(day(2)) == (0, "day2")
     shutil.move("runs/day2", "elsewhere")
-    with pytest.raises(ki.PromotionError, match="no longer in runs/day2"):
+    with pytest.raises(ki.PromotionError, match="run, day2, isn't beside this one"):
         ki.serving.promote(run, "saved_models/daily", on="later.csv")
     shutil.move("elsewhere", "runs/day2")
     main(["runs/first", "--roll-back"])
-    assert ki.serving.live_run("saved_models/daily").folder.name == "first"
+    assert ki.serving.live_run("saved_models/daily", near=second).folder == run.folder
     assert len(list((tmp_path / "saved_models" / "daily").iterdir())) == 3

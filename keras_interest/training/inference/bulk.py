@@ -32,7 +32,14 @@ from keras_interest.progress import get_logger, progress, shows_progress
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
 from keras_interest.schema.tasks import output_names
 from keras_interest.training.inference.filters import allowed_items
-from keras_interest.training.inference.queries import encode_query, logged_inputs, request_time
+from keras_interest.training.inference.queries import (
+    Time,
+    by_input_name,
+    check_k,
+    encode_query,
+    logged_inputs,
+    request_time,
+)
 from keras_interest.training.inference.scoring import served_outputs
 from keras_interest.training.inference.searching import Search
 from keras_interest.training.inference.vectors import item_vectors
@@ -51,7 +58,7 @@ def recommend_all(
     out: str | os.PathLike[str],
     *,
     k: int = 10,
-    time: int | None = None,
+    time: Time | None = None,
     features: Mapping[str, Any] | None = None,
     exclude: Collection[str] | None = None,
     among: Collection[str] | None = None,
@@ -65,10 +72,10 @@ def recommend_all(
     `out` is a `.csv` or a `.parquet` file, which only `overwrite` replaces. CSV is refused if an id
     would be a formula in a spreadsheet. The other arguments are `recommend`'s, for every user.
     """
-    if k < 1:
-        raise InputError(f"k must be 1 or more, not {k}.")
+    check_k(k)
     check_output(Path(out), overwrite, [run.folder])
     data, time = run.latest_data, request_time(time)
+    features = by_input_name(run, features)
     schema, timeline = data.schema, data.timeline
     allowed = allowed_items(schema, exclude, among, where)
     check_cells(Path(out), itertools.chain(schema.items.decode(allowed), timeline.user_ids))
