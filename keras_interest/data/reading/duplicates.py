@@ -68,8 +68,8 @@ def _join_labels(rows: Rows) -> None:
     """Give a shown item the positive labels of its later rows, such as a click's own."""
     kept, times = rows.kept, rows.times[rows.kept]
     tied = (np.diff(rows.users[kept]) == 0) & (np.diff(times) == 0)
-    alone = ~np.r_[tied, False] & ~np.r_[False, tied]
     order = np.lexsort((rows.items[kept], rows.users[kept]))
+    alone = np.logical_not(np.r_[tied, False] | np.r_[False, tied])[order[1:]]
     kept, gaps = kept[order], np.diff(times[order])
     again = (np.diff(rows.users[kept]) == 0) & (np.diff(rows.items[kept]) == 0)
     labels = rows.labels[kept, None] if rows.outcomes is None else rows.outcomes[kept]
@@ -79,7 +79,7 @@ def _join_labels(rows: Rows) -> None:
         # An item may be shown twice on one date. A file that repeats another mostly agrees with it.
         same &= np.diff(rows.files(kept)) != 0
         same &= np.sum(same & (labels[1:, 0] == labels[:-1, 0])) > same.sum() / 2
-    later, alone = np.zeros_like(same), alone[order][1:]
+    later = np.zeros_like(same)
     for delay in _RESPONSE_DELAYS:
         soon = again & ~same & alone & (gaps < delay * SECOND)
         # Where clicked rows have the click's time, every lone row is a click, new item or not.

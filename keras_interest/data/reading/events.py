@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -184,7 +184,7 @@ def read_log(
             item_vectors=vectors,
             day_first=table.day_first.get(roles.get("time", "")),
             candidate_columns=columns["candidate"],
-            **{n: None if v is None else blocks.take(v, kept) for n, v in optional.items()},
+            **{n: v if v is None else cast(Any, blocks.take(v, kept)) for n, v in optional.items()},
             positions=rows.of_kept(read_positions(table, slots)) if slots else None,
             negatives_kept=reading.negatives_kept,
             histories=histories,
