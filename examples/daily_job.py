@@ -58,13 +58,17 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--roll-back", action="store_true")
     options = parser.parse_args(arguments)
     day = options.name, options.events, options.later
-    if options.roll_back:
-        roll_back(options.first)
-        return 0
-    if not all(day):
+    if not (options.roll_back or all(day)):
         parser.error("give --name, --events and --later; or --roll-back")
     days = {"skip_days": options.skip_days, "accept_days": options.accept_days}
-    return 0 if run_day(options.first, *day, **days) else 1
+    try:
+        if options.roll_back:
+            roll_back(options.first)
+            return 0
+        return 0 if run_day(options.first, *day, **days) else 1
+    except ki.InputError as error:
+        print(error)
+        return 1
 
 
 if __name__ == "__main__":

@@ -1,33 +1,43 @@
 """Finds where a log really ends, although a few rows come from a clock that is ahead."""
 
+import time
+
 import numpy as np
 
 DAY = 86_400
-# More rows than this share are part of the log, wherever they lie.
-_STRAYS = 0.05
-_SHORTEST_VOID = 14 * DAY
+_SHORTEST_GAP = 14 * DAY
+# A day with less than this share of a usual day's events isn't busy.
+_QUIET = 0.2
 
 
-def last_true_time(seconds: np.ndarray) -> float:
+def last_true_time(seconds: np.ndarray, users: np.ndarray) -> float:
     """Return the time after which rows come from a wrong clock, or infinity if none does.
 
-    Such rows are few, and follow a void of weeks. That is longer than the log before it, or far
-    longer than any pause in it.
+    Such rows follow a gap of weeks, which is longer than the log before it or far longer than any
+    pause in it. They are too sparse for days on which a service ran again, come from very few
+    users, or lie in the future.
     """
     times = np.sort(seconds)
-    voids = np.diff(times)
-    for last in np.flatnonzero(voids > _SHORTEST_VOID):
-        usual = min(times[last] - times[0], 20 * voids[:last].max(initial=0))
-        if last + 1 >= (1 - _STRAYS) * len(times) and voids[last] > usual:
-            return float(times[last] + voids[last] / 2)
+    gaps = np.diff(times)
+    for last in np.flatnonzero(gaps > _SHORTEST_GAP):
+        usual = min(times[last] - times[0], 20 * gaps[:last].max(initial=0))
+        if last + 1 < 0.75 * len(times) or gaps[last] <= usual:
+            continue
+        before, after = (
+            len(np.unique(users[(seconds > times[last]) == late])) for late in (False, True)
+        )
+        few_users = after <= min(3, before / 10)
+        future = times[last] < time.time() < times[last + 1] - DAY
+        if few_users or future or busy_until(times) <= times[last]:
+            return float(times[last] + gaps[last] / 2)
     return np.inf
 
 
 def busy_until(seconds: np.ndarray) -> int:
-    """Return the latest time on a day that has at least a tenth of a recent day's events."""
+    """Return the latest time on a day that has at least a fifth of a recent day's events."""
     _, day, counts = np.unique(seconds // DAY, return_inverse=True, return_counts=True)
     usual = np.median(counts[day[seconds >= np.quantile(seconds, 0.75, method="lower")]])
-    return int(seconds[counts[day] >= usual / 10].max())
+    return int(seconds[counts[day] >= _QUIET * usual].max())
 
 
 def end_of(seconds: np.ndarray) -> int:

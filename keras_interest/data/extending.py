@@ -23,7 +23,7 @@ from keras_interest.data.timeline import (
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.schema import Schema
 
-# Every event of this many days is kept, for the baselines and to tell late events from known ones.
+# By default, these days' events are all kept: for the baselines, and to know them again.
 _WHOLE_DAYS = 14
 
 
@@ -74,17 +74,17 @@ def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
 
 
 def with_final_labels(
-    past: Timeline, schema: Schema, log: EventLog, learned: np.ndarray
+    past: Timeline, schema: Schema, log: EventLog, learned: np.ndarray, stale: np.ndarray
 ) -> tuple[Timeline, np.ndarray]:
     """Return the timeline with the log's labels for the `learned` rows, and which labels changed.
 
-    A label that the log lacks stays as it was.
+    A label that the log lacks stays as it was. So does a positive one whose row may be `stale`.
     """
     changed = np.zeros((len(past.items), len(schema.tasks)), bool)
     rows = np.flatnonzero((learned >= 0) & (log.kind == "impressions"))
     earlier = past.outcomes(learned[rows]).astype(np.int8)
     given = log.labels[rows, None] if log.outcomes is None else log.outcomes[rows]
-    final = np.where(given < 0, earlier, given)
+    final = np.where((given < 0) | (stale[rows, None] & (earlier > 0)), earlier, given)
     changed[learned[rows]] = final != earlier
     if not (revised := (final != earlier).any(axis=1)).any():
         return past, changed
@@ -98,6 +98,23 @@ def with_final_labels(
             features[name] = features[name].copy()
             features[name][twins] = values
     return past.changed(labels=labels, features=features), changed
+
+
+def balanced(past: Timeline, changed: np.ndarray) -> np.ndarray:
+    """Return the `changed` labels `(N, K)`, with enough others of their days to keep those rates.
+
+    Late labels are nearly all positive. Learned alone, they would raise every probability.
+    """
+    due, days = changed.copy(), past.seconds // DAY
+    draws = np.random.default_rng(0).random(len(days))
+    for day in np.unique(days[changed.any(axis=1)]):
+        rows = np.flatnonzero((days == day) & past.is_sample)
+        for number, labels in enumerate(past.outcomes(rows).T):
+            classes = [own for own in (rows[labels == 0], rows[labels > 0]) if len(own)]
+            shares = [changed[own, number].mean() for own in classes]
+            for own, share in zip(classes, shares, strict=True):
+                due[own, number] |= draws[own] * (1 - share) < max(shares) - share
+    return due
 
 
 def reopened(past: Timeline, schema: Schema, due: np.ndarray) -> tuple[Schema, Timeline]:
@@ -200,7 +217,7 @@ def pruned(
     then, now = (end_of(timeline.seconds[rows]) for rows in (~is_new, is_new))
     now = max(then, now)  # The new rows may all be late ones.
     allowed = is_new | (timeline.seconds >= now - DAY * (keep_days or np.inf))
-    whole = is_new | allowed & (timeline.seconds >= then - DAY * _WHOLE_DAYS)
+    whole = is_new | allowed & (timeline.seconds >= then - DAY * (keep_days or _WHOLE_DAYS))
     users, kept = timeline.users_of(np.arange(len(whole))), whole.copy()
     older = timeline.history_rows[~whole[timeline.history_rows]]
     if anonymous:  # A session that has ended is in nobody's history.

@@ -9,6 +9,7 @@ import dataclasses
 import numpy as np
 
 from keras_interest.data.log import EventLog
+from keras_interest.data.responses import refuse_click_times
 from keras_interest.errors import InputError
 
 _SECOND, _HOUR, _DAY = 10**9, 3600 * 10**9, 86_400 * 10**9
@@ -16,8 +17,6 @@ _SECOND, _HOUR, _DAY = 10**9, 3600 * 10**9, 86_400 * 10**9
 _YEAR_1973 = 10**8 * _SECOND
 # In seconds. Nobody sees the result of one request and makes the next within the first.
 _USUAL_GAP, _BURST_GAP, _PAUSE = 1.0, 3.0, 30.0
-# A click follows its slate within one of these many seconds.
-_CLICK_DELAYS = (10, 60, 300, 1800)
 _FEW = 20
 
 
@@ -33,7 +32,7 @@ def with_requests(log: EventLog, gap: float | None) -> EventLog:
         return log
     log = dataclasses.replace(log, request_gap=gap or _gap_of(log.first_block()))
     if log.kind == "impressions" and log.has_times:
-        _refuse_click_times(log.first_block())
+        refuse_click_times(log.first_block(), history_cutoffs(log.first_block())[1])
     return log
 
 
@@ -60,14 +59,21 @@ def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, firsts, request = np.unique(keys, return_index=True, return_inverse=True)
     if shown:
         return rows[firsts[request]], bursts[firsts[request]]
-    # An id that a user has for days, such as 0 on every view, is no order.
-    lasting = np.zeros(len(firsts), bool)
+    # An id that lasts for days is no order. Nor is a placeholder, such as 0 on every view.
+    lasting = log.impressions[rows[firsts]] == _placeholder(log.impressions[rows[firsts]])
     lasting[request[times - times[firsts[request]] > _DAY]] = True
     starts = np.where(lasting[request], bursts, bursts[firsts[request]])
     # Whatever lies between an order's lines joins it, so that histories only grow.
     starts = np.minimum.accumulate(starts[::-1])[::-1]
     starts = np.maximum.accumulate(np.where(starts == rows, rows, 0))
     return starts, starts
+
+
+def _placeholder(ids: np.ndarray) -> int:
+    """Of each user's distinct order ids, return one that far more users have than any other."""
+    values, users = np.unique(ids, return_counts=True)
+    second, first = np.sort(np.r_[1, users])[-2:]
+    return values[users.argmax()] if first > 5 * second else -1
 
 
 def _gap_of(log: EventLog) -> float:
@@ -90,29 +96,6 @@ def _are_dates(times: np.ndarray) -> bool:
     """Whether the times have no time of day. A local midnight moves by an hour in summer."""
     if times.min() == times.max():
         return True
-    clocks = np.unique(times % _DAY)
-    return len(clocks) <= 2 and np.ptp(clocks) in (0, _HOUR, _DAY - _HOUR)
-
-
-def _refuse_click_times(log: EventLog) -> None:
-    """Raise if clicked rows have the time of the click, and so come after the rest of their slate.
-
-    A lone row that soon follows a request without clicks is then nearly always a click. Where
-    items really are shown one by one, a skip makes the next click less likely.
-    """
-    firsts, request, sizes = np.unique(history_cutoffs(log)[1], False, True, True)
-    clicked, rate = np.bincount(request, log.labels) > 0, log.labels.mean()
-    follows = (np.diff(log.users[firsts]) == 0) & ~clicked[:-1] & (sizes[1:] == 1)
-    waits = log.nanoseconds[firsts[1:]] - log.nanoseconds[firsts[1:] - 1]
-    for delay in reversed(_CLICK_DELAYS):
-        labels = clicked[1:][follows & (waits <= delay * _SECOND)]
-        noise = 4 * np.sqrt(rate * (1 - rate) / max(len(labels), 1))
-        if len(labels) >= _FEW and labels.mean() - rate > max((1 - rate) / 2, noise):
-            raise InputError(
-                f"{log.source}: Of {len(labels):,} rows that come alone, soon after rows without a "
-                f"click, {labels.mean():.0%} are clicks, against {rate:.0%} overall. So clicked "
-                "rows seem to have the time of the click, and their history would give them away. "
-                "Name the column that groups a slate's rows with impression_column, or give each "
-                "row the time at which it was shown. Or give request_gap, the seconds within which "
-                "a click follows its slate; 0 says that the rows really were shown one by one."
-            )
+    clocks, counts = np.unique(times % _DAY, return_counts=True)
+    midnight = np.isin(np.abs(clocks - clocks[counts.argmax()]), [0, _HOUR, _DAY - _HOUR])
+    return counts[midnight].sum() > 0.99 * len(times)

@@ -53,7 +53,7 @@ def promote(
     try:
         live = live or (None if on is None else live_run(folder, run))
     except InputError as error:
-        remedy = "Name it with --live, or promote without later events."
+        remedy = "You can also name that run with --live, or promote without later events."
         raise PromotionError(f"{error} {remedy}") from error
     check_run(run, live, on, settings)
     return export(run, folder, verbose=verbose, **options)
@@ -71,7 +71,9 @@ def live_run(folder: str | os.PathLike[str], near: Run) -> Run | None:
         return None
     named = read_card(folder).get("run")
     if not named:
-        raise InputError(f"{folder}: The card of the latest version doesn't name its run.")
+        raise InputError(
+            f"{folder}: The card of the latest version names no run. Export the live run again."
+        )
     places, tried = [near.folder, near.folder.parent / named["name"]], set()
     for place in (place for place in places if place not in tried):
         tried.add(place)

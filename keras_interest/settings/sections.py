@@ -306,8 +306,8 @@ class CatchingUp(Section):
     )
     keep_days: t.PositiveFloat | None = setting(
         None,
-        "A continued run forgets events that are older than this. By default it keeps two weeks, "
-        "and all that histories need.",
+        "A continued run keeps all events of this many days, and forgets older ones. By default "
+        "it keeps two weeks, and all that histories need.",
     )
     skip_days: Sequence[t.Day] = setting(
         (), "Days of its input that a continued run leaves out, as UTC dates such as `2024-05-04`."

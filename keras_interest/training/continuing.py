@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_interest.data import extending
+from keras_interest.data.clocks import DAY, date_of
 from keras_interest.data.log import Dropped, EventLog, iso
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
@@ -99,7 +100,8 @@ def continue_run(
         later = read_later(run, events, reading, given)
         log = _with_newer_tables(later.log, run, items, users, reading)
         history = run.metrics.get("catch_up") or run.metrics["history"]
-        schema, timeline, awaited = _joined(run, later._replace(log=log), history, resolved)
+        later = later._replace(log=log)
+        schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
         anonymous, earlier = "user" not in role_columns(log.roles), run.latest_data.schema
         timeline, forgotten = extending.pruned(
             timeline, schema, resolved.catching_up.keep_days, anonymous
@@ -125,6 +127,7 @@ def continue_run(
             "model": resolved.model,
             "log": _summary(run, log, latest),
             "continued_from": str(run.folder),
+            "corrected_days": corrected,
             "kept_metrics": only_late,
             "forgotten_until": max(horizons, default=None),
         }
@@ -138,8 +141,13 @@ def continue_run(
 
 def _joined(
     run: Run, later: Later, history: Mapping[str, Any], settings: Settings
-) -> tuple[Schema, Timeline, Awaited]:
-    """Return the grown schema, a timeline that holds out what to learn, and the awaited labels."""
+) -> tuple[Schema, Timeline, Awaited, list[str]]:
+    """Join the later log to the run's events.
+
+    Returns:
+        The grown schema, a timeline that holds out what to learn, the labels that are still
+        awaited, and the days whose labels have been corrected so far.
+    """
     log, past, learned, known, superseded, horizon = later
     schema, days = run.latest_data.schema, settings.catching_up
     skipped = on_days(log.nanoseconds // 10**9, days.skip_days)
@@ -149,15 +157,26 @@ def _joined(
         _logger.info(f"Left out {skipped.sum():,} events of {', '.join(days.skip_days)}.")
         held_out = on_days(past.seconds, days.skip_days) & (past.parts != TRAIN)
         superseded = np.union1d(superseded, np.flatnonzero(held_out))
-    past, due = extending.with_final_labels(past, schema, log, np.where(skipped, -1, learned))
-    if revised := np.count_nonzero(due.any(axis=1)):
+    # A day that has been corrected may still come in its first form.
+    corrected = set(run.info.get("corrected_days", ()))
+    stale = on_days(log.nanoseconds // 10**9, corrected - set(days.accept_days))
+    learned = np.where(skipped, -1, learned)
+    past, changed = extending.with_final_labels(past, schema, log, learned, stale)
+    corrected |= set(map(date_of, np.unique(past.seconds[changed.any(axis=1)] // DAY)))
+    if revised := np.count_nonzero(changed[past.is_sample].any(axis=1)):
         _logger.info(f"{revised:,} events have come again with other labels, which replace theirs.")
+    if changed[~past.is_sample].any():
+        _logger.warning(
+            "Some labels have changed on days that the run no longer keeps whole, so they can't be "
+            "learned. It keeps two weeks, or as many days as the setting keep_days says."
+        )
     if unchanged := int(np.sum(known & ~skipped) - revised):
         _logger.info(f"Left out {_known_events(run, unchanged)}.")
+    due = extending.balanced(past, changed)
     awaited = {}
     for day, names in history.get("awaited", {}).items():
         labels = on_days(past.seconds, [day])[:, None] & [t.name in names for t in schema.tasks]
-        if (due & labels).any() or day in days.accept_days:
+        if (changed & labels).any() or day in days.accept_days:
             due |= labels  # None of the day's rows has been learned with these labels.
         elif labels.any():
             awaited[day] = names
@@ -176,7 +195,7 @@ def _joined(
             f"{run.folder} didn't record the items of {lost:,} events that it held out. To "
             "learn those too, give its own log again, beside the new events."
         )
-    return schema, timeline, awaited
+    return schema, timeline, awaited, sorted(corrected)
 
 
 def _settings(run: Run, given: Mapping[str, Any]) -> Settings:

@@ -26,16 +26,27 @@ _logger = get_logger(__name__)
 
 # Predicted over observed positives may be off by this factor, or by this many standard errors.
 _MISCALIBRATION, _STANDARD_ERRORS = 1.2, 3
+_FEWEST = 20
 
 
 def check_run(
     run: Run, live: Run | None, later: Source | None, settings: Mapping[str, Any] | None
 ) -> None:
     """Raise `PromotionError` unless the run passes on the `later` events, or on its test split."""
+    if later is None and run.info.get("kept_metrics"):
+        raise PromotionError(
+            f"{run.folder} has learned late labels alone, so it has no metrics of its own. Give "
+            "later events to measure it on."
+        )
     if later is None:
         _check_report(run, run.metrics["test"], "its test split")
         return
     events = backtest(run, later, settings)
+    if (positives := events.timeline.labels[events.data.rows(TEST)].sum()) < _FEWEST:
+        raise PromotionError(
+            f"The later events have {positives} positives, which is too few to judge {run.folder} "
+            f"by. Give {_FEWEST} or more."
+        )
     report = evaluate(run.model, events.data, all_items=events.schema.task.implicit)
     _check_report(run, report, f"{report['samples']:,} later events")
     if live:

@@ -28,7 +28,7 @@ LEAST_SHARE = 0.7
 _MOST_ODDS = 2.5, 5.0
 _STANDARD_ERRORS = 4
 _RECENT_DAYS = 14
-# A robot has this share of a day, and this many times as much as any user had before.
+# Robots have this share of a day, and each this many times as much as any user had before.
 _ROBOT_SHARE, _ROBOT_FACTOR, _ROBOT_EVENTS = 0.1, 5, 50
 _SCORED_EACH_DAY = 2000
 
@@ -120,22 +120,23 @@ class Days:
                     yield day, f"the rate of {task.label!r} is {rate:.3g}, and it was {usual:.3g}"
 
     def robots(self) -> Iterator[tuple[str, str]]:
-        """Yield each day of which one user has a share that nobody had before."""
+        """Yield each day on which a few users are far busier than anybody was before."""
         timeline = self._timeline
 
-        def busiest(rows: np.ndarray, of_requests: bool) -> tuple[int, int, int]:
-            rows = np.unique(timeline.groups[rows]) if of_requests else rows
-            users, counts = np.unique(timeline.users_of(rows), return_counts=True)
-            return int(counts.max()), users[counts.argmax()], len(rows)
+        def counted(rows: np.ndarray, noun: str) -> tuple[np.ndarray, np.ndarray]:
+            rows = np.unique(timeline.groups[rows]) if noun == "requests" else rows
+            return np.unique(timeline.users_of(rows), return_counts=True)
 
         earlier = _by_day(timeline, self._recent).values()
-        for of_requests, noun in enumerate(["events", "requests"] if earlier else []):
-            usual = max(busiest(rows, bool(of_requests))[0] for rows in earlier)
+        for noun in ("events", "requests") if earlier else ():
+            usual = max(counted(rows, noun)[1].max() for rows in earlier)
             for day, rows in self._new.items():
-                count, user, total = busiest(rows, bool(of_requests))
-                if count > max(_ROBOT_SHARE * total, _ROBOT_FACTOR * usual, _ROBOT_EVENTS):
-                    who = f"the user {timeline.user_ids[user]!r:.40}"
-                    yield day, f"{who} has {count:,} of the {total:,} {noun}"
+                users, counts = counted(rows, noun)
+                busy = counts[counts > max(_ROBOT_FACTOR * usual, _ROBOT_EVENTS)]
+                if busy.sum() > _ROBOT_SHARE * counts.sum():
+                    who = f"the user {timeline.user_ids[users[counts.argmax()]]!r:.40}"
+                    who += f" and {len(busy) - 1} more have" if len(busy) > 1 else " has"
+                    yield day, f"{who} {busy.sum():,} of the {counts.sum():,} {noun}"
 
     def _rates(self, number: int) -> dict[str, tuple[int, float, float]]:
         """For each day: its `_Rate.side`, its rate, and the usual one."""

@@ -19,11 +19,20 @@ def times(days, moved, by_days):
 
 
 @pytest.mark.parametrize(
-    ("days", "moved", "by_days", "dropped"),
-    [(4, 1, 180, 1), (4, 60, 30, 60), (700, 20, 180, 20), (30, 60, 11, 0), (4, 400, 180, 0)],
+    ("days", "moved", "by_days", "users", "dropped"),
+    [
+        (4, 1, 180, 50, 1),
+        (4, 60, 30, 50, 60),
+        (700, 20, 180, 1, 20),
+        (4, 200, 180, 2, 200),
+        (30, 60, 11, 50, 0),
+        (60, 90, 21, 50, 0),  # A shop opens again.
+        (4, 400, 180, 50, 0),
+    ],
 )
-def test_only_a_few_rows_after_a_long_void_are_dropped(days, moved, by_days, dropped):
-    rows = {"user": np.arange(2000) % 50, "item": np.arange(2000) % 97}
+def test_only_stray_rows_after_a_long_gap_are_dropped(days, moved, by_days, users, dropped):
+    numbers = np.arange(2000)
+    rows = {"user": numbers % np.where(numbers < 2000 - moved, 50, users), "item": numbers % 97}
     log = ki.data.read_events(pd.DataFrame(rows | {"time": times(days, moved, by_days)}))
     assert (log.dropped.get("wrong clock", 0), len(log)) == (dropped, 2000 - dropped)
 

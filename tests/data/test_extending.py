@@ -99,7 +99,7 @@ def test_a_row_that_comes_again_with_other_labels_replaces_the_earlier_one(histo
 
     (schema, past), log = learned(early), read(final[240:], label_column="label,buy")
     twins, _, superseded = overlap(past, schema, log)
-    past, due = with_final_labels(past, schema, log, twins)
+    past, due = with_final_labels(past, schema, log, twins, np.zeros(len(log), bool))
     schema, past = reopened(past, schema, due)
     schema, timeline = extended(past, schema, log, np.flatnonzero(twins < 0), superseded)
     differs = (early != final[:360])[["label", "buy"]]

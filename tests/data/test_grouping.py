@@ -44,6 +44,9 @@ BY_ORDER, BY_LINE = [n // 3 * 3 for n in range(15)] * 20, list(range(15)) * 20
         (orders(40), {"request_gap": 60}, BY_ORDER),
         (orders(40).assign(InvoiceNo=np.arange(300) // 3), {}, BY_ORDER),
         (orders(40).assign(order_id=0), {}, BY_LINE),
+        (orders(40, 200).assign(order_id=0), {}, BY_LINE),
+        (orders(40).assign(order_id=np.arange(300) // 60), {}, BY_ORDER),
+        (orders(0, DAY).eval("timestamp = timestamp + (index == 299)"), {}, BY_LINE),
         (orders(), {"request_gap": 0}, BY_LINE),
         (orders(0, DAY), {}, BY_LINE),
         (orders(0, DAY).eval("timestamp = timestamp + 28800"), {}, BY_LINE),
@@ -98,6 +101,11 @@ def test_clicks_with_their_own_time_stop_the_reading():
     assert lengths(rows, request_gap=300) == lengths(SLATES)
 
 
+def test_a_scrolled_feed_whose_clicks_have_their_own_time_stops_the_reading():
+    with pytest.raises(ki.InputError, match="time of the click"):
+        lengths(BARE.assign(time=BARE.time + 4 * SLATES.slot + 40 * BARE.click))
+
+
 def test_videos_that_are_shown_one_by_one_keep_their_histories(rng):
     clicked = rng.random(3000) < 0.4
     watched = np.where(clicked, rng.integers(10, 90, 3000), rng.integers(1, 6, 3000))
@@ -118,6 +126,23 @@ def test_a_click_that_is_a_second_row_is_the_first_rows_label(rng, share, with_i
     ours, expected = (ki.data.read_events(r, label_column="click,buy") for r in (rows, whole))
     for name in ("items", "nanoseconds", "outcomes"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(expected, name))
+
+
+def test_second_rows_are_found_among_items_that_are_shown_again(rng):
+    numbers, fate = np.arange(3000), rng.choice(["clicked", "again", "skipped"], 3000)
+    shown = {"user_id": numbers % 500, "item_id": numbers % 499, "time": START + 100 * numbers}
+    shown = pd.DataFrame(shown | {"click": 0})
+    later = shown.assign(time=shown.time + rng.integers(5, 60, 3000), click=1 * (fate == "clicked"))
+    log = ki.data.read_events(pd.concat([shown, later[fate != "skipped"]]))
+    assert (len(log), log.labels.sum()) == (3000 + np.sum(fate == "again"), later.click.sum())
+
+
+def test_a_feed_of_single_items_hides_no_slate_whose_clicks_have_their_own_time(rng):
+    numbers = np.arange(3000)
+    feed = {"user_id": 100 + numbers // 30, "item_id": numbers % 97, "time": START + 7 * numbers}
+    feed = pd.DataFrame(feed | {"click": 1 * (rng.random(3000) < 0.3)})
+    with pytest.raises(ki.InputError, match="time of the click"):
+        lengths(pd.concat([BARE.assign(time=BARE.time + 8 * BARE.click), feed]))
 
 
 def test_a_later_file_brings_the_final_labels(tmp_path):

@@ -83,6 +83,7 @@ def to_learn(monkeypatch, tmp_path):
         (day(2).assign(click=1), "the rate of 'click' is 1,"),
         (day(2, buys=0), "the rate of 'buy' is 0,"),
         (day(2).eval("user = user * (index % 10 > 2)"), "the user '0' has 45. of the 1,500"),
+        (day(2).eval("user = user * (index % 4 > 0) + index % 3"), "the user '.' and 2 more have"),
         (day(2).assign(item=day(9)["item"]), "the model's AUC is 0.[45]"),
         (day(2).assign(item="sku-" + day(2)["item"].astype(str)), "the model's AUC is 0.[45]"),
     ],
@@ -107,12 +108,18 @@ def test_a_weekend_or_a_sale_passes(run, ordinary, to_learn):
     assert to_learn(run, ordinary).sum() == ordinary[["click", "buy"]].sum().sum()
 
 
-def test_only_the_labels_that_changed_are_learned_again(second, to_learn):
+def test_late_labels_are_learned_at_their_days_rate(second, to_learn, tmp_path):
     final = day(2)
     late = (final.click == 1) & (final.buy == 0) & (final.index % 5 == 0)
     final.loc[late, "buy"] = 1
     for given in (final, final[late]):
-        assert to_learn(second, given).tolist() == [[-1, 1]] * late.sum()
+        clicks, buys = to_learn(second, given).T
+        assert (clicks.max(), buys.sum()) == (-1, late.sum())
+        assert buys.mean() == pytest.approx(final.buy.mean(), rel=0.15)
+    corrected = ki.training.continue_run(second, final[late], tmp_path / "corrected")
+    assert len(to_learn(corrected, day(2), day(3))) == ROWS  # The first file undoes nothing.
+    with pytest.raises(ki.PromotionError, match="no metrics of its own"):
+        gating.check_run(corrected, None, None, None)
     with pytest.raises(ki.InputError, match=r"On 2024-01-03 .UTC., the rate of 'click'"):
         to_learn(second, final.assign(click=final.click * (final.index % 2), buy=0), day(3))
 
@@ -150,6 +157,7 @@ def exported(monkeypatch):
     [
         (day(3, clicks=0.5), r"isn't calibrated.* predicts [12]\.\d\d times"),
         (day(3).assign(item=day(9)["item"]), "doesn't beat a constant rate"),
+        (day(3, rows=30), "too few to judge"),
         (day(3, buys=3), r"isn't calibrated.* positives of buy"),
     ],
 )

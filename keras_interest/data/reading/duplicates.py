@@ -9,6 +9,7 @@ import numpy as np
 from keras_interest.data import blocks
 from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.times import DAY, SECOND, YEAR_1973
+from keras_interest.data.responses import second_rows
 
 # A tracker that fires twice, or a double click, does so within this many seconds.
 _SECONDS, _RETRY = 3, 60
@@ -16,8 +17,6 @@ _SECONDS, _RETRY = 3, 60
 _LONG_BLOCK = 4
 # People don't repeat themselves in this share of a log's rows.
 _WIDESPREAD = 0.25
-# Where nearly every row that repeats an item within such seconds adds a label, it is a response.
-_RESPONSE_DELAYS, _FEW = (10, 60, 300, 1800, 86_400), 10
 
 
 def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
@@ -69,30 +68,22 @@ def _join_labels(rows: Rows) -> None:
     kept, times = rows.kept, rows.times[rows.kept]
     tied = (np.diff(rows.users[kept]) == 0) & (np.diff(times) == 0)
     order = np.lexsort((rows.items[kept], rows.users[kept]))
-    alone = np.logical_not(np.r_[tied, False] | np.r_[False, tied])[order[1:]]
     kept, gaps = kept[order], np.diff(times[order])
     again = (np.diff(rows.users[kept]) == 0) & (np.diff(rows.items[kept]) == 0)
     labels = rows.labels[kept, None] if rows.outcomes is None else rows.outcomes[kept]
-    adds = ((labels[1:] > 0) & (labels[:-1] <= 0)).any(axis=1)
     same = again & ((gaps if rows.impressions is None else np.diff(rows.impressions[kept])) == 0)
     if rows.impressions is None and not (times % DAY).any():
         # An item may be shown twice on one date. A file that repeats another mostly agrees with it.
         same &= np.diff(rows.files(kept)) != 0
         same &= np.sum(same & (labels[1:, 0] == labels[:-1, 0])) > same.sum() / 2
-    later = np.zeros_like(same)
-    for delay in _RESPONSE_DELAYS:
-        soon = again & ~same & alone & (gaps < delay * SECOND)
-        # Where clicked rows have the click's time, every lone row is a click, new item or not.
-        others = labels[1:, 0][alone & ~soon] > 0
-        doubt = others.sum() > max(0.9 * len(others), 0.1 * soon.sum())
-        if adds[soon].sum() > max(0.9 * np.sum(soon & (adds | (labels[:-1, 0] <= 0))), _FEW):
-            later = later if doubt else soon & adds
-    firsts = np.r_[True, ~(same | later)]
+    waits = np.r_[np.inf, np.where(again & ~same & (gaps > 0), gaps, np.inf)]
+    later = second_rows(labels, waits, np.convolve(np.r_[tied, False], [1, 1])[order] == 0)
+    firsts = np.r_[True, ~same] & ~later
     labels = np.maximum.reduceat(labels, np.flatnonzero(firsts))[np.cumsum(firsts) - 1]
     rows.labels[kept] = labels[:, 0] > 0
     if rows.outcomes is not None:
         rows.outcomes[kept] = labels
-    rows.drop("response to an earlier row", np.r_[False, later][np.argsort(order)])
+    rows.drop("response to an earlier row", later[np.argsort(order)])
 
 
 def _earlier_alike(rows: Rows) -> np.ndarray:

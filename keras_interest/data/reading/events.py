@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +42,7 @@ from keras_interest.settings.sections import Reading
 
 # The settings that take several names end so.
 _LISTS = ("_features", "_columns", "_names", "target_events")
+_OPTIONAL = ("impressions", "outcomes", "weights")
 
 
 @takes(Reading)
@@ -126,7 +127,9 @@ def read_log(
         ids["user"], user_codes = renumbered(rows.user_ids, rows.users, kept)
         ids["item"], item_codes = renumbered(rows.item_ids, rows.items, kept)
         labels = blocks.apply(lambda some: rows.labels[some] > 0, kept)
-        optional = {n: getattr(rows, n) for n in ("impressions", "outcomes", "weights")}
+        optional: dict[str, Any] = {n: getattr(rows, n) for n in _OPTIONAL}
+        optional = {n: blocks.take(v, kept) for n, v in optional.items() if v is not None}
+        optional.setdefault("impressions", None)
         histories = None
         if "history" in roles:
             every, histories = read_histories(
@@ -184,7 +187,7 @@ def read_log(
             item_vectors=vectors,
             day_first=table.day_first.get(roles.get("time", "")),
             candidate_columns=columns["candidate"],
-            **{n: v if v is None else cast(Any, blocks.take(v, kept)) for n, v in optional.items()},
+            **optional,
             positions=rows.of_kept(read_positions(table, slots)) if slots else None,
             negatives_kept=reading.negatives_kept,
             histories=histories,

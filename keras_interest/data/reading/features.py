@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.grouping import history_cutoffs
 from keras_interest.data.log import EventLog
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.leaks import follows_from_label, follows_the_item, gives_label_away
@@ -24,7 +23,8 @@ _RARE_SLATES, _BY_CHANCE_IF_RARE = 0.05, 0.25
 _RESPONSE = re.compile(
     r"(is|has|was|did)?(like|dislike|hate|follow|comment|forward|share|favou?rite|click|purchase"
     r"|buy|bought|convert|conversion|add(ed)?tocart|longview|finish|profileenter)(e?d)?(flag)?"
-    r"|(dwell|(profile|comment)?stay|(play|watch|read)(?=.))(time|ratio)?(ms|s|secs?|seconds)?"
+    r"|(dwell|(profile|comment)?stay|(play|watch|read|view)(ed)?(?=[^s]|se)|timespent|scrolldepth)"
+    r"(time|duration|ratio|percent)?(ms|s|secs?|seconds)?"
 )
 
 
@@ -61,9 +61,9 @@ def refuse_varying_contexts(log: EventLog) -> None:
     """Raise if a context feature differs between the rows of an impression."""
     if log.kind != "impressions" or not log.context_columns:
         return
-    shown = history_cutoffs(log)[0]
-    order = np.argsort(shown, kind="stable")
-    together = np.diff(shown[order]) == 0
+    shown = log.nanoseconds if log.impressions is None else log.impressions
+    order = np.lexsort((shown, log.users))
+    together = (np.diff(shown[order]) == 0) & (np.diff(log.users[order]) == 0)
     impressions = np.cumsum(~together)
     slates = len(np.unique(impressions[together]))
     share = _BY_CHANCE_IF_RARE if slates < _RARE_SLATES * np.sum(~together) else _BY_CHANCE
@@ -77,7 +77,8 @@ def refuse_varying_contexts(log: EventLog) -> None:
             raise InputError(
                 f"{log.source}: The column {column.name!r} varies within {varying:,} of {slates:,} "
                 "impressions, and a request has one value of a context feature. Move it to "
-                "candidate_features, or to position_column if it is the slot."
+                "candidate_features, or to position_column if it is the slot. Without "
+                "impression_column, a user's rows of one time are an impression."
             )
 
 

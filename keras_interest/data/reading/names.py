@@ -14,7 +14,8 @@ _USUAL = {
     "session": "sessionid session sid visitid",
     "label": "label clicked click isclick isclicked clk",
     "impression": "impressionid impression requestid slateid",
-    "order": "orderid orderno invoiceno invoiceid invoice basketid transactionid receiptid",
+    "order": "orderid orderno ordernumber invoiceno invoiceid invoicenumber invoice basketid "
+    "transactionid transactionno txnid purchaseid receiptid",
     "rating": "rating overall stars",
     "type": "eventtype event behaviortype behaviourtype behavior behaviour actiontype action btag "
     "eventname type",

@@ -145,7 +145,8 @@ def read_rows(
         if values is not None and (faulty := blocks.apply(is_faulty, values)).any():
             rows.drop(reason, blocks.take(faulty, rows.kept))
     if "time" in roles and rows.times.max() >= YEAR_1973:
-        last = last_true_time(rows.times[blocks.thinned(rows.kept)] // SECOND)
+        some = blocks.thinned(rows.kept)
+        last = last_true_time(rows.times[some] // SECOND, rows.users[some])
         rows.drop("wrong clock", blocks.apply(lambda r: rows.times[r] // SECOND > last, rows.kept))
     return rows
 
