@@ -36,7 +36,10 @@ def second_rows(labels: np.ndarray, waits: np.ndarray, alone: np.ndarray) -> np.
             adds, others = own[soon], own[~soon]
             # Where clicked rows have the click's time, every lone row is a click, repeat or not.
             lone = own[alone & ~repeats]
-            if adds.sum() < _FEW / 2 or lone.sum() > max(0.9 * len(lone), 0.1 * len(adds)):
+            if lone.sum() > max(0.9 * len(lone), 0.1 * len(adds)):
+                continue
+            # A response ends the matter. Repeats that as often take the label back are none.
+            if adds.sum() < max(_FEW / 2, 2 * np.sum(alone & repeats & np.roll(own, 1) & ~own)):
                 continue
             if adds.mean() > 0.9 or (adds.sum() > others.sum() and adds.mean() > 5 * others.mean()):
                 found |= soon & own
@@ -51,17 +54,20 @@ def refuse_click_times(log: EventLog, cutoffs: np.ndarray) -> None:
     """
     firsts, request, sizes = np.unique(cutoffs, False, True, True)
     clicked, rate = np.bincount(request, log.labels) > 0, log.labels.mean()
-    follows = (np.diff(log.users[firsts]) == 0) & ~clicked[:-1] & (sizes[1:] == 1)
+    alone = (np.diff(log.users[firsts]) == 0) & (sizes[1:] == 1)
     waits = log.nanoseconds[firsts[1:]] - log.nanoseconds[firsts[1:] - 1]
     same_item = log.items[firsts[1:]] == log.items[firsts[1:] - 1]
     mostly = (1 + rate) / 2
     # A feed of single items may hide among them the clicks of slates, and repeated items' clicks.
-    kinds = [(follows, mostly), (follows & (sizes[:-1] > 1), mostly)]
-    for rows, limit in [*kinds, (follows & same_item, min(mostly, max(2 * rate, 0.3)))]:
+    kinds = [(alone, mostly), (alone & (sizes[:-1] > 1), mostly)]
+    for rows, limit in [*kinds, (alone & same_item, min(mostly, max(2 * rate, 0.3)))]:
         for least, most in itertools.combinations([0, *_DELAYS[:-1]], 2):
-            labels = clicked[1:][rows & (waits > least * _SECOND) & (waits <= most * _SECOND)]
+            soon = rows & (waits > least * _SECOND) & (waits <= most * _SECOND)
+            labels = clicked[1:][soon & ~clicked[:-1]]
             noise = 4 * np.sqrt(rate * (1 - rate) / max(len(labels), 1))
-            if len(labels) >= _FEW and labels.mean() > max(limit, rate + noise):
+            # Skips that as often follow clicks show that the two merely take turns.
+            fewest = max(_FEW, 2 * np.sum(soon & clicked[:-1] & ~clicked[1:]))
+            if len(labels) >= fewest and labels.mean() > max(limit, rate + noise):
                 raise InputError(
                     f"{log.source}: Of {len(labels):,} rows that come alone, soon after rows "
                     f"without a click, {labels.mean():.0%} are clicks, against {rate:.0%} overall. "

@@ -106,6 +106,13 @@ def test_a_scrolled_feed_whose_clicks_have_their_own_time_stops_the_reading():
         lengths(BARE.assign(time=BARE.time + 4 * SLATES.slot + 40 * BARE.click))
 
 
+@pytest.mark.parametrize("pattern", [[0, 1], [0, 1, 1]])
+def test_labels_that_take_turns_are_no_responses(pattern):
+    rows = np.arange(600)
+    log = {"user": rows % 5, "item": rows % 7, "time": START + 10 * rows}
+    assert len(lengths(pd.DataFrame(log | {"click": np.resize(pattern, 600)}))) == 600
+
+
 def test_videos_that_are_shown_one_by_one_keep_their_histories(rng):
     clicked = rng.random(3000) < 0.4
     watched = np.where(clicked, rng.integers(10, 90, 3000), rng.integers(1, 6, 3000))

@@ -59,7 +59,8 @@ class Filters:
         # Values may come from visitors, and a refusal would fail the others in a server's batch.
         if length_of("where") in request:
             return rules
-        found = (tf.maximum(*tf.split(rules[_VALUES], 2, axis=1)) >= FIRST_ID) | (values == "")
+        indices, count = rules[_VALUES], tf.shape(where)[1]
+        found = (tf.maximum(indices[:, :count], indices[:, count:]) >= FIRST_ID) | (values == "")
         message = "where has a value that no item has. It takes values that items must have."
         return obeying(rules, [(tf.reduce_all(found | (where == "")), message, [])])
 
