@@ -32,7 +32,8 @@ def with_requests(log: EventLog, gap: float | None) -> EventLog:
         return log
     log = dataclasses.replace(log, request_gap=gap or _gap_of(log.first_block()))
     if log.kind == "impressions" and log.has_times:
-        refuse_click_times(log.first_block(), history_cutoffs(log.first_block())[1])
+        some = log.first_block()
+        refuse_click_times(some, history_cutoffs(some)[1], some.nanoseconds.max() >= _YEAR_1973)
     return log
 
 

@@ -47,10 +47,11 @@ def second_rows(labels: np.ndarray, waits: np.ndarray, alone: np.ndarray) -> np.
     return found
 
 
-def refuse_click_times(log: EventLog, cutoffs: np.ndarray) -> None:
+def refuse_click_times(log: EventLog, cutoffs: np.ndarray, in_seconds: bool) -> None:
     """Raise if rows that come alone, soon after a request without clicks, are mostly clicks.
 
-    Where items really are shown one by one, a skip makes the next click less likely.
+    Where items really are shown one by one, a skip makes the next click less likely. Times that
+    aren't `in_seconds` can't show what is soon, so then only slates and repeated items count.
     """
     firsts, request, sizes = np.unique(cutoffs, False, True, True)
     clicked, rate = np.bincount(request, log.labels) > 0, log.labels.mean()
@@ -59,7 +60,7 @@ def refuse_click_times(log: EventLog, cutoffs: np.ndarray) -> None:
     same_item = log.items[firsts[1:]] == log.items[firsts[1:] - 1]
     mostly = (1 + rate) / 2
     # A feed of single items may hide among them the clicks of slates, and repeated items' clicks.
-    kinds = [(alone, mostly), (alone & (sizes[:-1] > 1), mostly)]
+    kinds = [(alone & in_seconds, mostly), (alone & (sizes[:-1] > 1), mostly)]
     for rows, limit in [*kinds, (alone & same_item, min(mostly, max(2 * rate, 0.3)))]:
         for least, most in itertools.combinations([0, *_DELAYS[:-1]], 2):
             soon = rows & (waits > least * _SECOND) & (waits <= most * _SECOND)
