@@ -81,7 +81,7 @@ def test_odd_names_go_from_a_log_to_a_request_without_the_network(shop, tmp_path
     for table, file in zip((events, items), files, strict=True):
         columns = {
             "item_id": ODD + table["item_id"],
-            ODD: [ODD + c for c in table["item_id"].str[-1]],
+            ODD: [f"{ODD}{row % 10}" for row in table.index],
         }
         table.assign(**columns).to_csv(file, index=False)
     assert run_python("-c", OFFLINE, *files, ODD, cwd=tmp_path).startswith(f"{ODD}p0")
