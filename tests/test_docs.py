@@ -15,8 +15,8 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
+from keras_interest.models.builders import known_settings
 from keras_interest.settings.text import spell
-from keras_interest.training.building import known_settings
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,7 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # The longest come first, so that no core is idle at the end.
-GROUPS = ["training", "serving interop schema", "models release", "tuning comparing cli"]
+GROUPS = [
+    "training",
+    "runs evaluation recommending",
+    "serving interop schema",
+    "models release",
+    "tuning comparing cli",
+]
 # Each core has a shard already.
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"], "1")
 

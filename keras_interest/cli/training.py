@@ -45,7 +45,7 @@ def inspect(
     given, reading = args.given_settings(config, pairs), settings_of(Reading)
     if given.keys() - reading.keys():  # Only then is it worth importing Keras, to know the rest.
         prepare_backend()
-        from keras_interest.training.building import known_settings
+        from keras_interest.models.builders import known_settings
 
         refuse_unknown(given, known_settings())
     log = ki.data.read_events(events, items, users, **resolve(reading, given))

@@ -14,9 +14,9 @@ from keras_interest.comparing.entries import Entry
 from keras_interest.comparing.intervals import BASELINES, difference
 from keras_interest.comparing.measuring import read_record
 from keras_interest.errors import InputError
+from keras_interest.evaluation.baselines import gain_over
+from keras_interest.evaluation.objectives import direction_of
 from keras_interest.metrics import Difference
-from keras_interest.training.evaluation.baselines import gain_over
-from keras_interest.training.evaluation.objectives import direction_of
 
 REPORT, PAGE = "comparison.json", "comparison.html"
 

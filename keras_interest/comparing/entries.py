@@ -6,7 +6,7 @@ from urllib.parse import quote_plus
 
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
-from keras_interest.training.building import builder_of, variable_settings
+from keras_interest.models.builders import builder_of, variable_settings
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 
 from keras_interest.comparing.measuring import read_record
 from keras_interest.errors import InputError
+from keras_interest.evaluation.ctr import log_losses
+from keras_interest.evaluation.objectives import ALL_ITEMS
 from keras_interest.metrics import Difference, paired_bootstrap
 from keras_interest.metrics.auc import weighing_auc
 from keras_interest.metrics.bootstrap import pooled_bootstrap
-from keras_interest.training.evaluation.ctr import log_losses
-from keras_interest.training.evaluation.objectives import ALL_ITEMS
 
 POPULARITY = "popularity"
 # The rows that no run stands for, and what a record calls each.

@@ -13,25 +13,25 @@ import numpy as np
 from keras_interest._staging import staged
 from keras_interest.data.partitioning import TEST, VALIDATION
 from keras_interest.data.splitting import Split
+from keras_interest.evaluation import catalogue
+from keras_interest.evaluation.baselines import popularity_scores, rate_logits
+from keras_interest.evaluation.ctr import RATES, of_labels, predictions
+from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
+from keras_interest.evaluation.ranking import ranking_report
+from keras_interest.evaluation.report import by_event
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.graph import head_of
+from keras_interest.recommending.searching import has_quick_search
+from keras_interest.runs.job import TrainingJob
+from keras_interest.runs.lock import holding
+from keras_interest.runs.run import holds_finished_run
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sampling import Head
 from keras_interest.training import Run, event_results
 from keras_interest.training.building import build
-from keras_interest.training.evaluation import catalogue
-from keras_interest.training.evaluation.baselines import popularity_scores, rate_logits
-from keras_interest.training.evaluation.ctr import RATES, of_labels, predictions
-from keras_interest.training.evaluation.objectives import ALL_ITEMS, objectives_in
-from keras_interest.training.evaluation.ranking import ranking_report
-from keras_interest.training.evaluation.report import by_event
-from keras_interest.training.inference.searching import has_quick_search
 from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
-from keras_interest.training.runs.job import TrainingJob
-from keras_interest.training.runs.lock import holding
-from keras_interest.training.runs.run import holds_finished_run
 
 CANDIDATES = 500
 _TIMED_REQUESTS = 20

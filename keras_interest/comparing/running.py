@@ -17,20 +17,20 @@ from keras_interest.comparing.intervals import BASELINES
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.evaluation.catalogue import default_samples
+from keras_interest.evaluation.objectives import ALL_ITEMS, objective_for
+from keras_interest.models.builders import known_settings, note_unused, settings_for
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.comparison_page import write_comparison_page
+from keras_interest.runs.job import ComparisonJob
+from keras_interest.runs.plans import refuse_changes
+from keras_interest.runs.run import Run, holds_finished_run
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
 from keras_interest.settings.sampling import Head, equal_negatives
 from keras_interest.settings.sections import Fitting, Reading, Splitting
-from keras_interest.training.building import known_settings, note_unused, settings_for
-from keras_interest.training.evaluation.catalogue import default_samples
-from keras_interest.training.evaluation.objectives import ALL_ITEMS, objective_for
 from keras_interest.training.pipeline import plan_for
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.runs.job import ComparisonJob
-from keras_interest.training.runs.plans import refuse_changes
-from keras_interest.training.runs.run import Run, holds_finished_run
 
 _logger = get_logger(__name__)
 

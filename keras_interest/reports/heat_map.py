@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from keras_interest._text import one_line
 from keras_interest.errors import InputError
+from keras_interest.recommending.explaining import Explanation
 from keras_interest.reports.style import plain_text
-from keras_interest.training.inference.explaining import Explanation
 
 _MOST_EVENTS = 60
 _LABEL_LENGTH = 48

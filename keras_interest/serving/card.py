@@ -10,6 +10,7 @@ from typing import Any
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.parts.attention import scoring_attention
+from keras_interest.runs.run import Run
 from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.schema.inputs import (
     IDS,
@@ -22,7 +23,6 @@ from keras_interest.serving.server_files import XLA_FLAGS
 from keras_interest.serving.signature import LIMITS, ONNX_LIMITS
 from keras_interest.serving.spec import ExportSpec
 from keras_interest.serving.versions import ONNX, version_folder
-from keras_interest.training.runs.run import Run
 
 _FILE = "card.json"
 # The rest of a log's summary may quote its rows, or name its files.

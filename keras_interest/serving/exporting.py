@@ -14,12 +14,16 @@ from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later import role_columns
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
+from keras_interest.evaluation.catalogue import ranks_all_by_default
+from keras_interest.evaluation.objectives import objective_for, objectives_in
+from keras_interest.evaluation.report import evaluate
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.runs.run import Run
 from keras_interest.serving import server_files
 from keras_interest.serving.added_items import read_added_items, with_added_items, write_added_items
 from keras_interest.serving.card import counts_of, reference_to, write_card
@@ -28,10 +32,6 @@ from keras_interest.serving.repository import absolute, check_destination, is_re
 from keras_interest.serving.spec import ExportSpec, Format
 from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import File
-from keras_interest.training.evaluation.catalogue import ranks_all_by_default
-from keras_interest.training.evaluation.objectives import objective_for, objectives_in
-from keras_interest.training.evaluation.report import evaluate
-from keras_interest.training.runs.run import Run
 
 _logger = get_logger(__name__)
 

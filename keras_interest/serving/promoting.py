@@ -8,13 +8,13 @@ from typing import Any
 
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError, PromotionError
+from keras_interest.evaluation.gating import check_run
 from keras_interest.progress import shows_progress
+from keras_interest.runs.run import Run
 from keras_interest.serving.card import read_card
 from keras_interest.serving.exporting import export
 from keras_interest.serving.repository import absolute, check_destination
 from keras_interest.serving.versions import versions_in
-from keras_interest.training.gating import check_run
-from keras_interest.training.runs.run import Run
 
 
 @shows_progress

@@ -14,6 +14,8 @@ from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.scores import Blend
 from keras_interest.models.transforms.towers import Tower, require_towers, shortlist_of
+from keras_interest.recommending.scoring import served_outputs
+from keras_interest.recommending.shortlist import RETRIEVED, check_shortlist
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
@@ -24,8 +26,6 @@ from keras_interest.serving.signature import (
     with_filters,
     with_retriever,
 )
-from keras_interest.training.inference.scoring import served_outputs
-from keras_interest.training.inference.shortlist import RETRIEVED, check_shortlist
 
 Format = Literal["saved_model", "onnx"]
 

@@ -1,16 +1,16 @@
 """Fitting, evaluation, the run folder, and what is done with a run."""
 
-from keras_interest.training.backtesting import evaluate_on
+from keras_interest.evaluation.backtesting import evaluate_on
+from keras_interest.evaluation.report import evaluate, event_results
+from keras_interest.recommending.bulk import predict, recommend_all, write_embeddings
+from keras_interest.recommending.explaining import Explanation, explain
+from keras_interest.recommending.recommending import Recommendation, recommend, similar
+from keras_interest.runs.run import Run
 from keras_interest.training.continuing import continue_run
 from keras_interest.training.devices import hardware
 from keras_interest.training.ensembling import ensemble
-from keras_interest.training.evaluation.report import evaluate, event_results
 from keras_interest.training.fitting import fit
-from keras_interest.training.inference.bulk import predict, recommend_all, write_embeddings
-from keras_interest.training.inference.explaining import Explanation, explain
-from keras_interest.training.inference.recommending import Recommendation, recommend, similar
 from keras_interest.training.pipeline import train
-from keras_interest.training.runs.run import Run
 
 __all__ = [
     "Explanation",

@@ -9,14 +9,14 @@ from keras_interest.data import blocks
 from keras_interest.data.partitioning import TRAIN, VALIDATION
 from keras_interest.data.recoding import recoded
 from keras_interest.data.splitting import Split
+from keras_interest.evaluation.ctr import log_losses, predictions
+from keras_interest.evaluation.judging import LEAST_SHARE
 from keras_interest.models import schema_of
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.schema.tasks import Task
 from keras_interest.training.devices import OneDevice, on_host
-from keras_interest.training.evaluation.ctr import log_losses, predictions
-from keras_interest.training.judging import LEAST_SHARE
 
 _SAMPLES = 500_000
 # A prior that changes nothing keeps a split of few positives from changing much.

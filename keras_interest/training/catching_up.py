@@ -9,6 +9,7 @@ import numpy as np
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, OUTCOMES, Timeline
+from keras_interest.evaluation.judging import Awaited, Days, on_days
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID
@@ -18,7 +19,6 @@ from keras_interest.settings.sections import Fitting, Hardware
 from keras_interest.training.building import Fitted, build, without_hardware
 from keras_interest.training.devices import running_on
 from keras_interest.training.fitting import fit_model
-from keras_interest.training.judging import Awaited, Days, on_days
 
 _logger = get_logger(__name__)
 

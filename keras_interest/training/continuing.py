@@ -22,26 +22,27 @@ from keras_interest.data.reading.later import (
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError
+from keras_interest.evaluation.judging import Awaited, on_days, refuse_bad_days
+from keras_interest.evaluation.report import evaluate
+from keras_interest.models.builders import note_unused, settings_for
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger, shows_progress
-from keras_interest.schema.features import UNKNOWN
-from keras_interest.schema.schema import Schema
-from keras_interest.settings.resolving import Settings
-from keras_interest.settings.sections import Reading
-from keras_interest.training.building import Fitted, note_unused, settings_for
-from keras_interest.training.catching_up import caught_up
-from keras_interest.training.evaluation.report import evaluate
-from keras_interest.training.judging import Awaited, on_days, refuse_bad_days
-from keras_interest.training.later import (
+from keras_interest.runs.job import TrainingJob, check_run_folder
+from keras_interest.runs.joining import (
     Later,
     forgotten_until,
     read_later,
     reading_for,
     refuse_other_values,
 )
+from keras_interest.runs.run import Learned, Run, write_run
+from keras_interest.schema.features import UNKNOWN
+from keras_interest.schema.schema import Schema
+from keras_interest.settings.resolving import Settings
+from keras_interest.settings.sections import Reading
+from keras_interest.training.building import Fitted
+from keras_interest.training.catching_up import caught_up
 from keras_interest.training.preparing import input_files
-from keras_interest.training.runs.job import TrainingJob, check_run_folder
-from keras_interest.training.runs.run import Learned, Run, write_run
 
 _logger = get_logger(__name__)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from keras_interest.data.batching.batches import Batch, Batches
 from keras_interest.data.batching.views import BatchesView
+from keras_interest.evaluation.pairing import PairedRun
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.training.devices import spread_over
-from keras_interest.training.pairing import PairedRun
 
 
 class DistillationBatches(BatchesView):

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from keras_interest.errors import InputError
+from keras_interest.evaluation.report import Part, evaluate
 from keras_interest.models import Ensemble
 from keras_interest.progress import shows_progress
+from keras_interest.runs.job import check_run_folder
+from keras_interest.runs.lock import holding
+from keras_interest.runs.run import Learned, Run, write_run
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.sections import Reading, Splitting
-from keras_interest.training.evaluation.report import Part, evaluate
-from keras_interest.training.runs.job import check_run_folder
-from keras_interest.training.runs.lock import holding
-from keras_interest.training.runs.run import Learned, Run, write_run
 
 
 @shows_progress

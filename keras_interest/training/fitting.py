@@ -14,6 +14,9 @@ from keras_interest.data.batching.views import ForStockKeras
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.evaluation.catalogue import ranks_all_by_default
+from keras_interest.evaluation.objectives import direction_of, objective_for
+from keras_interest.evaluation.pairing import PairedRun, require_unseen
 from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker
 from keras_interest.models.parts.calibration import calibration_of
@@ -21,6 +24,7 @@ from keras_interest.models.transforms.graph import head_of, is_causal
 from keras_interest.models.transforms.towers import branch_of
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.runs.run import Run
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sampling import training_sampling
 from keras_interest.settings.sections import Fitting
@@ -34,11 +38,7 @@ from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferrin
 from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows, SwapInAverage
 from keras_interest.training.devices import spread_over
 from keras_interest.training.distilling import DistillationBatches
-from keras_interest.training.evaluation.catalogue import ranks_all_by_default
-from keras_interest.training.evaluation.objectives import direction_of, objective_for
-from keras_interest.training.evaluation.validating import settle_blend
-from keras_interest.training.pairing import PairedRun, require_unseen
-from keras_interest.training.runs.run import Run
+from keras_interest.training.validating import settle_blend
 
 _logger = get_logger(__name__)
 

@@ -9,19 +9,20 @@ import keras
 
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
+from keras_interest.evaluation.report import evaluate
+from keras_interest.models.builders import note_unused, settings_for
 from keras_interest.progress import get_logger, progress
+from keras_interest.runs.job import TrainingJob
+from keras_interest.runs.ownership import UNFINISHED
+from keras_interest.runs.run import Learned, Run, holds_finished_run, write_run
 from keras_interest.settings.resolving import Settings
-from keras_interest.training.building import Fitted, fit_new, note_unused, settings_for
+from keras_interest.training.building import Fitted, fit_new
 from keras_interest.training.calibrating import carry_calibration
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.catching_up import caught_up
 from keras_interest.training.devices import join_processes
-from keras_interest.training.evaluation.report import evaluate
-from keras_interest.training.evaluation.validating import carry_blend
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.runs.job import TrainingJob
-from keras_interest.training.runs.ownership import UNFINISHED
-from keras_interest.training.runs.run import Learned, Run, holds_finished_run, write_run
+from keras_interest.training.validating import carry_blend
 
 _logger = get_logger(__name__)
 

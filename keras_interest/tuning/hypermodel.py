@@ -9,14 +9,14 @@ import keras_tuner
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
+from keras_interest.evaluation.objectives import direction_of, objective_for
 from keras_interest.models import Wiring
+from keras_interest.models.builders import builder_of, variable_settings
 from keras_interest.progress import shows_progress
 from keras_interest.settings.declarations import settings_of, space_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
 from keras_interest.settings.sampling import idle_settings
 from keras_interest.settings.sections import Fitting, Splitting
-from keras_interest.training.building import builder_of, variable_settings
-from keras_interest.training.evaluation.objectives import direction_of, objective_for
 from keras_interest.training.fitting import fit_model
 from keras_interest.tuning.space import SearchSpace
 

@@ -9,7 +9,7 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial
 
 from keras_interest._staging import write_json
-from keras_interest.training.runs.plans import read_state
+from keras_interest.runs.plans import read_state
 from keras_interest.tuning.hypermodel import HyperModel
 
 Method = Literal["bayesian", "random"]

@@ -16,19 +16,25 @@ from keras_interest._staging import write_json
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.models import Wiring
+from keras_interest.models.builders import builder_of, note_unused, settings_for, variable_settings
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.search_page import write_search_page
+from keras_interest.runs.job import SearchJob
+from keras_interest.runs.lock import is_held
+from keras_interest.runs.ownership import (
+    PLAN,
+    SEARCH,
+    SEARCH_REPORTS,
+    UNFINISHED,
+    discard_own,
+)
+from keras_interest.runs.plans import check_plan
+from keras_interest.runs.run import Run
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Fitting
 from keras_interest.settings.spaces import Range
-from keras_interest.training.building import (
-    Fitted,
-    builder_of,
-    note_unused,
-    settings_for,
-    variable_settings,
-)
+from keras_interest.training.building import Fitted
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.pipeline import (
     LastFits,
@@ -38,17 +44,6 @@ from keras_interest.training.pipeline import (
     plan_for,
 )
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.runs.job import SearchJob
-from keras_interest.training.runs.lock import is_held
-from keras_interest.training.runs.ownership import (
-    PLAN,
-    SEARCH,
-    SEARCH_REPORTS,
-    UNFINISHED,
-    discard_own,
-)
-from keras_interest.training.runs.plans import check_plan
-from keras_interest.training.runs.run import Run
 from keras_interest.tuning.chief import own_port, serve
 from keras_interest.tuning.hypermodel import HyperModel
 from keras_interest.tuning.oracles import Method, new_oracle

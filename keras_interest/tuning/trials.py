@@ -14,11 +14,11 @@ from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.data.splitting import Split
 from keras_interest.progress import get_logger
+from keras_interest.runs.plans import read_state
+from keras_interest.runs.run import save_model
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.text import spell_all
 from keras_interest.training.building import fit_new
-from keras_interest.training.runs.plans import read_state
-from keras_interest.training.runs.run import save_model
 from keras_interest.tuning.hypermodel import HyperModel
 
 _logger = get_logger(__name__)

@@ -8,7 +8,7 @@ import keras_interest as ki
 from keras_interest.cli.arguments import parse_models
 from keras_interest.cli.commands import app
 from keras_interest.reports.comparison_table import comparison_table
-from keras_interest.training.runs.lock import holding
+from keras_interest.runs.lock import holding
 from tests.helpers import Page
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process", "untraced")]

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 import keras_interest as ki
+from keras_interest.runs.run import FORMAT_VERSION
 from keras_interest.serving.probe import encoded
-from keras_interest.training.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, randomise, to_numpy
 from tests.layers.test_every_layer import CASES, wrap
 

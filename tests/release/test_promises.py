@@ -13,8 +13,8 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST
 from keras_interest.models.transforms.graph import layers_of
-from keras_interest.training.runs.job import TrainingJob
-from keras_interest.training.runs.run import FORMAT_VERSION
+from keras_interest.runs.job import TrainingJob
+from keras_interest.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, RUNS, scores, write_tables

@@ -3,7 +3,7 @@ import inspect
 import pytest
 
 import keras_interest as ki
-from keras_interest.training.building import settings_for
+from keras_interest.models.builders import settings_for
 
 pytestmark = pytest.mark.once
 

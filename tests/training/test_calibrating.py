@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 import keras_interest as ki
+from keras_interest.evaluation.ctr import predictions
 from keras_interest.training.calibrating import calibrate
-from keras_interest.training.evaluation.ctr import predictions
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 

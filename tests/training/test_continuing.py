@@ -10,8 +10,8 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
+from keras_interest.runs.job import TrainingJob
 from keras_interest.training import catching_up, continuing
-from keras_interest.training.runs.job import TrainingJob
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("untraced")

@@ -10,10 +10,11 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.data.recoding import recoded
+from keras_interest.evaluation import gating
+from keras_interest.evaluation.backtesting import backtest
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.serving import promoting
-from keras_interest.training import catching_up, continuing, gating
-from keras_interest.training.backtesting import backtest
+from keras_interest.training import catching_up, continuing
 from tests.helpers import ROOT
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]

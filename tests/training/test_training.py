@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
+from keras_interest.models.builders import known_settings
 from keras_interest.settings.resolving import resolve
-from keras_interest.training.building import known_settings
 from keras_interest.training.callbacks.weights import EarlyStopping
 from tests.helpers import SMALL, assert_close, to_numpy
 

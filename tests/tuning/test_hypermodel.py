@@ -3,9 +3,9 @@ import keras_tuner
 import pytest
 
 import keras_interest as ki
+from keras_interest.models.builders import known_settings
 from keras_interest.settings import types
 from keras_interest.settings.declarations import space_of
-from keras_interest.training.building import known_settings
 from keras_interest.tuning import HyperModel
 
 QUICK = {"epochs": 1, "max_history": 4, "negatives": 3, "validation_samples": 40, "batch_size": 999}

@@ -12,7 +12,7 @@ from keras_interest.errors import InputError
 from keras_interest.models.transforms.graph import non_finite_weight
 from keras_interest.progress import get_logger, progress
 from keras_interest.training.devices import OneDevice, on_host
-from keras_interest.training.evaluation.validating import carry_blend, validate
+from keras_interest.training.validating import carry_blend, validate
 
 _logger = get_logger(__name__)
 

@@ -1,0 +1,166 @@
+"""Measures a CTR model on the log's own labels, beside the constant rate and earlier rates."""
+
+import math
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from scipy.special import expit
+
+from keras_interest import metrics
+from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import POSITIONS, WEIGHTS
+from keras_interest.evaluation import protocols
+from keras_interest.evaluation.baselines import gain_over, popularity_scores, rate_logits
+from keras_interest.evaluation.ranking import rank, ranking_report
+from keras_interest.evaluation.slices import slices_of
+from keras_interest.models.parts.calibration import Calibration, unconditional
+from keras_interest.models.transforms.graph import layers_of
+
+RATES = ("chance", "item_rate", "user_rate")
+
+
+class Predictions(NamedTuple):
+    """A model's logits for some rows of a timeline, with all that they are measured by.
+
+    Attributes:
+        rows: `(N,)`.
+        users: `(N,)`.
+        weights: `(N,)`.
+        labels: `(N, K)`, and −1 where one is missing.
+        served: `(N, K)`: the logits in the first slot, as a request gets them.
+        shown: `(N, K)`: those in the slot that each row was shown in.
+    """
+
+    rows: np.ndarray
+    users: np.ndarray
+    weights: np.ndarray
+    labels: np.ndarray
+    served: np.ndarray
+    shown: np.ndarray
+
+    def at(self, chosen: np.ndarray) -> "Predictions":
+        """Those of some rows."""
+        return Predictions(*(values[chosen] for values in self))
+
+    def of(self, logits: np.ndarray) -> "Predictions":
+        """Another predictor's, which knows no slots."""
+        return self._replace(served=logits, shown=logits)
+
+
+def predictions(model: keras.Model, data: Split, part: int, samples: int | None) -> Predictions:
+    """The model's own logits, conditional ones included, for a part or a sample of it."""
+    timeline = data.timeline
+    batches = data.fixed_batches(part, protocols.sample(data, data.rows(part), samples))
+    order = np.argsort(batches.rows)
+    rows, logits = batches.rows[order], protocols.logits_of(model, batches)
+    served = shown = logits.reshape(len(rows), -1)[order]
+    # An ensemble has one for each member.
+    layers = [layer for layer in layers_of(model) if isinstance(layer, Calibration) and layer.slots]
+    if layers and POSITIONS in timeline.features:
+        terms = [layer.position_terms(np.arange(layer.slots + 1)) for layer in layers]
+        by_slot = np.mean(list(map(keras.ops.convert_to_numpy, terms)), axis=0)
+        shown = served + by_slot[timeline.features[POSITIONS][rows]]
+    facts = timeline.users_of(rows), timeline.weights(rows), timeline.outcomes(rows)
+    return Predictions(rows, *facts, served, shown)
+
+
+def of_labels(model: keras.Model, found: Predictions) -> Predictions:
+    """With each label's own logit in the place of a conditional one."""
+    tasks = _tasks(model)
+    served, shown = (
+        keras.ops.convert_to_numpy(unconditional(tasks, x)) for x in (found.served, found.shown)
+    )
+    return found._replace(served=served, shown=shown)
+
+
+def _tasks(model: keras.Model) -> Any:
+    return next((c.tasks for c in layers_of(model) if isinstance(c, Calibration)), ())
+
+
+def log_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Each row's."""
+    return np.logaddexp(0, logits, dtype=np.float64) - (labels > 0) * logits
+
+
+def ctr_report(
+    model: keras.Model, data: Split, part: int, raw: Predictions, by: str | None
+) -> dict[str, Any]:
+    """What `evaluate` returns for the main label, with each label's under `labels`."""
+    ours, rows = of_labels(model, raw), raw.rows
+    rivals = {name: ours.of(logits) for name, logits in rate_logits(data, rows).items()}
+    labels = {t.name: _of_label(ours, rivals, k) for k, t in enumerate(data.schema.tasks)}
+    clicked = raw.labels[:, 0] > 0
+    for number, task in ((k, task) for k, task in enumerate(_tasks(model)) if task.given):
+        labels[task.conditional_name] = _of_label(raw.at(clicked), {}, number)
+        strays = (raw.labels[:, 0] == 0) & (raw.labels[:, number] > 0)
+        labels[task.name]["positives_without_main"] = int(strays.sum())
+
+    def slates(found: Predictions) -> protocols.Protocol:
+        return protocols.slate_protocol(data, part, rows, found.served[:, 0])
+
+    ranking = ranking_report(rank(slates(ours), data), data, by)
+    main = _measured(ours, 0)
+    by_count = _measured(ours.of(popularity_scores(data)[data.timeline.items[rows], None]), 0)
+    gauc, theirs = (math.nan if each["gauc"] is None else each["gauc"] for each in (main, by_count))
+    protocol = "the log's own labels" + ", weighted" * (WEIGHTS in data.timeline.features)
+    in_slots = protocol + ", each in the slot that it was shown in" * bool(data.schema.positions)
+    for name, (definition, chosen) in slices_of(data, rows, by).items():
+        own = ranking["slices"][name]
+        own |= _of_label(ours.at(chosen), {n: r.at(chosen) for n, r in rivals.items()}, 0, own)
+        own["definition"] = definition
+        del own["reliability"]
+    return {
+        **ranking,
+        **main,
+        **defined({"relaimpr": gain_over(gauc, theirs, int(clicked.sum()))}),
+        "popularity": {name: by_count[name] for name in ("auc", "gauc")} | ranking["popularity"],
+        **{n: _measured(r, 0) | rank(slates(r), data).ours.means() for n, r in rivals.items()},
+        "protocols": {
+            "auc": protocol,
+            "gauc": "the log's own labels",
+            "relaimpr": "the log's own labels; gAUC over popularity's",
+            **dict.fromkeys(["log_loss", "predicted_over_observed", "calibration_error"], in_slots),
+            **ranking["protocols"],
+        },
+        "labels": labels,
+    }
+
+
+def _of_label(
+    ours: Predictions, rivals: dict[str, Predictions], number: int, earlier: Any = None
+) -> dict[str, Any]:
+    labels = ours.labels[:, number]
+    bins = _reliability(ours, number)._asdict()
+    return {
+        "samples": int(np.sum(labels >= 0)),
+        "positives": int(np.sum(labels > 0)),
+        **_measured(ours, number),
+        **{n: (earlier or {}).get(n, {}) | _measured(r, number) for n, r in rivals.items()},
+        "reliability": {name: values.tolist() for name, values in bins.items()},
+    }
+
+
+def _measured(found: Predictions, number: int) -> dict[str, float | None]:
+    labels, served = found.labels[:, number], found.served[:, number]
+    weights, bins = found.weights * (labels >= 0), _reliability(found, number)
+    losses = log_losses(labels, found.shown[:, number])
+    return defined(
+        {
+            "auc": metrics.auc(labels, served, weights),
+            "gauc": metrics.gauc(labels, served, found.users),
+            "log_loss": float(np.average(losses, weights=weights)) if weights.any() else math.nan,
+            "predicted_over_observed": bins.predicted_over_observed,
+            "calibration_error": bins.error,
+        }
+    )
+
+
+def _reliability(found: Predictions, number: int) -> metrics.Reliability:
+    probabilities = expit(found.shown[:, number])
+    return metrics.reliability(found.labels[:, number], probabilities, found.weights)
+
+
+def defined(values: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}

@@ -1,0 +1,198 @@
+"""Measures a model on the validation or the test split, beside popularity and chance."""
+
+from typing import Any, Literal
+
+import keras
+import numpy as np
+
+from keras_interest import losses, metrics
+from keras_interest.data.partitioning import PART_NAMES
+from keras_interest.data.splitting import Split
+from keras_interest.errors import InputError
+from keras_interest.evaluation import catalogue, protocols
+from keras_interest.evaluation.baselines import (
+    gain_over,
+    popularity_scores,
+)
+from keras_interest.evaluation.ctr import ctr_report, defined, predictions
+from keras_interest.evaluation.pairing import PairedRun, measurable
+from keras_interest.evaluation.ranking import (
+    Rankings,
+    new_items_report,
+    rank,
+    ranking_report,
+)
+from keras_interest.evaluation.slices import sliced_feature
+from keras_interest.models.transforms.freezing import with_cached_items
+from keras_interest.models.transforms.towers import require_towers
+from keras_interest.progress import shows_progress
+from keras_interest.recommending.shortlist import check_shortlist
+from keras_interest.runs.run import Run
+from keras_interest.schema.features import UNKNOWN
+
+Part = Literal["validation", "test"]
+
+
+@shows_progress
+def evaluate(
+    model: keras.Model,
+    data: Split,
+    part: Part = "test",
+    *,
+    samples: int | None = None,
+    all_items: bool | None = None,
+    verbose: bool = False,
+    retriever: Run | None = None,
+    shortlist: int | None = None,
+    by: str | None = None,
+) -> dict[str, Any]:
+    """Measure a model on the validation or the test split.
+
+    Args:
+        model: Built on `data.schema`. For a run's `model` on its `data`, its `measured_model` is
+            what is measured.
+        data: The split.
+        part: `"validation"` or `"test"`.
+        samples: Measure a seeded sample of about this many events, not all. The default is 4
+            million for a CTR model, and 200,000 for another. Against all items, it is as many as 20
+            million scores allow, or 500 million for a model that has towers or a shortlist.
+        all_items: Whether to rank against all items too. By default where the log has no labels,
+            and the model has towers or a shortlist, or at most 2,000 items to score.
+        verbose: Whether to show progress.
+        retriever: A run with towers, on the same events. The same events are then ranked against
+            all items twice: by the model alone, and by the model on that run's shortlist.
+        shortlist: How many items the first stage picks. By default 300 with a retriever, and
+            otherwise as many as the model's setting says.
+        by: A context feature, whose values each get a slice too.
+
+    Returns:
+        Plain values: each metric under its name (None where it is undefined), `protocols` with a
+        sentence for each, `popularity` and `chance` with the same metrics for those rankings,
+        `samples`, the counts and shares of those with unknown items and users, and `slices` for
+        `head` and `tail` items, `short` and `long` histories, `new_users` and `new_items`. With
+        `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
+        In those, `shortlist` holds the metrics of a first stage alone.
+        With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
+        A CTR model's `chance` is the constant rate. It also has the baselines `item_rate` and
+        `user_rate`, and under `labels` each label's metrics and `reliability`.
+
+    Raises:
+        InputError: When the model was built on another schema, or no event has a negative.
+    """
+    model = with_cached_items(measurable(model, data))
+    check_shortlist(shortlist)
+    first_stage = retriever and require_towers(retriever.model) and PairedRun(retriever, data)
+    if all_items is None:
+        all_items = catalogue.ranks_all_by_default(model, data)
+    number = _part_number(data, part)
+    if by is not None:
+        sliced_feature(data, by)
+    if data.schema.task.implicit:
+        scored = _against_samples(model, data, number, samples)
+        rows, report = scored.rows[:, 0], _sampled_report(data, number, scored, by)
+    else:
+        found = predictions(model, data, number, samples)
+        rows, report = found.rows, ctr_report(model, data, number, found, by)
+    report = {"part": part, **report, "samples": len(rows), **_unknown(data, rows)}
+    if data.settings.new_items:
+        among_new = catalogue.among_new_items(model, data, number, samples)
+        report["new_items"] = new_items_report(among_new)
+    if all_items or first_stage:
+        own = None if first_stage else shortlist
+        against_all = catalogue.against_all_items(model, data, number, samples, None, own)
+        report["all_items"] = ranking_report(against_all, data, by)
+    if first_stage:
+        in_two = catalogue.against_all_items(model, data, number, samples, first_stage, shortlist)
+        report["retrieved"] = ranking_report(in_two, data, by)
+    return report
+
+
+@shows_progress
+def event_results(
+    model: keras.Model,
+    data: Split,
+    part: Part = "test",
+    *,
+    verbose: bool = False,
+    all_items: bool = False,
+) -> dict[str, Any]:
+    """Each event's ranking metrics, whose means `evaluate` reports, and its `user`'s number.
+
+    Events are in the log's order, so the results of two runs on one log pair up for
+    `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
+    A CTR model's events are its slates, and a log without any has none. With `all_items`, the
+    events are ranked against those, and not against sampled negatives.
+    """
+    model = with_cached_items(measurable(model, data))
+    number = _part_number(data, part)
+    if all_items:
+        return by_event(catalogue.against_all_items(model, data, number, None), data)
+    if data.schema.task.implicit:
+        scored = _against_samples(model, data, number, None)
+        protocol = protocols.sampled_protocol(data, number, scored)
+    else:
+        found = predictions(model, data, number, None)
+        protocol = protocols.slate_protocol(data, number, found.rows, found.served[:, 0])
+    return by_event(rank(protocol, data), data)
+
+
+def by_event(rankings: Rankings, data: Split) -> dict[str, Any]:
+    """The `event_results` of these."""
+    both = rankings.ours, rankings.popularity
+    rows = both[0].column("row")
+    order = np.argsort(rows)
+    ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
+    return {"user": data.timeline.users_of(rows[order]), **ours, "popularity": theirs}
+
+
+def _part_number(data: Split, part: Part) -> int:
+    number = PART_NAMES.index(part)
+    if not len(data.rows(number)):
+        raise InputError(
+            f"There is no {part} split, as after a refit or in a continued run. Use the test split."
+        )
+    data.check_rankable(number)
+    return number
+
+
+def _against_samples(
+    model: keras.Model, data: Split, part: int, samples: int | None
+) -> protocols.Scored:
+    rows = protocols.sample(data, data.rows(part), samples)
+    return protocols.against_samples(model, data.fixed_batches(part, rows))
+
+
+def _sampled_report(
+    data: Split, part: int, scored: protocols.Scored, by: str | None
+) -> dict[str, Any]:
+    protocol, loss = protocols.sampled_protocol(data, part, scored), losses.SampledSoftmax()
+    users = np.broadcast_to(data.timeline.users_of(scored.rows[:, :1]), scored.labels.shape)
+    ours, theirs = (
+        {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
+        for s in (scored.scores, popularity_scores(data)[scored.items])
+    )
+    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], len(scored.labels))
+    ours["log_loss"] = float(loss(scored.labels, scored.scores))
+    constant_loss = float(loss(scored.labels, np.zeros_like(scored.labels)))
+    ranking, described = ranking_report(rank(protocol, data), data, by), protocol.description
+    return {
+        **defined(ours),
+        **ranking,
+        "popularity": defined(theirs) | ranking["popularity"],
+        "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": constant_loss} | ranking["chance"],
+        "protocols": {
+            "auc": described,
+            "gauc": described,
+            "relaimpr": f"{described}; gAUC over popularity's",
+            "log_loss": f"{described}, as a softmax",
+            **ranking["protocols"],
+        },
+    }
+
+
+def _unknown(data: Split, rows: np.ndarray) -> dict[str, float]:
+    """The samples of items that aren't in the catalogue, and of users without training events."""
+    users = ~data.trained_users[data.timeline.users_of(rows)]
+    flags = {"item": data.timeline.items[rows] == UNKNOWN, "user": users}
+    counts = {f"unknown_{kind}s": int(each.sum()) for kind, each in flags.items()}
+    return counts | {f"unknown_{kind}_share": float(each.mean()) for kind, each in flags.items()}

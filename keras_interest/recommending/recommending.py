@@ -1,0 +1,93 @@
+"""Ranks a run's catalogue for one request, or by its likeness to one item."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.models.transforms.scores import checked_blend
+from keras_interest.progress import shows_progress
+from keras_interest.recommending.filters import allowed_items
+from keras_interest.recommending.queries import Time, check_k, encode_query
+from keras_interest.recommending.searching import Search
+from keras_interest.recommending.vectors import item_vectors
+from keras_interest.runs.run import Run
+from keras_interest.schema.features import FIRST_ID
+from keras_interest.schema.spelling import one_value
+
+
+@dataclasses.dataclass(frozen=True)
+class Recommendation:
+    """An item, its score as an export would give it, and its title if it has one."""
+
+    item: str
+    score: float
+    title: str | None
+
+
+@shows_progress
+def recommend(
+    run: Run,
+    history: Sequence[str] | None = None,
+    *,
+    k: int = 10,
+    times: Sequence[Time] | None = None,
+    user: str | None = None,
+    time: Time | None = None,
+    features: Mapping[str, Any] | None = None,
+    exclude: Collection[str] | None = None,
+    among: Collection[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    verbose: bool = False,
+    blend: Mapping[str, float] | None = None,
+) -> list[Recommendation]:
+    """The `k` best items, best first, without the history's own where the run excludes those.
+
+    Args:
+        run: A trained run.
+        history: Item ids, oldest first. By default the user's events in the log, or none.
+        times: The history's times, for a model that uses them.
+        user: One user's id. Supplies the profile, and the id where the model embeds it.
+        k: How many items.
+        time: The request's time; a user's later events are left out. By default that of the latest
+            event. A time is a Unix time in seconds or finer, or a `datetime`, by default in UTC.
+        features: Profile and context values, by their columns' or their inputs' names; and with a
+            `history`, lists such as `history_is_click`. The others count as missing, as candidate
+            features do.
+        exclude: Items to leave out. Every filter applies before the best `k` are taken.
+        among: The only items to choose from.
+        where: For categorical or multi-valued item features: the value that an item must have, or
+            a list of which it must have one. A value that no item has is an error.
+        verbose: Whether to say which ids are unknown.
+        blend: A weight for some of several labels, to rank by their probabilities' weighted sum.
+    """
+    check_k(k)
+    schema, query = run.latest_data.schema, encode_query(run, history, times, user, time, features)
+    items = allowed_items(schema, exclude, among, where)
+    search = Search(run.model, schema, items, checked_blend(schema.tasks, blend))
+    return _described(run, *search.best(query.inputs, [query.seen], k)[0])
+
+
+def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
+    """The `k` other items whose vectors are closest to this one's.
+
+    The score is the cosine, and the vectors are those of `write_embeddings`.
+    """
+    check_k(k)
+    catalogue, item = run.latest_data.schema.items, one_value("item", item)
+    (index,), items = catalogue.encode([item]), np.arange(FIRST_ID, catalogue.size, dtype=np.int32)
+    if index < FIRST_ID:
+        raise InputError(f"The model doesn't know the item {item!r}. Write its id as the log does.")
+    vectors = item_vectors(run.model, items)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    cosines = vectors @ vectors[index - FIRST_ID]
+    order = np.argsort(-cosines, kind="stable")
+    best = order[items[order] != index][:k]
+    return _described(run, items[best], cosines[best])
+
+
+def _described(run: Run, items: np.ndarray, scores: np.ndarray) -> list[Recommendation]:
+    best = zip(run.latest_data.schema.items.decode(items), scores, strict=True)
+    return [Recommendation(item, float(score), run.titles.get(item)) for item, score in best]

@@ -1,0 +1,114 @@
+"""Joins a later log to a run's own events, to measure the run on it or to go on training."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_interest.data import extending
+from keras_interest.data.clocks import DAY, busy_until, end_of
+from keras_interest.data.log import Dropped, EventLog, iso
+from keras_interest.data.partitioning import TRAIN
+from keras_interest.data.reading.files.sources import Source
+from keras_interest.data.reading.later import read_later_log
+from keras_interest.data.reading.roles.assigning import ROLES
+from keras_interest.data.timeline import Timeline
+from keras_interest.errors import InputError
+from keras_interest.models.builders import known_settings
+from keras_interest.progress import get_logger
+from keras_interest.runs.run import Run
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.resolving import refuse_unknown
+from keras_interest.settings.sections import Reading
+from keras_interest.settings.text import spell
+
+_logger = get_logger(__name__)
+
+# They decide what the model's inputs and labels mean.
+_MEANINGS = ["like_threshold", "target_events", "feature_kinds", "text", "review_column"]
+_MEANINGS += [f"{group}_features" for group in ("event", "context", "candidate", "item", "user")]
+
+
+class Later(NamedTuple):
+    """A log beside a run's events.
+
+    Attributes:
+        past: The run's events. Those that its model has learned are the training split.
+        learned: For each of the log's events, its row among those, or −1.
+        known: Whether each is one of those, or too old for the run to tell.
+        superseded: The run's other events that the log has too, and those from a wrong clock.
+        horizon: The time of the run's last 1% of events. It has seen the future of earlier ones.
+    """
+
+    log: EventLog
+    past: Timeline
+    learned: np.ndarray
+    known: np.ndarray
+    superseded: np.ndarray
+    horizon: int
+
+
+def reading_for(run: Run, given: Mapping[str, Any]) -> Reading:
+    """The run's settings of reading, with the given ones. It reads no file that isn't given now."""
+    refuse_unknown(given, known_settings())
+    refuse_other_values(run, given, _MEANINGS)
+    own = {name: given[name] for name in given if name in settings_of(Reading)}
+    # One day may not show how requests are logged.
+    return run.later_reading({"request_gap": run.info["log"].get("request_gap")} | own)
+
+
+def refuse_other_values(run: Run, given: Mapping[str, Any], names: Iterable[str]) -> None:
+    """Raise if one of these settings is given, and isn't as the run has it."""
+    declared = known_settings(*({run.info["model"]} - {"ensemble"}))
+    for name in (name for name in names if name in given and name in declared):
+        earlier = run.settings.get(name, declared[name].default)
+        if json.dumps(declared[name].parse(given[name])) != json.dumps(earlier):
+            raise InputError(
+                f"The setting {name} is {spell(earlier)} in {run.folder}, and its model depends on "
+                "that. Leave the setting out, or train a new run."
+            )
+
+
+def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, Any]) -> Later:
+    """Read the log as the run's own was read, and find what they have in common."""
+    schema, past = run.latest_data.schema, run.latest_data.timeline
+    if not schema.has_times:
+        raise InputError(
+            f"{run.folder}: Its log had no times, so nothing tells later events from its own. "
+            "Train a new run on all the events."
+        )
+    if schema.history_labels and reading.negatives_kept < run.settings["negatives_kept"]:
+        raise InputError(
+            f"{run.folder}: Its histories hold every impression, which a down-sampled log can't "
+            "give. Give the whole log, or train a run with history_events=positives."
+        )
+    renamed = {r: getattr(reading, f"{r}_column") for r in ROLES if f"{r}_column" in given}
+    renamed = {role: column for role, column in renamed.items() if column is not None}
+    log = read_later_log(events, run.info["log"]["columns"], reading, renamed)
+    if run.caught_up:
+        past = past.changed(parts=np.zeros_like(past.parts))
+    elif run.settings["new_items"]:  # Those items' events were no samples.
+        untrained = ~run.latest_data.trained_items[past.items] & (past.parts != TRAIN)
+        past = past.changed(
+            is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
+        )
+    learned, paired, superseded = extending.overlap(past, schema, log)
+    seconds, trained = log.nanoseconds // 10**9, past.seconds[past.parts == TRAIN]
+    known, horizon = learned >= 0, end_of(trained)
+    if (forgotten := forgotten_until(run)) is not None:
+        known |= ~paired & (seconds <= forgotten)
+    # The few events that the run has after this newer log can't have happened yet.
+    ahead = np.flatnonzero(past.seconds > max(busy_until(past.seconds), seconds.max()) + DAY)
+    if len(ahead) and seconds.max() > horizon:
+        example = f"one of the run's own, dated {iso(past.seconds[ahead].max() * 10**9)}"
+        Dropped(log.dropped, log.dropped_examples).add("wrong clock", len(ahead), example)
+        superseded = np.union1d(superseded, ahead)
+    _logger.info(log.describe())
+    return Later(log, past, learned, known, superseded, horizon)
+
+
+def forgotten_until(run: Run) -> int | None:
+    """Up to what time the run may have met an event that it doesn't keep."""
+    forgotten = run.info.get("forgotten_until")
+    return forgotten and min(forgotten, busy_until(run.latest_data.timeline.seconds))

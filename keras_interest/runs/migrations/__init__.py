@@ -1,0 +1,1 @@
+"""Everything that only the files of an earlier format need."""

@@ -1,0 +1,273 @@
+"""The run folder: a trained model, with all that is needed to evaluate and export it."""
+
+import functools
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_interest._staging import current, make_private, staging_area, write_json
+from keras_interest.data.reading.vectors import VECTOR_FILES
+from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import Timeline
+from keras_interest.errors import InputError
+from keras_interest.models import schema_of
+from keras_interest.models.transforms.graph import non_finite_weight, uncompiled
+from keras_interest.optimizers.moments import Moments
+from keras_interest.runs.learning_curve import draw_learning_curve
+from keras_interest.runs.ownership import (
+    RELIABILITY,
+    SEARCH,
+    UNFINISHED,
+    discard_own,
+    own_files,
+    replace_own,
+)
+from keras_interest.runs.reliability_plot import draw_reliability
+from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.resolving import refuse_unknown, resolve
+from keras_interest.settings.sections import Reading, Splitting
+
+FORMAT_VERSION = 2
+
+_INFO, _CURVE = "run.json", "learning_curve.png"
+_MEASURED, _MOMENTS = "data/measured.keras", "data/optimizer.npz"
+
+
+class Run:
+    """A run folder, whose parts are read when first used.
+
+    Attributes:
+        folder: Where it is.
+        info: The format version, the model's name, the backend and the log's summary.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        if not current(self.folder, _INFO).is_file():
+            begun = any((self.folder / name).is_dir() for name in (UNFINISHED, SEARCH))
+            raise InputError(
+                f"{self.folder}: Training here hasn't finished. Wait, or run it again to resume."
+                if begun
+                else f"{self.folder}: This is not a run folder. Give the one that `train` wrote."
+            )
+        self.info: dict[str, Any] = {}
+        with self._reading(_INFO) as path:
+            self.info = json.loads(path.read_bytes())
+            if self.info["format_version"] <= FORMAT_VERSION:
+                self._digests = dict(self.info["sha256"])
+                return
+        raise InputError(
+            f"{self.folder}: The run has format {self.info['format_version']}, and this version "
+            f"reads up to {FORMAT_VERSION}. Upgrade keras_interest."
+        )
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """Every setting's value."""
+        return self._json("settings.json")
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Any]:
+        """`validation` and `test`, from `evaluate`; `history`, from `fit`; and `catch_up`.
+
+        A continued run has only `test` and `catch_up`, and an ensemble only the first two.
+        """
+        return self._json("metrics.json")
+
+    @functools.cached_property
+    def titles(self) -> dict[str, str]:
+        """Each item's title, where the item table had any."""
+        return self._json("data/titles.json")
+
+    @functools.cached_property
+    def model(self) -> keras.Model:
+        """The model to ship, on the current backend."""
+        return self._load("model.keras")
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether `model` has learned the events that `metrics` are measured on."""
+        return _MEASURED in self._digests
+
+    @functools.cached_property
+    def measured_model(self) -> keras.Model:
+        """The model that `metrics` are of: `model`, as it was before any catching up."""
+        return self._load(_MEASURED) if self.caught_up else self.model
+
+    @functools.cached_property
+    def data(self) -> Split:
+        """The split that `measured_model` was trained and measured on."""
+        if not self.caught_up:
+            return self.latest_data
+        schema = schema_of(self.measured_model)
+        return Split(
+            schema,
+            self.latest_data.timeline.known_to(schema),
+            self.latest_data.settings,
+            self._stand_in,
+        )
+
+    @functools.cached_property
+    def latest_data(self) -> Split:
+        """The same events, in the schema of `model`."""
+        schema, splitting = schema_of(self.model), Splitting.of(self.settings)
+        with self._reading("data", ".npy") as path:
+            return Split(schema, Timeline.load(path), splitting)
+
+    @functools.cached_property
+    def moments(self) -> Moments | None:
+        """The state of the optimizer that trained `model`, where the run has it."""
+        if _MOMENTS not in self._digests:
+            return None
+        with self._reading(_MOMENTS) as path, np.load(path, allow_pickle=False) as arrays:
+            steps, *velocities = arrays.values()
+        return Moments(int(steps), velocities)
+
+    def later_reading(self, given: Mapping[str, Any]) -> Reading:
+        """How to read more files like the log: the given settings, and otherwise the run's."""
+        earlier = self.settings | dict.fromkeys(VECTOR_FILES)
+        if self.info["format_version"] == 1:  # Its defaults have since come to mean more.
+            earlier["drop_duplicates"] = earlier["drop_duplicates"] or None
+            earlier["quoted"] = earlier["quoted"] and None
+        if earlier["day_first"] is None:  # One day's dates may fit either order.
+            earlier["day_first"] = self.info["log"].get("day_first")
+        refuse_unknown(given, settings_of(Reading))
+        return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
+
+    def _stand_in(self, model: keras.Model) -> keras.Model | None:
+        """`measured_model`, if the given one has the saved weights of the run's `model`."""
+        ours, theirs = self._load("model.keras").get_weights(), model.get_weights()
+        same = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+        return self.measured_model if same else None
+
+    def _load(self, name: str) -> keras.Model:
+        with self._reading(name) as path:
+            return keras.saving.load_model(path, compile=False, safe_mode=True)
+
+    def _json(self, name: str) -> dict[str, Any]:
+        with self._reading(name) as path:
+            return json.loads(path.read_bytes())
+
+    @contextmanager
+    def _reading(self, name: str, suffix: str = "") -> Iterator[Path]:
+        """Checks the part first, or a folder's files of that suffix, where the run has digests."""
+        try:
+            for file, digest in self._digests.items() if self.info else ():
+                is_part = name in (file, file.partition("/")[0]) and file.endswith(suffix)
+                if is_part and _digest(self._path(file)) != digest:
+                    raise ValueError(f"{file} has changed since it was written")
+            yield self._path(name)
+        except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            self._refuse_if_replaced()
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise InputError(
+                f"{self.folder / name}: This part of the run is missing or damaged ({cause}). "
+                "Restore it from a copy, or train again."
+            ) from error
+        self._refuse_if_replaced()
+
+    def _path(self, name: str) -> Path:
+        entry, _, within = name.partition("/")
+        return current(self.folder, entry) / within
+
+    def _refuse_if_replaced(self) -> None:
+        """Parts of two runs must not mix."""
+        replaced = False
+        with suppress(OSError, ValueError):
+            replaced = self.info not in ({}, json.loads(self._path(_INFO).read_bytes()))
+        if replaced:
+            raise InputError(f"{self.folder}: Another run has just replaced this one. Try again.")
+
+
+def holds_finished_run(folder: Path) -> bool:
+    """Whether there is a run, other than one that was written after Ctrl-C."""
+    with suppress(InputError):
+        return not Run(folder).info.get("interrupted")
+    return current(folder, _INFO).is_file()
+
+
+class Learned(NamedTuple):
+    """What a run holds of its training.
+
+    Attributes:
+        model: The one to ship.
+        timeline: The events, in its schema.
+        moments: Its optimizer's.
+        measured: Where it has caught up, the model that it was before.
+    """
+
+    model: keras.Model
+    timeline: Timeline
+    moments: Moments | None = None
+    measured: keras.Model | None = None
+
+
+def write_run(
+    folder: Path,
+    learned: Learned,
+    info: dict[str, Any],
+    settings: dict[str, Any],
+    metrics: dict[str, Any],
+    titles: dict[str, str],
+) -> Run:
+    """Write a run. It appears whole or not at all, and an earlier one stays until then."""
+    with staging_area(folder) as staging:
+        new = staging / "new"
+        new.mkdir()
+        save_model(learned.model, new / "model.keras")
+        learned.timeline.save(new / "data")
+        if learned.measured is not None:
+            save_model(learned.measured, new / _MEASURED)
+        if moments := learned.moments:
+            np.savez(new / _MOMENTS, moments.steps, *moments.velocities, allow_pickle=False)
+        if "labels" in metrics["test"]:
+            draw_reliability(metrics["test"]["labels"], new / RELIABILITY)
+        binary = sorted(file for file in new.rglob("*.*") if file.suffix != ".json")
+        origin = {
+            "format_version": FORMAT_VERSION,
+            "backend": keras.config.backend(),
+            "versions": {name: version(name) for name in ("keras_interest", "keras")},
+            "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
+        }
+        if "history" in metrics:
+            draw_learning_curve(metrics["history"], learned.model.name, new / _CURVE)
+        write_json(new / _INFO, origin | info)
+        write_json(new / "settings.json", settings)
+        write_json(new / "metrics.json", metrics)
+        write_json(new / "data" / "titles.json", titles)
+        for name in (_INFO, "data"):
+            make_private(new / name)
+        for picture in (_CURVE, RELIABILITY):
+            if not (new / picture).exists() and Path(picture) in own_files(folder):
+                discard_own(folder, picture)
+        replace_own(new, folder)
+    return Run(folder)
+
+
+def save_model(model: keras.Model, path: Path) -> None:
+    """Write a `.keras` file, without the optimizer. It holds user ids, so it is private.
+
+    Raises:
+        InputError: When a weight isn't finite. Nothing is written then.
+    """
+    if weight := non_finite_weight(model):
+        raise InputError(
+            f"The model's weight {weight} isn't finite, so the model wasn't saved. Train again "
+            "with a lower learning_rate, and from runs whose own weights are finite."
+        )
+    uncompiled(model).save(path)
+    make_private(path)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
