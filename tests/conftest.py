@@ -54,7 +54,8 @@ if keras.config.backend() == "tensorflow":
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every-case", action="store_true", help="Ignore the mark `few`.")
+    help_ = "Also run the cases that the marks `few` and `every_case` leave out."
+    parser.addoption("--every-case", action="store_true", help=help_)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,8 +65,12 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("once") and backend != "tensorflow":
             return False
+        if config.getoption("--every-case"):
+            return True
+        if any(backend in mark.args or not mark.args for mark in item.iter_markers("every_case")):
+            return False
         few = any(backend in mark.args for mark in item.iter_markers("few"))
-        return not few or config.getoption("--every-case") or item.callspec.params["name"] in FEW
+        return not few or item.callspec.params["name"] in FEW
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
