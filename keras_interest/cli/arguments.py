@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import keras_interest as ki
 from keras_interest.errors import InputError
-from keras_interest.schema.spelling import parse_time
+from keras_interest.schema.normalisation import parse_time
 
 Events = Annotated[
     list[Path],

@@ -1,15 +1,16 @@
 """Brings a trained model's catalogue up to date from a newer item table, without training."""
 
-from keras_interest.data.growing import with_item_values, with_items
 from keras_interest.data.reading.files.sources import Source, name_of
-from keras_interest.data.reading.later import read_newer_table, read_newer_vectors
+from keras_interest.data.reading.later_logs import read_newer_vectors
+from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.reading.vectors import ITEM_VECTORS
+from keras_interest.data.schema_growing import with_item_values, with_items
 from keras_interest.data.texts import REVIEWS
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import UNKNOWN, Vocabulary
+from keras_interest.schema.normalisation import SEPARATOR
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.settings.sections import Reading
 
 _logger = get_logger(__name__)

@@ -16,7 +16,7 @@ from keras_interest.schema.features import (
     Vector,
     Vocabulary,
 )
-from keras_interest.schema.spelling import SEPARATOR
+from keras_interest.schema.normalisation import SEPARATOR
 from keras_interest.settings.types import Kind
 
 MAX_VALUES = 64

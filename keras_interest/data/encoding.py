@@ -10,10 +10,10 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.columns import Column
-from keras_interest.data.growing import event_values, with_rows
 from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
+from keras_interest.data.schema_growing import event_values, with_rows
 from keras_interest.data.texts import REVIEWS, fit_texts, gather_reviews
 from keras_interest.errors import InputError
 from keras_interest.schema.features import FIRST_ID, Feature, HashedVocabulary, Numeric, Vocabulary
@@ -58,7 +58,7 @@ def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded
     user_counts = blocks.counts(log.users, len(log.user_ids), training)
     trained_users, user_counts = np.flatnonzero(user_counts), user_counts[user_counts > 0]
 
-    anonymous, reviewed = "user" not in log.roles.values(), [np.zeros(0, int)]
+    anonymous, reviewed = log.roles.actor != "user", [np.zeros(0, int)]
     if log.reviews is not None:
         sides = [(item_columns, log.items, log.item_ids, items.values)]
         sides += [] if anonymous else [(user_columns, log.users, log.user_ids, tuple(user_ids))]

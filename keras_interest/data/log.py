@@ -10,9 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.columns import Column
 
 LogKind = Literal["events", "ratings", "sessions", "impressions"]
+
+# In nanoseconds, the unit of a log's times.
+SECOND = 10**9
+DAY = 86_400 * SECOND
+# Smaller times count steps, in a unit that nothing tells.
+YEAR_1973 = 10**8 * SECOND
 
 _BY_EVENT: tuple[str, ...] = ("users", "items", "nanoseconds", "labels", "repeats", "impressions")
 _BY_EVENT += ("outcomes", "weights", "positions", "history_lengths")
@@ -39,19 +46,26 @@ class SideTable:
     Attributes:
         ids: The id in each row.
         columns: Its features. Each has an extra last row that is missing.
-        roles: The role of each column, or that it is ignored.
+        roles: What each of the table's columns is used for.
         titles: A name to show for each row, if the table has any.
     """
 
     ids: np.ndarray
     columns: list[Column]
-    roles: dict[str, str]
+    roles: ColumnRoles
     titles: np.ndarray | None = None
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """The row of each id, or −1 where the table lacks it."""
         rows = {id_: row for row, id_ in enumerate(self.ids)}
         return np.array([rows.get(id_, -1) for id_ in ids], np.int64)
+
+    def without(self, name: str, reason: str) -> "SideTable":
+        """Return the table without one of its features, which is ignored for this reason."""
+        columns = [column for column in self.columns if column.name != name]
+        kinds, ignored = {c.name: c.kind for c in columns}, self.roles.ignored | {name: reason}
+        roles = dataclasses.replace(self.roles, kinds=kinds, ignored=ignored)
+        return dataclasses.replace(self, columns=columns, roles=roles)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +97,6 @@ class EventLog:
         users: Each event's index in `user_ids`.
         items: Each event's index in `item_ids`.
         nanoseconds: Each event's Unix time, exactly; or its place in the file if not `has_times`.
-        has_times: Whether the log has a time column.
         labels: Whether each event was clicked, liked, or of a type to predict. By default true.
         repeats: Whether each event may be a copy of an earlier one, and so isn't predicted.
         impressions: A number for each event's impression or order, where a column gives one.
@@ -91,7 +104,7 @@ class EventLog:
         context_columns: Features of the request.
         item_table: The item table, if one was given.
         user_table: The user table, if one was given.
-        roles: The role of each column, or that it is ignored.
+        roles: What each of the log's columns is used for.
         dropped: The number of rows left out, by reason.
         dropped_examples: A description of the first such row, by reason.
         warnings: What was guessed, and what looks wrong, as sentences.
@@ -119,18 +132,17 @@ class EventLog:
     users: np.ndarray
     items: np.ndarray
     nanoseconds: np.ndarray
-    has_times: bool
     labels: np.ndarray
     repeats: np.ndarray
-    impressions: np.ndarray | None
-    event_columns: list[Column]
-    context_columns: list[Column]
-    item_table: SideTable | None
-    user_table: SideTable | None
-    roles: dict[str, str]
+    roles: ColumnRoles
     dropped: dict[str, int]
     dropped_examples: dict[str, str]
     warnings: list[str]
+    impressions: np.ndarray | None = None
+    event_columns: list[Column] = dataclasses.field(default_factory=list)
+    context_columns: list[Column] = dataclasses.field(default_factory=list)
+    item_table: SideTable | None = None
+    user_table: SideTable | None = None
     reviews: Column | None = None
     item_vectors: dict[str, SideTable] = dataclasses.field(default_factory=dict)
     day_first: bool | None = None
@@ -180,16 +192,15 @@ class EventLog:
         whole, rest = np.divmod(self.nanoseconds, 10**9 if self.has_times else 1)
         return whole + rest / 1e9
 
-    def column(self, role: str) -> str:
-        """The name of the column that has this role."""
-        return next(name for name, uses in self.roles.items() if role in uses.split(", "))
+    @property
+    def has_times(self) -> bool:
+        """Whether the log has a time column."""
+        return "time" in self.roles.column_of
 
     def label_columns(self) -> dict[str, np.ndarray]:
         """Each label's values by its column, the main one first: 1, 0, or −1 where missing."""
-        if self.kind != "impressions":
-            return {}
         columns = [self.labels.view(np.int8)] if self.outcomes is None else list(self.outcomes.T)
-        return {self.column(label_role(n)): values for n, values in enumerate(columns)}
+        return dict(zip(self.roles.labels, columns, strict=False))
 
     @property
     def logged(self) -> np.ndarray:
@@ -203,6 +214,7 @@ class EventLog:
             name: f"{len(table.ids):,} vectors of {table.columns[0].values.shape[1]} numbers"
             for name, table in self.item_vectors.items()
         }
+        phrases = {table: roles.describe() for table, roles in self._column_roles().items()}
         return {
             "source": self.source,
             "kind": self.kind,
@@ -214,28 +226,36 @@ class EventLog:
             "last_time": iso(self.nanoseconds.max()) if self.has_times else None,
             "day_first": self.day_first,
             "request_gap": self.request_gap,
-            "columns": self.roles,
-            "item_columns": (self.item_table.roles if self.item_table else {}) | vectors,
-            "user_columns": self.user_table.roles if self.user_table else {},
+            "columns": phrases["log"],
+            "item_columns": phrases["item"] | vectors,
+            "user_columns": phrases["user"],
             "dropped": self.dropped,
             "dropped_examples": self.dropped_examples,
             "warnings": self.warnings,
         }
 
+    def record(self) -> dict[str, Any]:
+        """Return what a run and the cache keep of the log: its summary and its `column_roles`."""
+        roles = {table: dataclasses.asdict(each) for table, each in self._column_roles().items()}
+        return self.summary() | {"column_roles": roles}
+
+    def _column_roles(self) -> dict[str, ColumnRoles]:
+        tables = {"log": self, "item": self.item_table, "user": self.user_table}
+        return {name: ColumnRoles() if t is None else t.roles for name, t in tables.items()}
+
     def describe(self) -> str:
         """The summary, as lines of text."""
-        summary = self.summary()
-        actors = "users" if "user" in self.roles.values() else "sessions"
+        summary, actor = self.summary(), self.roles.actor
         lines = [
             f"{self.source}: a log of {self.kind}",
-            f"  {len(self):,} events, {summary['users']:,} {actors}, {summary['items']:,} items",
+            f"  {len(self):,} events, {summary['users']:,} {actor}s, {summary['items']:,} items",
             f"  From {summary['first_time']} to {summary['last_time']}"
             if self.has_times
             else "  No time column, so events are in file order. Name one with time_column",
         ]
         if self.request_gap:
             close = f"under {self.request_gap:g} s apart" if self.has_times else "that are adjacent"
-            lines += [f"  A {actors[:-1]}'s rows {close} are one request"]
+            lines += [f"  A {actor}'s rows {close} are one request"]
         lines += [
             f"  {count:,} positives in {name}" for name, count in summary["positives"].items()
         ]
@@ -261,11 +281,6 @@ class EventLog:
         if table is None or table.titles is None:
             return {}
         return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
-
-
-def label_role(number: int) -> str:
-    """The role of the main label's column, for 0, or of a later one's."""
-    return f"label {number + 1}" if number else "label"
 
 
 def iso(nanoseconds: int) -> str:

@@ -6,11 +6,11 @@ import itertools
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.grouping import history_cutoffs
 from keras_interest.data.k_core import k_core
 from keras_interest.data.log import EventLog
+from keras_interest.data.request_grouping import history_cutoffs
 from keras_interest.errors import InputError
-from keras_interest.schema.spelling import parse_time
+from keras_interest.schema.normalisation import parse_time
 from keras_interest.settings.sections import Splitting
 from keras_interest.settings.types import SplitKind
 

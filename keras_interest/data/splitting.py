@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_interest.data import blocks, growing, partitioning
+from keras_interest.data import blocks, partitioning, schema_growing
 from keras_interest.data.batching.batches import Batches, InBatchBatches, SharedBatches
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
@@ -261,15 +261,15 @@ def with_latest_events(data: Split, log: EventLog) -> Split:
     timeline, user_ids, log = data.timeline, data.timeline.user_ids, with_history_rows(log)
     # The schema has all of the item table already.
     later = dataclasses.replace(log, item_table=None)
-    schema = growing.grown(
+    schema = schema_growing.grown(
         data.schema, later, blocks.where(lambda some: some != TRAIN, timeline.parts)
     )
     timeline = timeline.changed(
         items=blocks.take(schema.items.encode(log.item_ids), log.items),
         user_indices=schema.users.encode(user_ids) if schema.users else timeline.user_indices,
         features=timeline.features
-        | growing.event_values(schema, log)
-        | growing.profile_values(schema, timeline.features, user_ids, log.user_table),
+        | schema_growing.event_values(schema, log)
+        | schema_growing.profile_values(schema, timeline.features, user_ids, log.user_table),
     )
     return Split(schema, timeline, data.settings)
 

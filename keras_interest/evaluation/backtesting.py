@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_interest.data import extending
+from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import busy_until
 from keras_interest.data.log import iso
 from keras_interest.data.partitioning import TEST, TRAIN
@@ -17,8 +17,8 @@ from keras_interest.evaluation.report import evaluate
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.runs.joining import read_later, reading_for
 from keras_interest.runs.run import Run
+from keras_interest.schema.normalisation import parse_time
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import parse_time
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.sections import Reading
 
@@ -107,8 +107,10 @@ def backtest(run: Run, events: Source, settings: Mapping[str, Any] | None) -> Ba
         _logger.info(f"Left out {strays:,} events that the run has trained on.")
 
     schema = run.latest_data.schema
-    grown, timeline = extending.extended(past, schema, log, np.flatnonzero(~known), superseded)
-    timeline = extending.tested_from(timeline, max(since, horizon))
+    grown, timeline = timeline_extending.extended(
+        past, schema, log, np.flatnonzero(~known), superseded
+    )
+    timeline = timeline_extending.tested_from(timeline, max(since, horizon))
     data = Split(
         schema, timeline.known_to(schema), run.latest_data.settings.updated({"new_items": 0.0})
     )

@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_interest.data.partitioning import TEST
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.recoding import recoded
 from keras_interest.data.splitting import Split
+from keras_interest.data.timeline_recoding import recoded
 from keras_interest.errors import InputError, PromotionError
 from keras_interest.evaluation import catalogue, ctr
 from keras_interest.evaluation.backtesting import Backtest, backtest

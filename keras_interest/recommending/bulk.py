@@ -9,12 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_interest.data.growing import encoded
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.reading.requests import Requests, read_requests
+from keras_interest.data.schema_growing import encoded
 from keras_interest.data.splitting import SCORING_BUDGET, Split
-from keras_interest.data.timeline import padded_width
-from keras_interest.data.writing import (
+from keras_interest.data.table_writing import (
     INTEGER,
     NUMBER,
     TEXT,
@@ -23,6 +22,7 @@ from keras_interest.data.writing import (
     check_output,
     write_table,
 )
+from keras_interest.data.timeline import padded_width
 from keras_interest.errors import InputError
 from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_items
@@ -127,7 +127,7 @@ def predict(
     blend = checked_blend(tasks, blend)
     added = ["score", *(f"score_{name}" for name in output_names(tasks, bool(blend))[1:])]
     with read_requests(
-        rows, run.info["log"]["columns"], run.later_reading(settings or {})
+        rows, run.column_roles["log"], run.later_reading(settings or {})
     ) as requests:
         cells = itertools.chain.from_iterable(requests.cells())
         check_cells(Path(out), itertools.chain(requests.table.columns, cells))

@@ -19,7 +19,7 @@ from keras_interest.recommending.queries import (
 )
 from keras_interest.recommending.scoring import served_outputs
 from keras_interest.runs.run import Run
-from keras_interest.schema.spelling import flat_list, text_of
+from keras_interest.schema.normalisation import flat_list, text_of
 
 MAX_CANDIDATES = 100
 

@@ -9,8 +9,8 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
+from keras_interest.schema.normalisation import flat_list, is_list, text_of
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import flat_list, is_list, text_of
 
 _logger = get_logger(__name__)
 

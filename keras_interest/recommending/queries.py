@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_interest.data.reading.later import feature_kinds, role_columns
 from keras_interest.data.reading.names import plain
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import padded_width
@@ -17,15 +16,15 @@ from keras_interest.progress import get_logger
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import PADDING, UNKNOWN, Feature, MultiValued
 from keras_interest.schema.inputs import candidate_input, event_input
-from keras_interest.schema.requests import encode_request
-from keras_interest.schema.spelling import (
+from keras_interest.schema.normalisation import (
     flat_list,
     is_list,
+    normalised,
     one_value,
-    standard,
     text_of,
     unix_seconds,
 )
+from keras_interest.schema.requests import encode_request
 
 _logger = get_logger(__name__)
 
@@ -81,7 +80,7 @@ def encode_query(
         )
     user = None if user is None else text_of(one_value("user", user))
     if user is not None and user not in timeline.user_ids:
-        user = standard(user)
+        user = normalised(user)
     request |= {"history": [ids], "history_time": [times], "user": [user or ""]}
     try:
         request["time"] = [
@@ -128,15 +127,15 @@ def by_input_name(run: Run, features: Mapping[str, Any] | None) -> dict[str, Any
 
 def _inputs_by_column(run: Run) -> dict[str, str]:
     """An input's name holds few kinds of character, so it pairs up with its column by order."""
-    schema, log, settings = run.latest_data.schema, run.info["log"], run.settings
-    spelled = {plain(column): column for column in log["columns"]}
+    schema, log, settings = run.latest_data.schema, run.column_roles["log"], run.settings
+    spelled = {plain(column): column for column in log.columns}
 
     def columns(setting: str) -> list[str]:
         names = settings.get(setting) or ()
-        return [n if n in log["columns"] else spelled.get(plain(n), n) for n in names]
+        return [n if n in log.columns else spelled.get(plain(n), n) for n in names]
 
-    typed = [role_columns(log["columns"]).get("type", "")] * bool(settings.get("target_events"))
-    profile = [c for c, kind in feature_kinds(log["user_columns"]).items() if kind != "text"]
+    typed = [log.column_of.get("type", "")] * bool(settings.get("target_events"))
+    profile = [c for c, kind in run.column_roles["user"].kinds.items() if kind != "text"]
     groups: list[tuple[Callable[[str], str], list[Any], Sequence[Feature]]] = [
         (event_input, [task.label for task in schema.tasks], schema.history_labels),
         (event_input, typed + columns("event_features"), schema.event_features),

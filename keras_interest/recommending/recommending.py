@@ -15,7 +15,7 @@ from keras_interest.recommending.searching import Search
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import FIRST_ID
-from keras_interest.schema.spelling import one_value
+from keras_interest.schema.normalisation import one_value
 
 
 @dataclasses.dataclass(frozen=True)

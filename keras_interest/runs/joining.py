@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_interest.data import extending
+from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, busy_until, end_of
+from keras_interest.data.column_roles import ROLES
 from keras_interest.data.log import Dropped, EventLog, iso
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later import read_later_log
-from keras_interest.data.reading.roles.assigning import ROLES
+from keras_interest.data.reading.later_logs import read_later_log
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models.builders import known_settings
@@ -85,7 +85,7 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
         )
     renamed = {r: getattr(reading, f"{r}_column") for r in ROLES if f"{r}_column" in given}
     renamed = {role: column for role, column in renamed.items() if column is not None}
-    log = read_later_log(events, run.info["log"]["columns"], reading, renamed)
+    log = read_later_log(events, run.column_roles["log"], reading, renamed)
     if run.caught_up:
         past = past.changed(parts=np.zeros_like(past.parts))
     elif run.settings["new_items"]:  # Those items' events were no samples.
@@ -93,7 +93,7 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
         past = past.changed(
             is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
         )
-    learned, paired, superseded = extending.overlap(past, schema, log)
+    learned, paired, superseded = timeline_extending.overlap(past, schema, log)
     seconds, trained = log.nanoseconds // 10**9, past.seconds[past.parts == TRAIN]
     known, horizon = learned >= 0, end_of(trained)
     if (forgotten := forgotten_until(run)) is not None:

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 
 from keras_interest._staging import current, make_private, staging_area, write_json
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.reading.vectors import VECTOR_FILES
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
@@ -23,6 +24,7 @@ from keras_interest.models import schema_of
 from keras_interest.models.transforms.graph import non_finite_weight, uncompiled
 from keras_interest.optimizers.moments import Moments
 from keras_interest.runs.learning_curve import draw_learning_curve
+from keras_interest.runs.migrations.column_roles import with_column_roles
 from keras_interest.runs.ownership import (
     RELIABILITY,
     SEARCH,
@@ -61,7 +63,7 @@ class Run:
             )
         self.info: dict[str, Any] = {}
         with self._reading(_INFO) as path:
-            self.info = json.loads(path.read_bytes())
+            self.info = _read_info(path)
             if self.info["format_version"] <= FORMAT_VERSION:
                 self._digests = dict(self.info["sha256"])
                 return
@@ -82,6 +84,12 @@ class Run:
         A continued run has only `test` and `catch_up`, and an ensemble only the first two.
         """
         return self._json("metrics.json")
+
+    @functools.cached_property
+    def column_roles(self) -> dict[str, ColumnRoles]:
+        """How the columns of the `"log"`, the `"item"` table and the `"user"` table were read."""
+        records = self.info["log"]["column_roles"]
+        return {table: ColumnRoles(**fields) for table, fields in records.items()}
 
     @functools.cached_property
     def titles(self) -> dict[str, str]:
@@ -183,7 +191,7 @@ class Run:
         """Parts of two runs must not mix."""
         replaced = False
         with suppress(OSError, ValueError):
-            replaced = self.info not in ({}, json.loads(self._path(_INFO).read_bytes()))
+            replaced = self.info not in ({}, _read_info(self._path(_INFO)))
         if replaced:
             raise InputError(f"{self.folder}: Another run has just replaced this one. Try again.")
 
@@ -266,6 +274,11 @@ def save_model(model: keras.Model, path: Path) -> None:
         )
     uncompiled(model).save(path)
     make_private(path)
+
+
+def _read_info(path: Path) -> dict[str, Any]:
+    info = json.loads(path.read_bytes())
+    return with_column_roles(info) if info["format_version"] <= FORMAT_VERSION else info
 
 
 def _digest(file: Path) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest.schema import subwords
-from keras_interest.schema.spelling import SEPARATOR, standard, standard_list, text_of
+from keras_interest.schema.normalisation import SEPARATOR, normalised, normalised_list, text_of
 
 PADDING = 0
 UNKNOWN = 1
@@ -58,7 +58,7 @@ class Vocabulary:
 
     def _index(self, text: str) -> int:
         index = self._indices.get(text)
-        return self._indices.get(standard(text), UNKNOWN) if index is None else index
+        return self._indices.get(normalised(text), UNKNOWN) if index is None else index
 
     def decode(self, indices: Iterable[int]) -> list[str]:
         """The value of each index; `""` for padding and unknown."""
@@ -112,7 +112,7 @@ class HashedVocabulary(Vocabulary):
         self.buckets = buckets
 
     def _index(self, text: str) -> int:
-        if not 0 < len(text := standard(text)) <= LONGEST_HASHED:
+        if not 0 < len(text := normalised(text)) <= LONGEST_HASHED:
             return UNKNOWN if text else PADDING
         return FIRST_ID + mmh3.hash(text.encode(), signed=False) % self.buckets
 
@@ -184,7 +184,7 @@ class MultiValued:
         for cell, value in zip(cells, array.flat, strict=True):
             text = text_of(value)
             if text not in self.vocabulary:
-                text = standard_list(text, self.separator)
+                text = normalised_list(text, self.separator)
             parts = self.split(text)[: self.max_values]
             cell[: len(parts)] = parts
         return self.vocabulary.encode(cells).reshape(array.shape + self.shape)

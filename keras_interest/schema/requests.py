@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from keras_interest.errors import InputError
 from keras_interest.schema.features import PADDING, UNKNOWN, all_missing
 from keras_interest.schema.inputs import AGE, IDS, SERIALIZED, Axis, Input, names_along
+from keras_interest.schema.normalisation import unix_seconds
 from keras_interest.schema.schema import Schema, taken_names
-from keras_interest.schema.spelling import unix_seconds
 
 
 def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_interest.data.growing import with_items
+from keras_interest.data.schema_growing import with_items
 from keras_interest.data.texts import REVIEWS
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of

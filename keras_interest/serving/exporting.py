@@ -11,7 +11,6 @@ import keras
 from keras_interest._scratch import scratch_folder
 from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later import role_columns
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.errors import InputError
 from keras_interest.evaluation.catalogue import ranks_all_by_default
@@ -187,7 +186,7 @@ def _with_newer_items(
     reading, id_column = Reading(), "item_id"
     if run is not None:
         reading = run.later_reading({"separator": None})
-        id_column = role_columns(run.info["log"]["item_columns"]).get("item", id_column)
+        id_column = run.column_roles["item"].column_of.get("item", id_column)
     reading = reading.updated({"item_vectors": item_vectors})
     return with_catalogue(model, updated_catalogue(schema_of(model), items, id_column, reading))
 

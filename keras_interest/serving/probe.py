@@ -6,9 +6,9 @@ import numpy as np
 from keras_interest.models import schema_of
 from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.schema.inputs import IDS, Axis
+from keras_interest.schema.normalisation import SEPARATOR
 from keras_interest.schema.requests import encode_request, known_fields
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import SEPARATOR
 from keras_interest.serving.signature import request_fields
 
 _ROWS, _CANDIDATES = 4, 6

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import AfterValidator, BeforeValidator
 
-from keras_interest.schema.spelling import parse_time
+from keras_interest.schema.normalisation import parse_time
 
 MAX_HISTORY, MAX_CANDIDATES = 10_000, 20_000
 

@@ -7,8 +7,8 @@ from scipy.special import expit, logit
 
 from keras_interest.data import blocks
 from keras_interest.data.partitioning import TRAIN, VALIDATION
-from keras_interest.data.recoding import recoded
 from keras_interest.data.splitting import Split
+from keras_interest.data.timeline_recoding import recoded
 from keras_interest.evaluation.ctr import log_losses, predictions
 from keras_interest.evaluation.judging import LEAST_SHARE
 from keras_interest.models import schema_of

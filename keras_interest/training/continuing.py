@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from keras_interest.data import extending
+from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, date_of
 from keras_interest.data.log import Dropped, EventLog, iso
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later import (
-    feature_kinds,
-    read_newer_table,
+from keras_interest.data.reading.later_logs import (
     read_newer_vectors,
-    role_columns,
 )
+from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError
@@ -103,8 +101,8 @@ def continue_run(
         history = run.metrics.get("catch_up") or run.metrics["history"]
         later = later._replace(log=log)
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
-        anonymous, earlier = "user" not in role_columns(log.roles), run.latest_data.schema
-        timeline, forgotten = extending.pruned(
+        anonymous, earlier = log.roles.actor != "user", run.latest_data.schema
+        timeline, forgotten = timeline_extending.pruned(
             timeline, schema, resolved.catching_up.keep_days, anonymous
         )
         _logger.info(
@@ -162,7 +160,7 @@ def _joined(
     corrected = set(run.info.get("corrected_days", ()))
     stale = on_days(log.nanoseconds // 10**9, corrected - set(days.accept_days))
     learned = np.where(skipped, -1, learned)
-    past, changed = extending.with_final_labels(past, schema, log, learned, stale)
+    past, changed = timeline_extending.with_final_labels(past, schema, log, learned, stale)
     corrected |= set(map(date_of, np.unique(past.seconds[changed.any(axis=1)] // DAY)))
     if revised := np.count_nonzero(changed[past.is_sample].any(axis=1)):
         _logger.info(f"{revised:,} events have come again with other labels, which replace theirs.")
@@ -173,7 +171,7 @@ def _joined(
         )
     if unchanged := int(np.sum(known & ~skipped) - revised):
         _logger.info(f"Left out {_known_events(run, unchanged)}.")
-    due = extending.balanced(past, changed)
+    due = timeline_extending.balanced(past, changed)
     awaited = {}
     for day, names in history.get("awaited", {}).items():
         labels = on_days(past.seconds, [day])[:, None] & [t.name in names for t in schema.tasks]
@@ -182,10 +180,10 @@ def _joined(
         elif labels.any():
             awaited[day] = names
 
-    schema, past = extending.reopened(past, schema, due)
+    schema, past = timeline_extending.reopened(past, schema, due)
     rows = np.flatnonzero(~known & ~skipped)
-    schema, timeline = extending.extended(past, schema, log, rows, superseded)
-    timeline = extending.tested_from(timeline, horizon)
+    schema, timeline = timeline_extending.extended(past, schema, log, rows, superseded)
+    timeline = timeline_extending.tested_from(timeline, horizon)
     if not (LEARNED in past.features or (timeline.is_sample & (timeline.parts == TEST)).any()):
         cause = f"nothing to predict from {iso(horizon * 10**9)} on, when the run's own end"
         cause = f"only {_known_events(run, len(log))}" if known.all() else cause
@@ -229,21 +227,21 @@ def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
 def _with_newer_tables(
     log: EventLog, run: Run, items: Source | None, users: Source | None, reading: Reading
 ) -> EventLog:
-    schema, columns, warnings = run.latest_data.schema, role_columns(log.roles), list[str]()
+    schema, columns, warnings = run.latest_data.schema, log.roles.column_of, list[str]()
     known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
     tables: dict[str, Any] = {}
     for role, source in {"item": items, "user": users}.items():
         if source is None:
             continue
-        uses = run.info["log"][f"{role}_columns"]
-        if role not in uses.values():
+        roles = run.column_roles[role]
+        if role not in roles.column_of:
             raise InputError(
                 f"{run.folder}: It was trained without a table of {role}s, so its model has no "
                 "place for their features. Leave the table out, or train a new run."
             )
         ids = known[role] or {*run.latest_data.timeline.user_ids, *log.user_ids}
-        key = role_columns(uses)[role]
-        table = read_newer_table(source, role, key, ids, feature_kinds(uses), reading, warnings)
+        key = roles.column_of[role]
+        table = read_newer_table(source, role, key, ids, roles.kinds, reading, warnings)
         known[role].update(table.ids)
         tables[f"{role}_table"] = table
     vectors = read_newer_vectors(schema, columns["item"], known["item"], reading, warnings)
@@ -264,4 +262,6 @@ def _summary(run: Run, log: EventLog, latest: Split) -> dict[str, Any]:
     kept = {name: earlier[name] for name in ("item_columns", "user_columns", "first_time")}
     totals = {"events": int(counts.sum()), "items": int(np.count_nonzero(counts))}
     users = int(np.count_nonzero(np.diff(latest.timeline.offsets)))
-    return log.summary() | kept | totals | {"users": users}
+    record = log.record()
+    record["column_roles"] |= {role: earlier["column_roles"][role] for role in ("item", "user")}
+    return record | kept | totals | {"users": users}

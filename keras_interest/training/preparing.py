@@ -32,7 +32,7 @@ class Prepared:
         data: The split on which models are chosen.
         refit: With the setting `refit`, the data whose training split includes validation.
         latest: Of a split by time: the same, or that, in a schema that has grown by all events.
-        summary: How the log was read.
+        summary: How the log was read, as `EventLog.record` gives it.
         titles: Each item's title, where there are any.
         description: The summary, as lines of text.
     """
@@ -47,7 +47,8 @@ class Prepared:
     @property
     def counts(self) -> dict[str, Any]:
         """The summary for a report that others will read, less all that could quote a row."""
-        return {n: v for n, v in self.summary.items() if n not in ("dropped_examples", "warnings")}
+        left_out = ("dropped_examples", "warnings", "column_roles")
+        return {name: value for name, value in self.summary.items() if name not in left_out}
 
     def fingerprint(self) -> str:
         """Changes with any event, feature or part, but not with a file's name or format."""
@@ -100,7 +101,7 @@ def prepare(
     refit = split_log(log, splitting) if splitting.refit else None
     by_time = split_kind(log, splitting) == "time" and not splitting.new_items
     latest = with_latest_events(refit or data, log) if by_time else None
-    prepared = Prepared(data, refit, latest, log.summary(), log.titles(), log.describe())
+    prepared = Prepared(data, refit, latest, log.record(), log.titles(), log.describe())
     if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared
     del log, data, refit, latest

@@ -6,7 +6,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.catalogue import updated_catalogue
-from keras_interest.data.growing import grown
+from keras_interest.data.schema_growing import grown
 
 pytestmark = pytest.mark.once
 

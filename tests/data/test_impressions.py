@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.reading.later import read_later_log
+from keras_interest.data.reading.later_logs import read_later_log
 from keras_interest.schema.inputs import SLOTS
 from keras_interest.settings.sections import Reading
 from tests.helpers import impressions

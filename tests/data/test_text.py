@@ -137,7 +137,7 @@ def test_text_is_read_where_it_is_asked_for(settings, expected, events, items):
 def test_chinese_names_are_free_text(events):
     names = [f"蓝牙耳机{chr(0x4E00 + n)}" for n in range(40)]
     items = pd.DataFrame({"item_id": [f"i{n}" for n in range(40)], "名称": names})
-    assert ki.data.read_events(events, items, text=True).item_table.roles["名称"] == "text feature"
+    assert ki.data.read_events(events, items, text=True).item_table.roles.kinds["名称"] == "text"
 
 
 def test_texts_are_cut_and_may_be_missing(events, items, tmp_path):

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_interest as ki
-from keras_interest.data.growing import with_items
+from keras_interest.data.schema_growing import with_items
 from keras_interest.models.parts.attention import kept_attention
 from keras_interest.models.transforms.graph import can_share_negatives
 from keras_interest.models.transforms.growing import carry_over

@@ -28,7 +28,7 @@ def run(tmp_path_factory):
     events = ki.data.read_events(log, items=items, users=users, **settings)
     data = ki.data.split(events)
     learned = Learned(ki.models.DIN(data.schema, **SMALL, position="time"), data.timeline)
-    info = {"model": "din", "log": events.summary()}
+    info = {"model": "din", "log": events.record()}
     return write_run(tmp_path_factory.mktemp("run"), learned, info, settings, {"test": {}}, {})
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli.commands import app
-from keras_interest.data.recoding import recoded
+from keras_interest.data.timeline_recoding import recoded
 from keras_interest.evaluation import gating
 from keras_interest.evaluation.backtesting import backtest
 from keras_interest.models.parts.calibration import calibration_of

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.log import EventLog, iso
-from keras_interest.data.reading.values.times import DAY, YEAR_1973
+from keras_interest.data.log import DAY, YEAR_1973, EventLog, iso
 
 # Fewer rows than this prove nothing, and more aren't needed.
 _FEW, _ENOUGH = 100, 200_000
@@ -18,8 +17,8 @@ def diagnose(log: EventLog) -> list[str]:
 
 
 def _about_users(log: EventLog) -> Iterator[str]:
-    actor = "user" if "user" in log.roles.values() else "session"
-    column, missing = log.column(actor), log.dropped.get(f"missing {actor}", 0)
+    actor = log.roles.actor
+    column, missing = log.roles.column_of[actor], log.dropped.get(f"missing {actor}", 0)
     if missing >= (rows := len(log) + sum(log.dropped.values())) / 2:
         yield (
             f"The {actor} column {column!r} is mostly empty: {missing:,} of {rows:,} rows were "
@@ -35,7 +34,7 @@ def _about_users(log: EventLog) -> Iterator[str]:
 
 
 def _about_times(log: EventLog) -> Iterator[str]:
-    column, times = log.column("time"), log.nanoseconds
+    column, times = log.roles.column_of["time"], log.nanoseconds
     if times.max() < YEAR_1973:
         yield (
             f"Every time in column {column!r} is before 1974, so it counts steps, and events "

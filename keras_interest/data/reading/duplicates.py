@@ -7,9 +7,9 @@ live request would have it too, and is never predicted.
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.log import DAY, SECOND, YEAR_1973
 from keras_interest.data.reading.rows import Rows
-from keras_interest.data.reading.values.times import DAY, SECOND, YEAR_1973
-from keras_interest.data.responses import second_rows
+from keras_interest.data.response_rows import second_rows
 
 # A tracker that fires twice, or a double click, does so within this many seconds.
 _SECONDS, _RETRY = 3, 60

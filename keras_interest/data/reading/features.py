@@ -1,8 +1,9 @@
 """Reads the log's own feature columns, and refuses those that a live request couldn't carry."""
 
+import dataclasses
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import cast
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from keras_interest.data.log import EventLog
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.leaks import follows_from_label, follows_the_item, gives_label_away
 from keras_interest.data.reading.names import plain
+from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.errors import InputError
+from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import Kind
 
 # Without impression ids, two requests of one user may share an instant by chance.
@@ -28,33 +31,53 @@ _RESPONSE = re.compile(
 )
 
 
-def refuse_roles(
-    table: Table, columns: Sequence[str], roles: Mapping[str, str], *allowed: str
-) -> None:
-    """Raise if one of these features' columns has another role than the allowed ones."""
-    for role, column in roles.items():
-        if column in columns and role not in allowed:
-            hint = " With history_events=all, histories hold it." * role.startswith("label")
-            raise table.error(
-                f"The column {column!r} is the {role.partition(' ')[0]}, so it can't be a "
-                f"feature.{hint}"
-            )
+def feature_columns(table: Table, reading: Reading) -> dict[str, list[str]]:
+    """Return the columns that the settings name as features of each group, and as the review."""
+    groups = {
+        "event": reading.event_features,
+        "context": reading.context_features,
+        "candidate": reading.candidate_features,
+        "review": [reading.review_column or ""],
+    }
+    return {group: table.named_columns(names) for group, names in groups.items()}
 
 
-def read_feature(table: Table, column: str, kinds: Mapping[str, Kind]) -> Column:
-    """The loaded column, of the given kind or else of the one that its values suggest."""
-    kind = kinds.get(column) or infer_kind(table, column)
-    if kind == "text":
+def with_features(
+    log: EventLog, rows: Rows, features: Mapping[str, list[str]], reading: Reading
+) -> EventLog:
+    """Return the log with these `feature_columns`. An event's type, if used, is a feature too."""
+    table, groups = rows.table, dict(features)
+    review = next(iter(groups.pop("review")), None)
+    typed = [rows.roles["type"]] if reading.target_events else []
+    groups["event"] = list(dict.fromkeys(typed + groups["event"]))
+    chosen = {**dict.fromkeys(typed, "categorical"), **(reading.feature_kinds or {})}
+    kinds = {c: _kind_of(table, c, chosen.get(c)) for names in groups.values() for c in names}
+    columns = {name: rows.of_kept(read_column(table, name, kind)) for name, kind in kinds.items()}
+    return dataclasses.replace(
+        log,
+        event_columns=[columns[name] for name in groups["event"]],
+        context_columns=[columns[name] for name in groups["context"]],
+        candidate_columns=[columns[name] for name in groups["candidate"]],
+        reviews=rows.of_kept(read_column(table, review, "text")) if review else None,
+        roles=dataclasses.replace(log.roles, kinds=kinds, groups=groups, review=review),
+    )
+
+
+def _kind_of(table: Table, column: str, chosen: Any) -> Kind:
+    """Return the kind that the user chose, or else the one that the column's values suggest."""
+    if chosen == "text":
         raise table.error(
             f"The column {column!r} can't be a text feature, since a request can't carry text. "
             "Give it as the setting review_column."
         )
-    if kind.startswith("ignored"):
+    kind = chosen or infer_kind(table, column)
+    if kind is None or kind == "text":
         raise table.error(
-            f"The column {column!r} can't be a feature: it is {kind}. Leave it out, or give its "
-            "kind with the setting feature_kinds. Reviews go in the setting review_column."
+            f"The column {column!r} can't be a feature: it is {'free text' if kind else 'empty'}. "
+            "Leave it out, or give its kind with the setting feature_kinds. Reviews go in the "
+            "setting review_column."
         )
-    return read_column(table, column, cast(Kind, kind))
+    return kind
 
 
 def refuse_varying_contexts(log: EventLog) -> None:
@@ -93,7 +116,9 @@ def refuse_outcomes(log: EventLog, known: Collection[str]) -> None:
                 "known beforehand, name it in known_features too."
             )
     if log.positions is not None:
-        slots = Column(log.column("position"), "numeric", log.positions, np.arange(len(log)))
+        slots = Column(
+            log.roles.column_of["position"], "numeric", log.positions, np.arange(len(log))
+        )
         if cause := _label_given_away(log, slots, strict=False):
             raise InputError(
                 f"{log.source}: The column {slots.name!r} {cause}, so it is an outcome. Give every "

@@ -1,9 +1,12 @@
 """Reads a column that holds each row's ready-made history."""
 
+import dataclasses
+
 import numpy as np
 
-from keras_interest.data.log import ReadyHistories
+from keras_interest.data.log import EventLog, ReadyHistories
 from keras_interest.data.reading.files.tables import Derived, Table
+from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.data.reading.values.lists import as_lists
 from keras_interest.data.reading.values.patterns import FEW
@@ -45,15 +48,20 @@ def _without_padding(ids: np.ndarray, lists: np.ndarray) -> np.ndarray:
     return np.where(np.isin(ids, [id_ for id_ in doubled if id_.lower() in _PADDING]), "", ids)
 
 
-def refuse_own_items(
-    table: Table, column: str, histories: ReadyHistories, items: np.ndarray, labels: np.ndarray
-) -> None:
-    """Raise if a positive row's history ends with its own item, as a whole sequence does."""
-    starts, ends = (histories.offsets[histories.codes[labels] + n] for n in (0, 1))
+def with_ready_histories(log: EventLog, rows: Rows) -> EventLog:
+    """Return the log with its history column, if it has one, and with those histories' items."""
+    if not (column := rows.roles.get("history")):
+        return log
+    item_ids, histories = read_histories(rows.table, column, rows.numbers[rows.kept], log.item_ids)
+    items = np.searchsorted(item_ids, log.item_ids).astype(np.int32)[log.items]
+
+    # A user's whole sequence would end with the item to be predicted.
+    starts, ends = (histories.offsets[histories.codes[log.labels] + n] for n in (0, 1))
     filled = ends > starts
-    own = histories.items[ends[filled] - 1] == items[labels][filled]
+    own = histories.items[ends[filled] - 1] == items[log.labels][filled]
     if len(own) >= FEW and own.mean() > 0.9:
-        raise table.error(
+        raise rows.table.error(
             f"Nearly every history in column {column!r} ends with its row's own item, which gives "
             "the answer away. List only earlier items."
         )
+    return dataclasses.replace(log, item_ids=item_ids, items=items, histories=histories)

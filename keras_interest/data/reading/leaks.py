@@ -6,7 +6,7 @@ owners with the same value differ by less than chance alone would make them.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from keras_interest.data import blocks
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.names import plain
+from keras_interest.settings.sections import Reading
 
 # Fewer than this prove nothing, and more aren't needed.
 _FEW_ROWS, _FEW_OWNERS, _ENOUGH = 100, 30, 200_000
@@ -27,32 +28,26 @@ _STANDARD_ERRORS = 5
 # Where this many should lack a click, none does so by a chance of under 1%.
 _EXPECTED_WITHOUT = 5
 
-LEAKS = "ignored (gives away what is predicted)"
+_REASON = "gives away what is predicted"
 
 
-def without_leaks(log: EventLog, named: Collection[str], warnings: list[str]) -> EventLog:
-    """The log, less its tables' columns that leak. One whose `plain` name is `named` stays."""
+def without_leaks(log: EventLog, reading: Reading) -> EventLog:
+    """Return the log without its side tables' columns that leak, unless a setting names them."""
+    settings = reading.feature_kinds, reading.item_features, reading.user_features
+    named = {plain(name) for names in settings for name in names or ()}
     tables: dict[str, Any] = {}
     for role, table in {"item": log.item_table, "user": log.user_table}.items():
         if table is None or len(log) < _FEW_ROWS:
             continue
-        leaking = list(_leaking(log, role, table))
-        left_out = [name for name in leaking if plain(name) not in named]
-        for name in leaking:
-            warnings.append(
+        for name in list(_leaking(log, role, table)):
+            remedy = f"Leave it out of {role}_features, or compute it from earlier events."
+            if plain(name) not in named:
+                remedy = f"It was left out. To use it anyway, name it in {role}_features."
+                tables[f"{role}_table"] = table = table.without(name, _REASON)
+            log.warnings.append(
                 f"The {role} table's column {name!r} was computed from the log's own events, or "
-                "gives them away, so metrics would be better than a live model's. "
-                + (
-                    f"It was left out. To use it anyway, name it in {role}_features."
-                    if name in left_out
-                    else f"Leave it out of {role}_features, or compute it from earlier events."
-                )
+                f"gives them away, so metrics would be better than a live model's. {remedy}"
             )
-        tables[f"{role}_table"] = dataclasses.replace(
-            table,
-            columns=[column for column in table.columns if column.name not in left_out],
-            roles=table.roles | dict.fromkeys(left_out, LEAKS),
-        )
     return dataclasses.replace(log, **tables)
 
 

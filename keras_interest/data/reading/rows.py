@@ -8,8 +8,9 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.clocks import last_true_time
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.columns import Column
-from keras_interest.data.log import label_role
+from keras_interest.data.log import SECOND, YEAR_1973
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
 from keras_interest.data.reading.values.ids import read_ids, read_numbered_ids
@@ -19,7 +20,7 @@ from keras_interest.data.reading.values.labels import (
     read_ratings,
     read_weights,
 )
-from keras_interest.data.reading.values.times import NO_TIME, SECOND, YEAR_1973, read_offsets
+from keras_interest.data.reading.values.times import NO_TIME, read_moments
 from keras_interest.settings.sections import Reading
 
 _BY_ROW: tuple[str, ...] = ("users", "items", "times", "labels", "impressions", "repeats")
@@ -101,24 +102,21 @@ class Rows:
             raise self.table.error(f"Every row was dropped ({why}). Check the columns.")
 
 
-def read_rows(
-    table: Table,
-    roles: Mapping[str, str],
-    read_times: Callable[[str], np.ndarray],
-    reading: Reading,
-    earlier: Mapping[str, str] | None,
-) -> Rows:
+def read_rows(table: Table, reading: Reading, earlier: ColumnRoles | None) -> Rows:
     """Parse each role's column, and keep the rows in which all of them can be read."""
-    actor = "user" if "user" in roles else "session"
-    user_ids, users = read_ids(table, roles[actor])
+    roles = table.roles.column_of
+    if reading.target_events and earlier is None:  # A later log may lack a type.
+        _check_types(table, roles["type"], reading.target_events)
+    user_ids, users = read_ids(table, roles[table.roles.actor])
     item_ids, items = read_ids(table, roles["item"])
     count = len(items)
-    times = read_times(roles["time"]) if "time" in roles else blocks.numbers(count)
-    if "offset" in roles:
-        times = blocks.apply(_with_offsets, times, read_offsets(table, roles["offset"]))
-    given = {"users": users, "items": items, "times": times, "numbers": blocks.numbers(count)}
-    if (tasks := sum(role.startswith("label") for role in roles)) > 1:
-        columns = [read_optional_labels(table, roles[label_role(n)], earlier) for n in range(tasks)]
+    given = {"users": users, "items": items, "numbers": blocks.numbers(count)}
+    if "time" in roles:
+        given["times"] = read_moments(table, roles["time"], roles.get("offset"), reading)
+    else:
+        given["times"] = blocks.numbers(count)
+    if len(labels := table.roles.labels) > 1:
+        columns = [read_optional_labels(table, column, earlier) for column in labels]
         given["labels"], given["outcomes"] = blocks.each_joined(blocks.each(_outcomes, *columns))
     else:
         given["labels"] = _labels(table, roles, reading, count)
@@ -134,21 +132,26 @@ def read_rows(
     arrays: dict[str, Any] = {name: regrouping(values) for name, values in given.items()}
     arrays |= {"repeats": np.zeros(count, bool), "kept": blocks.numbers(count)}
     rows = Rows(table, roles, user_ids=user_ids, item_ids=item_ids, regrouping=regrouping, **arrays)
+    _drop_faulty(rows)
+    return rows
+
+
+def _drop_faulty(rows: Rows) -> None:
+    """Drop the rows that lack an id, have an unreadable value, or come from a wrong clock."""
     faults: dict[str, tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]] = {
-        f"missing {actor}": ((user_ids == "").__getitem__, rows.users),
-        "missing item": ((item_ids == "").__getitem__, rows.items),
+        f"missing {rows.table.roles.actor}": ((rows.user_ids == "").__getitem__, rows.users),
+        "missing item": ((rows.item_ids == "").__getitem__, rows.items),
         "unreadable time": (lambda some: some == NO_TIME, rows.times),
-        f"unreadable {'rating' if 'rating' in roles else 'label'}": (np.isnan, rows.labels),
+        f"unreadable {'rating' if 'rating' in rows.roles else 'label'}": (np.isnan, rows.labels),
         "unreadable weight": (np.isnan, rows.weights),
     }
     for reason, (is_faulty, values) in faults.items():
         if values is not None and (faulty := blocks.apply(is_faulty, values)).any():
             rows.drop(reason, blocks.take(faulty, rows.kept))
-    if "time" in roles and rows.times.max() >= YEAR_1973:
+    if "time" in rows.roles and rows.times.max() >= YEAR_1973:
         some = blocks.thinned(rows.kept)
         last = last_true_time(rows.times[some] // SECOND, rows.users[some])
         rows.drop("wrong clock", blocks.apply(lambda r: rows.times[r] // SECOND > last, rows.kept))
-    return rows
 
 
 def _by_user(users: np.ndarray, count: int) -> blocks.Regrouping:
@@ -156,10 +159,6 @@ def _by_user(users: np.ndarray, count: int) -> blocks.Regrouping:
     ends = [span.stop for span in blocks.whole_spans(offsets)]
     block_of_user = np.searchsorted(ends, offsets[:-1], "right").astype(np.uint16)
     return blocks.Regrouping(blocks.take(block_of_user, users), len(ends))
-
-
-def _with_offsets(times: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
 
 
 def _outcomes(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -183,7 +182,7 @@ def _labels(table: Table, roles: Mapping[str, str], reading: Reading, rows: int)
     return blocks.take(wanted.astype(np.float16), codes)
 
 
-def check_types(table: Table, column: str, target_events: Collection[str]) -> None:
+def _check_types(table: Table, column: str, target_events: Collection[str]) -> None:
     """Raise if a type to predict is absent, as a misspelt one is."""
     (types,) = table.one(f"list(DISTINCT lower({table.ref(column)}))")
     for name in (name.lower() for name in target_events if name.lower() not in types):

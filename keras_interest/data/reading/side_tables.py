@@ -3,23 +3,24 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from typing import cast
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-import duckdb
 import numpy as np
 
 from keras_interest.data.columns import Column
-from keras_interest.data.log import SideTable
+from keras_interest.data.log import EventLog, SideTable
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source, is_on_disk
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, plain, usual_columns
-from keras_interest.data.reading.roles.assigning import find_column
-from keras_interest.data.reading.values.features import FREE_TEXT, infer_kind, read_column
+from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.data.reading.values.patterns import FEW
-from keras_interest.schema.spelling import standard
+from keras_interest.schema.normalisation import normalised
+from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import Kind
 
 _TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
@@ -29,85 +30,122 @@ _TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", 
 _FEW_ITEMS, _FEW_USERS = 32, 8
 
 
-def open_side_table(
-    database: duckdb.DuckDBPyConnection,
+def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) -> SideTable:
+    """Read the log's table of items or of users, as `role` says, and choose its features."""
+    log_column, known = log.roles.column_of[role], getattr(log, f"{role}_ids")
+    features, kinds = getattr(reading, f"{role}_features"), reading.feature_kinds or {}
+    trains_text = reading.teacher_vectors or reading.image_vectors
+    text = True if reading.text is None and trains_text else reading.text
+    with _opened(source, known, reading, log.warnings) as table:
+        named = table.named_columns(features or ())
+        chosen = without_index(table) if features is None else named
+        ids, rows = _load(table, role, log_column, known, chosen)
+        columns = []
+        for name in (c for c in table.columns if c in chosen and c != table.roles.column_of[role]):
+            kind = kinds.get(name) or infer_kind(table, name)
+            if column := _feature(table, name, kind, rows, name in named or name in kinds, text):
+                columns.append(column)
+        titles = _titles(table, rows) if role == "item" else None
+    found = SideTable(ids, columns, table.roles, titles)
+    _check_coverage(table, found, role, log_column, known)
+    return found
+
+
+def read_newer_table(
     source: Source,
-    dialect: Dialect,
-    known: Collection[str],
-    warnings: list[str],
-) -> Table:
-    """The table. A first line that starts with a `known` id is a row, though it be all text."""
-    table = Table(database, source, dialect, warnings)
-    if table.has_header and is_on_disk(source) and table.columns[0] in known:
-        return Table(database, source, dataclasses.replace(dialect, header=False), warnings)
-    return table
-
-
-def read_side_table(
-    table: Table,
     role: str,
-    log_column: str,
-    log_ids: Collection[str],
-    features: Sequence[str] | None,
-    kinds: Mapping[str, Kind],
-    text: bool | None = None,
+    id_column: str,
+    known: Collection[str],
+    kinds: Mapping[str, Any],
+    reading: Reading,
+    warnings: list[str],
+    optional: Collection[str] = (),
 ) -> SideTable:
-    """Read the table's ids and features.
+    """Read a newer item or user table for a trained model, which has the features in `kinds`.
 
-    Args:
-        table: The source.
-        role: `"item"` or `"user"`.
-        log_column: The name of the log's column for that role.
-        log_ids: The distinct ids in that column.
-        features: The columns to use, or None for all that suit.
-        kinds: The user's choice of kind, by column.
-        text: Whether free text is a feature. By default, only where it is asked for by name.
+    The result has those columns, in that order and under those names. Only the `optional` ones may
+    be absent.
     """
-    named = [find_column(table, name) for name in features or ()]
-    chosen = without_index(table) if features is None else named
+    with _opened(source, known, reading, warnings) as table:
+        wanted = [name for name in kinds if name in table.columns or name not in optional]
+        if absent := [name for name in wanted if not table.find(name)]:
+            raise table.error(
+                f"There is no column {listed(absent)}, which the model uses. It has "
+                f"{listed(table.columns)}."
+            )
+        ids, rows = _load(table, role, id_column, known, table.named_columns(wanted))
+        read = {name: read_column(table, table.column(name), kinds[name]) for name in wanted}
+        table.roles.kinds.update({column.name: column.kind for column in read.values()})
+        titles = _titles(table, rows) if role == "item" else None
+    columns = [dataclasses.replace(c.take(np.append(rows, -1)), name=n) for n, c in read.items()]
+    return SideTable(ids, columns, table.roles, titles)
+
+
+@contextmanager
+def _opened(
+    source: Source, known: Collection[str], reading: Reading, warnings: list[str]
+) -> Iterator[Table]:
+    """Open a table. A first line that starts with a `known` id is a row, even if it is all text."""
+    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
+    with connect() as database:
+        table = Table(database, source, dialect, warnings)
+        if table.has_header and is_on_disk(source) and table.columns[0] in known:
+            table = Table(database, source, dataclasses.replace(dialect, header=False), warnings)
+        yield table
+
+
+def _load(
+    table: Table, role: str, log_column: str, known: Collection[str], features: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Load the table and find its id column. Return the distinct ids, and the first row of each."""
     table.load(table.columns, strict=False)  # A column of pictures is no reason to stop.
-    key = id_column(table, role, log_column, log_ids)
-    table.require([key, *chosen])
+    key = table.roles.column_of[role] = id_column(table, role, log_column, known)
+    table.require([key, *features])
     (last,) = table.one(f"arg_max({table.ref(key)}, rowid)")
-    if last and plain(last) in _TOTALS and last not in log_ids:
+    if last and plain(last) in _TOTALS and last not in known:
         table.delete("a spreadsheet's total", f"{table.ref(key)} = $total", total=last)
-
-    values, codes = read_ids(table, key)
-    rows = np.unique(codes, return_index=True)[1][values != ""]
-    _report_left_out(table, values, codes)
-
-    roles, columns = dict.fromkeys(table.columns, "ignored") | {key: role}, []
-    for column in (c for c in table.columns if c in chosen and c != key):
-        asked = column in named or column in kinds
-        kind = kinds.get(column) or infer_kind(table, column)
-        if kind in (FREE_TEXT, "text"):
-            kind = "text" if (kind == "text" or asked if text is None else text) else FREE_TEXT
-        if not kind.startswith("ignored"):
-            read = read_column(table, column, cast(Kind, kind)).take(np.append(rows, -1))
-            if asked or not (unsuited := _unsuited(read, role)):
-                columns.append(read)
-            kind = f"{kind} feature" if asked or not unsuited else f"ignored ({unsuited})"
-        roles[column] = kind
-
-    titled = [c for name in _TITLES for c in table.columns if role == "item" and plain(c) == name]
-    if role == "item" and not table.has_header:
-        uses = {c: infer_kind(table, c) if use == "ignored" else use for c, use in roles.items()}
-        titled = [column for column, use in uses.items() if use in (FREE_TEXT, "text feature")]
-    titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
-    return SideTable(values[codes[rows]], columns, roles, titles)
+    ids, codes = read_ids(table, key)
+    _report_left_out(table, ids, codes)
+    return ids[ids != ""], np.unique(codes, return_index=True)[1][ids != ""]
 
 
-def check_coverage(
+def _feature(
+    table: Table, name: str, kind: Kind | None, rows: np.ndarray, asked: bool, text: bool | None
+) -> Column | None:
+    """Return the column as a feature, or record why it isn't one and return None.
+
+    A column that the user `asked` for is always used, unless it is text and `text` is False.
+    """
+    if kind is None or (kind == "text" and not (asked if text is None else text)):
+        table.roles.ignored[name] = "free text" if kind else "empty"
+        return None
+    column = read_column(table, name, kind).take(np.append(rows, -1))
+    if not asked and (reason := _unsuited(column, "item" in table.roles.column_of)):
+        table.roles.ignored[name] = reason
+        return None
+    table.roles.kinds[name] = kind
+    return column
+
+
+def _titles(table: Table, rows: np.ndarray) -> np.ndarray | None:
+    """Return the items' titles: a column of such a name or, without a header, of free text."""
+    titled = [c for name in _TITLES for c in table.columns if plain(c) == name]
+    if not table.has_header:
+        others = (c for c in table.columns if c != table.roles.column_of["item"])
+        titled = [c for c in others if (table.roles.kinds.get(c) or infer_kind(table, c)) == "text"]
+    return table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
+
+
+def _check_coverage(
     table: Table, read: SideTable, role: str, log_column: str, log_ids: np.ndarray
 ) -> None:
-    """Tell of the log's ids that the table lacks. Raises if it has none of them."""
+    """Warn of the log's ids that the table lacks, and raise if it has none of them."""
     absent = log_ids[read.rows_of(log_ids) < 0]
     if len(absent) == len(log_ids):
-        key = next(column for column, use in read.roles.items() if use == role)
         raise table.error(
-            f"Its column {key!r} holds none of the log's {role}s, such as {log_ids[0]!r:.40}, but "
-            f"ids such as {''.join(read.ids[-1:])!r:.40}. Name the table's id column "
-            f"{log_column!r}, and write ids as the log does."
+            f"Its column {read.roles.column_of[role]!r} holds none of the log's {role}s, such as "
+            f"{log_ids[0]!r:.40}, but ids such as {''.join(read.ids[-1:])!r:.40}. Name the table's "
+            f"id column {log_column!r}, and write ids as the log does."
         )
     if len(absent):
         table.warn(
@@ -116,7 +154,7 @@ def check_coverage(
         )
 
 
-def _unsuited(column: Column, role: str) -> str | None:
+def _unsuited(column: Column, of_items: bool) -> str | None:
     """Why a column that nobody asked for is no feature.
 
     A vocabulary goes into the model and its exports, so users' must not tell who they are.
@@ -129,7 +167,7 @@ def _unsuited(column: Column, role: str) -> str | None:
         return "row numbers" if counting else None
     cells = column.values[column.codes[:-1]]
     cells = cells[cells != ""]
-    if role == "item":
+    if of_items:
         unique = len(set(cells)) > max(0.9 * len(cells), _FEW_ITEMS)
         return "different in almost every row" if unique and column.kind == "categorical" else None
     values = cells if column.kind != "multi-valued" else "|".join(cells).split("|")
@@ -167,7 +205,7 @@ def id_column(table: Table, role: str, log_column: str, known: Collection[str]) 
     def found_in(column: str) -> int:
         values, codes = table.coded(table.ref(column))
         unique = len(values) > 0.9 * len(codes)
-        return unique * len(known.intersection(map(standard, values)))
+        return unique * len(known.intersection(map(normalised, values)))
 
     index = [column for column in table.columns if column not in others]
     for columns in (list(dict.fromkeys(usual + others[:_FEW_ITEMS])), index):

@@ -1,20 +1,26 @@
-"""Gives a log whose rows hold a slate, a session or all of a user's events a row for each."""
+"""Opens a log as a flat table, unnesting rows that list a slate, a session or a user's events."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+import duckdb
+
+from keras_interest.data.column_roles import ColumnRoles
+from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.scans import literal
+from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Derived, Table
 from keras_interest.data.reading.names import listed, names_a_history, usual_columns, words
+from keras_interest.data.reading.roles.assigning import named_roles
 from keras_interest.data.reading.values.labels import FLAG
 from keras_interest.data.reading.values.lists import (
-    SEPARATORS,
     as_lists,
     holds_lists,
     sampled_lists,
     separator_in,
 )
 from keras_interest.data.reading.values.patterns import looks_like_dates, looks_like_times, mostly
+from keras_interest.settings.sections import Reading
 
 Roles = dict[str, str | None]
 
@@ -28,29 +34,44 @@ _MIND = ("impression_id", "user_id", "time", "history", "impressions")
 _DIEN = ("label", "user_id", "item_id", "category", "history", "category_history")
 
 
-def unnested(
-    table: Table,
-    named: Roles,
-    of_rows: Collection[str],
-    ignored: Collection[str],
-    earlier: Mapping[str, str],
+def open_log(
+    database: duckdb.DuckDBPyConnection,
+    source: Source,
+    reading: Reading,
+    earlier: ColumnRoles | None,
 ) -> tuple[Table, Roles]:
-    """The table with a row for each event or shown item, and the roles that its layout settles.
+    """Open a log as a table with one row for each event or shown item.
 
-    Args:
-        table: The log. If its rows are such already, it is the result.
-        named: The user's choice for each role.
-        of_rows: The features that have a value for each event or shown item.
-        ignored: Columns to pass over.
-        earlier: What the summary of a log that this one continues says of each column.
+    Returns the table, and the column of each role that the settings or the log's layout decide.
+    `earlier` is the record of a log that this one continues.
     """
+    ids = [reading.user_column or reading.session_column, reading.item_column]
+    dialect = Dialect(
+        reading.separator,
+        reading.quoted,
+        reading.encoding,
+        header=reading.header,
+        column_names=reading.column_names,
+        expected=earlier.columns if earlier else (),
+        named=() if reading.column_names else list(filter(None, ids)),
+        is_log=True,
+    )
+    table = Table(database, source, dialect, [])
+    named = named_roles(reading, table.columns)
     if not table.has_header:
         _name_published_columns(table)
-    passed = {table.find(name) for name in (*ignored, named["history"])}
+    passed = {table.find(name) for name in (*reading.ignored_columns, named["history"])}
     free = [column for column in table.columns if column not in passed]
-    column = _list_of_items(table, named, free, earlier) if table.has_header else None
-    if column is None:
-        return table, named
+    if table.has_header and (column := _list_of_items(table, named, free, earlier)):
+        of_rows = [*reading.event_features, *reading.candidate_features]
+        return _unnested(table, column, free, named, of_rows)
+    return table, named
+
+
+def _unnested(
+    table: Table, column: str, free: Sequence[str], named: Roles, of_rows: Collection[str]
+) -> tuple[Table, Roles]:
+    """Give each item in `column` a row, with its own value of the lists that go with it."""
     table.require([column])
     table.load(table.columns)
     others, roles = [name for name in free if name != column], dict(named)
@@ -73,9 +94,9 @@ def unnested(
     if (slot := roles["position"]) and not (table.find(slot) or slot in cells):
         cells[slot] = f"generate_subscripts({items}, 1)"
     flat = _joined(table, column, cells)
-    if column in cells and (separator := separator_in(table, column)):
-        is_bare = not any(cell.startswith(("[", "{", "(")) for cell in table.sample[column])
-        flat.notes |= {column: f"{SEPARATORS[separator]}-separated list"} if is_bare else {}
+    is_bare = not any(cell.startswith(("[", "{", "(")) for cell in table.sample[column])
+    if column in cells and is_bare and (separator := separator_in(table, column)):
+        flat.roles.separators[column] = separator
     return flat, roles
 
 
@@ -96,13 +117,13 @@ def _name_published_columns(table: Table) -> None:
 
 
 def _list_of_items(
-    table: Table, roles: Roles, free: Sequence[str], earlier: Mapping[str, str]
+    table: Table, roles: Roles, free: Sequence[str], earlier: ColumnRoles | None
 ) -> str | None:
     """The column that lists a row's events or shown items, if its rows have such lists."""
     if named := table.find(roles["item"]):
         # A few rows don't show by themselves that they are lists.
-        before, cells = earlier.get(str(roles["item"]), ""), "".join(table.sample[named])
-        again = any(f"{name}-separated" in before and s in cells for s, name in SEPARATORS.items())
+        separator = earlier.separators.get(str(roles["item"])) if earlier else None
+        again = separator and separator in "".join(table.sample[named])
         return named if again or _holds_items(table, named) else None
     if roles["item"] is not None:  # It may name a field of the events.
         return next((c for c in free if mostly(_RECORDS, table.sample[c])), None)
@@ -244,9 +265,9 @@ def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) 
     )
     expected = marked and (needed or looks_like_times(_members(table, column)))
     if row is not None and (expected or (most > 1 and (equal or 0) > 0.5)):
-        ours, theirs = table.database.execute(
+        ours, theirs = table.query(
             f"SELECT len({own}), len({items}) FROM {table.sql} WHERE rowid = {row}"
-        ).fetchall()[0]
+        )[0]
         raise table.error(
             f"In {table.where(row)}, the column {column!r} lists {ours:,} values, and {shown!r} "
             f"{theirs:,}. Give one for each, or pass the column over with ignored_columns."
@@ -262,7 +283,7 @@ def _of_records(table: Table, column: str) -> dict[str, str]:
         raise table.error(f"In {table.where(row)}, the column {column!r} isn't a list in JSON.")
     fields = f"SELECT DISTINCT unnest(flatten(json_keys({cell}, '$[*]'))) FROM {table.sql}"
     cells = {}
-    for (name,) in sorted(table.database.execute(fields).fetchall()):
+    for (name,) in sorted(table.query(fields)):
         pointer = literal("/" + name.replace("~", "~0").replace("/", "~1"))
         values = (
             f"list_transform({cell}::JSON::JSON[], lambda x: json_extract_string(x, {pointer}))"

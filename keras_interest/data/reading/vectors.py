@@ -2,51 +2,54 @@
 
 import os
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.columns import Column
 from keras_interest.data.log import SideTable
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.side_tables import id_column, without_index
 from keras_interest.data.reading.values.features import read_column
 from keras_interest.data.reading.values.ids import read_ids
 from keras_interest.errors import InputError
-from keras_interest.settings.types import File
+from keras_interest.settings.sections import Reading
 
 # The name of the feature that the setting of the same name gives.
 ITEM_VECTORS = "item_vectors"
 VECTOR_FILES = (ITEM_VECTORS, "teacher_vectors", "image_vectors")
 
 
-def read_vectors(
-    database: duckdb.DuckDBPyConnection,
-    file: File,
-    name: str,
-    log_column: str,
-    known: Collection[str],
-    warnings: list[str],
-) -> SideTable:
-    """A table whose one column, `name`, has the vectors.
+def read_vector_files(
+    reading: Reading, log_column: str, known: Iterable[Iterable[str]], warnings: list[str]
+) -> dict[str, SideTable]:
+    """Return a table of one column for each setting that names a file of vectors.
+
+    A file is an `.npz` with the arrays `ids` and `vectors`. Or it is a table with an id column, and
+    either one column of vectors or a column for each of their numbers.
 
     Args:
-        database: For a file that is a table.
-        file: An `.npz` with the arrays `ids` and `vectors`. Or a table with an id column, and one
-            column of vectors or a column for each of their numbers.
-        name: Of the column.
+        reading: The settings.
         log_column: The name of the log's item column.
-        known: Every id that the file may have.
-        warnings: Gets any doubts.
+        known: Groups of item ids. A file may have no other ids.
+        warnings: The list to add warnings to.
     """
-    file = os.fspath(file)
+    files = {name: os.fspath(file) for name in VECTOR_FILES if (file := getattr(reading, name))}
+    ids = set[str]().union(*known) if files else set()
+    return {name: _read(file, name, log_column, ids, warnings) for name, file in files.items()}
+
+
+def _read(file: str, name: str, log_column: str, known: set[str], warnings: list[str]) -> SideTable:
     if file.lower().endswith(".npz"):
         ids, vectors = _from_arrays(file)
     else:
-        ids, vectors = _from_table(Table(database, file, Dialect(), warnings), log_column, known)
+        with connect() as database:
+            table = Table(database, file, Dialect(), warnings)
+            ids, vectors = _from_table(table, log_column, known)
     if unknown := [id_ for id_ in ids if id_ not in known]:
         raise InputError(
             f"{file}: {len(unknown):,} of its {len(ids):,} ids, such as {unknown[0]!r:.80}, aren't "
@@ -58,7 +61,7 @@ def read_vectors(
             f"{file}: The id {distinct[counts.argmax()]!r:.80} has several vectors. Give each one."
         )
     values = np.vstack([vectors, np.full_like(vectors[:1], np.nan)])
-    return SideTable(ids, [Column(name, "vector", values, np.arange(len(values)))], {})
+    return SideTable(ids, [Column(name, "vector", values, np.arange(len(values)))], ColumnRoles())
 
 
 def _from_arrays(file: str) -> tuple[np.ndarray, np.ndarray]:

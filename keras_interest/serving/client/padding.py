@@ -22,11 +22,11 @@ from keras_interest.schema.inputs import (
     length_of,
     names_along,
 )
-from keras_interest.schema.spelling import (
+from keras_interest.schema.normalisation import (
     flat_list,
     is_list,
+    normalised,
     one_value,
-    standard,
     text_of,
     unix_seconds,
 )
@@ -182,7 +182,7 @@ def _text(value: Any, shape: tuple[int, ...] = ()) -> str:
     if isinstance(value, float | np.floating) and abs(value) > 2 ** np.finfo(type(value)).nmant * 2:
         raise TypeError("a float this large was rounded, so give it as a string or an integer")
     is_typed = isinstance(value, bool | np.bool_ | float | np.floating)
-    return standard(text_of(value)) if is_typed else text_of(value)
+    return normalised(text_of(value)) if is_typed else text_of(value)
 
 
 def _floats(value: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -17,8 +17,8 @@ from keras_interest.schema.inputs import (
     Fields,
     names_along,
 )
+from keras_interest.schema.normalisation import SEPARATOR, VALUE_RULES
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import SEPARATOR, VALUE_RULES
 from keras_interest.serving.graph.hashing import bucket_indices
 from keras_interest.serving.graph.spelling import look_up, rewritten, standard_lists, unix_seconds
 

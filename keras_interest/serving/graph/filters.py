@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.schema import spelling
+from keras_interest.schema import normalisation
 from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
 from keras_interest.schema.inputs import length_of
 from keras_interest.serving.graph.checks import obeying
@@ -47,7 +47,7 @@ class Filters:
         message = f"where takes FEATURE=VALUE, of the features: {', '.join(self._names) or 'none'}."
         where = obeying({"": where}, [(tf.reduce_all(known | (where == "")), message, [])])[""]
         values = rewritten(
-            tf.strings.regex_replace(where, "(?s)^[^=]*=(.*)", r"\1"), spelling.VALUE_RULES
+            tf.strings.regex_replace(where, "(?s)^[^=]*=(.*)", r"\1"), normalisation.VALUE_RULES
         )
         spellings = tf.concat([where, tf.strings.join([names, "=", values])], axis=1)
         rules = {

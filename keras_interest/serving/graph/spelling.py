@@ -1,13 +1,13 @@
-"""TensorFlow's counterpart of `keras_interest.schema.spelling`."""
+"""TensorFlow's counterpart of `keras_interest.schema.normalisation`."""
 
 from collections.abc import Iterable
 
 import tensorflow as tf
 
-from keras_interest.schema import spelling
+from keras_interest.schema import normalisation
 from keras_interest.schema.features import UNKNOWN
 
-_RESPELLED = f"(?s).*(?:{'|'.join(pattern for pattern, _ in spelling.VALUE_RULES)}).*"
+_RESPELLED = f"(?s).*(?:{'|'.join(pattern for pattern, _ in normalisation.VALUE_RULES)}).*"
 
 
 def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
@@ -17,29 +17,29 @@ def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
     """
     flat = tf.reshape(texts, [-1])
     odd = tf.where(tf.strings.regex_full_match(flat, _RESPELLED))
-    standard = table.lookup(rewritten(tf.gather(flat, odd[:, 0]), spelling.VALUE_RULES))
+    standard = table.lookup(rewritten(tf.gather(flat, odd[:, 0]), normalisation.VALUE_RULES))
     others = tf.scatter_nd(odd, standard - UNKNOWN, tf.shape(flat, tf.int64)) + UNKNOWN
     given = table.lookup(flat)
     return tf.reshape(tf.where(given == UNKNOWN, others, given), tf.unstack(tf.shape(texts)))
 
 
 def standard_lists(texts: tf.Tensor, separator: str) -> tf.Tensor:
-    """As `standard_list`."""
-    texts = rewritten(texts, [spelling.TRIM])
-    bracketed = tf.strings.regex_full_match(texts, spelling.BRACKETED)
-    texts = tf.where(bracketed, rewritten(texts, spelling.LIST_RULES), texts)
-    return rewritten(texts, spelling.separator_rules(separator))
+    """As `normalised_list`."""
+    texts = rewritten(texts, [normalisation.TRIM])
+    bracketed = tf.strings.regex_full_match(texts, normalisation.BRACKETED)
+    texts = tf.where(bracketed, rewritten(texts, normalisation.LIST_RULES), texts)
+    return rewritten(texts, normalisation.separator_rules(separator))
 
 
 def unix_seconds(times: tf.Tensor) -> tf.Tensor:
     """As its namesake."""
     units = tf.ones_like(times)
-    for least, unit in reversed(spelling.TIME_UNITS):
+    for least, unit in reversed(normalisation.TIME_UNITS):
         units = tf.where(times >= least, tf.constant(unit, tf.int64), units)
     return times // units
 
 
-def rewritten(texts: tf.Tensor, rules: Iterable[spelling.Rule]) -> tf.Tensor:
+def rewritten(texts: tf.Tensor, rules: Iterable[normalisation.Rule]) -> tf.Tensor:
     """The texts after each rule in turn."""
     for pattern, replacement in rules:
         texts = tf.strings.regex_replace(texts, pattern, replacement)

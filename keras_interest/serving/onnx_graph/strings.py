@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from keras_interest.schema import spelling
+from keras_interest.schema import normalisation
 from keras_interest.schema.features import (
     FIRST_ID,
     LONGEST_HASHED,
@@ -22,7 +22,7 @@ from keras_interest.serving.fields import REFUSED
 
 OPSETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
 
-_TRIM, _WHOLE_NUMBER, *_WORDS = spelling.VALUE_RULES
+_TRIM, _WHOLE_NUMBER, *_WORDS = normalisation.VALUE_RULES
 
 
 class StringNodes:
@@ -74,14 +74,14 @@ class StringNodes:
         is_value = self.add("Greater", whole, UNKNOWN)
         lists = self.add("Where", is_value, [""], cells)
         other = [
-            spelling.BRACKETED.removeprefix("(?s)"),
-            *(p for p, _ in spelling.separator_rules(feature.separator)),
+            normalisation.BRACKETED.removeprefix("(?s)"),
+            *(p for p, _ in normalisation.separator_rules(feature.separator)),
         ]
         refused = self.refuse(
             self._matches(self._first(lists), *other),
             f"In {name}, put bars between the values of a list.",
         )
-        parts = self._parts(lists, spelling.SEPARATOR, feature.max_values)
+        parts = self._parts(lists, normalisation.SEPARATOR, feature.max_values)
         indices = self._of_values(self.add("Reshape", parts, [-1]), feature.vocabulary, name)
         indices = self.add("Reshape", indices, [-1, feature.max_values])
         # A cell that is one known value is no list, whatever it holds.

@@ -80,7 +80,7 @@ def test_a_feature_that_gives_the_label_away(values):
 def test_an_outcome_is_no_feature_of_a_request(setting, name, values, refused):
     log = LOG.assign(label=CLICKED, **{name: values})
     with pytest.raises(InputError, match="is an outcome") if refused else contextlib.nullcontext():
-        assert "feature" in read_events(log, **{setting: [name]}).roles[name]
+        assert name in read_events(log, **{setting: [name]}).roles.kinds
 
 
 def test_a_context_feature_that_gives_the_item_away():

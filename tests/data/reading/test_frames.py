@@ -48,13 +48,13 @@ def test_every_form_of_a_frame_gives_the_same_events(name):
 
 
 def test_an_index_that_only_numbers_the_rows_is_no_column():
-    assert list(read_events(LOG.iloc[[2, 0, 1]]).roles) == ["user", "item", "time"]
+    assert read_events(LOG.iloc[[2, 0, 1]]).roles.columns == ["user", "item", "time"]
 
 
 def test_a_table_that_is_indexed_by_its_ids():
     items = pd.DataFrame({"item": ["é2", "é1"], "band": pd.cut([1, 9], [0, 5, 10])})
     table = read_events(LOG, items.assign(picture=b"\xff\xd8").set_index("item")).item_table
-    assert (table.ids.tolist(), table.roles["picture"]) == (["é1", "é2"], "ignored (empty)")
+    assert (table.ids.tolist(), table.roles.ignored) == (["é1", "é2"], {"picture": "empty"})
     (band,) = table.columns
     assert band.values[band.codes[:2]].tolist() == ["(5, 10]", "(0, 5]"]
 
@@ -82,7 +82,7 @@ def test_ids_whose_bytes_arent_text_are_refused(tmp_path):
 def test_json_records_with_many_optional_keys(write, keys):
     rows = ({"user": n % 5, "item": n, f"extra{n % keys}": "x"} for n in range(600))
     log = read_events(write("\n".join(map(json.dumps, rows)), "log.jsonl"))
-    assert (len(log.user_ids), len(log.roles), log.dropped) == (5, keys + 2, {})
+    assert (len(log.user_ids), len(log.roles.columns), log.dropped) == (5, keys + 2, {})
     assert np.array_equal(np.sort(log.item_ids.astype(int)), np.arange(600))
 
 

@@ -403,12 +403,12 @@ def test_named_columns_may_be_any_text(write):
     path = write('"who""; DROP TABLE x; --",商品,user\na,x,1\nb,y,1\n')
     log = read_events(path, user_column='who"; DROP TABLE x; --', item_column="商品")
     assert events(log) == [("a", "x", 0), ("b", "y", 1)]
-    assert log.roles["user"] == "ignored"
+    assert log.summary()["columns"]["user"] == "ignored"
 
 
 def test_says_which_of_two_columns_was_taken(write):
     log = read_events(write("user,sku,item_id\na,x,y\n"))
-    assert log.roles == {"user": "user", "sku": "ignored", "item_id": "item"}
+    assert log.summary()["columns"] == {"user": "user", "sku": "ignored", "item_id": "item"}
     assert "item_column" in log.warnings[0]
 
 

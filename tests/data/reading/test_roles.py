@@ -155,7 +155,7 @@ def test_folders_give_the_date_and_the_label(tmp_path, folder):
     expected = IDS.assign(date=written("%Y-%m-%d"), clicked=CLICKS)
     for source in (tmp_path, tmp_path / "**" / "*.csv"):
         found, wanted = (read_events(each, tie_order="random") for each in (source, expected))
-        assert "run" not in found.roles
+        assert "run" not in found.roles.columns
         for name in ("times", "items"):
             assert getattr(found, name).tolist() == getattr(wanted, name).tolist()
         assert found.labels.sum() == CLICKS.sum()

@@ -6,13 +6,14 @@ Users' names never enter SQL: columns go by position.
 import bisect
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import duckdb
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.log import Dropped
 from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.scans import Scan
@@ -38,11 +39,12 @@ class Table:
     Attributes:
         name: How messages refer to the source.
         columns: The names of the columns that any of its files has.
+        roles: What its columns are used for. Each step of reading adds what it has found.
+        warnings: The list that `warn` adds to. The tables of one log share it.
         declared: The types that its header gives, by column.
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
         day_first: For a column of dates that has been read, the order that they showed.
-        notes: How a column was written, where a later log must be read in the same way.
     """
 
     def __init__(
@@ -57,8 +59,7 @@ class Table:
         self.name = name_of(source)
         self.dropped = Dropped()
         self.day_first: dict[str, bool] = {}
-        self.notes: dict[str, str] = {}
-        self._warnings = warnings
+        self.warnings = warnings
         if is_on_disk(source):
             files = files_of(source)
             parts = zip(files, partitions_of(files, dialect.expected), strict=True)
@@ -70,6 +71,7 @@ class Table:
         self.columns = list(first.columns)
         self.declared, self.has_header = first.declared, first.has_header
         self._own_names = [self._matched(scan) for scan in self._scans]
+        self.roles = ColumnRoles(self.columns)
 
     def _matched(self, scan: Scan) -> dict[str, str]:
         """What one file calls each column that it has. Its order of columns may differ."""
@@ -101,12 +103,22 @@ class Table:
         new, sample = dict(zip(self.columns, names, strict=True)), self.sample
         self._own_names = [{new[name]: own for name, own in n.items()} for n in self._own_names]
         self.sample = {new[name]: cells for name, cells in sample.items()}
-        self.columns, self.has_header = list(names), True
+        self.columns[:], self.has_header = names, True
 
     def find(self, name: str | None) -> str | None:
         """The column of this name, whatever its case and spacing, or None if there is none."""
         alike = (c for c in self.columns if plain(c) and plain(c) == plain(name or ""))
         return name if name in self.columns else next(alike, None)
+
+    def column(self, name: str) -> str:
+        """Return the column that `find` gives, and raise if there is none."""
+        if column := self.find(name):
+            return column
+        raise self.error(f"There is no column {name!r}. Choose among {listed(self.columns)}.")
+
+    def named_columns(self, names: Iterable[str]) -> list[str]:
+        """Return the `column` of each name that isn't empty, once each."""
+        return list(dict.fromkeys(self.column(name) for name in names if name))
 
     def require(self, columns: Sequence[str]) -> None:
         """Raise unless every file has these columns."""
@@ -184,15 +196,18 @@ class Table:
         """The column's name in SQL."""
         return f"c{self.columns.index(column)}"
 
+    def query(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
+        """Run a query in the table's database, and return its rows."""
+        return self.database.execute(sql, parameters).fetchall()
+
     def one(self, expressions: str, **parameters: Any) -> tuple[Any, ...]:
-        """The one row of aggregate expressions over the table."""
-        query = f"SELECT {expressions} FROM {self.sql}"
-        return self.database.execute(query, parameters).fetchall()[0]
+        """Return the values of aggregate expressions over the table."""
+        return self.query(f"SELECT {expressions} FROM {self.sql}", **parameters)[0]
 
     def cells(self, row: int, columns: Sequence[str]) -> list[str]:
         """What one row holds in these columns."""
         query = f"SELECT {', '.join(map(self.ref, columns))} FROM {self.sql} WHERE rowid = {row}"
-        return [cell or "" for cell in self.database.execute(query).fetchall()[0]]
+        return [cell or "" for cell in self.query(query)[0]]
 
     def array(self, expression: str, **parameters: Any) -> np.ndarray:
         """The expression's value for every row, in file order."""
@@ -235,8 +250,8 @@ class Table:
 
     def warn(self, message: str) -> None:
         """Add a warning that names this source, once."""
-        if (warning := f"{self.name}: {message}") not in self._warnings:
-            self._warnings.append(warning)
+        if (warning := f"{self.name}: {message}") not in self.warnings:
+            self.warnings.append(warning)
 
     def error(self, message: str) -> InputError:
         """An error that names this source."""
@@ -248,10 +263,10 @@ class Derived(Table):
 
     def __init__(self, parent: Table, query: str, columns: Sequence[str]) -> None:
         rows = parent.database.sql(f"SELECT * EXCLUDE (origin) FROM ({query})")
-        super().__init__(parent.database, rows, Dialect(column_names=columns), parent._warnings)
+        super().__init__(parent.database, rows, Dialect(column_names=columns), parent.warnings)
         self.name, self.dropped = parent.name, parent.dropped
         self._parent, self._query = parent, query
 
     def where(self, row: int) -> str:
-        found = self.database.execute(f"SELECT origin FROM ({self._query}) LIMIT 1 OFFSET {row}")
-        return self._parent.where(found.fetchall()[0][0])
+        found = self.query(f"SELECT origin FROM ({self._query}) LIMIT 1 OFFSET {row}")
+        return self._parent.where(found[0][0])

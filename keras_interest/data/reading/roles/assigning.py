@@ -1,10 +1,10 @@
 """Finds which column of a log holds the user, the item, the time and so on."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping
 
-import numpy as np
-
-from keras_interest.data.log import LogKind, label_role
+from keras_interest.data.column_roles import ROLES, label_role
+from keras_interest.data.log import LogKind
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_history, plain, usual_columns
 from keras_interest.data.reading.roles import layouts
@@ -16,10 +16,6 @@ from keras_interest.data.reading.roles.time_columns import TimeColumns
 from keras_interest.data.reading.values.ids import NO_ID
 from keras_interest.data.reading.values.lists import holds_lists, sampled_separator
 from keras_interest.settings.sections import Reading
-
-# Each has a setting, such as `user_column`.
-ROLES = ["user", "item", "time", "offset", "session", "label", "impression", "rating", "type"]
-ROLES += ["position", "weight", "history", "order"]
 
 _UNUSED_WHEN = {
     "session": "beside a user column. To learn within sessions, leave user_column empty",
@@ -37,70 +33,46 @@ _IDS = ("user", "item", "session", "impression")
 def load_by_role(
     table: Table,
     named: Mapping[str, str | None],
-    picking: str | None,
-    features: Sequence[str],
-    ignored: Sequence[str],
-    read_times: Callable[[str], np.ndarray],
-) -> tuple[LogKind, dict[str, str]]:
-    """Load the log. Returns its kind, and the column for each role that this kind uses.
+    features: Mapping[str, list[str]],
+    reading: Reading,
+) -> LogKind:
+    """Find the column of each role, load the columns that are needed, and return the log's kind.
 
-    No role stays open while an unused column could fill it.
+    The columns are recorded in `table.roles`. Reading stops where a role has no column, and an
+    unused one could fill it.
 
     Args:
         table: The log.
         named: The user's choice for each role: a column, `""` for none, or None to look for one.
-        picking: `"rating"` or `"type"`, where that role picks the events to predict.
-        features: Other columns to load.
-        ignored: Columns to pass over.
-        read_times: Parses a loaded column's times.
+        features: The feature columns to load too, by group.
+        reading: The settings.
     """
-    if len(table.columns) == 1:
-        raise table.error(
-            f"Only one column was found, {listed(table.columns)}. Name the separator with the "
-            "setting separator, or give quoted=false if quotes are ordinary characters. Text in "
-            "UTF-16 needs the setting encoding."
-        )
-    given = {role: find_column(table, name) for role, name in named.items() if name}
-    if len(set(given.values())) < len(given):
-        raise table.error("One column is named for two roles. Give each role its own column.")
+    picking, loaded = _picking_role(table, reading), list(itertools.chain(*features.values()))
+    ignored, given = table.named_columns(reading.ignored_columns), _given_columns(table, named)
     open_roles = [role for role, name in named.items() if name is None and role != "history"]
     free = [column for column in table.columns if column not in (*given.values(), *ignored)]
+
+    # Ids and the history are found from the names, and from a sample of the rows.
     if table.has_header:
         found = _by_name(free, open_roles)
     else:
-        found = layouts.by_place(table, free, open_roles, features)
+        found = layouts.by_place(table, free, open_roles, loaded)
     roles = given | {role: columns[0] for role, columns in found.items() if columns}
     ids = _check_roles(table, roles, picking)
-
     free = [c for c in free if c not in (roles.get(role) for role in _IDS)]
-    unused = [column for column in free if column not in features]
-    if named["history"] is None and (past := layouts.history_column(table, roles["item"], unused)):
-        roles["history"] = given["history"] = past
-    if named["history"] == "" or "history" in roles:  # Others of such a name describe its events.
-        lists = [c for c in unused if names_a_history(c) and sampled_separator(table, c)]
-        free, unused = ([c for c in each if c not in lists] for each in (free, unused))
-    layouts.refuse_unread_items(table, roles, unused)
-    times = TimeColumns(table, free, features) if "time" in open_roles else None
-    labels = LabelColumns(table, free, features) if "label" in open_roles and not picking else None
-    needed = [*ids.values(), *given.values(), *features, *([roles[picking]] if picking else [])]
+    free = _find_history(table, roles, named["history"], free, loaded)
+
+    # The time and the label are chosen by all their values, so each candidate is loaded.
+    times = TimeColumns(table, free, loaded) if "time" in open_roles else None
+    labels = LabelColumns(table, free, loaded) if "label" in open_roles and not picking else None
+    needed = [*ids.values(), *given.values(), *loaded]
+    needed += [column for role, column in roles.items() if role in (picking, "history")]
     table.require(needed)
     optional = [roles[r] for r in ("session", "impression", "order", "offset") if r in roles]
     table.load(needed + optional + [c for each in (times, labels) if each for c in each.candidates])
     _drop_repeated_headers(table, ids)
-
-    if "user" in ids.keys() - given and "session" in roles and _filled(table, ids["user"]) < 0.5:
-        table.warn(
-            f"The user column {ids['user']!r} is mostly empty, so each {roles['session']!r} "
-            "stands for a user. To learn from the known users alone, name it with user_column."
-        )
-        del roles["user"]
-        ids = _check_roles(table, roles, picking)
-    for role, column in ids.items():
-        if not _filled(table, column):
-            raise table.error(f"The column {column!r} is empty. Name another with {role}_column.")
-        if not table.has_header and role not in given:
-            layouts.refuse_other_ids(table, column, role)
-    if times and (time := times.choose(ids, read_times)):
+    ids = _check_loaded_ids(table, roles, ids, given)
+    if times and (time := times.choose(ids, reading)):
         roles["time"] = time
         if "offset" in open_roles and "offset" not in roles and (offset := times.offset(time)):
             roles["offset"] = offset
@@ -110,13 +82,10 @@ def load_by_role(
         refuse_unlabelled_impressions(table, roles)
 
     kind, used = _kind_of_log(ids, roles, picking)
-    for role in given.keys() - used:
-        setting = role.partition(" ")[0]
-        table.warn(f"The setting {setting}_column has no effect {_UNUSED_WHEN[setting]}.")
-    roles = {role: column for role, column in roles.items() if role in used}
-    table.require(list(roles.values()))
-    _explain_guesses(table, {r: found.get(r) or [c] for r, c in roles.items() if r not in given})
-    return kind, roles
+    table.roles.column_of.update({role: column for role, column in roles.items() if role in used})
+    table.require(list(table.roles.column_of.values()))
+    _explain_choices(table, given, found)
+    return kind
 
 
 def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | None]:
@@ -130,11 +99,60 @@ def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | N
     return named | {role: named[role] or "" for role in ("position", "weight")}
 
 
-def find_column(table: Table, name: str) -> str:
-    """The column of this name, whatever its case and spacing."""
-    if column := table.find(name):
-        return column
-    raise table.error(f"There is no column {name!r}. Choose among {listed(table.columns)}.")
+def _picking_role(table: Table, reading: Reading) -> str | None:
+    """Return `"rating"` or `"type"`, if that role picks the events to predict."""
+    if reading.like_threshold is None:
+        return "type" if reading.target_events else None
+    if reading.target_events:
+        raise table.error("Give either of like_threshold and target_events, not both.")
+    return "rating"
+
+
+def _given_columns(table: Table, named: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the table's column for each role that the user named."""
+    if len(table.columns) == 1:
+        raise table.error(
+            f"Only one column was found, {listed(table.columns)}. Name the separator with the "
+            "setting separator, or give quoted=false if quotes are ordinary characters. Text in "
+            "UTF-16 needs the setting encoding."
+        )
+    given = {role: table.column(name) for role, name in named.items() if name}
+    if len(set(given.values())) < len(given):
+        raise table.error("One column is named for two roles. Give each role its own column.")
+    return given
+
+
+def _find_history(
+    table: Table, roles: dict[str, str], named: str | None, free: list[str], features: list[str]
+) -> list[str]:
+    """Add any column of ready-made histories to `roles`, and return the columns still free."""
+    unused = [column for column in free if column not in features]
+    if named is None and (past := layouts.history_column(table, roles["item"], unused)):
+        roles["history"] = past
+    lists = []
+    if named == "" or "history" in roles:  # Others of such a name describe its events.
+        lists = [c for c in unused if names_a_history(c) and sampled_separator(table, c)]
+    layouts.refuse_unread_items(table, roles, [c for c in unused if c not in lists])
+    return [column for column in free if column not in lists]
+
+
+def _check_loaded_ids(
+    table: Table, roles: dict[str, str], ids: dict[str, str], given: Collection[str]
+) -> dict[str, str]:
+    """Check the id columns' values, and return them. Sessions replace mostly missing users."""
+    if "user" in ids.keys() - given and "session" in roles and _filled(table, ids["user"]) < 0.5:
+        table.warn(
+            f"The user column {ids['user']!r} is mostly empty, so each {roles['session']!r} "
+            "stands for a user. To learn from the known users alone, name it with user_column."
+        )
+        del roles["user"]
+        ids = {role: roles[role] for role in ("session", "item")}
+    for role, column in ids.items():
+        if not _filled(table, column):
+            raise table.error(f"The column {column!r} is empty. Name another with {role}_column.")
+        if not table.has_header and role not in given:
+            layouts.refuse_other_ids(table, column, role)
+    return ids
 
 
 def _by_name(columns: list[str], roles: list[str]) -> dict[str, list[str]]:
@@ -193,7 +211,15 @@ def _kind_of_log(
     return kind, used | {"order"}
 
 
-def _explain_guesses(table: Table, found: Mapping[str, list[str]]) -> None:
+def _explain_choices(
+    table: Table, given: Mapping[str, str], candidates: Mapping[str, list[str]]
+) -> None:
+    """Warn of each named column that isn't used, and of each guess that could be wrong."""
+    roles = table.roles.column_of
+    for role in given.keys() - roles.keys():
+        setting = role.partition(" ")[0]
+        table.warn(f"The setting {setting}_column has no effect {_UNUSED_WHEN[setting]}.")
+    found = {r: candidates.get(r) or [c] for r, c in roles.items() if r not in {*given, "history"}}
     taken = ", ".join(f"{columns[0]} as the {role}" for role, columns in found.items())
     if taken and not table.has_header:
         table.warn(

@@ -1,11 +1,12 @@
 """Finds the columns that say when each event happened."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.log import DAY
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, names_a_code, plain, usual_columns, words
 from keras_interest.data.reading.values.patterns import (
@@ -15,8 +16,9 @@ from keras_interest.data.reading.values.patterns import (
     looks_like_times,
     mostly,
 )
-from keras_interest.data.reading.values.times import DAY, NO_TIME
-from keras_interest.schema.spelling import PACKED_DATE
+from keras_interest.data.reading.values.times import NO_TIME, read_times
+from keras_interest.schema.normalisation import PACKED_DATE
+from keras_interest.settings.sections import Reading
 
 _REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
 _CLOCK_WORDS = {"time", "hour", "hr", "clock"}
@@ -55,13 +57,8 @@ class TimeColumns:
         self._counters = [column for column in unused if _counts(column, sample[column])]
         self.candidates = [*self._named[:1], *self._fitting, *self._clocks, *self._counters]
 
-    def choose(self, ids: Mapping[str, str], read: Callable[[str], np.ndarray]) -> str | None:
-        """The time column, if there is one.
-
-        Args:
-            ids: The columns of the item, and of the user or the session.
-            read: Parses a column's times.
-        """
+    def choose(self, ids: Mapping[str, str], reading: Reading) -> str | None:
+        """Return the time column, or None. `ids` has the columns of the item and of who acted."""
         table, named = self._table, self._named
         owners = [column for role, column in ids.items() if role != "session"]
 
@@ -89,7 +86,7 @@ class TimeColumns:
             raise table.error(
                 f"The columns {listed([named[0], *fitting])} could each be the time. {_REMEDY}"
             )
-        return fitting[0] if len(fitting) == 1 else self._finest(fitting, read)
+        return fitting[0] if len(fitting) == 1 else self._finest(fitting, reading)
 
     def offset(self, time: str) -> str | None:
         """The column of the time of day, where `time` gives only the day."""
@@ -106,16 +103,16 @@ class TimeColumns:
             )
         return next(iter(clocks), None)
 
-    def _finest(self, columns: list[str], read: Callable[[str], np.ndarray]) -> str:
+    def _finest(self, columns: list[str], reading: Reading) -> str:
         """Of columns that give the same moments, as a date does beside its Unix time."""
         table, named = self._table, columns[0] in self._sure
         # A column that is often empty, such as the time of a purchase, isn't every event's.
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
         table.require([column for column in columns if column in self._named])
         first, *others = filled or columns
-        times, agreeing = blocks.thinned(read(first)), [first]
+        times, agreeing = blocks.thinned(read_times(table, first, reading)), [first]
         for column in others:
-            own = blocks.thinned(read(column))
+            own = blocks.thinned(read_times(table, column, reading))
             both = (own != NO_TIME) & (times != NO_TIME)
             # A date may be a local one.
             if np.mean(np.abs(own[both] - times[both]) < 2 * DAY) > 0.95:
@@ -136,7 +133,7 @@ def _follows_the_file(table: Table, column: str, actors: str) -> bool:
     step = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
     falls = f"{step} < lag({step}) OVER (PARTITION BY {table.ref(actors)} ORDER BY rowid)"
     query = f"SELECT avg(falls::INTEGER) FROM (SELECT {falls} AS falls FROM {table.sql})"
-    share = table.database.execute(query).fetchall()[0][0] or 0
+    share = table.query(query)[0][0] or 0
     return share <= 0.05 and not mostly(_SHORT_DATE, table.sample[column])
 
 

@@ -10,10 +10,8 @@ from keras_interest.data.reading.names import names_a_code, words
 from keras_interest.data.reading.values.lists import list_separator
 from keras_interest.data.reading.values.numbers import with_points
 from keras_interest.data.reading.values.patterns import looks_like_times
-from keras_interest.schema.spelling import SEPARATOR, standard, standard_list
+from keras_interest.schema.normalisation import SEPARATOR, normalised, normalised_list
 from keras_interest.settings.types import Kind
-
-FREE_TEXT = "ignored (free text)"
 
 _CODE_WORDS = {
     *("category", "cat", "cate", "class", "brand", "type", "genre", "tag", "group", "department"),
@@ -32,8 +30,8 @@ _SHORT_LIST = 8
 _LAST_YEAR = 2100
 
 
-def infer_kind(table: Table, column: str) -> Kind | str:
-    """The kind of a loaded column, or `"ignored (<why>)"`."""
+def infer_kind(table: Table, column: str) -> Kind | None:
+    """Return the kind of feature that a loaded column holds, or None if it is empty."""
     cell, declared = _cell(table, column), table.declared.get(column)
     is_code, is_text = _is_code(column), bool(_TEXT_WORDS.intersection(words(column)))
     number = r"([-+.\deE]+|(?i:nan|-?inf))"
@@ -49,9 +47,9 @@ def infer_kind(table: Table, column: str) -> Kind | str:
         avg(length(split_part({cell}, '|', 1)))"""
     )
     if not filled:
-        return "ignored (empty)"
+        return None
     if declared == "token_seq":
-        return FREE_TEXT if is_text else "multi-valued"
+        return "text" if is_text else "multi-valued"
     if declared in ("float", "float_seq"):
         return "numeric" if declared == "float" else "vector"
     if vectors:
@@ -64,15 +62,15 @@ def infer_kind(table: Table, column: str) -> Kind | str:
         return "categorical" if zero_led or coded or declared == "token" else "numeric"
     varied = distinct > filled / 2
     if varied and is_text:
-        return FREE_TEXT
+        return "text"
     if _separator(table, column) != SEPARATOR and (length <= 60 or spaced <= 0.5):
         return "multi-valued"
     if length > 60:
-        return FREE_TEXT
+        return "text"
     if lists >= 0.05 * filled:
         return "multi-valued"
     if varied and spaced > 0.5 and distinct > _FEW_VALUES and not is_code:
-        return FREE_TEXT
+        return "text"
     return "categorical"
 
 
@@ -109,7 +107,7 @@ def _separator(table: Table, column: str) -> str:
     some = (
         f"SELECT DISTINCT {cell} FROM {table.sql} WHERE strlen({cell}) < 500 ORDER BY hash({cell})"
     )
-    cells = [text for (text,) in table.database.execute(f"{some} LIMIT 1000").fetchall()]
+    cells = [text for (text,) in table.query(f"{some} LIMIT 1000")]
     return (not looks_like_times(cells) and list_separator(cells)) or SEPARATOR
 
 
@@ -142,16 +140,16 @@ def _read_words(table: Table, column: str, kind: Kind) -> Column:
     values, codes = table.coded(table.ref(column))
     separator = _separator(table, column) if kind == "multi-valued" else SEPARATOR
     if kind == "multi-valued":
-        lists = [standard_list(value, separator).split(SEPARATOR) for value in values]
+        lists = [normalised_list(value, separator).split(SEPARATOR) for value in values]
         most = _checked(table, column, max(map(len, lists)))
         if most > MAX_VALUES:
             table.warn(
                 f"The column {column!r} lists up to {most:,} values in a row. The first "
                 f"{MAX_VALUES} are used."
             )
-        spelled = [SEPARATOR.join(map(standard, each[:MAX_VALUES])) for each in lists]
+        spelled = [SEPARATOR.join(map(normalised, each[:MAX_VALUES])) for each in lists]
     if kind == "categorical":
-        spelled = list(map(standard, values))
+        spelled = list(map(normalised, values))
     if kind != "text":
         values, indices = np.unique(np.array(spelled, object), return_inverse=True)
         codes = blocks.take(indices.astype(np.int32), codes)

@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.schema.spelling import WHOLE_NUMBER
+from keras_interest.schema.normalisation import WHOLE_NUMBER
 
 # How databases, languages, trackers and spreadsheets write that there is no value.
 NO_ID: tuple[str, ...] = ("NULL", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
@@ -34,13 +34,13 @@ def _spelled(table: Table, column: str) -> str:
     cell = f"""CASE WHEN NOT list_contains(['{"', '".join(NO_ID)}'], {cell}) THEN {cell} END"""
     whole, replacement = WHOLE_NUMBER
     long = r"strlen(id) >= 18 AND regexp_full_match(id, '\d+')"
-    rounded, zeros, example, floats, fractions = table.database.execute(
+    rounded, zeros, example, floats, fractions = table.query(
         rf"""SELECT min(id) FILTER (regexp_full_match(id, '{_ROUNDED}')),
             bool_and(ends_with(id, '0')) FILTER ({long}) AND count_if({long}) >= {_ENOUGH_ZEROS},
             min(id) FILTER ({long}), bool_or(regexp_matches(id, '{whole}')),
             bool_or(regexp_full_match(id, '-?\d+\.\d*[1-9]\d*'))
         FROM (SELECT DISTINCT {cell} AS id FROM {table.sql})"""
-    ).fetchall()[0]
+    )[0]
     if rounded or zeros:
         raise table.error(
             f"The ids in column {column!r} were rounded, such as {rounded or example!r:.60}, so "

@@ -1,17 +1,15 @@
 """Parses a log's labels, ratings, weights and positions. What is unreadable becomes NaN."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_SLOTS, MAX_UNREADABLE
 from keras_interest.data.reading.values.numbers import with_points
 
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
-_NO_ZEROS = "written without zeros"
 _MISSING = ("null", "na", "n/a", "nan", "none", "<na>")
 
 
@@ -20,17 +18,15 @@ def read_labels(table: Table, column: str) -> np.ndarray:
     return _labels(table, column, _says_no(table, column), optional=False)
 
 
-def read_optional_labels(
-    table: Table, column: str, earlier: Mapping[str, str] | None
-) -> np.ndarray:
-    """As `read_labels`. Where something says 0, those two stand for a missing label, which is −1.
+def read_optional_labels(table: Table, column: str, earlier: ColumnRoles | None) -> np.ndarray:
+    """Parse one of several labels, where −1 or an empty cell may mean that it isn't known yet.
 
-    A later log follows the `earlier` one, whose columns these describe: it may have no label yet.
+    Such cells become −1 if the column has any 0, and otherwise 0. A later log may have no label at
+    all yet, so it counts as having zeros if the `earlier` log had them.
     """
-    says_no = _says_no(table, column)
-    if earlier and _NO_ZEROS not in earlier.get(column, ""):
-        says_no = True
-    table.notes |= {} if says_no else {column: _NO_ZEROS}
+    says_no = bool(earlier and column not in earlier.without_zeros) or _says_no(table, column)
+    if not says_no:
+        table.roles.without_zeros.append(column)
     return _labels(table, column, says_no, optional=True)
 
 

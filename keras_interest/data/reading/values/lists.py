@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from keras_interest.data.column_roles import SEPARATORS
 from keras_interest.data.reading.files.scans import literal
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.values.patterns import looks_like_times
-from keras_interest.schema.spelling import BRACKETED, SEPARATOR, standard_list
+from keras_interest.schema.normalisation import BRACKETED, SEPARATOR, normalised_list
 
-SEPARATORS = {SEPARATOR: "bar", "\x02": "control", "^": "caret", ";": "semicolon", ",": "comma"}
-SEPARATORS[" "] = "space"
 # DuckDB splits this many cells at once, and can't spill those. More text won't fit our limit.
 _CELLS_AT_ONCE, _MOST_BYTES = 2048, 20_000_000
 _NUMPY = r"np\.\w+\(([^()]*)\)"
@@ -48,7 +47,7 @@ def list_separator(cells: Iterable[str], share: float = 0.05) -> str | None:
 
 def members(cell: str, separator: str) -> list[str]:
     """The values that a cell lists."""
-    values = standard_list(cell, separator).split(SEPARATOR)
+    values = normalised_list(cell, separator).split(SEPARATOR)
     return [value.strip() for value in values if value.strip()]
 
 

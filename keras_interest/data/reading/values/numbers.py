@@ -36,12 +36,12 @@ def _bare(table: Table, cell: str) -> str:
     """SQL for the cells in ASCII digits, less spaces within a number and a unit that all share."""
     odd = rf"strlen({cell}) < 40 AND regexp_matches({cell}, '[^-+\d.,]')"
     unit = f"regexp_replace({cell}, '{_WITH_UNIT}', '\\2\\4')"
-    wide, spaced, units = table.database.execute(
+    wide, spaced, units = table.query(
         f"SELECT bool_or(regexp_matches({cell}, '[{_WIDE}]')), "
         f"bool_or(regexp_matches({cell}, '{_SPACED}')), "
         f"count(DISTINCT {unit}) FILTER (regexp_matches({cell}, '{_WITH_UNIT}') AND {unit} <> '') "
         f"FROM (SELECT DISTINCT {cell} FROM {table.sql} WHERE {odd})"
-    ).fetchall()[0]
+    )[0]
     if wide:
         cell = f"translate({cell}, '{_WIDE}', '0123456789.-')"
     if units == 1:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_interest.schema.spelling import PACKED_DATE, TIME_UNITS
+from keras_interest.schema.normalisation import PACKED_DATE, TIME_UNITS
 
 # Fewer rows than this show no pattern.
 FEW = 20

@@ -8,17 +8,15 @@ import duckdb
 import numpy as np
 
 from keras_interest.data import blocks
+from keras_interest.data.log import DAY, SECOND
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.limits import MAX_UNREADABLE
 from keras_interest.data.reading.names import words
 from keras_interest.data.reading.values.labels import check_readable
-from keras_interest.schema.spelling import PACKED_DATE, TIME_UNITS
+from keras_interest.schema.normalisation import PACKED_DATE, TIME_UNITS
+from keras_interest.settings.sections import Reading
 
-SECOND = 10**9
-DAY = 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min
-# Smaller numbers count steps, not seconds.
-YEAR_1973 = 10**8 * SECOND
 
 _YEAR_1990, _YEARS_APART = 631_152_000 * SECOND, 5 * 365 * DAY
 # A spreadsheet's day numbers, from 1990 to 2040.
@@ -38,28 +36,32 @@ _PLAIN_DATES = ["%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/
 _CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H", " %I:%M %p", " %I:%M:%S %p", " %I %p"]
 
 
-def read_times(
-    table: Table, column: str, time_format: str | None, day_first: bool | None
-) -> np.ndarray:
+def read_moments(table: Table, column: str, offset: str | None, reading: Reading) -> np.ndarray:
+    """Parse the time column, and add the `offset` column's time of day if there is one."""
+    times = read_times(table, column, reading)
+    return blocks.apply(_plus, times, _read_offsets(table, offset)) if offset else times
+
+
+def _plus(times: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
+
+
+def read_times(table: Table, column: str, reading: Reading) -> np.ndarray:
     """From Unix numbers, ISO 8601, a spreadsheet's days, written dates, or a `strptime` format.
 
     A time that is missing, unreadable or a mere placeholder becomes `NO_TIME`.
     """
     cell = table.ref(column)
-    if time_format:
+    if time_format := reading.time_format:
         try:
             parsed = _exact(f"try_strptime({cell}, $format)")
             times = _array(table, parsed, format=time_format)
         except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
     else:
-        times = _array(table, _any_form(table, column, day_first))
-    if (
-        _SERIALS[0]
-        <= times.min(where=times != NO_TIME, initial=_SERIALS[1])
-        <= times.max()
-        < _SERIALS[1]
-    ):
+        times = _array(table, _any_form(table, column, reading.day_first))
+    earliest = times.min(where=times != NO_TIME, initial=_SERIALS[1])
+    if _SERIALS[0] <= earliest <= times.max() < _SERIALS[1]:
         times = blocks.apply(_from_serials, times)
     times[_placeholders(times)] = NO_TIME
     check_readable(table, column, times == NO_TIME, "times", _REMEDY)
@@ -71,7 +73,7 @@ def _from_serials(times: np.ndarray) -> np.ndarray:
     return np.where(times == NO_TIME, NO_TIME, seconds.astype(np.int64) * SECOND)
 
 
-def read_offsets(table: Table, column: str) -> np.ndarray:
+def _read_offsets(table: Table, column: str) -> np.ndarray:
     """From a time of day, or from milliseconds; or from hours, if the column's name says so."""
     cell = table.ref(column)
     clock = _exact(_written(f"('1970/01/01 ' || {cell})", ["%Y/%m/%d"]))
@@ -168,10 +170,10 @@ def _order(table: Table, column: str, day_first: bool | None) -> str:
         return "day" if day_first else "month"
     date = rf"regexp_extract({table.ref(column)}, '^\d\d?[-./] ?\d\d?[-./] ?\d+')"
     readings = ", ".join(f"epoch({_written('date', dates)})" for dates in _ORDERS.values())
-    dates = table.database.execute(
+    dates = table.query(
         f"SELECT date, {readings} FROM (SELECT DISTINCT {date} AS date FROM {table.sql}) "
         "WHERE date <> '' ORDER BY date"
-    ).fetchall()
+    )
     read = [sum(row[n] is not None for row in dates) for n in range(1, len(_ORDERS) + 1)]
     best = [n for n, count in enumerate(read) if count == max(read)]
     by_day = [text for text, day, month, _ in dates if day is not None and month is None]

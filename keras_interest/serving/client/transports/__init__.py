@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_interest.errors import InputError, ServingError
 from keras_interest.schema.inputs import Fields
-from keras_interest.schema.spelling import text_of
+from keras_interest.schema.normalisation import text_of
 
 Arrays = dict[str, np.ndarray]
 

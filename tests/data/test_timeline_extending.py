@@ -5,9 +5,15 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.data.extending import extended, overlap, pruned, reopened, with_final_labels
 from keras_interest.data.partitioning import TEST
 from keras_interest.data.splitting import with_latest_events
+from keras_interest.data.timeline_extending import (
+    extended,
+    overlap,
+    pruned,
+    reopened,
+    with_final_labels,
+)
 
 pytestmark = pytest.mark.once
 

@@ -8,13 +8,11 @@ import dataclasses
 
 import numpy as np
 
-from keras_interest.data.log import EventLog
-from keras_interest.data.responses import refuse_click_times
+from keras_interest.data.log import DAY, SECOND, YEAR_1973, EventLog
+from keras_interest.data.response_rows import refuse_click_times
 from keras_interest.errors import InputError
 
-_SECOND, _HOUR, _DAY = 10**9, 3600 * 10**9, 86_400 * 10**9
-# Smaller times count steps, in a unit that nothing tells.
-_YEAR_1973 = 10**8 * _SECOND
+_HOUR = 3600 * SECOND
 # In seconds. Nobody sees the result of one request and makes the next within the first.
 _USUAL_GAP, _BURST_GAP, _PAUSE = 1.0, 3.0, 30.0
 _FEW = 20
@@ -33,7 +31,7 @@ def with_requests(log: EventLog, gap: float | None) -> EventLog:
     log = dataclasses.replace(log, request_gap=gap or _gap_of(log.first_block()))
     if log.kind == "impressions" and log.has_times:
         some = log.first_block()
-        refuse_click_times(some, history_cutoffs(some)[1], some.nanoseconds.max() >= _YEAR_1973)
+        refuse_click_times(some, history_cutoffs(some)[1], some.nanoseconds.max() >= YEAR_1973)
     return log
 
 
@@ -50,7 +48,7 @@ def history_cutoffs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:
 def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     users, times, shown = log.users[rows], log.nanoseconds[rows], log.kind == "impressions"
     # Without times, rows next to each other in the file are one place apart.
-    gap = round(log.request_gap * _SECOND) if log.has_times else 2 * bool(log.request_gap)
+    gap = round(log.request_gap * SECOND) if log.has_times else 2 * bool(log.request_gap)
     is_first = np.diff(users, prepend=-1) != 0
     is_first[1:] |= (np.diff(times) >= max(gap, shown)) | (not gap and not shown)
     bursts = np.maximum.accumulate(np.where(is_first, rows, 0))
@@ -62,7 +60,7 @@ def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows[firsts[request]], bursts[firsts[request]]
     # An id that lasts for days is no order. Nor is a placeholder, such as 0 on every view.
     lasting = log.impressions[rows[firsts]] == _placeholder(log.impressions[rows[firsts]])
-    lasting[request[times - times[firsts[request]] > _DAY]] = True
+    lasting[request[times - times[firsts[request]] > DAY]] = True
     starts = np.where(lasting[request], bursts, bursts[firsts[request]])
     # Whatever lies between an order's lines joins it, so that histories only grow.
     starts = np.minimum.accumulate(starts[::-1])[::-1]
@@ -86,17 +84,17 @@ def _gap_of(log: EventLog) -> float:
         return _USUAL_GAP * (log.kind == "impressions" and log.impressions is None and in_runs)
     if _are_dates(times):
         return 0.0
-    limits = [0, _BURST_GAP * _SECOND, _PAUSE * _SECOND, np.inf]
+    limits = [0, _BURST_GAP * SECOND, _PAUSE * SECOND, np.inf]
     quick, soon, paused = np.histogram(gaps, limits)[0]
     # People act after any number of seconds. A logger writes in bursts, with nothing between.
     in_bursts = quick > max(5 * soon, paused / 3, _FEW) and paused > quick / 200
-    return _BURST_GAP if in_bursts and times.max() >= _YEAR_1973 else _USUAL_GAP
+    return _BURST_GAP if in_bursts and times.max() >= YEAR_1973 else _USUAL_GAP
 
 
 def _are_dates(times: np.ndarray) -> bool:
     """Whether the times have no time of day. A local midnight moves by an hour in summer."""
     if times.min() == times.max():
         return True
-    clocks, counts = np.unique(times % _DAY, return_counts=True)
-    midnight = np.isin(np.abs(clocks - clocks[counts.argmax()]), [0, _HOUR, _DAY - _HOUR])
+    clocks, counts = np.unique(times % DAY, return_counts=True)
+    midnight = np.isin(np.abs(clocks - clocks[counts.argmax()]), [0, _HOUR, DAY - _HOUR])
     return counts[midnight].sum() > 0.99 * len(times)

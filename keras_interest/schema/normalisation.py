@@ -85,21 +85,21 @@ def _holds_values(given: Any) -> bool:
     return not isinstance(given, str | bytes | int) and isinstance(given, Iterable)
 
 
-def standard(text: str) -> str:
+def normalised(text: str) -> str:
     """One id or category.
 
     Examples:
-        >>> [standard(text) for text in (" 20.0", "007", "7.50", "True")]
+        >>> [normalised(text) for text in (" 20.0", "007", "7.50", "True")]
         ['20', '007', '7.50', 'true']
     """
     return _rewritten(text, VALUE_RULES)
 
 
-def standard_list(text: str, separator: str = SEPARATOR) -> str:
+def normalised_list(text: str, separator: str = SEPARATOR) -> str:
     """A cell of several values, with bars between them. Each value stays as it is.
 
     Examples:
-        >>> standard_list("['a, b', 'c']"), standard_list("a  b", " ")
+        >>> normalised_list("['a, b', 'c']"), normalised_list("a  b", " ")
         ('a, b|c', 'a|b')
     """
     text = _rewritten(text, [TRIM])

@@ -7,10 +7,9 @@ import itertools
 
 import numpy as np
 
-from keras_interest.data.log import EventLog
+from keras_interest.data.log import SECOND, EventLog
 from keras_interest.errors import InputError
 
-_SECOND = 10**9
 # A response follows its request within one of these many seconds.
 _DELAYS = (10, 60, 300, 1800, 86_400)
 _FEW = 20
@@ -31,7 +30,7 @@ def second_rows(labels: np.ndarray, waits: np.ndarray, alone: np.ndarray) -> np.
     for own in labels.T > 0:
         could = alone & ~np.roll(own, 1) & ~found
         for delay in reversed(_DELAYS):
-            repeats = waits < delay * _SECOND
+            repeats = waits < delay * SECOND
             soon = could & repeats
             adds, others = own[soon], own[~soon]
             # Where clicked rows have the click's time, every lone row is a click, repeat or not.
@@ -63,7 +62,7 @@ def refuse_click_times(log: EventLog, cutoffs: np.ndarray, in_seconds: bool) -> 
     kinds = [(alone & in_seconds, mostly), (alone & (sizes[:-1] > 1), mostly)]
     for rows, limit in [*kinds, (alone & same_item, min(mostly, max(2 * rate, 0.3)))]:
         for least, most in itertools.combinations([0, *_DELAYS[:-1]], 2):
-            soon = rows & (waits > least * _SECOND) & (waits <= most * _SECOND)
+            soon = rows & (waits > least * SECOND) & (waits <= most * SECOND)
             labels = clicked[1:][soon & ~clicked[:-1]]
             noise = 4 * np.sqrt(rate * (1 - rate) / max(len(labels), 1))
             # Skips that as often follow clicks show that the two merely take turns.

@@ -26,8 +26,8 @@ from keras_interest.schema.features import (
     all_missing,
 )
 from keras_interest.schema.inputs import candidate_input, event_input
+from keras_interest.schema.normalisation import normalised, normalised_list
 from keras_interest.schema.schema import Schema
-from keras_interest.schema.spelling import standard, standard_list
 
 _INPUTS: dict[str, Callable[[str], str]] = {
     "event_features": event_input,
@@ -215,11 +215,11 @@ def _grown_feature(
     counts = _with_fitted_flags(column, feature).counts()
     cells = [[text] for text in counts]
     if isinstance(feature, MultiValued):
-        cells = [feature.split(standard_list(text, feature.separator)) for text in counts]
+        cells = [feature.split(normalised_list(text, feature.separator)) for text in counts]
         if of_items:
             most = min(max([feature.max_values, *map(len, cells)]), MAX_VALUES)
             feature = dataclasses.replace(feature, max_values=max(most, feature.max_values))
-        cells = [list(map(standard, cell[: feature.max_values])) for cell in cells]
+        cells = [list(map(normalised, cell[: feature.max_values])) for cell in cells]
     values = common_values(cells, counts.values(), 1 if of_items else min_count)
     return dataclasses.replace(feature, vocabulary=_extended(feature.vocabulary, sorted(values)))
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_interest.data import growing
+from keras_interest.data import schema_growing
 from keras_interest.data.clocks import DAY, end_of
-from keras_interest.data.grouping import history_cutoffs
 from keras_interest.data.histories import with_history_rows
 from keras_interest.data.log import EventLog
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION, targets_of
+from keras_interest.data.request_grouping import history_cutoffs
 from keras_interest.data.timeline import (
     EARLIER,
     LEARNED,
@@ -93,7 +93,7 @@ def with_final_labels(
     some = dataclasses.replace(some, labels=final[:, 0] > 0, outcomes=outcomes)
     labels, features = past.labels.copy(), dict(past.features)
     labels[twins] = some.labels
-    for name, values in growing.event_values(schema, some).items():
+    for name, values in schema_growing.event_values(schema, some).items():
         if name in features:
             features[name] = features[name].copy()
             features[name][twins] = values
@@ -144,7 +144,7 @@ def extended(
     kept = np.setdiff1d(np.arange(len(past.items)), superseded, assume_unique=True)
     old_users, held_out = past.users_of(kept), past.parts[kept] != TRAIN
     schema = _counting(schema, past, kept[held_out])
-    schema = growing.grown(schema, log, rows)
+    schema = schema_growing.grown(schema, log, rows)
     user_ids, numbers = _user_numbers(past, log)
 
     users = np.r_[old_users, numbers[log.users[rows]]]
@@ -173,11 +173,11 @@ def extended(
         cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), cutoffs[firsts], cutoffs)
     if log.kind == "sessions":
         is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
-    features = growing.profile_values(schema, past.features, user_ids, log.user_table)
+    features = schema_growing.profile_values(schema, past.features, user_ids, log.user_table)
     if log.user_table:  # A profile from after the new events could give them away.
-        earlier = growing.profile_values(schema, past.features, user_ids, None)
+        earlier = schema_growing.profile_values(schema, past.features, user_ids, None)
         features |= {name + EARLIER: values for name, values in earlier.items()}
-    later = growing.event_values(schema, log)
+    later = schema_growing.event_values(schema, log)
     if LEARNED in past.features:
         later[LEARNED] = np.zeros((len(log), len(schema.tasks)), bool)
     if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
