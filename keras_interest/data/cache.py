@@ -37,9 +37,7 @@ def place_for(sources: Iterable[Any], settings: Mapping[str, Any]) -> Path | Non
     """The folder for what these files give under these settings; None if it isn't to be kept."""
     root, given = _root(), list(sources)
     files = _files(given)
-    if root is None:
-        return None
-    if sum(file.stat().st_size for file in files) < LARGE_BYTES:
+    if root is None or sum(file.stat().st_size for file in files) < LARGE_BYTES:
         return None
     # Other code may read the same files otherwise.
     package = Path(__file__).parent.parent

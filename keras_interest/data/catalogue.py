@@ -1,5 +1,8 @@
 """Brings a trained model's catalogue up to date from a newer item table, without training."""
 
+from collections.abc import Iterator
+
+from keras_interest.data.log import SideTable
 from keras_interest.data.reading.files.sources import Source, name_of
 from keras_interest.data.reading.later_logs import read_newer_vectors
 from keras_interest.data.reading.side_tables import read_newer_table
@@ -45,17 +48,21 @@ def updated_catalogue(
         warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
     schema = with_items(schema, Vocabulary([*schema.items.values, *new]))
     schema = with_item_values(schema, [table, *vectors.values()])
+    for warning in (*warnings, *_lost_values(schema, table)):
+        _logger.warning(warning)
+    return schema
+
+
+def _lost_values(schema: Schema, table: SideTable) -> Iterator[str]:
+    """Yield a warning for each feature that has values which the model can't take."""
     for feature in schema.item_categories.values():
         unknown = (schema.item_table[feature.name] == UNKNOWN).reshape(len(schema.items), -1)
         if count := unknown.any(axis=1).sum():
-            warnings.append(
+            yield (
                 f"{count:,} items have a value of {feature.name!r} that training didn't see, "
                 "which counts as unknown."
             )
     for column in (column for column in table.columns if column.kind == "multi-valued"):
         (most,) = schema.item_categories[column.name].shape
         if any(cell.count(SEPARATOR) >= most for cell in column.values):
-            warnings.append(f"Only the first {most} of an item's values of {column.name!r} count.")
-    for warning in warnings:
-        _logger.warning(warning)
-    return schema
+            yield f"Only the first {most} of an item's values of {column.name!r} count."

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.data.schema_growing import event_values, with_rows
-from keras_interest.data.texts import REVIEWS, fit_texts, gather_reviews
+from keras_interest.data.texts import fit_texts, gather_reviews
 from keras_interest.errors import InputError
 from keras_interest.schema.features import FIRST_ID, Feature, HashedVocabulary, Numeric, Vocabulary
 from keras_interest.schema.inputs import candidate_input, event_input
@@ -26,107 +26,121 @@ from keras_interest.settings.sections import Splitting
 _RARE_REPEATS = 0.01
 
 
-@dataclasses.dataclass(frozen=True)
-class Encoded:
-    """A log's schema and feature values.
+def encode(
+    log: EventLog, training: np.ndarray, splitting: Splitting
+) -> tuple[Schema, list[str], dict[str, np.ndarray], np.ndarray]:
+    """Fit a schema to the `training` rows and the side tables, and encode the whole log with it.
 
-    Attributes:
-        schema: Fitted to the training split.
-        user_ids: The log's users, then the user table's others.
-        features: Encoded values by input name.
-        reviewed: The rows whose reviews are in the schema's tables.
+    Returns:
+        The schema; the log's user ids, then the user table's others; the encoded features, by
+        input name; and the rows whose reviews went into the schema's tables.
     """
-
-    schema: Schema
-    user_ids: list[str]
-    features: dict[str, np.ndarray]
-    reviewed: np.ndarray
-
-
-def encode(log: EventLog, training: np.ndarray, splitting: Splitting) -> Encoded:
-    """Vocabularies, counts and scales come from the `training` rows and the side tables only."""
-    items, counts = _catalogue(log, training)
-    item_columns = _joined(log.item_table, items.values)
-    targets: list[Column] = []
-    for name, table in log.item_vectors.items():
-        (item_columns if name == ITEM_VECTORS else targets).extend(_joined(table, items.values))
-
-    user_ids = list(log.user_ids)
+    items, item_counts = _catalogue(log, training)
+    user_ids, anonymous = list(log.user_ids), log.roles.actor != "user"
     if log.user_table:
         user_ids += sorted(set(log.user_table.ids) - set(user_ids))
-    user_columns = _joined(log.user_table, user_ids)
     user_counts = blocks.counts(log.users, len(log.user_ids), training)
-    trained_users, user_counts = np.flatnonzero(user_counts), user_counts[user_counts > 0]
 
-    anonymous, reviewed = log.roles.actor != "user", [np.zeros(0, int)]
+    item_columns, targets = _joined(log.item_table, items.values), list[Column]()
+    for name, table in log.item_vectors.items():
+        (item_columns if name == ITEM_VECTORS else targets).extend(_joined(table, items.values))
+    user_columns, reviewed = _joined(log.user_table, user_ids), [np.zeros(0, int)]
     if log.reviews is not None:
-        sides = [(item_columns, log.items, log.item_ids, items.values)]
-        sides += [] if anonymous else [(user_columns, log.users, log.user_ids, tuple(user_ids))]
-        for columns, owners, owner_ids, ids in sides:
-            texts, rows = gather_reviews(log, owners, training, splitting.review_tokens)
-            by_id = {owner_ids[owner]: joined for owner, joined in texts.items()}
-            cells = np.array([by_id.get(id_, "") for id_ in ids], object)
-            columns.append(Column(REVIEWS, "text", cells, np.arange(len(ids))))
+        sides = [(item_columns, "item", items.values), (user_columns, "user", tuple(user_ids))]
+        for columns, role, ids in sides[: 1 if anonymous else 2]:
+            column, rows = gather_reviews(log, role, ids, training, splitting.review_tokens)
+            columns.append(column)
             reviewed.append(rows)
     _check_columns(item_columns, targets)
-    of_rows = [*log.event_columns, *log.context_columns, *log.candidate_columns]
-    buckets = _buckets(splitting, item_columns + of_rows, user_columns, anonymous)
+    _check_buckets(splitting, log, item_columns, user_columns)
 
-    # Text is joined by id inside the model, so then users without events need an index too.
-    common = user_counts >= (1 if "user" in buckets else splitting.min_count)
-    users, user_counts = trained_users[common], user_counts[common]
-    user_texts = [c for c in user_columns if c.kind == "text"]
-    if user_texts:
-        users = np.r_[users, np.setdiff1d(np.arange(len(user_ids)), users)]
-    item_texts = [c for c in item_columns if c.kind == "text"]
-    fitted = fit_texts(item_texts + [column.take(users) for column in user_texts], splitting)
-    of_users = fitted[len(item_texts) :]
-    of_items = [_fitted(c, buckets.get(c.name, 0)) for c in item_columns if c.kind != "text"]
-    of_items += fitted[: len(item_texts)]
-    of_targets = list(map(_fitted, targets))
-
-    tasks, every = _tasks(log), keeps_every_impression(log, splitting.history_events)
-    history_labels = list(_history_labels(log, tasks, training)) if every else []
-    # With a mean of 1, an event counts as liked where a request doesn't say.
-    event_features: list[Feature] = [Numeric("liked", mean=1.0)] if log.kind == "ratings" else []
-    names = {event_input(feature.name) for feature in (*event_features, *history_labels)}
-    fit = functools.partial(_fit, names, splitting.min_count, buckets)
-    event_features += fit(log.event_columns, training, event_input)
     profiles = [column for column in user_columns if column.kind != "text"]
-    user_features = fit(profiles, trained_users)
-    requests = training if log.history_lengths is None else training[log.logged[training]]
-    shown_in = np.zeros(0)
-    if log.positions is not None:
-        shown_in = np.unique(blocks.apply(np.unique, blocks.take(log.positions, requests)))
-
-    exclude_seen = splitting.exclude_seen
+    user_texts = [column for column in user_columns if column.kind == "text"]
+    users, user_fields = _users(user_ids, user_counts, bool(user_texts), splitting)
     schema = Schema(
         items=items,
-        item_features=[feature for feature, _ in of_items],
-        item_table={feature.name: cells for feature, cells in of_items + of_targets},
-        item_counts=counts,
-        **({} if anonymous else _users([user_ids[u] for u in users], user_counts, buckets)),
-        user_features=user_features,
-        context_features=fit(log.context_columns, requests),
-        event_features=event_features,
+        item_counts=item_counts,
+        **({} if anonymous else user_fields),
+        **_table_fields(item_columns, targets, [c.take(users) for c in user_texts], splitting),
+        **_request_fields(log, training, profiles, np.flatnonzero(user_counts), splitting),
         max_history=splitting.max_history,
         has_times=log.has_times,
-        exclude_seen=_are_new(log, training, every) if exclude_seen is None else exclude_seen,
-        item_targets=[feature for feature, _ in of_targets],
-        user_texts=[feature for feature, _ in of_users],
-        user_table={feature.name: cells for feature, cells in of_users},
-        tasks=tasks,
-        candidate_features=fit(log.candidate_columns, requests, candidate_input),
-        history_labels=history_labels,
-        positions=[int(position) for position in shown_in[np.isfinite(shown_in)]],
         ready_histories=log.history_lengths is not None,
         min_count=splitting.min_count,
-        item_buckets=buckets.get("item", 0),
+        item_buckets=_buckets(splitting, "item"),
     )
     schema = with_rows(schema)
     values = event_values(schema, log)
-    values |= {f.name: column.encode(f) for f, column in zip(user_features, profiles, strict=True)}
-    return Encoded(schema, user_ids, values, np.concatenate(reviewed))
+    values |= {f.name: c.encode(f) for f, c in zip(schema.user_features, profiles, strict=True)}
+    return schema, user_ids, values, np.concatenate(reviewed)
+
+
+def _users(
+    ids: list[str], counts: np.ndarray, have_text: bool, splitting: Splitting
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the numbers of the users who get an index, and the schema's fields for them."""
+    buckets = _buckets(splitting, "user")
+    chosen = np.flatnonzero(counts >= (1 if buckets else splitting.min_count))
+    counts, indices = counts[chosen], FIRST_ID + np.arange(len(chosen))
+    if have_text:  # Text is joined by id inside the model, so then every user needs an index.
+        chosen = np.r_[chosen, np.setdiff1d(np.arange(len(ids)), chosen)]
+    ids = [ids[number] for number in chosen]
+    users = HashedVocabulary(buckets) if buckets else Vocabulary(ids)
+    totals = np.bincount(users.encode(ids) if buckets else indices, counts, users.size)
+    fields = {"users": users, "user_counts": totals[FIRST_ID:].astype(np.int64)}
+    return chosen, fields if users else {}
+
+
+def _table_fields(
+    item_columns: list[Column],
+    targets: list[Column],
+    user_texts: list[Column],
+    splitting: Splitting,
+) -> dict[str, Any]:
+    """Return the schema's fields for the features that a model looks up by item or user id."""
+    item_texts = [column for column in item_columns if column.kind == "text"]
+    texts = fit_texts(item_texts + user_texts, splitting)
+    of_items = [_fitted(c, _buckets(splitting, c.name)) for c in item_columns if c.kind != "text"]
+    of_items += texts[: len(item_texts)]
+    of_users, of_targets = texts[len(item_texts) :], list(map(_fitted, targets))
+    return {
+        "item_features": [feature for feature, _ in of_items],
+        "item_targets": [feature for feature, _ in of_targets],
+        "item_table": {feature.name: cells for feature, cells in of_items + of_targets},
+        "user_texts": [feature for feature, _ in of_users],
+        "user_table": {feature.name: cells for feature, cells in of_users},
+    }
+
+
+def _request_fields(
+    log: EventLog,
+    training: np.ndarray,
+    profiles: list[Column],
+    trained_users: np.ndarray,
+    splitting: Splitting,
+) -> dict[str, Any]:
+    """Return the schema's fields for the tasks, and for the features that a request carries."""
+    tasks, every = _tasks(log), keeps_every_impression(log, splitting.history_events)
+    history_labels = list(_history_labels(log, tasks, training)) if every else []
+    # With a mean of 1, an event counts as liked where a request doesn't say.
+    liked = [Numeric("liked", mean=1.0)] if log.kind == "ratings" else []
+    names = {event_input(feature.name) for feature in (*liked, *history_labels)}
+    fit = functools.partial(_fit, names, splitting)
+    requests = training if log.history_lengths is None else training[log.logged[training]]
+    slots = np.zeros(0)
+    if log.positions is not None:
+        slots = np.unique(blocks.apply(np.unique, blocks.take(log.positions, requests)))
+    exclude_seen = splitting.exclude_seen
+    return {
+        "tasks": tasks,
+        "history_labels": history_labels,
+        "event_features": [*liked, *fit(log.event_columns, training, event_input)],
+        "user_features": fit(profiles, trained_users),
+        "context_features": fit(log.context_columns, requests),
+        "candidate_features": fit(log.candidate_columns, requests, candidate_input),
+        "positions": [int(slot) for slot in slots[np.isfinite(slots)]],
+        "exclude_seen": _are_new(log, training, every) if exclude_seen is None else exclude_seen,
+    }
 
 
 def _tasks(log: EventLog) -> tuple[Task, ...]:
@@ -156,30 +170,24 @@ def _joined(table: SideTable | None, ids: Sequence[str]) -> list[Column]:
     return [column.take(rows) for column in table.columns]
 
 
-def _buckets(
-    splitting: Splitting, columns: list[Column], of_users: list[Column], anonymous: bool
-) -> Mapping[str, int]:
-    """The setting, checked."""
-    buckets = splitting.hash_buckets or {}
-    by_id = [] if anonymous or any(column.kind == "text" for column in of_users) else ["user"]
-    listed = (c.name for c in columns + of_users if c.kind in ("categorical", "multi-valued"))
-    offered = dict.fromkeys(["item", *by_id, *listed])
-    for name in buckets.keys() - offered.keys():
+def _buckets(splitting: Splitting, name: str) -> int:
+    """Return the number of buckets that an id or a feature is hashed into, or 0."""
+    return (splitting.hash_buckets or {}).get(name, 0)
+
+
+def _check_buckets(
+    splitting: Splitting, log: EventLog, of_items: list[Column], of_users: list[Column]
+) -> None:
+    """Raise if the setting `hash_buckets` names something that can't be hashed."""
+    by_id = log.roles.actor == "user" and all(column.kind != "text" for column in of_users)
+    columns = of_items + log.event_columns + log.context_columns + log.candidate_columns + of_users
+    listed = (c.name for c in columns if c.kind in ("categorical", "multi-valued"))
+    offered = dict.fromkeys(["item", *["user"] * by_id, *listed])
+    for name in (splitting.hash_buckets or {}).keys() - offered.keys():
         why = " Hashed users need a user column, and can't have text." * (name == "user")
         raise InputError(
             f"The setting hash_buckets names {name!r}. Choose among: {', '.join(offered)}.{why}"
         )
-    return buckets
-
-
-def _users(ids: list[str], counts: np.ndarray, buckets: Mapping[str, int]) -> dict[str, Any]:
-    """A schema's fields for these users, of whom the first have `counts`."""
-    users = HashedVocabulary(buckets["user"]) if "user" in buckets else Vocabulary(ids)
-    indices = (
-        users.encode(ids[: len(counts)]) if "user" in buckets else FIRST_ID + np.arange(len(counts))
-    )
-    totals = np.bincount(indices, counts, users.size)[FIRST_ID:].astype(np.int64)
-    return {"users": users, "user_counts": totals} if users else {}
 
 
 def _fitted(column: Column, buckets: int = 0) -> tuple[Any, np.ndarray]:
@@ -217,8 +225,7 @@ def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndar
 
 def _fit(
     names: set[str],
-    min_count: int,
-    buckets: Mapping[str, int],
+    splitting: Splitting,
     columns: list[Column],
     rows: np.ndarray,
     input_name: Callable[[str], str] = str,
@@ -231,7 +238,7 @@ def _fit(
             name += "_feature"
         names.add(input_name(name))
         renamed = dataclasses.replace(column, name=name)
-        features.append(renamed.fit(rows, min_count, buckets.get(column.name, 0)))
+        features.append(renamed.fit(rows, splitting.min_count, _buckets(splitting, column.name)))
     return features
 
 

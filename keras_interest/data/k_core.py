@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.log import Dropped, EventLog, ReadyHistories
+from keras_interest.data.log import Dropped, EventLog
 from keras_interest.errors import InputError
 
 
@@ -56,7 +56,7 @@ def _of_rows(log: EventLog, rows: np.ndarray) -> EventLog:
     user_ids, users = renumbered(log.user_ids, log.users, rows)
     some = dataclasses.replace(log.of_rows(rows), user_ids=user_ids, users=users)
     if ready := log.histories:  # Their events are numbered by the same item ids.
-        histories = ReadyHistories(ready.codes[rows], ready.offsets, ready.items)
+        histories = dataclasses.replace(ready, codes=ready.codes[rows])
         return dataclasses.replace(some, histories=histories)
     item_ids, items = renumbered(log.item_ids, log.items, rows)
     return dataclasses.replace(some, item_ids=item_ids, items=items)

@@ -187,15 +187,12 @@ def _extended(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
 
 def _grown_features(schema: Schema, log: EventLog, rows: np.ndarray) -> dict[str, Any]:
     profiles = _profiles(schema, log.user_table)
-    met = (
-        profiles.rows_of(log.user_ids[blocks.counts(log.users, len(log.user_ids), rows) > 0])
-        if profiles
-        else rows
-    )
     columns = {
-        "item_features": {c.name: c for c in log.item_table.columns} if log.item_table else {},
-        "user_features": {c.name: c.take(met) for c in profiles.columns} if profiles else {},
+        "item_features": {c.name: c for c in log.item_table.columns} if log.item_table else {}
     }
+    if profiles:
+        met = profiles.rows_of(log.user_ids[blocks.counts(log.users, len(log.user_ids), rows) > 0])
+        columns["user_features"] = {column.name: column.take(met) for column in profiles.columns}
     for group, pairs in _of_rows(schema, log).items():
         columns[group] = {feature.name: column.take(rows) for feature, column in pairs}
     return {

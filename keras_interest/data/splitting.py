@@ -205,6 +205,41 @@ def split(log: EventLog, **settings: Any) -> Split:
 def split_log(log: EventLog, splitting: Splitting) -> Split:
     """`split`, with its settings as a section."""
     log = with_history_rows(partitioning.without_rare(log, splitting))
+    groups, cutoffs, parts, is_sample, held = _divided(log, splitting)
+    schema, user_ids, features, reviewed = encode(
+        log, blocks.where(lambda some: some == TRAIN, parts), splitting
+    )
+    is_sample[reviewed] = False
+    if not (is_sample & (parts == TRAIN)).any():
+        raise InputError(
+            f"{log.source}: Every training event's review became a feature, so none is left to "
+            "learn from. Give a longer log, or leave the setting review_column out."
+        )
+    usable = in_histories(schema, log.labels, features)
+    timeline = Timeline(
+        offsets=np.pad(log.offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
+        items=blocks.take(schema.items.encode(log.item_ids), log.items),
+        seconds=blocks.apply(lambda some: some // (10**9 if log.has_times else 1), log.nanoseconds),
+        labels=log.labels,
+        parts=parts,
+        is_sample=is_sample,
+        groups=groups,
+        cutoffs=cutoffs,
+        history_rows=blocks.where(lambda fit, new: fit & (new == TRAIN), usable, held),
+        user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
+        user_ids=user_ids,
+        features=features,
+    )
+    if not len(timeline.history_rows):
+        raise InputError(f"{log.source}: Every history is empty. Check the setting history_column.")
+    return Split(_adjusted(schema, splitting), timeline, splitting)
+
+
+def _divided(log: EventLog, splitting: Splitting) -> list[np.ndarray]:
+    """Return the arrays of `parts_of`, and then the part that each row's item is held out for.
+
+    The settings `refit` and `new_items` are applied here.
+    """
     kind = partitioning.split_kind(log, splitting)
     groups, cutoffs, parts, is_sample = partitioning.parts_of(log, kind, splitting)
     held = blocks.take(partitioning.new_item_parts(log, splitting.new_items), log.items)
@@ -215,36 +250,7 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
     if held.any() and log.history_lengths is not None:
         raise InputError("The setting new_items can't take items out of ready-made histories.")
     np.copyto(parts, held, where=held != TRAIN)
-
-    encoded = encode(log, blocks.where(lambda some: some == TRAIN, parts), splitting)
-    is_sample[encoded.reviewed] = False
-    if not (is_sample & (parts == TRAIN)).any():
-        raise InputError(
-            f"{log.source}: Every training event's review became a feature, so none is left to "
-            "learn from. Give a longer log, or leave the setting review_column out."
-        )
-    schema, user_ids = encoded.schema, encoded.user_ids
-    timeline = Timeline(
-        offsets=np.pad(log.offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
-        items=blocks.take(schema.items.encode(log.item_ids), log.items),
-        seconds=blocks.apply(lambda some: some // (10**9 if log.has_times else 1), log.nanoseconds),
-        labels=log.labels,
-        parts=parts,
-        is_sample=is_sample,
-        groups=groups,
-        cutoffs=cutoffs,
-        history_rows=blocks.where(
-            lambda fit, new: fit & (new == TRAIN),
-            in_histories(schema, log.labels, encoded.features),
-            held,
-        ),
-        user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
-        user_ids=user_ids,
-        features=encoded.features,
-    )
-    if not len(timeline.history_rows):
-        raise InputError(f"{log.source}: Every history is empty. Check the setting history_column.")
-    return Split(_adjusted(schema, splitting), timeline, splitting)
+    return [groups, cutoffs, parts, is_sample, held]
 
 
 def _adjusted(schema: Schema, settings: Splitting) -> Schema:

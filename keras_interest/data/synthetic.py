@@ -1,9 +1,8 @@
 """Generates a small shop's log, for the demo and the examples."""
 
-import csv
-import io
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,28 @@ def write_shop(
     Each user has a favourite style and three interests at a time. A visit stays with one
     interest, and between visits an interest may give way to a new one.
     """
-    random = np.random.default_rng(seed)
+    catalogue, events = _generate(np.random.default_rng(seed), users, items)
+    tables = {
+        Path(folder, "events.csv"): [("user_id", "item_id", "timestamp"), *events],
+        Path(folder, "items.csv"): [("item_id", "title", "category", "style", "price"), *catalogue],
+    }
+    # No cell needs quotes.
+    contents = {
+        file: "".join(",".join(map(str, row)) + "\n" for row in rows).encode()
+        for file, rows in tables.items()
+    }
+    for file, content in contents.items():
+        if file.exists() and file.read_bytes() != content:
+            raise InputError(f"{file}: Another file is here. Choose another folder.")
+    for file, content in contents.items():
+        with staged(file) as draft:
+            draft.write_bytes(content)
+    events_file, items_file = contents
+    return events_file, items_file
+
+
+def _generate(random: np.random.Generator, users: int, items: int) -> tuple[list[Any], list[Any]]:
+    """Return the rows of the item table, and those of the log in order of time."""
     names = list(_CATEGORIES)
     category = np.arange(items) % len(names)
     style = random.integers(len(_STYLES), size=items)
@@ -68,23 +88,4 @@ def write_shop(
                 taste[item] = 0
                 time += int(random.integers(20, 300))
                 events.append((f"u{user:04}", catalogue[item][0], time))
-    events.sort(key=lambda event: event[2])
-
-    files = Path(folder, "events.csv"), Path(folder, "items.csv")
-    contents = (
-        _csv([("user_id", "item_id", "timestamp"), *events]),
-        _csv([("item_id", "title", "category", "style", "price"), *catalogue]),
-    )
-    for file, content in zip(files, contents, strict=True):
-        if file.exists() and file.read_bytes() != content:
-            raise InputError(f"{file}: Another file is here. Choose another folder.")
-    for file, content in zip(files, contents, strict=True):
-        with staged(file) as draft:
-            draft.write_bytes(content)
-    return files
-
-
-def _csv(rows: list[tuple[object, ...]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    return catalogue, sorted(events, key=lambda event: event[2])

@@ -58,20 +58,22 @@ def _protected_terms(splitting: Splitting) -> Sequence[str]:
 
 
 def gather_reviews(
-    log: EventLog, owners: np.ndarray, training: np.ndarray, tokens: int
-) -> tuple[dict[int, str], np.ndarray]:
-    """Each owner's earliest reviews in training, joined; and the rows that they came from.
+    log: EventLog, role: str, ids: Sequence[str], training: np.ndarray, tokens: int
+) -> tuple[Column, np.ndarray]:
+    """Join each item's or user's earliest reviews, and return them with the rows they came from.
 
     Those rows can't be targets any more, or a review would inform its own event's score. So an
     owner gives only as many as about fill `tokens`, and at most half of its events.
 
     Args:
-        log: One with reviews.
-        owners: Each event's item, or each one's user.
-        training: The rows of the training split.
+        log: A log with reviews.
+        role: `"item"` or `"user"`, the owners of the reviews.
+        ids: The owners that the returned column has a row for.
+        training: The rows of the training split, the only ones that are read.
         tokens: Where the joined text will be cut.
     """
     assert log.reviews is not None
+    owners, owner_ids = (log.items, log.item_ids) if role == "item" else (log.users, log.user_ids)
     texts, codes = log.reviews.values, log.reviews.codes
     lengths = np.fromiter(map(len, texts), np.int64)[codes]
     rows = training[lengths[training] > 0]
@@ -81,7 +83,8 @@ def gather_reviews(
     has_room = before - before[firsts] < tokens * _CHARACTERS_PER_TOKEN
     spared = np.arange(len(rows)) - firsts < np.bincount(owners[training])[owners[rows]] // 2
     rows = rows[has_room & spared]
-    gathered: dict[int, list[str]] = {}
-    for owner, text in zip(owners[rows].tolist(), texts[codes[rows]], strict=True):
+    gathered: dict[str, list[str]] = {}
+    for owner, text in zip(owner_ids[owners[rows]], texts[codes[rows]], strict=True):
         gathered.setdefault(owner, []).append(text)
-    return {owner: " ".join(parts) for owner, parts in gathered.items()}, rows
+    cells = np.array([" ".join(gathered.get(id_, ())) for id_ in ids], object)
+    return Column(REVIEWS, "text", cells, np.arange(len(ids))), rows

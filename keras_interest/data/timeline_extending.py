@@ -1,6 +1,7 @@
 """Joins a later log to a timeline, so that histories go on, and forgets what it can spare."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -173,17 +174,7 @@ def extended(
         cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), cutoffs[firsts], cutoffs)
     if log.kind == "sessions":
         is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
-    features = schema_growing.profile_values(schema, past.features, user_ids, log.user_table)
-    if log.user_table:  # A profile from after the new events could give them away.
-        earlier = schema_growing.profile_values(schema, past.features, user_ids, None)
-        features |= {name + EARLIER: values for name, values in earlier.items()}
-    later = schema_growing.event_values(schema, log)
-    if LEARNED in past.features:
-        later[LEARNED] = np.zeros((len(log), len(schema.tasks)), bool)
-    if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
-        added = later.pop(WEIGHTS, np.ones(len(log), np.float32))
-        features[WEIGHTS] = joined(past.weights(np.arange(len(past.items))), added)
-    features |= {name: joined(past.features[name], values) for name, values in later.items()}
+    features = _joined_features(past, schema, log, user_ids, joined)
     return schema, Timeline(
         offsets=offsets,
         items=joined(past.items, schema.items.encode(log.item_ids)[log.items]),
@@ -198,6 +189,27 @@ def extended(
         user_ids=user_ids,
         features=features,
     )
+
+
+def _joined_features(
+    past: Timeline,
+    schema: Schema,
+    log: EventLog,
+    user_ids: list[str],
+    joined: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> dict[str, np.ndarray]:
+    """Return the extended timeline's features. `joined` merges an old array with a new one."""
+    features = schema_growing.profile_values(schema, past.features, user_ids, log.user_table)
+    if log.user_table:  # A profile from after the new events could give them away.
+        earlier = schema_growing.profile_values(schema, past.features, user_ids, None)
+        features |= {name + EARLIER: values for name, values in earlier.items()}
+    later = schema_growing.event_values(schema, log)
+    if LEARNED in past.features:
+        later[LEARNED] = np.zeros((len(log), len(schema.tasks)), bool)
+    if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
+        added = later.pop(WEIGHTS, np.ones(len(log), np.float32))
+        features[WEIGHTS] = joined(past.weights(np.arange(len(past.items))), added)
+    return features | {name: joined(past.features[name], new) for name, new in later.items()}
 
 
 def tested_from(timeline: Timeline, time: float) -> Timeline:

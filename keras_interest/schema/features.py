@@ -86,11 +86,9 @@ class Vocabulary:
     @staticmethod
     def from_plain(plain: Any) -> "Vocabulary":
         """The inverse of `to_plain`. The schemas of one log then share its ids in memory."""
-        return (
-            HashedVocabulary(plain)
-            if isinstance(plain, int)
-            else Vocabulary(map(sys.intern, plain))
-        )
+        if isinstance(plain, int):
+            return HashedVocabulary(plain)
+        return Vocabulary(map(sys.intern, plain))
 
 
 class HashedVocabulary(Vocabulary):

@@ -53,13 +53,7 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
         now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
         inputs[AGE.name] = np.maximum(now[:, None] - then, 0)
 
-    kept = [np.flatnonzero(row != PADDING)[-schema.max_history :] for row in inputs["history"]]
-    for name in inputs.keys() & names_along(Axis.EVENT, declared):
-        cut = all_missing(declared[name].feature, rows, max([1, *map(len, kept)]))
-        for row, indices in enumerate(kept):
-            cut[row, : len(indices)] = inputs[name][row, indices]
-        inputs[name] = cut
-
+    inputs |= _latest_events(schema, inputs)
     sizes = {axis: inputs[ids].shape for axis, ids in IDS.items() if ids in inputs}
     sizes[Axis.REQUEST] = (rows,)
     for name, each in declared.items():
@@ -68,6 +62,17 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
     if "user" in inputs:
         inputs["user"] = np.maximum(inputs["user"], UNKNOWN)
     return inputs
+
+
+def _latest_events(schema: Schema, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the history's inputs, cut to each row's latest real events and padded on the right."""
+    kept = [np.flatnonzero(row != PADDING)[-schema.max_history :] for row in inputs["history"]]
+    declared, cut = schema.inputs, {}
+    for name in inputs.keys() & names_along(Axis.EVENT, declared):
+        cut[name] = all_missing(declared[name].feature, len(kept), max([1, *map(len, kept)]))
+        for row, indices in enumerate(kept):
+            cut[name][row, : len(indices)] = inputs[name][row, indices]
+    return cut
 
 
 def _check_shapes(inputs: Mapping[str, np.ndarray], declared: Mapping[str, Input]) -> None:

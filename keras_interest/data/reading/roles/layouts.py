@@ -128,9 +128,8 @@ def _like_items(items: Sequence[str], values: Collection[str]) -> tuple[list[str
     """The values that are among these items; and those that are, or that have their shape."""
     known, shapes = set(items), Counter(map(_shape, filter(None, items)))
     usual = {shape for shape, count in shapes.items() if count >= 0.2 * shapes.total()} - {None}
-    return [v for v in values if v in known], [
-        v for v in values if v in known or _shape(v) in usual
-    ]
+    alike = [value for value in values if value in known or _shape(value) in usual]
+    return [value for value in alike if value in known], alike
 
 
 def _shape(id_: str) -> tuple[str, int] | None:
