@@ -1,7 +1,7 @@
-"""Temporary folders that are for their owner alone, and outlast a kill only until the next command.
+"""Makes private temporary folders. If a command is killed, the next one deletes those it left.
 
-Such a folder holds a lock, which ends with its process, and a claim, which tells it from anyone
-else's folder of a like name.
+Such a folder holds two hidden files: a lock, which ends with its process, and a claim, which tells
+it from anyone else's folder of a similar name.
 """
 
 import os
@@ -26,7 +26,7 @@ _in_use: dict[Path, int] = {}
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A new folder in the system's temporary one, removed afterwards. It holds two hidden files."""
+    """Yield a new folder in the system's temporary one, and remove it afterwards."""
     clear_scratch()
     with claimed_folder(Path(tempfile.gettempdir()), _PREFIX) as folder:
         yield folder
@@ -40,7 +40,7 @@ def clear_scratch() -> None:
 
 @contextmanager
 def claimed_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """A new folder in `parent`, removed afterwards, and on SIGTERM."""
+    """Yield a new folder in `parent`, and remove it afterwards or on SIGTERM."""
     with _removed_when_terminated():
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         _in_use[folder], lock = os.getpid(), filelock.FileLock(folder / _LOCK)
@@ -64,7 +64,7 @@ def clear_abandoned(parent: Path, prefix: str) -> None:
 
 
 def is_claimed(folder: Path) -> bool:
-    """Whether `claimed_folder` made it, for this account."""
+    """Return whether `claimed_folder` made this folder, for the current account."""
     with suppress(OSError):
         mine = not hasattr(os, "geteuid") or folder.lstat().st_uid == os.geteuid()
         if mine and not folder.is_symlink():
@@ -73,12 +73,12 @@ def is_claimed(folder: Path) -> bool:
 
 
 def is_litter(folder: Path) -> bool:
-    """Whether it is a claimed folder, or one that is just being claimed or removed."""
+    """Return whether this is a claimed folder, or one that is just being claimed or removed."""
     return is_claimed(folder) or {entry.name for entry in folder.glob("*")} <= {_LOCK, _CLAIM}
 
 
 def _remove(folder: Path, lock: filelock.BaseFileLock | None = None) -> None:
-    """The claim goes last, so that a kill here leaves the rest to the next command."""
+    """Delete a claimed folder. The claim goes last, so that the next command can finish the job."""
     with suppress(OSError):
         for entry in folder.iterdir():
             if entry.is_dir() and not entry.is_symlink():
@@ -92,7 +92,7 @@ def _remove(folder: Path, lock: filelock.BaseFileLock | None = None) -> None:
 
 @contextmanager
 def _removed_when_terminated() -> Iterator[None]:
-    """A program's own handler stays, and only the main thread may set one."""
+    """Remove the folders in use on SIGTERM or SIGHUP, unless the program has its own handler."""
     main = threading.current_thread() is threading.main_thread()
     taken = [number for number in _ENDING if main and signal.getsignal(number) is signal.SIG_DFL]
     for number in taken:

@@ -16,7 +16,7 @@ INCOMING = ".incoming"
 
 @contextmanager
 def staging_area(parent: Path) -> Iterator[Path]:
-    """A hidden folder in `parent`, removed afterwards, whose contents can be renamed into place."""
+    """Yield a temporary hidden folder in `parent`, whose contents can be renamed into place."""
     parent.mkdir(parents=True, exist_ok=True)
     clear_staging(parent)
     with claimed_folder(parent, _STAGING_PREFIX) as folder:
@@ -50,20 +50,20 @@ def keep_access(draft: Path, path: Path) -> None:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Where to write a file, which then replaces `path` in one step."""
+    """Yield a path to write a draft to, which then replaces `path` in one step."""
     with staging_area(path.parent) as staging:
         yield staging / path.name
         replace_file(staging / path.name, path)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace the file in one step."""
+    """Write text to a file, which is replaced in one step."""
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Replace the file in one step."""
+    """Write JSON to a file, which is replaced in one step."""
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
@@ -80,7 +80,7 @@ def replace_entries(source: Path, folder: Path) -> None:
 
 
 def current(folder: Path, name: str) -> Path:
-    """The path of an entry, even if `replace_entries` was cut short."""
+    """Return the path of a folder's entry, even if `replace_entries` was cut short."""
     incoming = folder / INCOMING / name
     return incoming if incoming.exists() else folder / name
 
@@ -109,14 +109,14 @@ def discard(path: Path) -> None:
 
 
 def make_private(path: Path) -> None:
-    """Keep a file, or a folder and all in it, for its owner alone."""
+    """Make a file, or a folder and all in it, readable by its owner alone."""
     with suppress(PermissionError):  # Some file systems have no modes.
         for each in (path, *path.rglob("*")):
             each.chmod(0o700 if each.is_dir() else 0o600)
 
 
 def entries(folder: Path) -> set[str]:
-    """The names in a folder, but for hidden ones: a command's own, or a file manager's."""
+    """Return the names in a folder, except hidden ones."""
     return {child.name for child in folder.iterdir() if not child.name.startswith(".")}
 
 

@@ -1,4 +1,4 @@
-"""Messages and progress bars.
+"""Shows messages and progress bars.
 
 Messages go to the standard logger `keras_interest`. A public function's `verbose=True` shows them,
 and the bars, on standard error while it runs. Nothing below such a function knows of `verbose`.
@@ -25,7 +25,7 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 def get_logger(name: str) -> logging.Logger:
-    """A module's logger. Users' text in its messages can't drive a terminal."""
+    """Return a module's logger, which escapes any control characters in users' text."""
     logger = logging.getLogger(name)
     logger.addFilter(_make_printable)
     return logger
@@ -40,7 +40,7 @@ _logger = get_logger("keras_interest")
 
 
 class Progress(logging.Handler):
-    """Standard error, where messages are printed above any bar."""
+    """A log handler that prints messages to standard error, above any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Progress(logging.Handler):
 
     @contextmanager
     def shown(self, verbose: bool) -> Iterator[None]:
-        """With `verbose`, show messages and bars. Without, leave them as they are."""
+        """Show messages and bars within the block if `verbose`, and otherwise change nothing."""
         self._count(+bool(verbose))
         try:
             yield
@@ -82,7 +82,7 @@ class Progress(logging.Handler):
 
     @contextmanager
     def bar(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yield a function that takes the steps done. A terminal gets a bar, and a log lines."""
+        """Yield a function that takes the steps done. It draws a bar, or logs a line a minute."""
         drawn, last_line = self.is_shown and self._console.is_terminal, time.monotonic()
 
         def advance(done: int) -> None:
@@ -108,7 +108,7 @@ progress = Progress()
 
 
 def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A decorator that acts on the function's argument `verbose`."""
+    """Decorate a function so that its argument `verbose=True` shows messages and bars."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)

@@ -1,7 +1,7 @@
-"""Arrays with a row for each event, which may be larger than memory.
+"""Works on arrays with a row for each event, which may be larger than memory.
 
-They are worked on a block at a time. One of several blocks lives in a temporary file that has no
-name, and is mapped; a smaller one is an ordinary array.
+They are processed a block of rows at a time. An array of several blocks is mapped from an unnamed
+temporary file, and a smaller one is an ordinary array.
 """
 
 import itertools
@@ -19,12 +19,12 @@ WORKED_ON_HERE = "A large log is worked on here, or where TMPDIR says"
 
 
 def spans(length: int) -> list[slice]:
-    """One block after another. There is always one, if only an empty one."""
+    """Return a slice for each block of so many rows. There is always one, even if it is empty."""
     return [slice(start, min(start + ROWS, length)) for start in range(0, max(length, 1), ROWS)]
 
 
 def whole_spans(offsets: np.ndarray) -> list[slice]:
-    """Blocks that divide no group, where group `g` is the rows from `offsets[g]` to the next."""
+    """Return blocks that divide no group. Group `g` is the rows from `offsets[g]` to the next."""
     starts = offsets[np.searchsorted(offsets, range(0, max(offsets[-1], 1), ROWS), "right") - 1]
     return [
         slice(*ends) for ends in itertools.pairwise([*np.unique(starts).tolist(), int(offsets[-1])])
@@ -32,12 +32,12 @@ def whole_spans(offsets: np.ndarray) -> list[slice]:
 
 
 def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """As `np.concatenate`."""
+    """Concatenate the parts, in a temporary file if there are several."""
     return each_joined((part,) for part in parts)[0]
 
 
 def each_joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """Each of several arrays, from their parts."""
+    """Concatenate several arrays at once. Each part holds the next piece of every array."""
     parts = iter(parts)
     first, second = next(parts), next(parts, None)
     if second is None:
@@ -52,50 +52,50 @@ def each_joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
 
 
 def apply(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """`function(*arrays)`, for one that maps each row by itself, or leaves it out."""
+    """Compute `function(*arrays)` by blocks. The function must map or drop each row by itself."""
     return joined(each(function, *arrays))
 
 
 def each(function: Callable[..., Any], *arrays: np.ndarray) -> Iterator[Any]:
-    """The function's result for each block of the arrays."""
+    """Yield the function's result for each block of the arrays."""
     return (function(*(array[span] for array in arrays)) for span in spans(len(arrays[0])))
 
 
 def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`values[rows]`."""
+    """Compute `values[rows]`, a block at a time."""
     return apply(values.__getitem__, rows)
 
 
 def appended(values: np.ndarray, more: np.ndarray) -> np.ndarray:
-    """`np.concatenate([values, more])`, where those are few."""
+    """Return `values` with a few `more` rows at the end."""
     *parts, last = each(np.asarray, values)
     return joined([*parts, np.concatenate([last, more])])
 
 
 def numbers(length: int) -> np.ndarray:
-    """`np.arange(length)`."""
+    """Compute `np.arange(length)`, a block at a time."""
     return joined(np.arange(span.start, span.stop) for span in spans(length))
 
 
 def where(condition: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """The rows for which `condition(*arrays)` holds."""
+    """Return the numbers of the rows for which `condition(*arrays)` holds."""
     found = zip(spans(len(arrays[0])), each(condition, *arrays), strict=True)
     return joined(span.start + np.flatnonzero(chosen) for span, chosen in found)
 
 
 def counts(codes: np.ndarray, size: int, rows: np.ndarray | None = None) -> np.ndarray:
-    """How often each code below `size` occurs, in all rows or in these."""
+    """Count how often each code below `size` occurs, in all rows or in the given ones."""
     parts = each(np.asarray, codes) if rows is None else each(codes.__getitem__, rows)
     return sum(np.bincount(part, minlength=size) for part in parts)  # type: ignore[return-value]
 
 
 def thinned(values: np.ndarray) -> np.ndarray:
-    """At most a block of the rows, evenly spread, for an estimate."""
+    """Return at most a block of the rows, evenly spread, to estimate something from."""
     return values[:: len(spans(len(values)))]
 
 
 class Regrouping:
-    """Moves each row to its group, and keeps their order within one, writing in sequence.
+    """Reorders arrays so that each group's rows stand together, in their original order.
 
     Attributes:
         spans: The rows of each group afterwards.
@@ -120,7 +120,10 @@ class Regrouping:
 
 
 class _File:
-    """Holds an array like this one. It is written, since a full disk kills a process that maps."""
+    """A temporary file for one array. It is mapped only once written, since a full disk is fatal.
+
+    Writing through a memory map to a full disk would kill the process, and raise no error.
+    """
 
     def __init__(self, like: np.ndarray) -> None:
         self.length, self._row = 0, np.dtype((like.dtype, like.shape[1:]))

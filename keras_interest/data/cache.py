@@ -34,7 +34,7 @@ _TABLES = ("item_table", "user_table")
 
 
 def place_for(sources: Iterable[Any], settings: Mapping[str, Any]) -> Path | None:
-    """The folder for what these files give under these settings; None if it isn't to be kept."""
+    """Return the cache folder for these files and settings, or None if they aren't to be cached."""
     root, given = _root(), list(sources)
     files = _files(given)
     if root is None or sum(file.stat().st_size for file in files) < LARGE_BYTES:
@@ -47,7 +47,7 @@ def place_for(sources: Iterable[Any], settings: Mapping[str, Any]) -> Path | Non
 
 
 def stamps(sources: Iterable[Any]) -> list[tuple[Any, ...]]:
-    """What changes whenever one of the files does."""
+    """Return the files' sizes and times, which change whenever one of the files does."""
     stats = ((file, file.stat()) for file in _files(list(sources)))
     return [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
 
@@ -58,7 +58,7 @@ def _root() -> Path | None:
 
 
 def _files(sources: list[Any]) -> list[Path]:
-    """None, unless every source is files."""
+    """Return the sources' files, or no files if any source is a DataFrame."""
     given = [source for source in sources if source is not None]
     try:
         return [f for each in given for f in files_of(each)] if all(map(is_on_disk, given)) else []
@@ -72,7 +72,7 @@ def _digest(file: Path) -> str:
 
 
 def save_events(schema: Schema, timeline: Timeline, folder: Path) -> None:
-    """Write a new folder. Nothing is pickled."""
+    """Write a schema and its timeline to a new folder. Nothing is pickled."""
     timeline.save(folder)
     names = {table: list(getattr(schema, table)) for table in _TABLES}
     for table in _TABLES:
@@ -81,7 +81,7 @@ def save_events(schema: Schema, timeline: Timeline, folder: Path) -> None:
 
 
 def load_events(folder: Path) -> tuple[Schema, Timeline]:
-    """What `save_events` wrote."""
+    """Return the schema and the timeline that `save_events` wrote."""
     config = json.loads((folder / "schema.json").read_bytes())
     tables: dict[str, Any] = {}
     for table in _TABLES:
@@ -91,7 +91,7 @@ def load_events(folder: Path) -> tuple[Schema, Timeline]:
 
 
 def keep_while_used(place: Path, timeline: Timeline) -> None:
-    """Spare the entry for as long as the timeline lives: other processes get it by its path."""
+    """Protect a cache entry from deletion while the timeline that maps its files is alive."""
     (place / NOTES).touch()
     lease = filelock.FileLock(place / f"{uuid.uuid4().hex}.lease", mode=0o600, thread_local=False)
     lease.acquire()
@@ -105,7 +105,7 @@ def _end(lease: filelock.BaseFileLock) -> None:
 
 
 def clear_stale() -> None:
-    """Delete what a kill left, and all but the latest few entries of the last week."""
+    """Delete what killed commands left, and all but the latest few entries of the last week."""
     if (root := _root()) is None:
         return
     with suppress(OSError):

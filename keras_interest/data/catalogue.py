@@ -22,7 +22,7 @@ _logger = get_logger(__name__)
 def updated_catalogue(
     schema: Schema, items: Source, id_column: str = "item_id", reading: Reading | None = None
 ) -> Schema:
-    """The schema with the table's values and its new items. What changed is logged.
+    """Return the schema with a newer table's values and new items, and log what changed.
 
     Known items keep their indices, and those that the table lacks keep their values. So do the
     features that no item table gave: reviews, targets and, without a file of them, item vectors.

@@ -1,4 +1,4 @@
-"""A column of raw feature values, and the feature that is fitted to it."""
+"""Holds a column of raw feature values, and fits a feature to it."""
 
 import dataclasses
 from collections import Counter
@@ -21,13 +21,13 @@ from keras_interest.settings.types import Kind
 
 MAX_VALUES = 64
 
-# In typical distances from the median.
+# A number is an outlier if it is this many typical distances from the median.
 _OUTLYING = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """Row `i` holds `values[codes[i]]`, so that repeated text is kept, and encoded, once."""
+    """A feature's raw values. Row `i` holds `values[codes[i]]`, so repeated text is kept once."""
 
     name: str
     kind: Kind
@@ -36,14 +36,14 @@ class Column:
     separator: str = SEPARATOR
 
     def take(self, rows: np.ndarray | slice) -> "Column":
-        """The column of these rows."""
+        """Return a column of only these rows."""
         codes = self.codes[rows] if isinstance(rows, slice) else blocks.take(self.codes, rows)
         return dataclasses.replace(self, codes=codes)
 
     def fit(
         self, rows: np.ndarray | slice = slice(None), min_count: int = 1, buckets: int = 0
     ) -> Feature:
-        """The feature, with a vocabulary or a scale that comes from these rows alone.
+        """Return a feature whose vocabulary or scale comes from these rows alone.
 
         A vocabulary has the values of `min_count` rows or more, or else so many `buckets`.
         Columns of text share a vocabulary, so `fit_texts` fits those.
@@ -60,7 +60,7 @@ class Column:
         return Numeric(self.name, float(np.float32(mean)), float(deviation) or 1.0)
 
     def counts(self) -> dict[str, int]:
-        """How many rows have each cell that any has."""
+        """Return the number of rows that hold each distinct cell."""
         counts = blocks.counts(self.codes, len(self.values))
         return dict(zip(self.values[counts > 0], counts[counts > 0].tolist(), strict=True))
 
@@ -75,12 +75,12 @@ class Column:
         return MultiValued(self.name, vocabulary, max([1, *map(len, cells)]), self.separator)
 
     def encode(self, feature: Feature) -> np.ndarray:
-        """Every row, as the model takes it."""
+        """Return every row's value, encoded as the model takes it."""
         return blocks.take(blocks.apply(feature.encode, self.values), self.codes)
 
 
 def common_values(cells: Iterable[list[str]], counts: Iterable[int], min_count: int) -> list[str]:
-    """The values that at least so many rows have, given how many have each cell."""
+    """Return the values that are in `min_count` rows or more. `counts` are each cell's rows."""
     totals: Counter[str] = Counter()
     for cell, count in zip(cells, counts, strict=True):
         for value in dict.fromkeys(cell):
@@ -89,7 +89,7 @@ def common_values(cells: Iterable[list[str]], counts: Iterable[int], min_count: 
 
 
 def _ordinary(numbers: np.ndarray) -> np.ndarray:
-    """The numbers without outliers, such as a price of 9999999999, which would set the scale."""
+    """Return the numbers without outliers, such as a price of 9999999999, to fit a scale to."""
     step = 1 + len(numbers) // 1_000_000
     distances = np.abs(numbers - np.median(numbers[::step]), dtype=np.float64)
     apart = distances[distances > 0][::step]

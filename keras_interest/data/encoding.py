@@ -56,11 +56,13 @@ def encode(
 
     profiles = [column for column in user_columns if column.kind != "text"]
     user_texts = [column for column in user_columns if column.kind == "text"]
-    users, user_fields = _users(user_ids, user_counts, bool(user_texts), splitting)
+    users, user_fields = np.zeros(0, int), dict[str, Any]()
+    if not anonymous:
+        users, user_fields = _users(user_ids, user_counts, bool(user_texts), splitting)
     schema = Schema(
         items=items,
         item_counts=item_counts,
-        **({} if anonymous else user_fields),
+        **user_fields,
         **_table_fields(item_columns, targets, [c.take(users) for c in user_texts], splitting),
         **_request_fields(log, training, profiles, np.flatnonzero(user_counts), splitting),
         max_history=splitting.max_history,
@@ -163,7 +165,7 @@ def _history_labels(log: EventLog, tasks: Sequence[Task], rows: np.ndarray) -> I
 
 
 def _joined(table: SideTable | None, ids: Sequence[str]) -> list[Column]:
-    """The table's columns, with a row for each of these ids."""
+    """Return the table's columns, with a row for each of these ids."""
     if table is None:
         return []
     rows = table.rows_of(ids)
@@ -210,7 +212,7 @@ def _check_columns(item_columns: list[Column], targets: list[Column]) -> None:
 
 
 def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-    """Training's items, commonest first, then the item table's others; and their counts."""
+    """Return training's items, commonest first, then the item table's others; and their counts."""
     counts = blocks.counts(log.items, len(log.item_ids), training)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     if len(order) < 2:
@@ -230,7 +232,7 @@ def _fit(
     rows: np.ndarray,
     input_name: Callable[[str], str] = str,
 ) -> list[Feature]:
-    """Fit a feature to each column's `rows`, and add its input's name to the others' `names`."""
+    """Fit a feature to each column's `rows`, under an input name that is new to `names`."""
     features = []
     for column in columns:
         name = _tensor_name(column.name, len(names))
@@ -243,13 +245,13 @@ def _fit(
 
 
 def _tensor_name(column: str, number: int) -> str:
-    """A SavedModel allows few characters in one."""
+    """Return the column's name in the few characters that a SavedModel allows."""
     name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")
     return name if name[:1].isalpha() else f"feature_{name or number}"
 
 
 def _are_new(log: EventLog, training: np.ndarray, every_impression: bool) -> bool:
-    """Whether the positives to predict are seldom of an item that their history has."""
+    """Return whether users seldom come back to an item, so that seen items can be excluded."""
     training = training[: blocks.ROWS]
     whole = every_impression or log.kind != "impressions"
     rows = training if whole else training[log.labels[training]]

@@ -16,7 +16,7 @@ _UNEVEN = 1.2
 
 
 def keeps_every_impression(log: EventLog, wanted: HistoryEvents | None) -> bool:
-    """Whether a CTR model's history has all impressions with their labels, or the positives."""
+    """Return whether a CTR model's history holds all impressions, and not only the positives."""
     if log.kind != "impressions" or log.history_lengths is not None:
         if wanted == ("all" if log.kind == "impressions" else "positives") and not log.labels.all():
             raise InputError(
@@ -43,7 +43,7 @@ def _why_not_all(log: EventLog) -> str | None:
 
 
 def with_history_rows(log: EventLog, wanted: np.ndarray | None = None) -> EventLog:
-    """The log with each ready-made history's events as rows, which are never predicted.
+    """Return the log with each ready-made history's events as rows, which are never predicted.
 
     They stand before the first of the rows that share them, and have its time. If only some rows
     are `wanted`, the others are left out.

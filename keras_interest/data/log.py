@@ -1,4 +1,4 @@
-"""An event log in memory: every event once, in flat arrays."""
+"""Holds an event log in flat arrays, with every event once."""
 
 import dataclasses
 import functools
@@ -27,13 +27,13 @@ _BY_EVENT += ("outcomes", "weights", "positions", "history_lengths")
 
 @dataclasses.dataclass(frozen=True)
 class Dropped:
-    """Rows that were left out: by reason, their number and a description of the first."""
+    """Counts the rows that were left out by reason, and describes the first row of each reason."""
 
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
     examples: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def add(self, reason: str, count: int, example: str) -> None:
-        """Count more of them."""
+        """Count more rows that were left out for a reason."""
         if count:
             self.counts[reason] = self.counts.get(reason, 0) + int(count)
             self.examples.setdefault(reason, example)
@@ -56,7 +56,7 @@ class SideTable:
     titles: np.ndarray | None = None
 
     def rows_of(self, ids: Any) -> np.ndarray:
-        """The row of each id, or −1 where the table lacks it."""
+        """Return the row of each id, or −1 where the table lacks it."""
         rows = {id_: row for row, id_ in enumerate(self.ids)}
         return np.array([rows.get(id_, -1) for id_ in ids], np.int64)
 
@@ -70,10 +70,10 @@ class SideTable:
 
 @dataclasses.dataclass(frozen=True)
 class ReadyHistories:
-    """The history that each row came with. Rows may share one.
+    """The histories that a log's rows came with, in a column. Rows may share one.
 
     Attributes:
-        codes: The number of each row's.
+        codes: The number of each row's history.
         offsets: History `h` is `items[offsets[h] : offsets[h + 1]]`.
         items: Indices in the log's `item_ids`, oldest first.
     """
@@ -110,15 +110,15 @@ class EventLog:
         warnings: What was guessed, and what looks wrong, as sentences.
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
-        day_first: The order that dates such as 13/01/2024 showed, if there were any.
+        day_first: Whether dates such as 13/01/2024 had the day first, or None if none showed it.
         candidate_columns: Features of each shown item in its request.
-        outcomes: Of several labels, `(N, K)`: 1, 0, or −1 where one is missing.
-        weights: Each event's, where a column gives one.
+        outcomes: All labels `(N, K)`, if there are several: 1, 0, or −1 where one is missing.
+        weights: Each event's weight, where a column gives one.
         positions: The slot that each item was shown in, where a column gives one; NaN is missing.
         negatives_kept: The share of the main label's negatives that the log has.
-        histories: Where a column gives them.
-        history_lengths: Once `with_history_rows` has made rows of those: how many of them are each
-            row's history. Such a row itself has its place in the history, from −1 down.
+        histories: The ready-made histories, where a column gives them.
+        history_lengths: After `with_history_rows`, the length of each logged row's history. A row
+            that was made from a history holds its place in it instead, from −1 down.
         request_gap: A user's rows that are fewer seconds apart are one request.
         min_events: How many events a user, and an item, must have.
         unfiltered: The log with its rare users and items, where they were left out of this one.
@@ -166,11 +166,11 @@ class EventLog:
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        """User `u` has the rows from `offsets[u]` to `offsets[u + 1]`."""
+        """Each user's first row: user `u` has the rows from `offsets[u]` to `offsets[u + 1]`."""
         return np.r_[0, np.cumsum(blocks.counts(self.users, len(self.user_ids)))]
 
     def of_rows(self, rows: np.ndarray | slice) -> "EventLog":
-        """Only these events, with ids numbered as they are. It has no `histories`."""
+        """Return a log of only these events, with ids numbered as before and no `histories`."""
         take: Any = operator.getitem if isinstance(rows, slice) else blocks.take
         taken = {n: take(v, rows) for n in _BY_EVENT if (v := getattr(self, n)) is not None}
         for group in ("event_columns", "context_columns", "candidate_columns"):
@@ -179,11 +179,11 @@ class EventLog:
         return dataclasses.replace(self, **taken, reviews=reviews, histories=None)
 
     def by_block(self) -> Iterator[tuple[int, "EventLog"]]:
-        """The first row and the events of each block of whole users."""
+        """Yield the first row and the events of each block of whole users."""
         return ((span.start, self.of_rows(span)) for span in blocks.whole_spans(self.offsets))
 
     def first_block(self) -> "EventLog":
-        """All the events of enough users to judge the log by."""
+        """Return all the events of the first block of users, as a sample to judge the log by."""
         return next(self.by_block())[1]
 
     @property
@@ -198,7 +198,7 @@ class EventLog:
         return "time" in self.roles.column_of
 
     def label_columns(self) -> dict[str, np.ndarray]:
-        """Each label's values by its column, the main one first: 1, 0, or −1 where missing."""
+        """Return each label's values by its column, the main one first: 1, 0, or −1 if missing."""
         columns = [self.labels.view(np.int8)] if self.outcomes is None else list(self.outcomes.T)
         return dict(zip(self.roles.labels, columns, strict=False))
 
@@ -209,7 +209,7 @@ class EventLog:
         return np.broadcast_to(True, len(self)) if lengths is None else lengths >= 0
 
     def summary(self) -> dict[str, Any]:
-        """What was read, as plain values."""
+        """Return what was read as plain values: counts, each column's use, and dropped rows."""
         vectors = {
             name: f"{len(table.ids):,} vectors of {table.columns[0].values.shape[1]} numbers"
             for name, table in self.item_vectors.items()
@@ -244,7 +244,7 @@ class EventLog:
         return {name: ColumnRoles() if t is None else t.roles for name, t in tables.items()}
 
     def describe(self) -> str:
-        """The summary, as lines of text."""
+        """Return the summary as lines of text, as `keras-interest inspect` prints it."""
         summary, actor = self.summary(), self.roles.actor
         lines = [
             f"{self.source}: a log of {self.kind}",
@@ -276,7 +276,7 @@ class EventLog:
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
 
     def titles(self) -> dict[str, str]:
-        """Each item's title, where the item table has any."""
+        """Return each item's title by its id, where the item table has titles."""
         table = self.item_table
         if table is None or table.titles is None:
             return {}
@@ -284,6 +284,6 @@ class EventLog:
 
 
 def iso(nanoseconds: int) -> str:
-    """A Unix time in ISO 8601."""
+    """Return a Unix time in nanoseconds as ISO 8601 text."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(nanoseconds) // 1000)
     return moment.isoformat().replace("+00:00", "Z")

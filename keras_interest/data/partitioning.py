@@ -31,7 +31,7 @@ def without_rare(log: EventLog, splitting: Splitting) -> EventLog:
 
 
 def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
-    """The kind that the settings ask for, or else the one that suits the log.
+    """Return the kind of split that the settings ask for, or else the one that suits the log.
 
     Without times, the file's order puts sessions and impressions in order, but not users' events.
     Nor do fewer than three distinct times, since each period needs one.
@@ -54,14 +54,15 @@ def split_kind(log: EventLog, splitting: Splitting) -> SplitKind:
 
 
 def targets_of(log: EventLog) -> np.ndarray:
-    """Whether each event is one to predict."""
+    """Return whether each event is one to predict."""
     return ~log.repeats & (log.labels | (log.kind == "impressions"))
 
 
 def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
-    """A user's last request with a target is test, and the one before it is validation.
+    """Return each row's part: test for a user's last request, and validation for the one before.
 
-    A user with under three is all training. Other events go with the target before them.
+    Only requests with a target count, and a user with under three is all training. Other events
+    go with the target before them.
     """
     targets = np.bincount(groups, targets_of(log), len(log)) > 0
     so_far = np.cumsum(targets)
@@ -72,7 +73,7 @@ def leave_one_out(log: EventLog, groups: np.ndarray) -> np.ndarray:
 
 
 def parts_of(log: EventLog, kind: SplitKind, splitting: Splitting) -> list[np.ndarray]:
-    """Each row's `history_cutoffs`, its part, and whether it is a sample; a block at a time."""
+    """Return the two arrays of `history_cutoffs`, each row's part, and whether it is a sample."""
     periods = log.periods or (_periods(log, splitting) if kind == "time" else (0, 0))
 
     def of_block(start: int, some: EventLog) -> list[np.ndarray]:
@@ -87,7 +88,7 @@ def parts_of(log: EventLog, kind: SplitKind, splitting: Splitting) -> list[np.nd
 
 
 def _starts(log: EventLog) -> np.ndarray:
-    """The times of what the periods have shares of: impressions, sessions or targets."""
+    """Return the times of the units that the periods divide: impressions, sessions or targets."""
     if log.kind == "impressions":
         return log.nanoseconds[history_cutoffs(log)[0] == np.arange(len(log))]
     is_first = np.diff(log.users, prepend=-1) != 0
@@ -95,7 +96,7 @@ def _starts(log: EventLog) -> np.ndarray:
 
 
 def _by_time(log: EventLog, groups: np.ndarray, validation_from: int, test_from: int) -> np.ndarray:
-    """Each event's period. A request is never divided: it goes with its latest row."""
+    """Return each event's period. A request is never divided: it goes with its latest row."""
     times = log.nanoseconds.copy()
     np.maximum.at(times, groups, log.nanoseconds)
     times = times[
@@ -105,7 +106,7 @@ def _by_time(log: EventLog, groups: np.ndarray, validation_from: int, test_from:
 
 
 def _periods(log: EventLog, splitting: Splitting) -> tuple[int, int]:
-    """When validation and test begin. The fractions are shares of the log's `_starts`."""
+    """Return when validation and test begin. The fractions are shares of the log's `_starts`."""
     starts = blocks.joined(_starts(some) for _, some in log.by_block())
     starts.sort()
     validation_from, test_from = (
@@ -135,12 +136,12 @@ def _periods(log: EventLog, splitting: Splitting) -> tuple[int, int]:
 
 
 def _next_instant(starts: np.ndarray, time: int) -> int:
-    """The first that is later, or else the last."""
+    """Return the first of the sorted `starts` that is after `time`, or else the last."""
     return starts[min(int(starts.searchsorted(time, "right")), len(starts) - 1)]
 
 
 def new_item_parts(log: EventLog, share: float) -> np.ndarray:
-    """A part for each of the log's items: this share, always the same, is validation or test."""
+    """Return a part for each item. A fixed random `share` is held out for validation or test."""
     parts = np.full(len(log.item_ids), TRAIN, np.int8)
     if not share:
         return parts

@@ -13,7 +13,7 @@ from keras_interest.data.response_rows import refuse_click_times
 from keras_interest.errors import InputError
 
 _HOUR = 3600 * SECOND
-# In seconds. Nobody sees the result of one request and makes the next within the first.
+# In seconds. Nobody sees one request's result and makes the next within `_USUAL_GAP`.
 _USUAL_GAP, _BURST_GAP, _PAUSE = 1.0, 3.0, 30.0
 _FEW = 20
 
@@ -69,7 +69,7 @@ def _among(log: EventLog, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _placeholder(ids: np.ndarray) -> int:
-    """Of each user's distinct order ids, return one that far more users have than any other."""
+    """Return an order id that far more users have than any other, or −1 if there is none."""
     values, users = np.unique(ids, return_counts=True)
     second, first = np.sort(np.r_[1, users])[-2:]
     return values[users.argmax()] if first > 5 * second else -1
@@ -92,7 +92,7 @@ def _gap_of(log: EventLog) -> float:
 
 
 def _are_dates(times: np.ndarray) -> bool:
-    """Whether the times have no time of day. A local midnight moves by an hour in summer."""
+    """Return whether the times have no time of day. A local midnight moves by an hour in summer."""
     if times.min() == times.max():
         return True
     clocks, counts = np.unique(times % DAY, return_counts=True)

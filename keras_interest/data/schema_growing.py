@@ -34,12 +34,12 @@ _INPUTS: dict[str, Callable[[str], str]] = {
     "context_features": str,
     "candidate_features": candidate_input,
 }
-# Two spellings of the same two values.
+# Two ways to write the same two values.
 _FLAGS = (("1", "0"), ("true", "false"))
 
 
 def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
-    """The schema once it has met these rows of the log, and the log's tables."""
+    """Return the schema with the ids, values and counts of these rows, and of the log's tables."""
     tables = [table for table in (log.item_table, *log.item_vectors.values()) if table]
     listed = log.item_table.ids if log.item_table else ()
     items, counts = _counted(
@@ -65,7 +65,7 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
 
 
 def with_items(schema: Schema, items: Vocabulary) -> Schema:
-    """The schema with a longer catalogue, whose new items have no events and no values."""
+    """Return the schema with a longer catalogue, whose new items have no events and no values."""
     counts = np.ones(len(schema.items), int) if schema.item_counts is None else schema.item_counts
     rows, added = schema.item_rows, (0, len(items) - len(counts))
     return dataclasses.replace(
@@ -78,7 +78,7 @@ def with_items(schema: Schema, items: Vocabulary) -> Schema:
 
 
 def with_rows(schema: Schema) -> Schema:
-    """The schema with a row for each item that now has enough events. Earlier rows stay."""
+    """Give an embedding row to each item that now has enough events. Earlier rows don't move."""
     if schema.min_count == 1 and not schema.item_buckets:
         return schema
     earlier = schema.item_rows
@@ -93,7 +93,7 @@ def with_rows(schema: Schema) -> Schema:
 
 
 def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
-    """The schema with these tables' values, for the items and the features that they have."""
+    """Return the schema with these tables' values, for the items and features that they have."""
     values = dict(schema.item_table)
     for table in tables:
         values |= _overwritten(values, _tabled(schema), schema.items.values, table)
@@ -101,7 +101,7 @@ def with_item_values(schema: Schema, tables: Iterable[SideTable]) -> Schema:
 
 
 def event_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
-    """A timeline's features for each of the log's events."""
+    """Return the features that a timeline holds for each of the log's events, by name."""
     values: dict[str, np.ndarray] = {}
     for group, pairs in _of_rows(schema, log).items():
         values |= {_INPUTS[group](f.name): encoded(column, f) for f, column in pairs}
@@ -131,13 +131,13 @@ def _outcome_values(schema: Schema, log: EventLog) -> dict[str, np.ndarray]:
 def profile_values(
     schema: Schema, earlier: Mapping[str, np.ndarray], ids: Sequence[str], table: SideTable | None
 ) -> dict[str, np.ndarray]:
-    """The encoded features of these users: the table's, or else the `earlier` ones."""
+    """Return these users' encoded features: from the table, or else the `earlier` ones."""
     values = _padded(earlier, schema.user_features, len(ids))
     return values | _overwritten(values, schema.user_features, ids, _profiles(schema, table))
 
 
 def encoded(column: Column, feature: Feature) -> np.ndarray:
-    """`column.encode`, for a feature that was fitted to another file."""
+    """Encode a column with a feature that was fitted to another file."""
     if column.kind == "vector" and column.values.shape[1:] != feature.shape:
         raise InputError(
             f"The vectors in column {column.name!r} have {column.values.shape[1]} numbers, and the "
@@ -147,14 +147,14 @@ def encoded(column: Column, feature: Feature) -> np.ndarray:
 
 
 def _with_fitted_flags(column: Column, feature: Feature) -> Column:
-    """The column with its flags spelled as the feature has them: `1`/`0`, or `true`/`false`."""
+    """Return the column with its flags as the feature has them: `1`/`0` or `true`/`false`."""
     if not isinstance(feature, Categorical):
         return column
     for given, fitted in itertools.permutations(_FLAGS):
         has_given, has_fitted = (any(v in feature.vocabulary for v in s) for s in (given, fitted))
         if has_fitted and not has_given:
-            spelled = dict(zip(given, fitted, strict=True))
-            values = np.array([spelled.get(value, value) for value in column.values], object)
+            rewritten = dict(zip(given, fitted, strict=True))
+            values = np.array([rewritten.get(value, value) for value in column.values], object)
             return dataclasses.replace(column, values=values)
     return column
 
@@ -167,7 +167,7 @@ def _counted(
     others: Iterable[str],
     min_count: int = 1,
 ) -> tuple[Vocabulary, np.ndarray]:
-    """The vocabulary with the events' `ids`, commonest first, and the `others`; and new counts."""
+    """Return the vocabulary with the events' ids and the `others` added, and its new counts."""
     assert counts is not None
     added = blocks.counts(events, len(ids))
     met = np.argsort(-added, kind="stable")[: np.count_nonzero(added)]
@@ -222,7 +222,7 @@ def _grown_feature(
 
 
 def _of_rows(schema: Schema, log: EventLog) -> dict[str, Iterable[tuple[Feature, Column]]]:
-    """By group. A feature's name may differ from its column's, so they pair up by their order."""
+    """Pair each group's features with the log's columns: by order, since their names may differ."""
     groups = {
         "event_features": (schema.event_features[log.kind == "ratings" :], log.event_columns),
         "context_features": (schema.context_features, log.context_columns),
@@ -232,7 +232,7 @@ def _of_rows(schema: Schema, log: EventLog) -> dict[str, Iterable[tuple[Feature,
 
 
 def _profiles(schema: Schema, table: SideTable | None) -> SideTable | None:
-    """The user table's columns but for text, under their features' names."""
+    """Return the user table without its text, and with its columns named as the features are."""
     if table is None:
         return None
     pairs = zip(schema.user_features, (c for c in table.columns if c.kind != "text"), strict=True)
@@ -260,7 +260,7 @@ def _overwritten(
     ids: Sequence[str],
     table: SideTable | None,
 ) -> dict[str, np.ndarray]:
-    """Those of the features' `values`, a row for each of `ids`, that the table changes."""
+    """Return the features' `values`, a row for each of `ids`, updated from the table's columns."""
     if table is None:
         return {}
     rows, columns, changed = table.rows_of(ids), {c.name: c for c in table.columns}, {}

@@ -36,27 +36,27 @@ SCORING_BUDGET = 200_000
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Split:
-    """A schema and three sets of batches. `split` makes one."""
+    """A log's schema, and its training, validation and test batches. `split` makes one."""
 
     schema: Schema
     timeline: Timeline
     settings: Splitting
-    # In a run that has caught up: maps its model to the one that hasn't learned these events.
+    # After a run's final fit, maps its model to the earlier one that hasn't learned these events.
     stand_in: Callable[[keras.Model], keras.Model | None] | None = None
 
     def varied(self, splitting: Splitting) -> "Split":
-        """The same events, batched as these settings say."""
+        """Return a split of the same events, batched as these settings say."""
         settings = self.settings.updated(splitting.flat("protocol", "model"))
         return Split(_adjusted(self.schema, settings), self.timeline, settings, self.stand_in)
 
     @functools.cached_property
     def train(self) -> Batches:
-        """Shuffled, with new negatives each epoch."""
+        """The training batches, shuffled and with new negatives in each epoch."""
         sampling = training_sampling(self.schema, self.settings, Fitting(), head=None)
         return self.training_batches(sampling)
 
     def train_sharing(self, negatives: int, in_batch: bool = False) -> keras.utils.PyDataset:
-        """As `train`, but a batch's rows share this many negatives, for a `DotHead`.
+        """Return training batches whose rows share this many negatives, for a `DotHead`.
 
         With `in_batch`, the other rows' items are negatives too, and the labels are those of
         `keras_interest.losses.CorrectedSoftmax`.
@@ -68,7 +68,7 @@ class Split:
         return ForStockKeras(batches, EXPECTED_COUNTS) if in_batch else batches
 
     def training_batches(self, sampling: Sampling) -> Batches:
-        """Shuffled, with such negatives."""
+        """Return shuffled training batches, with negatives drawn as `sampling` says."""
         settings, rows, sampler = self.settings, self.rows(TRAIN), self.sampler(TRAIN)
         counts = np.maximum(self.item_counts(TRAIN), 1.0)
         item_weights = hard = None
@@ -98,21 +98,24 @@ class Split:
 
     @functools.cached_property
     def validation(self) -> Batches | None:
-        """Each event against 99 fixed negatives, or the given labels. None with `refit`."""
+        """The validation batches, or None if the setting `refit` has added them to training.
+
+        Each event comes with 99 fixed negatives, or with its own labels in a log of impressions.
+        """
         return self.fixed_batches(VALIDATION) if len(self.rows(VALIDATION)) else None
 
     @functools.cached_property
     def test(self) -> Batches:
-        """Each event against 99 fixed negatives, or the given labels."""
+        """The test batches: each event with 99 fixed negatives, or with its own labels."""
         return self.fixed_batches(TEST)
 
     def rows(self, part: int) -> np.ndarray:
-        """The timeline's rows that are samples of a part."""
+        """Return the timeline's rows that are samples of a part."""
         timeline = self.timeline
         return blocks.where(lambda own, p: own & (p == part), timeline.is_sample, timeline.parts)
 
     def item_counts(self, part: int, positives: bool = False) -> np.ndarray:
-        """Each item index's events, or only its positive ones, in this part and earlier ones."""
+        """Count each item index's events, or its positive ones, in this part and earlier ones."""
         timeline, size = self.timeline, self.schema.items.size
 
         def counted(items: np.ndarray, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -123,7 +126,7 @@ class Split:
         )
 
     def sampler(self, part: int) -> NegativeSampler:
-        """Draws from the catalogue's items that occur in this part or an earlier one."""
+        """Return a sampler of negatives from the items that occur in this part or earlier."""
         items = np.flatnonzero(self.item_counts(part)).astype(np.int32)
         given = self.timeline, items[items >= FIRST_ID], self.schema.exclude_seen
         if part == TRAIN:
@@ -137,7 +140,7 @@ class Split:
 
     @functools.cached_property
     def trained_users(self) -> np.ndarray:
-        """Whether each of the timeline's users has had any."""
+        """Whether each of the timeline's users has had events in training."""
         trained = blocks.where(lambda parts: parts == TRAIN, self.timeline.parts)
         return np.diff(np.searchsorted(trained, self.timeline.offsets)) > 0
 
@@ -157,7 +160,7 @@ class Split:
     def fixed_batches(
         self, part: int, rows: np.ndarray | None = None, negatives: int | None = None
     ) -> Batches:
-        """Batches for evaluating a part, or some of its rows."""
+        """Return unshuffled batches for evaluating a part, or some of its rows."""
         if negatives is None:
             negatives = evaluation_negatives(self.schema.task)
         size = int(np.clip(SCORING_BUDGET // ((1 + negatives) * self.schema.max_history), 1, 1024))
@@ -165,7 +168,7 @@ class Split:
         return Batches(self.timeline, self.schema, rows, self.sampler(part), negatives, size)
 
     def describe(self) -> str:
-        """The size of each split, when it begins, and whether seen items are excluded."""
+        """Say how large each part is, when it begins, and whether seen items are excluded."""
         seconds, counts = self.timeline.seconds, []
         trained, tested = (
             blocks.apply(np.compress, self.timeline.parts == p, seconds) for p in (TRAIN, TEST)
@@ -193,8 +196,8 @@ def split(log: EventLog, **settings: Any) -> Split:
     the one before is validation.
 
     Args:
-        log: From `read_events`.
-        **settings: Those of splitting.
+        log: A log that `read_events` returned.
+        **settings: The settings that control splitting.
 
     Raises:
         InputError: When the log is too small to split.
@@ -203,7 +206,7 @@ def split(log: EventLog, **settings: Any) -> Split:
 
 
 def split_log(log: EventLog, splitting: Splitting) -> Split:
-    """`split`, with its settings as a section."""
+    """Split a log as `split` does, with the settings given as one object."""
     log = with_history_rows(partitioning.without_rare(log, splitting))
     groups, cutoffs, parts, is_sample, held = _divided(log, splitting)
     schema, user_ids, features, reviewed = encode(
@@ -254,7 +257,7 @@ def _divided(log: EventLog, splitting: Splitting) -> list[np.ndarray]:
 
 
 def _adjusted(schema: Schema, settings: Splitting) -> Schema:
-    """The schema with those settings that may differ between models on one split."""
+    """Return the schema with the settings that may differ between models on one split."""
     weights = by_task(schema.tasks, settings.label_weights or {}, "The setting label_weights")
     tasks = tuple(
         dataclasses.replace(t, weight=weights.get(t.name, t.weight)) for t in schema.tasks
@@ -263,7 +266,7 @@ def _adjusted(schema: Schema, settings: Splitting) -> Schema:
 
 
 def with_latest_events(data: Split, log: EventLog) -> Split:
-    """The log's split, in a schema that has grown by its held-out events."""
+    """Return the same split, under a schema that also knows the held-out events' ids and values."""
     timeline, user_ids, log = data.timeline, data.timeline.user_ids, with_history_rows(log)
     # The schema has all of the item table already.
     later = dataclasses.replace(log, item_table=None)

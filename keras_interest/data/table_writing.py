@@ -65,7 +65,7 @@ def _write_csv(path: Path, *parts: Iterable[Sequence[Any]]) -> None:
 
 
 def _write_parquet(path: Path, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
-    """DuckDB converts a file as a stream, so neither side holds all the rows."""
+    """Write Parquet by way of a temporary CSV file, so that the rows are never all in memory."""
     with scratch_folder() as scratch, connect() as database:
         types = {f"c{n}": kind for n, kind in enumerate(columns.values())}
         # DuckDB takes the first line's end for every line's, even from within quotes.

@@ -20,7 +20,7 @@ _ROUNDING = 16
 
 
 def fit_texts(columns: Sequence[Column], splitting: Splitting) -> list[tuple[Text, np.ndarray]]:
-    """For each column of text, its feature, no wider than it needs to be, and its tokens."""
+    """Return a feature and its tokens for each column of text, no wider than they need to be."""
     if not columns:
         return []
     texts = (text for column in columns for text in column.values[np.unique(column.codes)])

@@ -1,4 +1,4 @@
-"""An encoded log, from which any sample's inputs are cut when they are needed."""
+"""Holds an encoded log, from which any sample's inputs are cut when they are needed."""
 
 import dataclasses
 import functools
@@ -24,19 +24,19 @@ from keras_interest.schema.schema import Schema
 
 _NARROWEST = 4
 
-# Ends the name of a user feature's values from before the test split, where it has newer ones.
+# A user feature's name plus this suffix holds its values from before a newer user table.
 EARLIER = "-earlier"
-# Among the features: what a log says of a row besides its inputs. Each is there only if it has it.
-# Every label `(N, K)`; a weight that makes up for any down-sampling; a slot's index; and the
-# `history_lengths` of an `EventLog`.
-OUTCOMES, WEIGHTS, POSITIONS, LENGTHS = "row-labels", "row-weights", "row-slots", "row-histories"
-# Only while a run is continued, `(N, K)`: the labels that its model has learned as they are.
-LEARNED = "row-learned"
+# These keys of `Timeline.features` aren't inputs, and are there only if the log gives them.
+OUTCOMES = "row-labels"  # Every label, `(N, K)`.
+WEIGHTS = "row-weights"  # Each row's weight, which also makes up for any down-sampling.
+POSITIONS = "row-slots"  # The index of each row's slot.
+LENGTHS = "row-histories"  # The `history_lengths` of the `EventLog`.
+LEARNED = "row-learned"  # While a run is continued: which labels `(N, K)` it has already learned.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Timeline:
-    """Flat arrays with a row for each event, sorted by user and time.
+    """An encoded log: flat arrays with a row for each event, sorted by user and time.
 
     Attributes:
         offsets: User `u` owns rows `offsets[u]` to `offsets[u + 1]`.
@@ -73,37 +73,37 @@ class Timeline:
         return (Timeline.load, (self.folder,)) if self.folder else super().__reduce_ex__(protocol)
 
     def users_of(self, rows: np.ndarray) -> np.ndarray:
-        """The user of each row."""
+        """Return the number of each row's user."""
         return np.searchsorted(self.offsets, rows, side="right") - 1
 
     def history_spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each row's whole history starts and ends in `history_rows`."""
+        """Return where each row's whole history starts and ends in `history_rows`."""
         starts = np.searchsorted(self.history_rows, self.offsets[self.users_of(rows)])
         ends = np.searchsorted(self.history_rows, self.cutoffs[rows])
         return self._of_one_history(starts, ends, rows), ends
 
     def _of_one_history(self, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The starts, less what comes before the ready-made history of each of `rows`."""
+        """Move the starts forward, so that each span holds only its row's ready-made history."""
         if LENGTHS not in self.features:
             return starts
         return np.maximum(starts, ends - np.abs(self.features[LENGTHS][rows]))
 
     def outcomes(self, rows: np.ndarray) -> np.ndarray:
-        """`(N, K)`: each label of these rows. A missing one is −1."""
+        """Return the labels `(N, K)` of these rows. A missing one is −1."""
         return self.features.get(OUTCOMES, self.labels[:, None])[rows].astype(np.float32)
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
-        """How much each of these rows stands for, down-sampling included."""
+        """Return the weight of each of these rows, which makes up for any down-sampling."""
         given = self.features.get(WEIGHTS)
         return np.ones(len(rows), np.float32) if given is None else given[rows]
 
     def widths(self, schema: Schema, rows: np.ndarray) -> np.ndarray:
-        """Each row's `padded_width`."""
+        """Return the width that each row's history is padded to."""
         spans = blocks.each(self.history_spans, rows)
         return blocks.joined(padded_width(schema, ends - starts) for starts, ends in spans)
 
     def inputs(self, schema: Schema, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
-        """A model's inputs for these rows, but for the candidates. Padding is on the right."""
+        """Return a model's inputs for these rows, padded on the right, without candidates."""
         starts, ends = self.history_spans(rows)
         inputs = self.history(schema, starts, ends, width, self.seconds[self.cutoffs[rows]])
         inputs |= self.profile(schema, self.users_of(rows))
@@ -111,14 +111,14 @@ class Timeline:
         return inputs | {name: self.features[name][rows] for name in sorted(of_rows)}
 
     def own_candidates(self, schema: Schema, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The candidates' inputs `(B, 1)` that these rows were logged with."""
+        """Return the candidate inputs `(B, 1)` that these rows were logged with."""
         logged = self.features | {"candidates": self.items}
         return {n: logged[n][rows][:, None] for n in names_along(Axis.CANDIDATE, schema.inputs)}
 
     def spans_until(
         self, schema: Schema, users: np.ndarray, until: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Where these users' events start and end in `history_rows`: all, or those up to a time.
+        """Return where these users' events, or those up to a time, lie in `history_rows`.
 
         A log without times has no later events.
         """
@@ -134,7 +134,7 @@ class Timeline:
         )
 
     def profile(self, schema: Schema, users: np.ndarray) -> dict[str, np.ndarray]:
-        """The inputs that describe these users."""
+        """Return the inputs that describe these users: their ids and their features."""
         inputs = {f.name: self.features[f.name][users] for f in schema.user_features}
         return inputs if schema.users is None else inputs | {"user": self.user_indices[users]}
 
@@ -146,7 +146,7 @@ class Timeline:
         width: int,
         now: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """The inputs of these spans of `history_rows`, by default at each one's latest event."""
+        """Return the history inputs of these spans. By default, ages count from the last event."""
         now = self.seconds[self.history_rows[ends - 1]] if now is None else now
         lengths = np.minimum(ends - starts, min(width, schema.max_history))
         real = np.arange(width) < lengths[:, None]
@@ -161,14 +161,14 @@ class Timeline:
         return inputs
 
     def has_seen(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Whether each of `items` `(B, N)` is anywhere in the whole history of `rows` `(B,)`."""
+        """Return whether each of `items` `(B, N)` is in the whole history of `rows` `(B,)`."""
         pairs, first_rows = self._first_meetings
         asked = (self.users_of(rows)[:, None] << 32) + items
         found = np.minimum(np.searchsorted(pairs, asked), len(pairs) - 1)
         return (pairs[found] == asked) & (first_rows[found] < self.cutoffs[rows][:, None])
 
     def seen_items(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every distinct item in the whole history of each row: indices in `rows`, and items."""
+        """Return the distinct items in each row's whole history, as (index in `rows`, item)."""
         pairs, first_rows = self._first_meetings
         users = self.users_of(rows)
         starts, ends = np.searchsorted(pairs, [users << 32, (users + 1) << 32])
@@ -179,7 +179,7 @@ class Timeline:
 
     @functools.cached_property
     def _first_meetings(self) -> list[np.ndarray]:
-        """Sorted (user, item) pairs, and the row in which each first occurs."""
+        """The sorted (user, item) pairs, and the row in which each first occurs."""
 
         def of_block(span: slice) -> list[np.ndarray]:
             rows = self.history_rows[
@@ -191,7 +191,7 @@ class Timeline:
         return blocks.each_joined(map(of_block, blocks.whole_spans(self.offsets)))
 
     def known_to(self, schema: Schema) -> "Timeline":
-        """The same events as an earlier schema encodes them: what it lacks is unknown."""
+        """Return the same events as an earlier schema encodes them: what it lacks is unknown."""
 
         def known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
             return np.where(indices < vocabulary.size, indices, np.int32(UNKNOWN))
@@ -207,7 +207,7 @@ class Timeline:
         return self.changed(items=items, user_indices=users, features=features)
 
     def with_stranger(self, schema: Schema) -> "Timeline":
-        """The same with one more user, who has no events and no profile."""
+        """Return the timeline with one more user, who has no events and no profile."""
         features = self.features | {
             f.name: np.concatenate([self.features[f.name], all_missing(f, 1)])
             for f in schema.user_features
@@ -220,11 +220,11 @@ class Timeline:
         )
 
     def changed(self, **arrays: Any) -> "Timeline":
-        """The same but for these attributes, and so no longer what its folder holds."""
+        """Return a copy with these attributes replaced. It is no longer tied to a folder."""
         return dataclasses.replace(self, **arrays, folder=None)
 
     def of_rows(self, schema: Schema, rows: np.ndarray, every_user: bool) -> "Timeline":
-        """Only these rows, which are sorted; and every user, or those who have any of them."""
+        """Return a timeline of these sorted rows, with every user or only those who have rows."""
         offsets = np.searchsorted(rows, self.offsets)
         users = np.flatnonzero((np.diff(offsets) > 0) | every_user)
         profiles = {f.name + end for f in schema.user_features for end in ("", EARLIER)}
@@ -240,12 +240,12 @@ class Timeline:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Every array, by name."""
+        """Return every array, by name."""
         features = {f"features/{name}": values for name, values in self.features.items()}
         return {name: getattr(self, name) for name in _ARRAYS} | features
 
     def equals(self, other: "Timeline") -> bool:
-        """Whether both hold the same events, split in the same way."""
+        """Return whether both timelines hold the same events, split in the same way."""
         mine, theirs = self.arrays(), other.arrays()
         return mine.keys() == theirs.keys() and all(
             np.array_equal(mine[n], theirs[n]) for n in mine
@@ -276,20 +276,20 @@ class Timeline:
 
 
 def in_histories(schema: Schema, labels: np.ndarray, features: dict[str, np.ndarray]) -> np.ndarray:
-    """Whether each row may enter a history."""
+    """Return whether each row may enter a history."""
     if LENGTHS in features:
         return features[LENGTHS] < 0
     return labels | (schema.task.implicit or bool(schema.history_labels))
 
 
 def padded_width(schema: Schema, lengths: np.ndarray) -> np.ndarray:
-    """Histories' lengths, rounded up to one of a few so that JAX compiles seldom."""
+    """Round histories' lengths up to one of a few widths, so that JAX seldom compiles anew."""
     doublings = np.ceil(np.log2(np.maximum(lengths, _NARROWEST)))
     return np.minimum(2**doublings, schema.max_history).astype(np.int32)
 
 
 def moment_keys(users: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """One number that orders events by user, and then by time. Nanoseconds fit ±2³⁴ seconds."""
+    """Return one number for each event that sorts by user, then by time within ±2³⁴ seconds."""
     return (users.astype(np.int64) << 35) + np.clip(seconds, -(2**34), 2**34 - 1)
 
 

@@ -1,4 +1,4 @@
-"""Joins a later log to a timeline, so that histories go on, and forgets what it can spare."""
+"""Adds a later log to a timeline, so that histories go on, and drops rows that it can spare."""
 
 import dataclasses
 from collections.abc import Callable
@@ -43,9 +43,10 @@ class Overlap(NamedTuple):
 
 
 def overlap(past: Timeline, schema: Schema, log: EventLog) -> Overlap:
-    """Events are the same if their user, item, second and label are. They pair up one to one.
+    """Find the events that both the timeline and a later log have.
 
-    An impression that is left over pairs up whatever its label, since a click may have come late.
+    Events are the same if their user, item, second and label are, and they pair up one to one. An
+    impression that is left over pairs up whatever its label, since a click may have come late.
     Events of ready-made histories don't count, and the log has no rows for them yet.
     """
     seconds = log.nanoseconds // 10**9
@@ -135,7 +136,7 @@ def reopened(past: Timeline, schema: Schema, due: np.ndarray) -> tuple[Schema, T
 def extended(
     past: Timeline, schema: Schema, log: EventLog, rows: np.ndarray, superseded: np.ndarray
 ) -> tuple[Schema, Timeline]:
-    """The grown schema, and a timeline in which these rows of the log are the test split.
+    """Return the grown schema, and a timeline in which these rows of the log are the test split.
 
     Events that were held out of `past`, and aren't `superseded`, are its validation split.
     """
@@ -159,7 +160,7 @@ def extended(
         return np.concatenate([old[kept], new[rows]])[order]
 
     def pointers(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """Rows that are named by others. One that is left out gives way to the next."""
+        """Merge two arrays of row numbers. A row that was left out gives way to the next."""
         ahead = np.searchsorted(kept, old[kept]), len(kept) + np.searchsorted(rows, new[rows])
         return places[np.concatenate(ahead)][order]
 
@@ -213,7 +214,7 @@ def _joined_features(
 
 
 def tested_from(timeline: Timeline, time: float) -> Timeline:
-    """The timeline with its earlier test rows in the validation split."""
+    """Return the timeline with its test rows from before `time` moved to the validation split."""
     early = (timeline.parts == TEST) & (timeline.seconds < time)
     return timeline.changed(parts=np.where(early, np.int8(VALIDATION), timeline.parts))
 
@@ -221,7 +222,7 @@ def tested_from(timeline: Timeline, time: float) -> Timeline:
 def pruned(
     timeline: Timeline, schema: Schema, keep_days: float | None, anonymous: bool
 ) -> tuple[Timeline, int | None]:
-    """The timeline without the training rows that it can spare, and the time of the latest such.
+    """Drop the training rows that no history needs. Also return the latest one's time, or None.
 
     Days count back from the last 1% of the events, so that no stray time can move them.
     """
@@ -250,7 +251,7 @@ def pruned(
 
 
 def _user_numbers(past: Timeline, log: EventLog) -> tuple[list[str], np.ndarray]:
-    """The timeline's users, then the log's and its table's others; and the log's numbers there."""
+    """Return all user ids, the timeline's first, and each of the log's users' number among them."""
     listed = sorted(log.user_table.ids) if log.user_table else ()
     numbers = {
         id_: n for n, id_ in enumerate(dict.fromkeys([*past.user_ids, *log.user_ids, *listed]))
@@ -259,7 +260,7 @@ def _user_numbers(past: Timeline, log: EventLog) -> tuple[list[str], np.ndarray]
 
 
 def _counting(schema: Schema, timeline: Timeline, rows: np.ndarray, sign: int = 1) -> Schema:
-    """The schema with these rows added to its counts, or taken from them."""
+    """Return the schema with these rows added to its counts, or with `sign=-1` taken from them."""
 
     def added(counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return counts + sign * np.bincount(indices, minlength=FIRST_ID + len(counts))[FIRST_ID:]

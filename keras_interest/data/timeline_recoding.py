@@ -1,4 +1,4 @@
-"""Shows a timeline as another run's schema encodes it, so that two models get the same events."""
+"""Re-encodes a timeline with another run's schema, so that two models get the same events."""
 
 import numpy as np
 

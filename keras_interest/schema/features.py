@@ -1,4 +1,4 @@
-"""The kinds of feature, and how each turns raw values into a model's input."""
+"""Defines the kinds of feature, and how each turns raw values into a model's input."""
 
 import string
 import sys
@@ -18,14 +18,14 @@ PADDING = 0
 UNKNOWN = 1
 FIRST_ID = 2
 
-# In characters. A longer value is unknown, so that no request can keep a server hashing.
+# A value of more characters is unknown, so that no request can keep a server hashing.
 LONGEST_HASHED = 256
 
 _TEXTS_AT_ONCE = 4096
 
 
 class Vocabulary:
-    """Numbers strings from 2 up. Index 0 is padding, written `""`, and index 1 is unknown.
+    """Gives each string an index from 2 up. Index 0 is padding, written `""`, and 1 is unknown.
 
     Examples:
         >>> Vocabulary(["tea", "rice"]).encode(["rice", "", "salt"]).tolist()
@@ -47,10 +47,10 @@ class Vocabulary:
         return len(self) + FIRST_ID
 
     def encode(self, values: ArrayLike) -> np.ndarray:
-        """The index of each value, in an array of the same shape.
+        """Return the index of each value, in an array of the same shape.
 
-        A value that isn't found as it is given is looked up in its standard spelling, in which
-        `20.0` is `20` and `True` is `true`.
+        A value that isn't found as it is given is normalised and looked up again, so that `20.0`
+        finds `20`, and `True` finds `true`.
         """
         array = np.asarray(values, dtype=object)
         indices = [self._index(text_of(value)) for value in array.flat]
@@ -61,7 +61,7 @@ class Vocabulary:
         return self._indices.get(normalised(text), UNKNOWN) if index is None else index
 
     def decode(self, indices: Iterable[int]) -> list[str]:
-        """The value of each index; `""` for padding and unknown."""
+        """Return the value of each index. Padding and unknown give `""`."""
         return [self.values[i - FIRST_ID] if i >= FIRST_ID else "" for i in indices]
 
     def __contains__(self, value: str) -> bool:
@@ -80,21 +80,21 @@ class Vocabulary:
         return f"Vocabulary({len(self)} values)"
 
     def to_plain(self) -> Any:
-        """For JSON."""
+        """Return the vocabulary as a value that JSON can hold."""
         return self.values
 
     @staticmethod
     def from_plain(plain: Any) -> "Vocabulary":
-        """The inverse of `to_plain`. The schemas of one log then share its ids in memory."""
+        """Rebuild a vocabulary from `to_plain`. Its strings are interned, so schemas share them."""
         if isinstance(plain, int):
             return HashedVocabulary(plain)
         return Vocabulary(map(sys.intern, plain))
 
 
 class HashedVocabulary(Vocabulary):
-    """Lists no values, and gives any string one of `buckets` indices: the hashing trick.
+    """A vocabulary that lists no values, and hashes any string to one of `buckets` indices.
 
-        index = 2 + MurmurHash3(standard spelling, in UTF-8) mod buckets
+        index = 2 + MurmurHash3(normalised value, in UTF-8) mod buckets
 
     The hash is the unsigned 32-bit one, of seed 0. A value of over 256 characters is unknown.
 
@@ -115,7 +115,7 @@ class HashedVocabulary(Vocabulary):
         return FIRST_ID + mmh3.hash(text.encode(), signed=False) % self.buckets
 
     def decode(self, indices: Iterable[int]) -> list[str]:
-        """A name for each index's bucket; `""` for padding and unknown."""
+        """Return a name for each index's bucket. Padding and unknown give `""`."""
         return [f"bucket {i - FIRST_ID}" if i >= FIRST_ID else "" for i in indices]
 
     def __len__(self) -> int:
@@ -125,13 +125,13 @@ class HashedVocabulary(Vocabulary):
         return f"HashedVocabulary({self.buckets})"
 
     def to_plain(self) -> int:
-        """For JSON."""
+        """Return the number of buckets, which is all that JSON needs to hold."""
         return self.buckets
 
 
 @dataclass(frozen=True)
 class Categorical:
-    """One value from a set, such as a brand. `""` is a missing value."""
+    """A feature with one value from a set, such as a brand. `""` is a missing value."""
 
     name: str
     vocabulary: Vocabulary
@@ -148,12 +148,12 @@ class Categorical:
 
 @dataclass(frozen=True)
 class MultiValued:
-    """Several values from a set, written `"Comedy|Drama"` or `"['Comedy', 'Drama']"`.
+    """A feature with several values from a set: `"Comedy|Drama"` or `"['Comedy', 'Drama']"`.
 
     Args:
-        name: The feature's.
-        vocabulary: The values.
-        max_values: The first this many count.
+        name: The feature's name.
+        vocabulary: The values that it can take.
+        max_values: How many of a cell's values are used, from the first.
         separator: What else may stand between values, such as a comma or a space.
     """
 
@@ -172,7 +172,7 @@ class MultiValued:
 
     @staticmethod
     def split(text: str) -> list[str]:
-        """The values in one cell that has bars between them."""
+        """Return the values in a cell that has bars between them."""
         return [value.strip(string.whitespace) for value in text.split(SEPARATOR)] if text else []
 
     def encode(self, values: ArrayLike) -> np.ndarray:
@@ -190,7 +190,7 @@ class MultiValued:
 
 @dataclass(frozen=True)
 class Numeric:
-    """A number, such as a price, which the model scales. NaN is a missing value."""
+    """A feature that is a number, such as a price, which the model scales. NaN is missing."""
 
     name: str
     mean: float = 0.0
@@ -211,7 +211,7 @@ class Numeric:
 
 @dataclass(frozen=True)
 class Vector:
-    """A precomputed vector, such as an image's embedding. NaN is a missing value."""
+    """A feature that is a precomputed vector, such as an image's embedding. NaN is missing."""
 
     name: str
     width: int
@@ -232,14 +232,14 @@ class Vector:
 
 @dataclass(frozen=True)
 class Text:
-    """Free text of an item or a user, as subwords. Symbols other than `!` and `?` are dropped.
+    """A feature of free text, split into subwords. Symbols other than `!` and `?` are dropped.
 
     Args:
-        name: The feature's.
+        name: The feature's name.
         vocabulary: WordPiece tokens. One that continues a word starts with `##`.
-        max_tokens: A text is cut to this many.
+        max_tokens: A text is cut to this many tokens.
         lowercase: Whether case and accents are dropped.
-        protected: Those of the tokens that are kept whole wherever a text has them, symbols and
+        protected: The terms that are kept whole wherever a text has them, symbols and
             spaces included.
 
     Examples:
@@ -271,13 +271,13 @@ class Text:
         vocabulary: int | str = 8000,
         protected: Iterable[str] = (),
     ) -> "Text":
-        """The feature for such texts.
+        """Return a text feature whose vocabulary is learned from the texts, or is a BERT model's.
 
         Args:
-            name: The feature's.
+            name: The feature's name.
             texts: What a vocabulary is learned from.
-            max_tokens: A text is cut to this many.
-            vocabulary: The size of the one to learn, or a BERT model's folder or hub name.
+            max_tokens: A text is cut to this many tokens.
+            vocabulary: The size of the vocabulary to learn, or a BERT model's folder or hub name.
             protected: Terms to keep whole.
         """
         if isinstance(vocabulary, str):
@@ -311,18 +311,18 @@ _KINDS: dict[str, type[Feature]] = {kind.kind: kind for kind in get_args(Feature
 
 
 def all_missing(feature: Feature, *shape: int) -> np.ndarray:
-    """Encoded values of the given leading shape, all of them missing."""
+    """Return encoded values of the given leading shape, all of them missing."""
     return np.full(shape + feature.shape, feature.missing, feature.dtype)
 
 
 def feature_to_dict(feature: Feature) -> dict[str, Any]:
-    """The feature as plain values, for JSON."""
+    """Return the feature as plain values, for JSON."""
     fields = {k: v.to_plain() if isinstance(v, Vocabulary) else v for k, v in vars(feature).items()}
     return {"kind": feature.kind, **fields}
 
 
 def feature_from_dict(fields: dict[str, Any]) -> Feature:
-    """The inverse of `feature_to_dict`."""
+    """Rebuild a feature from what `feature_to_dict` returned."""
     fields = {k: Vocabulary.from_plain(v) if k == "vocabulary" else v for k, v in fields.items()}
     return _KINDS[fields.pop("kind")](**fields)
 

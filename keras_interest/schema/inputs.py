@@ -1,4 +1,4 @@
-"""A model's inputs and a request's fields, each with the axis along which it has values.
+"""Declares a model's inputs and a request's fields, each with the axis that it has values along.
 
 Batching, padding, chunking, signatures, `tf.Example`s and the client all go by that axis.
 """
@@ -12,7 +12,7 @@ from keras_interest.schema.features import Categorical, Feature, MultiValued, Nu
 
 
 class Axis(enum.StrEnum):
-    """What has one value each: a request `(B,)`, an event `(B, T)` or a candidate `(B, C)`.
+    """Says what an input has one value for: a request `(B,)`, event `(B, T)` or candidate `(B, C)`.
 
     A filter's list has a length of its own, and no model takes it.
     """
@@ -29,7 +29,7 @@ class Axis(enum.StrEnum):
 
 
 class Field(NamedTuple):
-    """Raw values in a request, such as ids as strings. A free dimension is None."""
+    """The type of a request's raw field, such as ids as strings. A free dimension is None."""
 
     dtype: str
     shape: tuple[int | None, ...]
@@ -37,7 +37,7 @@ class Field(NamedTuple):
 
     @classmethod
     def along(cls, axis: Axis, dtype: str, value_shape: tuple[int, ...] = ()) -> "Field":
-        """The field that has such a value for each entry of the axis."""
+        """Return a field that has one value of this type for each entry of the axis."""
         return cls(dtype, axis.shape + value_shape, axis)
 
     @property
@@ -52,7 +52,7 @@ class Field(NamedTuple):
 
 
 class Outcomes(Field):
-    """The field of one label, such as a click, for each event. A history must come with it."""
+    """A field that holds one label, such as a click, for each event. Every history needs it."""
 
     DIMENSION = "outcome"
 
@@ -82,12 +82,12 @@ class Input:
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """Of the encoded values, with the batch."""
+        """The shape of the encoded values, including the batch dimension."""
         return self.axis.shape + self.feature.shape
 
     @property
     def fields(self) -> Fields:
-        """What a request holds for it."""
+        """The fields that a request holds for this input."""
         if self.made_from:
             return dict(self.made_from)
         if isinstance(self.feature, Categorical | MultiValued):
@@ -122,26 +122,26 @@ PLACES = "event-places"
 
 
 def outcomes_input(label: Numeric) -> Input:
-    """The input that holds one label of each event in the history."""
+    """Return the input that holds one label of each event in the history."""
     name = event_input(label.name)
     return Input(name, Axis.EVENT, label, {name: Outcomes.along(Axis.EVENT, "float32")})
 
 
 def event_input(name: str) -> str:
-    """The name of the input that holds an event feature for the whole history."""
+    """Return the name of the input that holds an event feature for the whole history."""
     return f"history_{name}"
 
 
 def candidate_input(name: str) -> str:
-    """The name of the input that holds a feature of each candidate."""
+    """Return the name of the input that holds a feature of each candidate."""
     return f"candidate_{name}"
 
 
 def length_of(name: str) -> str:
-    """The field that tells a list's own entries from the padding of a server that batches."""
+    """Return the name of the field that gives a list's length before a server pads it."""
     return f"{name}_length"
 
 
 def names_along(axis: Axis, declared: Mapping[str, Input] | Mapping[str, Field]) -> list[str]:
-    """Those of the inputs, or of the fields, that have this axis."""
+    """Return the names of the inputs, or of the fields, that have this axis."""
     return [name for name, each in declared.items() if each.axis is axis]

@@ -1,7 +1,7 @@
-"""The standard spelling of an id, a category, a list and a Unix time.
+"""Normalises ids, categories, lists and Unix times, so that one value is always written alike.
 
-The reader, Python requests and the exported graph all follow it. A rule is a pattern and its
-replacement, in the syntax that Python shares with the RE2 of DuckDB and TensorFlow.
+The reader, Python requests and the exported graph all follow these rules. A rule is a pattern and
+its replacement, in the syntax that Python shares with the RE2 of DuckDB and TensorFlow.
 """
 
 import re
@@ -46,7 +46,7 @@ PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])(
 
 
 def text_of(value: Any) -> str:
-    """A value as a file would hold it. None and NaN are missing, and a list is `a|b`."""
+    """Return a value as a file would hold it. None and NaN become `""`, and a list `a|b`."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bytes):
@@ -59,7 +59,7 @@ def text_of(value: Any) -> str:
 
 
 def is_list(given: Any) -> bool:
-    """Whether it is several values, as a string isn't."""
+    """Return whether an argument holds several values. A string is one value."""
     return hasattr(given, "__len__") and not isinstance(given, str | bytes)
 
 
@@ -86,7 +86,7 @@ def _holds_values(given: Any) -> bool:
 
 
 def normalised(text: str) -> str:
-    """One id or category.
+    """Return the normal form of one id or category.
 
     Examples:
         >>> [normalised(text) for text in (" 20.0", "007", "7.50", "True")]
@@ -96,7 +96,7 @@ def normalised(text: str) -> str:
 
 
 def normalised_list(text: str, separator: str = SEPARATOR) -> str:
-    """A cell of several values, with bars between them. Each value stays as it is.
+    """Return a cell of several values with bars between them. Each value stays as it is.
 
     Examples:
         >>> normalised_list("['a, b', 'c']"), normalised_list("a  b", " ")
@@ -109,13 +109,13 @@ def normalised_list(text: str, separator: str = SEPARATOR) -> str:
 
 
 def separator_rules(separator: str) -> tuple[Rule, ...]:
-    """What turns a feature's own separator into bars."""
+    """Return the rules that turn a feature's own separator into bars."""
     escaped = "".join(rf"\x{ord(c):02x}" if c.isascii() else c for c in separator)
     return () if separator == SEPARATOR else ((f"(?:{escaped})+", SEPARATOR),)
 
 
 def unix_seconds(times: ArrayLike) -> np.ndarray:
-    """Whole seconds, from Unix times in seconds, milli-, micro- or nanoseconds, or from dates.
+    """Return whole seconds, from dates or from Unix times in any unit down to nanoseconds.
 
     A date or a `datetime` without a zone is in UTC.
 
@@ -139,7 +139,7 @@ def _as_number(time: Any) -> Any:
 
 
 def parse_time(text: str) -> int:
-    """Unix seconds, from a number or from ISO 8601. No zone means UTC."""
+    """Return Unix seconds, from a number or from ISO 8601. A time without a zone is in UTC."""
     try:
         if re.fullmatch(PACKED_DATE, text):
             moment = datetime.strptime(text, "%Y%m%d%H%M%S"[: len(text) - 2])

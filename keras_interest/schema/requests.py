@@ -88,11 +88,11 @@ def _check_shapes(inputs: Mapping[str, np.ndarray], declared: Mapping[str, Input
 
 
 def known_fields(schema: Schema) -> set[str]:
-    """What a request may hold, whether its model reads it or not."""
+    """Return the names that a request may hold, whether its model reads them or not."""
     return {*taken_names(), *schema.feature_inputs} - {AGE.name, *SERIALIZED}
 
 
 def candidate_inputs(schema: Schema, items: np.ndarray) -> dict[str, np.ndarray]:
-    """The inputs of candidates `(B, C)` of which only the item is known, as of sampled ones."""
+    """Return the inputs of candidates `(B, C)` whose own features are missing, as if sampled."""
     features = schema.candidate_inputs.items()
     return {"candidates": items} | {name: all_missing(f, *items.shape) for name, f in features}

@@ -1,4 +1,4 @@
-"""One description of a model's inputs, from the log to the server."""
+"""Describes a model's inputs once, for the log, the model and the server."""
 
 import json
 import re
@@ -80,7 +80,7 @@ class Schema:
         exclude_seen: Whether a user's earlier items are kept out of recommendations.
         item_targets: Vectors that training pulls the items' text towards. No score reads them.
         user_texts: Joined by the user's id inside the model, since a server can't split text.
-        user_table: For each of those, its encoded values, in the order of `users`.
+        user_table: For each of `user_texts`, its encoded values, in the order of `users`.
         tasks: What the model predicts: by default the next item, or else a `Task` for each label.
             With several, logits and labels are `(B, C, K)`, and the first is the main one.
         candidate_features: Facts about each candidate in this request. Each is an input
@@ -211,7 +211,7 @@ class Schema:
             )
 
     def without_text(self) -> "Schema":
-        """The same, less all text and its targets."""
+        """Return the schema without its text features, and without the vectors that train them."""
         kept = [feature for feature in self.item_features if not isinstance(feature, Text)]
         table = {f.name: self.item_table[f.name] for f in kept if f.name in self.item_table}
         return replace(
@@ -226,7 +226,7 @@ class Schema:
     def category(
         self, name: str | None = None, needed_by: str = "This"
     ) -> Categorical | MultiValued:
-        """The named item feature; by default the first named like a category, or the first."""
+        """Return the item feature of this name, or by default the likeliest category."""
         usable = self.item_categories
         if not usable:
             raise InputError(
@@ -249,13 +249,13 @@ class Schema:
 
     @property
     def item_filters(self) -> dict[str, Categorical | MultiValued]:
-        """Those that items can be filtered by. A hashed value would let others through."""
+        """The categories that can filter items. A hashed one would let other values through."""
         categories = self.item_categories.items()
         return {n: f for n, f in categories if not isinstance(f.vocabulary, HashedVocabulary)}
 
     @property
     def task(self) -> Task:
-        """The main one, whose scores rank the candidates."""
+        """The main task, whose scores rank the candidates."""
         return self.tasks[0]
 
     @property
@@ -270,7 +270,7 @@ class Schema:
         return {each.name: each for each in declared}
 
     def _feature_inputs(self) -> list[Input]:
-        """The one place that gives each group of features its axis."""
+        """Return an input for each feature. This is where each group of features gets its axis."""
         return [
             *(Input(f.name, Axis.REQUEST, f) for f in self.user_features),
             *(Input(f.name, Axis.REQUEST, f) for f in self.context_features),
@@ -286,16 +286,16 @@ class Schema:
 
     @property
     def event_inputs(self) -> dict[str, Feature]:
-        """Those of `feature_inputs` that have a value for each event of the history."""
+        """The features that have a value for each past event, by the name of their input."""
         return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.EVENT}
 
     @property
     def candidate_inputs(self) -> dict[str, Feature]:
-        """Those that have one for each candidate."""
+        """The features that have a value for each candidate, by the name of their input."""
         return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.CANDIDATE}
 
     def get_config(self) -> dict[str, str]:
-        """Everything but the two tables, which a model keeps among its weights."""
+        """Return the schema without its two tables, which a model keeps among its weights."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
         fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
         fields["tasks"], fields["items"] = list(map(asdict, self.tasks)), self.items.values
@@ -320,7 +320,7 @@ class Schema:
 
 
 def taken_names() -> set[str]:
-    """The names of the inputs and the fields that are there without any feature."""
+    """Return the names of the inputs and fields that exist without any feature."""
     inputs = [*_id_inputs(Vocabulary(()), Vocabulary(())), AGE]
     own = (name for each in inputs for name in (each.name, *each.fields))
     return {*own, *HISTORY_LENGTH, *K, *SERIALIZED}
@@ -333,7 +333,7 @@ def _id_inputs(items: Vocabulary, users: Vocabulary | None) -> list[Input]:
 
 
 def _agree(first: Vocabulary, second: Vocabulary) -> bool:
-    """Whether each index that both have stands for one value."""
+    """Return whether each index that both vocabularies have stands for the same value."""
     if isinstance(first, HashedVocabulary) or isinstance(second, HashedVocabulary):
         return first == second
     shared = min(len(first), len(second))

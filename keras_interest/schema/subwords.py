@@ -25,7 +25,7 @@ _MIN_WORD_COUNT, _MIN_AFFIX_WORDS = 2, 5
 
 
 def plain_form(text: str, lowercase: bool) -> str:
-    """The text as protected terms are looked for in it: one way to write each character."""
+    """Return the text with one way to write each character, and single spaces between words."""
     text = unicodedata.normalize("NFKC", text)
     if lowercase:  # An uncased BERT has no accents either.
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
@@ -35,7 +35,7 @@ def plain_form(text: str, lowercase: bool) -> str:
 def splitter(
     tokens: Sequence[str], protected: Sequence[str]
 ) -> Callable[[list[str]], list[list[int]]]:
-    """A function from texts in `plain_form` to their indices: 1 is unknown, and 2 `tokens[0]`."""
+    """Return a function from texts in `plain_form` to indices: 1 is unknown, 2 is `tokens[0]`."""
     library = _library()
     indices = {token: index for index, token in enumerate(("[PAD]", "[UNK]", *tokens))}
     tokenizer = library.Tokenizer(library.models.WordPiece(indices, unk_token="[UNK]"))
@@ -49,7 +49,7 @@ def splitter(
 
 
 def learn_tokens(texts: Iterable[str], size: int) -> list[str]:
-    """Every character of texts in `plain_form`, then their commonest words, stems and endings.
+    """Return a vocabulary: the texts' characters, then their commonest words, stems and endings.
 
     `tokenizers` has no trainers from version 1.0, and the earlier ones differ from run to run.
     """
@@ -76,7 +76,7 @@ def learn_tokens(texts: Iterable[str], size: int) -> list[str]:
 
 
 def bert_tokens(source: str) -> tuple[list[str], bool]:
-    """The subwords of a BERT model's folder or hub name, and whether they are uncased."""
+    """Return the subwords of a BERT model's folder or hub name, and whether they are uncased."""
     library, folder = _library(), Path(source).expanduser()
     # A mistyped path mustn't be sent to the hub, as a name.
     if not folder.exists() and (not _HUB_NAME.fullmatch(source) or folder.parent.exists()):
@@ -112,7 +112,7 @@ def bert_tokens(source: str) -> tuple[list[str], bool]:
 
 
 def _compiled(tokenizer: Any) -> Any:
-    """Version 1.0 needs this step. Earlier ones, which `transformers` still requires, lack it."""
+    """Compile the tokenizer, as `tokenizers` 1.0 needs. Earlier versions have no such step."""
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 

@@ -1,4 +1,4 @@
-"""What a model learns to predict."""
+"""Describes what a model learns to predict."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Task:
     """One thing to predict, and how its logit becomes the score that is served.
 
     Args:
-        name: Such as `"click"`.
+        name: The task's name, such as `"click"`.
         label: The log's column that says whether a shown item had this outcome, as for a CTR
             model. Without one, the feedback is implicit: each event is a positive, and negatives
             are sampled.
@@ -22,7 +22,7 @@ class Task:
         link: `"identity"` serves the logit itself, and `"sigmoid"` a probability.
         given: The main task's name, where this one's logit is conditional on that outcome, as in
             ESMM. Its score is then the probability of both.
-        negatives_kept: Of the main task: the share of its negatives that the log has.
+        negatives_kept: For the main task, the share of its negatives that the log kept.
 
     Examples:
         >>> Task("click", label="is_click", link="sigmoid").implicit
@@ -51,7 +51,7 @@ class Task:
 
     @property
     def conditional_name(self) -> str:
-        """That of the output which holds a conditional probability."""
+        """The name of the output that holds this task's probability, given the main outcome."""
         return f"{self.name}_given_{self.given}"
 
 
@@ -62,12 +62,12 @@ OTHER_OUTPUTS = ("scores", "items", "attention", "vectors", "blend")
 
 
 def ctr_task(label: str) -> Task:
-    """The task of predicting this column's probability."""
+    """Return the task of predicting the probability of this label column."""
     return Task(label, label, link="sigmoid")
 
 
 def by_task(tasks: Sequence[Task], numbers: Mapping[str, float], what: str) -> dict[str, float]:
-    """A user's numbers, which go by a task's name or by its column's, by the task's name."""
+    """Key a user's numbers by task name. The user may have named a task by its label column."""
     names = {key: task.name for task in tasks for key in (task.label, task.name)}
     for key in numbers.keys() - names.keys():
         labels = ", ".join(task.name for task in tasks if not task.implicit) or "none"
@@ -76,6 +76,6 @@ def by_task(tasks: Sequence[Task], numbers: Mapping[str, float], what: str) -> d
 
 
 def output_names(tasks: Sequence[Task], blended: bool = False) -> list[str]:
-    """Those of the scores that are served for a candidate."""
+    """Return the names of the scores that are served for each candidate."""
     own = [task.name for task in tasks] * (len(tasks) > 1)
     return ["scores", *own, *(t.conditional_name for t in tasks if t.given), *["blend"] * blended]

@@ -1,1 +1,1 @@
-"""Reads a log and its tables: `files`, then `roles` and `values`, then `rows`."""
+"""Reads a log and its tables. Start at `read_log` in `events.py`, which calls each step."""

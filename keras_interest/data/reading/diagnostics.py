@@ -1,4 +1,4 @@
-"""Warns of what can be read, but would spoil a model."""
+"""Warns of oddities in a log that can be read, but would spoil a model."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import numpy as np
 from keras_interest.data import blocks
 from keras_interest.data.log import DAY, YEAR_1973, EventLog, iso
 
-# Fewer rows than this prove nothing, and more aren't needed.
+# Fewer rows than `_FEW` prove nothing, and a sample of `_ENOUGH` suffices.
 _FEW, _ENOUGH = 100, 200_000
 
 

@@ -20,13 +20,10 @@ _WIDESPREAD = 0.25
 
 
 def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
-    """Drop or mark the copies in a block that is sorted by user and time.
+    """Drop or mark the copies in a block of rows that is sorted by user and time.
 
-    The result says how soon any marked rows follow their like, for `warn_of_repeats`.
-
-    Args:
-        rows: The log's.
-        drop: True drops the doubtful ones too, and False takes every row for a real event.
+    `drop=True` drops the doubtful rows too, and `drop=False` takes every row for a real event. If
+    rows were marked, the result is a phrase for `warn_of_repeats`, such as "on the same day".
     """
     if drop is False:
         return None
@@ -54,7 +51,7 @@ def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
 
 
 def warn_of_repeats(rows: Rows, when: str) -> None:
-    """Of those that any block has marked."""
+    """Warn of the rows that `treat_duplicates` has marked as possible copies."""
     marked = blocks.apply(lambda numbers, repeats: numbers[repeats], rows.numbers, rows.repeats)
     rows.table.warn(
         f"{len(marked):,} rows, such as {rows.table.where(marked.min())}, repeat a user's item "
@@ -87,7 +84,7 @@ def _join_labels(rows: Rows) -> None:
 
 
 def _earlier_alike(rows: Rows) -> np.ndarray:
-    """For each kept row, the place of the latest one before it of the same event; or −1."""
+    """For each kept row, return the place of the latest earlier row of the same event, or −1."""
     kept = rows.kept
     keys = (rows.users[kept].astype(np.int64) << 32) + rows.items[kept]
     kinds = []
@@ -103,7 +100,7 @@ def _earlier_alike(rows: Rows) -> np.ndarray:
 
 
 def _by_time(rows: Rows, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
-    """Which rows are sure copies, which are doubtful, and how soon those follow."""
+    """Return which rows are sure copies, which are doubtful, and a phrase for how soon."""
     times, repeats = rows.times[rows.kept], earlier >= 0
     gaps = times - times[earlier]
     at_once, none = repeats & (gaps == 0), np.zeros(len(times), bool)
@@ -123,7 +120,7 @@ def _by_time(rows: Rows, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, s
 
 
 def _by_place(rows: Rows, earlier: np.ndarray) -> np.ndarray:
-    """Without times: the rows, or the blocks of rows, that a user's events repeat at once."""
+    """In a log without times, find the rows, or runs of rows, that a user repeats at once."""
     repeats, indices = earlier >= 0, np.arange(len(earlier))
     # Nearly every event is there exactly twice, in whatever order.
     if np.count_nonzero(~repeats[earlier[repeats]]) > 0.9 * np.bincount(repeats).max():

@@ -17,7 +17,7 @@ _PADDING = ("0", "-1", "pad", "[pad]", "<pad>")
 def read_histories(
     table: Table, column: str, rows: np.ndarray, item_ids: np.ndarray
 ) -> tuple[np.ndarray, ReadyHistories]:
-    """The sorted `item_ids` with the histories' others, and the histories of these rows."""
+    """Return the sorted `item_ids` plus the histories' other items, and these rows' histories."""
     lists = as_lists(table, column, item_ids[:1000])
     cells, codes = table.coded(table.ref(column))
     # `coded` has left each distinct cell in a table, with its number.
@@ -42,7 +42,7 @@ def read_histories(
 
 
 def _without_padding(ids: np.ndarray, lists: np.ndarray) -> np.ndarray:
-    """The ids, with an empty one for what fills these lists up to one length, at either end."""
+    """Return the ids, with `""` in place of an id that pads these lists to one length."""
     ends = np.r_[lists[:, :2], lists[:, -2:]]
     doubled = ids[np.unique(ends[ends[:, 0] == ends[:, -1], 0])] if ends.shape[1] > 1 else []
     return np.where(np.isin(ids, [id_ for id_ in doubled if id_.lower() in _PADDING]), "", ids)

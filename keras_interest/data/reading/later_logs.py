@@ -80,7 +80,7 @@ def _new_names(
 
 
 def _compare_columns(table: Table, earlier: Collection[str], used: list[str]) -> list[str]:
-    """Raise if a column that is used is absent. Otherwise, any warning of other differences."""
+    """Raise if a column that the run uses is absent, and return warnings of other differences."""
 
     def lacking(columns: Collection[str], among: Collection[str]) -> list[str]:
         alike = {*among, *filter(None, map(plain, among))}

@@ -17,7 +17,7 @@ from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.names import plain
 from keras_interest.settings.sections import Reading
 
-# Fewer than this prove nothing, and more aren't needed.
+# Fewer rows or owners (items or users) prove nothing, and a sample of `_ENOUGH` rows suffices.
 _FEW_ROWS, _FEW_OWNERS, _ENOUGH = 100, 30, 200_000
 _SAMPLED_USERS = 1000
 # The strict limits are for a request's features, which the user is then asked about.
@@ -53,14 +53,14 @@ def without_leaks(log: EventLog, reading: Reading) -> EventLog:
 
 def _leaking(log: EventLog, role: str, table: SideTable) -> Iterator[str]:
     size = len(table.ids) + 1
-    # The last row stands for those that it lacks.
+    # An extra last row stands for the ids that the table lacks.
     table_rows = table.rows_of(log.item_ids if role == "item" else log.user_ids) % size
     outcomes = []
     if role == "item" and log.kind != "impressions":
         every = blocks.take(table_rows, log.items)
         for rows in (blocks.where(np.asarray, log.labels), None):
             outcomes.append(_popularity(log, blocks.counts(every, size, rows)))
-    # Of a large log, all the events of some owners.
+    # A large log is sampled by taking all the events of some of its items or users.
     step = len(blocks.spans(len(log)))
     if role == "item":
         log = log.of_rows(blocks.where(lambda items: items % step == 0, log.items))
@@ -84,7 +84,11 @@ def _leaking(log: EventLog, role: str, table: SideTable) -> Iterator[str]:
 
 @dataclasses.dataclass(frozen=True)
 class _Outcome:
-    """For some rows of a table: a measure of their events, its sampling variance, and its base."""
+    """A measure of the events of some items or users, such as their click rates.
+
+    `rows` are their rows in the side table, `noise` is the sampling variance of each of the
+    `values`, and `sizes` are the numbers of events behind each rate.
+    """
 
     rows: np.ndarray
     values: np.ndarray
@@ -92,7 +96,7 @@ class _Outcome:
     sizes: np.ndarray
 
     def explained_by(self, feature: np.ndarray) -> bool:
-        """Whether neighbours by this feature differ by clearly less than their noise."""
+        """Return whether rows with like values of a feature differ by less than their noise."""
         feature = feature[self.rows]
         if self._tells_who_had_none(feature):
             return True
@@ -106,7 +110,7 @@ class _Outcome:
         return False
 
     def _tells_who_had_none(self, feature: np.ndarray) -> bool:
-        """As `ever_clicked` does: with it, none is without a click, where many should be."""
+        """Return whether the feature marks exactly those without a click, like `ever_clicked`."""
         some = self.values > 0
         if not some.any() or some.all() or np.isin(feature[~some], feature[some]).any():
             return False
@@ -116,7 +120,10 @@ class _Outcome:
         return bool(expected > _EXPECTED_WITHOUT)
 
     def _dispersion(self, *keys: np.ndarray) -> tuple[float, int]:
-        """Neighbours' squared differences over their variance: 1 or more without a leak."""
+        """Return neighbours' squared differences over their variance, and the number of pairs.
+
+        The rows are sorted by the keys. Without a leak, the ratio is 1 or more.
+        """
         order = np.lexsort((np.random.default_rng(0).random(len(self.rows)), *keys))
         noise = self.noise[order[1:]] + self.noise[order[:-1]]
         squares = np.square(np.diff(self.values[order]))
@@ -124,7 +131,7 @@ class _Outcome:
 
 
 def _click_rates(log: EventLog, owners: np.ndarray, counts: np.ndarray) -> _Outcome:
-    """Rows of one impression compete for a click, so the noise is that between impressions."""
+    """Return each owner's click rate. Rows of one impression compete, so they count as one draw."""
     groups = log.impressions if log.impressions is not None else log.nanoseconds
     groups = np.unique(groups, return_inverse=True)[1]
     pairs, pair = np.unique((owners << 32) + groups, return_inverse=True)
@@ -138,7 +145,7 @@ def _click_rates(log: EventLog, owners: np.ndarray, counts: np.ndarray) -> _Outc
 
 
 def _popularity(log: EventLog, counts: np.ndarray) -> _Outcome:
-    """The square root of a count has about the same variance, a quarter, whatever its size."""
+    """Return the square root of each item's count, whose variance is about 1/4 at any size."""
     counts = counts[:-1][:_ENOUGH]
     # A filter may have cut off rare items, and no user may meet an item twice.
     above = counts - counts.min()
@@ -147,7 +154,7 @@ def _popularity(log: EventLog, counts: np.ndarray) -> _Outcome:
 
 
 def _describes_last_events(log: EventLog, column: Column, owners: np.ndarray) -> bool:
-    """Whether a user's cell lists their last item, or names its category and no earlier one's."""
+    """Return whether a user's cell lists their last item, or names that item's category alone."""
     counts = np.bincount(log.users)
     last = (np.cumsum(counts) - 1)[counts > 1][:_SAMPLED_USERS]
     if len(last) < _FEW_OWNERS:
@@ -175,7 +182,7 @@ def _texts(column: Column, rows: np.ndarray) -> list[str]:
 
 
 def _sortable(column: Column) -> np.ndarray:
-    """A number for each row. Categories that are whole numbers keep their order."""
+    """Return a number for each row to sort by. Categories that are integers keep their order."""
     if column.kind == "numeric":
         return np.nan_to_num(column.values[column.codes], nan=-np.inf)
     by_length = np.argsort(np.fromiter(map(len, column.values), np.int64), kind="stable")
@@ -183,7 +190,7 @@ def _sortable(column: Column) -> np.ndarray:
 
 
 def gives_label_away(column: Column, labels: np.ndarray, strict: bool = False) -> bool:
-    """Whether each value's click rate in half of the rows ranks the other half nearly perfectly."""
+    """Return whether each value's click rate in half of the rows nearly predicts the other half."""
     if len(labels) < _FEW_ROWS:
         return False
     order = np.random.default_rng(0).permutation(len(labels))[:_ENOUGH]
@@ -199,7 +206,7 @@ def gives_label_away(column: Column, labels: np.ndarray, strict: bool = False) -
 
 
 def follows_from_label(column: Column, labels: np.ndarray, strict: bool) -> bool:
-    """Whether the column has one value nearly wherever the label is 0, as a purchase has."""
+    """Return whether the column has one value nearly wherever the label is 0, as a purchase has."""
     if min(labels.sum(), (~labels).sum()) < _FEW_OWNERS:
         return False
     values = _sortable(column)
@@ -214,7 +221,7 @@ def follows_from_label(column: Column, labels: np.ndarray, strict: bool) -> bool
 
 
 def follows_the_item(column: Column, items: np.ndarray) -> bool:
-    """Whether rows of one item agree on the value, where other rows often don't."""
+    """Return whether rows of one item agree on the value, where other rows often don't."""
     rows = np.random.default_rng(0).permutation(len(items))[:_ENOUGH]
     groups, order = _like_values(column.take(rows)), np.argsort(items[rows], kind="stable")
     same_item, same_value = np.diff(items[rows][order]) == 0, np.diff(groups[order]) == 0
@@ -224,7 +231,7 @@ def follows_the_item(column: Column, items: np.ndarray) -> bool:
 
 
 def _like_values(column: Column) -> np.ndarray:
-    """A small number for each row, shared by like values. Missing numbers stand apart."""
+    """Return a small number for each row, shared by close values. Missing numbers get their own."""
     if column.kind != "numeric":
         return column.codes
     numbers = column.values[column.codes]

@@ -1,4 +1,4 @@
-"""The names that people give a log's columns."""
+"""Recognises the names that people give a log's columns."""
 
 import re
 from collections.abc import Sequence
@@ -26,38 +26,38 @@ _NUMBERED = {"no", "nr", "number"}
 
 
 def plain(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
+    """Return a column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def words(name: str) -> list[str]:
-    """The words of a column's name, in lower case."""
+    """Return the words of a column's name, in lower case."""
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def names_a_code(name: str) -> bool:
-    """Whether the name says that the column's numbers identify things, and measure nothing."""
+    """Return whether the name says that the column's numbers are ids, and not measurements."""
     *others, last = words(name) or [""]
     return last.removesuffix("s") in _ID_WORDS or (last in _NUMBERED and bool(others))
 
 
 def names_a_history(name: str) -> bool:
-    """Whether the name is that of a list of earlier events, as RecBole's `item_id_list` is."""
+    """Return whether the name is that of a list of earlier events, such as `item_id_list`."""
     return bool(_HISTORY_WORDS.intersection(words(name))) or plain(name).endswith("idlist")
 
 
 def usual_columns(columns: Sequence[str], role: str) -> list[str]:
-    """The columns that have a usual name for the role, the likeliest first."""
+    """Return the columns that have a usual name for the role, the likeliest first."""
     names = _USUAL[role].split()
     return sorted((c for c in columns if plain(c) in names), key=lambda c: names.index(plain(c)))
 
 
 def is_usual(name: str) -> bool:
-    """Whether this is a usual name for a column of ids, and so hardly a value."""
+    """Return whether this is a usual name for a column of ids, and so is unlikely to be a value."""
     name = name.removesuffix(":token")
     return name == "id" or any(usual_columns([name], role) for role in ("user", "item", "session"))
 
 
 def listed(columns: Sequence[str]) -> str:
-    """The names, for a message."""
+    """Return the names, quoted and cut short, for a message."""
     return ", ".join(repr(column[:60]) for column in columns[:40])

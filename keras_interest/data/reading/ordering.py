@@ -21,7 +21,7 @@ _NEARLY_ALL = 0.9
 
 
 class _Ties(NamedTuple):
-    """How to order tied rows: backwards in these files; and then at random, or not."""
+    """How to order tied rows: reversed in the files marked `backwards`, then perhaps shuffled."""
 
     backwards: np.ndarray
     random: bool
@@ -76,7 +76,7 @@ def _turned(rows: Rows, backwards: np.ndarray) -> np.ndarray:
 
 
 def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The kept rows, with those that tie in the order of their keys. Most logs have few."""
+    """Return the kept rows, with tied rows sorted by the keys that the function gives them."""
     tied, ordered = _tied(rows, rows.kept), rows.kept.copy()
     indices = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
     some, groups = ordered[indices], np.cumsum(~np.r_[False, tied][indices])
@@ -85,13 +85,13 @@ def _with_ties_by(rows: Rows, keys: Callable[[np.ndarray], np.ndarray]) -> np.nd
 
 
 def _tied(rows: Rows, ordered: np.ndarray) -> np.ndarray:
-    """Whether each row but the first ties with the one before it."""
+    """Return whether each row but the first has the same user and time as the one before it."""
     same_user = np.diff(rows.users[ordered]) == 0
     return same_user & (np.diff(rows.times[ordered]) == 0) if "time" in rows.roles else same_user
 
 
 def _random_keys(rows: Rows, some: np.ndarray) -> np.ndarray:
-    """They depend on the two ids alone, so any order of the file, or a longer log, agrees."""
+    """Return sort keys that depend on the user and item alone, so any order of the file agrees."""
     users = _checksums(rows.user_ids, rows.users[some])
     items = _checksums(rows.item_ids, rows.items[some])
     return random_bits(0, (users << np.uint64(32)) + items, 1)[:, 0]
@@ -103,7 +103,7 @@ def _checksums(ids: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _steps(rows: Rows, ordered: np.ndarray, same_user: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each file, how often the time rises from one of these rows to the next, and falls."""
+    """For each file, count the rises and the falls in time from one of these rows to the next."""
     files, steps = rows.files(ordered), np.diff(rows.times[ordered])
     counted = np.diff(files) == 0
     if same_user:
@@ -116,21 +116,24 @@ def _steps(rows: Rows, ordered: np.ndarray, same_user: bool) -> tuple[np.ndarray
 
 
 def _written_backwards(rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> np.ndarray:
-    """Whether each file has the newest rows first."""
+    """Return whether each file has the newest rows first."""
     own, overall = _steps(rows, by_user, True), _steps(rows, in_file, False)
     rises, falls = np.where(sum(own) > 0, own, overall)
     return falls > _NEARLY_ALL * (rises + falls)
 
 
 def _continuations(rows: Rows, ordered: np.ndarray) -> int:
-    """How many steps from one time to a user's next are steps between items that ties show too."""
+    """Count the item-to-item steps between a user's times that also occur among tied rows.
+
+    The count is higher when ties are in their true direction.
+    """
     items, tied = rows.items[ordered].astype(np.int64), _tied(rows, ordered)
     steps, across = (items[:-1] << 32) + items[1:], (np.diff(rows.users[ordered]) == 0) & ~tied
     return int(np.isin(steps[across], steps[tied]).sum())
 
 
 def _sorted_otherwise(rows: Rows, by_user: np.ndarray) -> str | None:
-    """Why the order of tied rows says nothing of time, if it doesn't."""
+    """Return why the order of tied rows says nothing about time, or None if it may."""
     ordered, tied = rows.kept, _tied(rows, rows.kept)
     if "time" in rows.roles:
         rises, falls = _steps(rows, by_user, True)
@@ -153,7 +156,7 @@ def _sorted_otherwise(rows: Rows, by_user: np.ndarray) -> str | None:
 
 
 def _one_way(steps: np.ndarray) -> int:
-    """1 if enough steps all go up, −1 if they all go down, and otherwise 0."""
+    """Return 1 if nearly all of enough steps go up, −1 if they go down, and otherwise 0."""
     signs = np.sign(steps[steps != 0])
     return int(np.sign(signs.sum())) if len(signs) >= FEW and abs(signs.mean()) > 0.98 else 0
 
@@ -164,7 +167,7 @@ def _counts_up(tied: np.ndarray, others: np.ndarray, way: int) -> bool:
 
 
 def _item_ranks(rows: Rows) -> list[np.ndarray]:
-    """Each item's place in the orders that a sort by item gives."""
+    """Return each item's rank under each way in which a file might be sorted by item."""
     ids = rows.item_ids
     by_number = np.argsort(np.fromiter(map(len, ids), np.int32), kind="stable")
     by_letters = np.argsort(np.array([id_.casefold() for id_ in ids], object), kind="stable")

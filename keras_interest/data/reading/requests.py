@@ -26,14 +26,15 @@ _ROWS_AT_ONCE = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Requests:
-    """Every row of a table, in its order.
+    """The rows of a table that is to be scored, in the table's order.
 
     Attributes:
         users: The distinct ids, and each row's index among them; `items` likewise.
         seconds: Each row's Unix time, if the table has times.
         usable: Whether each row has an item, and a time where others do.
-        contexts: The features of the request; `candidates` those of its item.
-        histories: Where the run's log had them ready-made: the distinct ids, and each row's.
+        contexts: The features of each row's request.
+        candidates: The features of each row's item in that request.
+        histories: If the run's log had ready-made histories, the item ids and each row's history.
     """
 
     table: Table
@@ -46,7 +47,7 @@ class Requests:
     histories: tuple[np.ndarray, ReadyHistories] | None
 
     def cells(self) -> Iterator[tuple[Any, ...]]:
-        """Each row's text."""
+        """Yield each row's cells, as text."""
         table = self.table
         rows = table.database.execute(f"SELECT * EXCLUDE (swallowed) FROM {table.sql}")
         while some := rows.fetchmany(_ROWS_AT_ONCE):

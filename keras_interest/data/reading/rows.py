@@ -29,7 +29,7 @@ _BY_ROW += ("numbers", "types", "outcomes", "weights")
 
 @dataclasses.dataclass
 class Rows:
-    """A log's roles, with a value for each row of its table, and the rows that are kept.
+    """A log's parsed columns, with a value for every row of its table, and the rows that are kept.
 
     The rows are in blocks of whole users, and within one in the table's order.
 
@@ -42,12 +42,12 @@ class Rows:
         labels: Whether each row was clicked, liked, or of a type to predict.
         impressions: A number for each row's impression or order, where a column gives one.
         repeats: Whether each row may be a copy of an earlier one.
-        kept: Indices of rows.
-        numbers: Each row's in the table.
+        kept: The indices of the rows that are kept, in their present order.
+        numbers: Each row's number in the table.
         regrouping: What moved the table's rows into their blocks.
         types: Each row's type of event, where a column gives one.
-        outcomes: Of several labels, `(N, K)`: 1, 0, or −1 where one is missing.
-        weights: Where a column gives them.
+        outcomes: All labels `(N, K)`, if there are several: 1, 0, or −1 where one is missing.
+        weights: Each row's weight, where a column gives one.
     """
 
     table: Table
@@ -68,7 +68,7 @@ class Rows:
     weights: np.ndarray | None = None
 
     def by_block(self) -> Iterator[tuple[int, "Rows"]]:
-        """Where each block that has kept rows starts, and a view of it."""
+        """Yield the first row and a view of each block that has kept rows."""
         for span in self.regrouping.spans:
             views = {n: v[span] for n in _BY_ROW if (v := getattr(self, n)) is not None}
             first, end = np.searchsorted(self.kept, [span.start, span.stop])
@@ -77,11 +77,11 @@ class Rows:
                 yield span.start, dataclasses.replace(self, **views, kept=kept)
 
     def files(self, rows: np.ndarray) -> np.ndarray:
-        """The number of each row's file."""
+        """Return the number of the file that each of these rows came from."""
         return self.table.files(self.numbers[rows])
 
     def of_kept(self, values: Any) -> Any:
-        """Of an array or a `Column` for the table's rows, return that for the kept ones."""
+        """Return the kept rows of an array or a `Column` that is in the table's order."""
         if isinstance(values, Column):
             return dataclasses.replace(values, codes=self.of_kept(values.codes))
         return blocks.take(self.regrouping(values), self.kept)
@@ -162,7 +162,7 @@ def _by_user(users: np.ndarray, count: int) -> blocks.Regrouping:
 
 
 def _outcomes(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The main label, which is NaN in a row that can't be used; and all of them."""
+    """Return the main label, which is NaN in a row that can't be used, and all labels `(N, K)`."""
     outcomes = np.stack(columns, axis=1)
     unread = np.isnan(outcomes).any(axis=1) | (outcomes < 0).all(axis=1)
     return np.where(unread, np.nan, outcomes[:, 0] > 0), np.nan_to_num(outcomes).astype(np.int8)

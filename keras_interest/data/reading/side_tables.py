@@ -155,9 +155,9 @@ def _check_coverage(
 
 
 def _unsuited(column: Column, of_items: bool) -> str | None:
-    """Why a column that nobody asked for is no feature.
+    """Return why a column that nobody asked for shouldn't be a feature, or None if it should.
 
-    A vocabulary goes into the model and its exports, so users' must not tell who they are.
+    A feature's values end up in the model and its exports, so they must not identify users.
     """
     if column.kind == "vector":
         return None
@@ -193,7 +193,7 @@ def _report_left_out(table: Table, ids: np.ndarray, codes: np.ndarray) -> None:
 
 
 def id_column(table: Table, role: str, log_column: str, known: Collection[str]) -> str:
-    """A loaded table's column of ids: named as the log's, or else the one that holds its ids."""
+    """Return a loaded table's id column: the one named as in the log, or that holds its ids."""
     for column in table.columns if table.has_header else ():
         if plain(column) == plain(log_column):
             return column
@@ -224,6 +224,6 @@ def id_column(table: Table, role: str, log_column: str, known: Collection[str]) 
 
 
 def without_index(table: Table) -> list[str]:
-    """The columns, less the row numbers that a DataFrame writes."""
+    """Return the table's columns, except for the row numbers that a DataFrame writes."""
     kept = [c for c in table.columns if not (table.has_header and _INDEX.fullmatch(c))]
     return kept or table.columns

@@ -27,7 +27,7 @@ Roles = dict[str, str | None]
 _CLICK_WORDS = {"click", "clicks", "clicked", "label", "labels"}
 _SHOWN_WORDS = {"inview", "shown", "slate", "candidate", "impression"}
 _ITEM_WORDS = {*_SHOWN_WORDS, "item", "article", "product", "video", "movie", "sku", "event"}
-# As in MIND. A sample's long cell is cut short.
+# Matches items with labels, as in MIND's `N12-1 N7-0`, even in a sampled cell that was cut short.
 _LABELLED = r"(\S+-[01] +)*\S+-[01]|(?=.{400})(\S+-[01] +)+\S*"
 _RECORDS = r"(?s)\[\s*(\{.*|\])"
 _MIND = ("impression_id", "user_id", "time", "history", "impressions")
@@ -101,7 +101,7 @@ def _unnested(
 
 
 def _name_published_columns(table: Table) -> None:
-    """Those of the well-known files that have lists and no header."""
+    """Name the columns of well-known files that have lists and no header, such as MIND's."""
     columns, sample = table.columns, list(table.sample.values())
     names: Sequence[str] = ()
     if len(columns) == len(_MIND) and looks_like_dates(sample[2]):
@@ -119,7 +119,7 @@ def _name_published_columns(table: Table) -> None:
 def _list_of_items(
     table: Table, roles: Roles, free: Sequence[str], earlier: ColumnRoles | None
 ) -> str | None:
-    """The column that lists a row's events or shown items, if its rows have such lists."""
+    """Return the column that lists a row's events or shown items, or None if rows are flat."""
     if named := table.find(roles["item"]):
         # A few rows don't show by themselves that they are lists.
         separator = earlier.separators.get(str(roles["item"])) if earlier else None
@@ -159,7 +159,7 @@ def _holds_items(table: Table, column: str) -> bool:
 
 
 def _has_labels(table: Table, column: str) -> bool:
-    """Whether another column lists a flag for each of this one's values."""
+    """Return whether another column lists a flag for each of this column's values."""
     lengths = [len(values) for values in sampled_lists(table, column)]
 
     def fits(other: str) -> bool:
@@ -193,14 +193,17 @@ def _names_clicks(column: str) -> bool:
 
 
 def _members(table: Table, column: str) -> list[str]:
-    """Some of the values that the sample's cells list."""
+    """Return some of the values that the column's sampled cells list."""
     return [value for values in sampled_lists(table, column)[:100] for value in values[:20]]
 
 
 def _of_lists(
     table: Table, column: str, others: Sequence[str], roles: Roles, of_rows: Collection[str]
 ) -> dict[str, str]:
-    """SQL for the items, and for each list that has a value for each. It may settle the label."""
+    """Return SQL for the items and each list that runs parallel to them, by column.
+
+    If one of the lists turns out to be the label, that is recorded in `roles`.
+    """
     items = as_lists(table, column)
     lists = {column: items}
     if _are_labelled(table, column):
@@ -229,7 +232,7 @@ def _of_lists(
 
 
 def _lists_some_items(table: Table, column: str, items: str) -> bool:
-    """Whether the column lists the items that had an outcome, and not a flag for each item."""
+    """Return whether the column lists the items that were clicked, and not a flag for each."""
     own = _bare(as_lists(table, column))
     among, equally_long = table.one(
         f"avg(list_has_all({_bare(items)}, {own})::INTEGER) FILTER (len({own}) > 0), "
@@ -240,7 +243,7 @@ def _lists_some_items(table: Table, column: str, items: str) -> bool:
 
 
 def _among(table: Table, column: str, shown: str, items: str) -> str:
-    """SQL for whether each item is one of those that the column lists."""
+    """Return SQL for a list that says whether each shown item is among this column's."""
     own, items = _bare(as_lists(table, column)), _bare(items)
     if strays := table.one(f"count_if(NOT list_has_all({items}, {own}))")[0]:
         table.warn(f"In {strays:,} rows, {column!r} has an item that {shown!r} lacks.")
@@ -248,12 +251,12 @@ def _among(table: Table, column: str, shown: str, items: str) -> str:
 
 
 def _bare(lists: str) -> str:
-    """One missing value turns a DataFrame's integers into floats."""
+    """Return SQL for lists of ids with `7.0` as `7`, since a DataFrame may write them as floats."""
     return rf"list_transform({lists}, lambda id: regexp_replace(trim(id), '^(\d+)\.0$', '\1'))"
 
 
 def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) -> bool:
-    """Whether the column lists a value for each item. Raises if it should, and some row doesn't."""
+    """Return whether the column lists a value for each item. Raise if it does in some rows only."""
     cells = table.sample[column]
     marked = any(re.search(r"^[\[(]|[|^\x02]", cell) for cell in cells)
     if not marked and (looks_like_times(cells) or max(map(len, sampled_lists(table, column))) < 2):
@@ -276,7 +279,7 @@ def _goes_with(table: Table, column: str, shown: str, items: str, needed: bool) 
 
 
 def _of_records(table: Table, column: str) -> dict[str, str]:
-    """SQL for the list of each field of the events that the column lists."""
+    """For a column of JSON events, return SQL for the list of each field's values."""
     cell = table.ref(column)
     broken = f"min(rowid) FILTER (NOT json_valid({cell}) OR {cell}[1] <> '[')"
     if (row := table.one(broken)[0]) is not None:
@@ -293,7 +296,7 @@ def _of_records(table: Table, column: str) -> dict[str, str]:
 
 
 def _joined(table: Table, column: str, cells: Mapping[str, str]) -> Table:
-    """These cells, beside the other columns of the row that they come from."""
+    """Return the table of these SQL `cells`, beside the other columns of the row they come from."""
     every = {c: table.ref(c) for c in table.columns if c != column or c in cells} | dict(cells)
     empty = f"coalesce({table.ref(column)}, '[]') = '[]'"
     count, row = table.one(f"count_if({empty}), min(rowid) FILTER ({empty})")

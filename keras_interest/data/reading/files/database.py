@@ -19,7 +19,7 @@ _FULL = f"No space is left. {WORKED_ON_HERE}"
 
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database that spills to a temporary folder, and never downloads an extension."""
+    """Open a database that spills to a temporary folder, and never downloads an extension."""
     with scratch_folder() as spill:
         config: dict[str, Any] = {"temp_directory": str(spill)}
         config["autoinstall_known_extensions"] = False
@@ -49,7 +49,7 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
 
 @contextmanager
 def _heeding_ctrl_c(database: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """While one of its own threads has a query's task, DuckDB looks for no signal."""
+    """Interrupt the database on Ctrl-C, which DuckDB misses while its own threads run a query."""
     main = threading.current_thread() is threading.main_thread()
     if not (main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
         yield

@@ -21,7 +21,7 @@ from keras_interest.data.reading.names import is_usual
 from keras_interest.errors import InputError
 
 _SEPARATORS = ("\t", ";", ",", "::", "|")
-# Or a date.
+# Matches a number or a date, which a header would not have.
 _NUMBER = re.compile(r"[-+]?\d[-+\d.,:/ TZeE]*")
 _SAMPLED_LINES = 50
 _CHUNK = 2**18
@@ -30,7 +30,7 @@ TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or r
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How delimited text is written. What is None is detected.
+    """The user's choices of how delimited text is written. A choice that is None is detected.
 
     Attributes:
         expected: Columns that an earlier log had, which one partition's folder may give now.
@@ -50,15 +50,15 @@ class Dialect:
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """What the start of a file shows.
+    """The layout of a file's table, as its first lines show it.
 
     Attributes:
-        separator: Between cells.
+        separator: What stands between cells.
         spaced: Whether a space follows each separator.
-        columns: The cells in a row.
-        header: Whether the table starts with one.
+        columns: The number of cells in a row.
+        header: Whether the table starts with a header.
         skip: How many rows stand above the table.
-        above: Those of them that could have been rows.
+        above: The skipped lines that could have been rows of data.
     """
 
     separator: str
@@ -95,7 +95,7 @@ def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
 
 
 def _lists_items(lines: list[str], separator: str, dialect: Dialect) -> bool:
-    """Whether each line is a user and then their items: by the names, or by numbered users."""
+    """Return whether each line is a user and then their items, as in `1 12 7 31`."""
     rows = [list(filter(None, row)) for row in _cells(lines, separator, False) if any(row)]
     widths = Counter(map(len, rows))
     if not rows or any(re.search('[ "]', cell) for row in rows for cell in row):
@@ -109,7 +109,7 @@ def _lists_items(lines: list[str], separator: str, dialect: Dialect) -> bool:
 
 
 def _copy_with_lists(chunks: Iterable[str], copy: Path, separator: str) -> Shape:
-    """Write two columns: the user, and a list."""
+    """Copy such lines as two columns: the user, and a JSON list of the items."""
     with copy.open("w", encoding="utf-8", newline="") as plain:
         writer = csv.writer(plain, lineterminator="\n")
         for line in (line for text in chunks for line in text.split("\n")):
@@ -119,7 +119,7 @@ def _copy_with_lists(chunks: Iterable[str], copy: Path, separator: str) -> Shape
 
 
 def check_width(name: object, columns: int) -> None:
-    """Raise past the limit."""
+    """Raise if a table has more columns than the limit."""
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{name}: There are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some "
@@ -136,10 +136,10 @@ def _single_spaced(text: str) -> str:
 
 
 def _separator(lines: list[str], quoted: bool) -> str:
-    """The one that divides most rows into the same number of cells; a space as a last resort.
+    """Return the separator that divides most rows into equally many cells, or else a space.
 
-    Of two that do equally well, the earlier wins: a row starts with an id, and commas and bars
-    stand in later cells.
+    Of two that do equally well, the one that comes earlier in the rows wins: a row starts with an
+    id, and commas and bars stand in later cells.
     """
 
     def fit(separator: str) -> tuple[int, int]:
@@ -176,7 +176,7 @@ def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Sh
 
 
 def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]:
-    """Whether the table has a header, and the row at which it starts."""
+    """Return whether the table has a header, and the row at which the table starts."""
     # A title fills one cell, or at least fewer than the table's rows. pandas's header lacks one.
     first = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0)
     usual = statistics.median_low([_filled(row[1:]) for row in rows[first:] if any(row)] or [0])
@@ -194,13 +194,13 @@ def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]
 
 
 def _names_ids(row: list[str]) -> bool:
-    """Whether the row is a header by its names. Only later columns may be named by numbers."""
+    """Return whether the row has a usual name for a column of ids, and so is a header."""
     names = list(filter(None, row))
     return any(map(is_usual, names[:1] if any(map(_NUMBER.fullmatch, names)) else names))
 
 
 def _chunks(path: Path, encoding: str) -> Iterator[str]:
-    """The file's text, in pieces that end where a line does."""
+    """Yield the file's text, in pieces that end where a line does."""
     try:
         with unpacked(path, encoding) as file:
             while chunk := file.read(_CHUNK):
@@ -220,7 +220,7 @@ def _chunks(path: Path, encoding: str) -> Iterator[str]:
 
 
 def _cells(lines: list[str], separator: str, quoted: bool) -> list[list[str]]:
-    """Each row's cells. Of a quoted one only the letters stay, lest a separator show within it."""
+    """Split lines into cells. Quoted cells keep only their letters, to hide their separators."""
     text, edge = "\n".join(lines), rf"[^\s;,:|{re.escape(separator)}]"
     if quoted:
         cell = rf'(?<!{edge})"(?:[^"]|"")*+(?:"(?!{edge})|\Z)'

@@ -1,4 +1,4 @@
-"""The SQL that reads one file or DataFrame. Files and users' text are bound as parameters."""
+"""Builds the SQL that reads one file or DataFrame. Paths and users' text are parameters."""
 
 import glob
 import mmap
@@ -35,7 +35,7 @@ _STRAY_QUOTE = (
 
 
 class Scan:
-    """One part of a table.
+    """A reader of one file or DataFrame. A `Table` has one for each of its files.
 
     Attributes:
         name: How messages refer to it.
@@ -100,7 +100,7 @@ class Scan:
             return self._database.execute(f"{before} FROM {source} {after}", self._parameters)
 
     def rejects(self) -> tuple[int, str]:
-        """How many lines the latest statement couldn't divide into the columns, and the first."""
+        """Count the lines of the latest `run` that didn't fit, and describe the first."""
         count, line, text, cause, too_long, unclosed = self._database.execute(
             "SELECT count(DISTINCT line), min(line), arg_min(csv_line[:200], line), "
             "arg_min(error_message, line), bool_or(error_type = 'LINE SIZE OVER MAXIMUM'), "
@@ -115,11 +115,11 @@ class Scan:
         return count, f"line {line} of {self.name}, {(text or '').strip()!r:.80} ({cause})"
 
     def row(self) -> str:
-        """SQL for all of a row's cells, joined."""
+        """Return SQL that joins all of a row's cells into one text."""
         return f"concat({', '.join(f'#{n + 1}' for n in range(len(self._types)))})"
 
     def swallowed(self) -> str:
-        """SQL for the start of a cell that two stray quotes made of several rows, or NULL.
+        """Return SQL for the start of a cell that two stray quotes made of several rows, or NULL.
 
         Such a cell holds about a row's separators for each of its line ends. Prose has fewer, and
         puts a space after them.
@@ -141,7 +141,7 @@ class Scan:
         )
 
     def stray_quote(self, swallowed: str) -> InputError:
-        """The error for a cell that `swallowed` gave."""
+        """Return the error that names the line of a cell which `swallowed` found."""
         with (
             self._copy.open("rb") as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
@@ -152,7 +152,7 @@ class Scan:
         )
 
     def text(self, column: str | None, strict: bool = False) -> str:
-        """SQL for a column of any type as text, so that every format reads as a CSV would.
+        """Return SQL for a column of any type as text, so that every format reads as a CSV would.
 
         Bytes that aren't UTF-8 are an error if `strict`, and otherwise missing.
         """
@@ -182,7 +182,7 @@ class Scan:
         return f"nullif(trim(({cell})::VARCHAR), '')"
 
     def error(self, message: str) -> InputError:
-        """An error that names this part."""
+        """Return an error whose message starts with this file's name."""
         return InputError(f"{self.name}: {message}")
 
     def _file(self, path: Path) -> str:
@@ -210,7 +210,7 @@ class Scan:
         return f"read_json($path, {options}, compression = $packing, hive_partitioning = false)"
 
     def _new_copy(self) -> Path:
-        """Where to write what DuckDB then reads in the file's place."""
+        """Return a temporary path, which DuckDB will read in place of the user's file."""
         ((spill,),) = self._database.execute("SELECT current_setting('temp_directory')").fetchall()
         self._copy = Path(tempfile.mkdtemp(dir=spill), "table")
         self._parameters["path"] = glob.escape(str(self._copy))
@@ -234,7 +234,7 @@ class Scan:
         )
 
     def _header(self) -> list[str]:
-        """A distinct name for each column of delimited text."""
+        """Return a distinct name for each column of delimited text."""
         cells: tuple[str | None, ...] = (None,) * self._shape.columns
         if self._shape.header:
             self._parameters["header"] = False
@@ -269,7 +269,7 @@ class Scan:
 
 
 def _decoded(cell: str, kind: Any, decode: str) -> str:
-    """SQL for a cell with text in place of its bytes, within lists and records too."""
+    """Return SQL that decodes a cell's bytes as text, within lists and records too."""
     if kind.id == "list":
         return f"list_transform({cell}, lambda x: {_decoded('x', kind.children[0][1], decode)})"
     if kind.id == "struct":
@@ -280,5 +280,5 @@ def _decoded(cell: str, kind: Any, decode: str) -> str:
 
 
 def literal(text: str) -> str:
-    """SQL for a user's text, where it can't be bound as a parameter."""
+    """Return safe SQL for a user's text, where it can't be bound as a parameter."""
     return f"decode(unhex('{text.encode().hex()}'))"

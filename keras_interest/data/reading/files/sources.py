@@ -19,12 +19,12 @@ _AS_OBJECTS = ("category", "period", "interval", "complex", "Sparse")
 
 
 def is_on_disk(source: Source) -> bool:
-    """Whether the source is files, not a DataFrame."""
+    """Return whether the source is files, and not a DataFrame."""
     return isinstance(source, str | os.PathLike | list | tuple)
 
 
 def name_of(source: Source) -> str:
-    """How messages refer to the source."""
+    """Return the name by which messages refer to the source."""
     if not is_on_disk(source):
         return f"the {type(source).__name__}"
     first, *others = _listed(source)
@@ -32,7 +32,7 @@ def name_of(source: Source) -> str:
 
 
 def scannable(frame: Any) -> Any:
-    """A pandas frame with its index as columns, and only types that DuckDB reads."""
+    """Return a pandas frame with its index as columns, and only types that DuckDB reads."""
     if not (type(frame).__module__.startswith("pandas") and hasattr(frame, "columns")):
         return frame
     # An index of whole numbers without a name only numbers the rows.
@@ -46,7 +46,7 @@ def scannable(frame: Any) -> Any:
 
 
 def files_of(source: Source) -> list[Path]:
-    """Its files that aren't empty. A list keeps its order, and other files go by their names."""
+    """Return the source's non-empty files. A list keeps its order; others are sorted by name."""
     found = [file for given in _listed(source) for file in _expanded(given)]
     if filled := [file for file in dict.fromkeys(found) if file.stat().st_size]:
         return filled
@@ -54,7 +54,7 @@ def files_of(source: Source) -> list[Path]:
 
 
 def partitions_of(files: Sequence[Path], expected: Collection[str] = ()) -> list[dict[str, str]]:
-    """For each file, the columns that folders such as `clicked=1` or `date=2024-01-31` give it.
+    """Return the columns that folders such as `date=2024-01-31` give each file.
 
     A value that all files share tells no rows apart, and is left out unless it is `expected`.
     """
@@ -74,14 +74,14 @@ def partitions_of(files: Sequence[Path], expected: Collection[str] = ()) -> list
 
 
 def is_gzipped(path: Path) -> bool:
-    """By its content: `.parquet.gzip` names a Parquet file that is compressed within."""
+    """Return whether the content is gzip. The name can't tell: `.parquet.gzip` is Parquet."""
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"
 
 
 @contextmanager
 def unpacked(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
-    """The file's bytes, or with an encoding its text."""
+    """Open a file, gzipped or not: as bytes, or as text if an encoding is given."""
     opener: Any = gzip.open if is_gzipped(path) else open
     try:
         with opener(path, "rt" if encoding else "rb", encoding=encoding) as file:
@@ -116,6 +116,6 @@ def _expanded(given: str) -> list[Path]:
 
 
 def _natural(path: Path) -> list[Any]:
-    """Puts day-2 before day-10."""
+    """Return a sort key that puts day-2 before day-10."""
     parts = re.split("([0-9]+)", str(path))
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -34,7 +34,7 @@ _table_numbers = itertools.count()
 
 
 class Table:
-    """One source. After `load`, its rows are in the SQL table `sql`, numbered by `rowid`.
+    """A source's rows in DuckDB. After `load`, they are in the table `sql`, numbered by `rowid`.
 
     Attributes:
         name: How messages refer to the source.
@@ -74,7 +74,7 @@ class Table:
         self.roles = ColumnRoles(self.columns)
 
     def _matched(self, scan: Scan) -> dict[str, str]:
-        """What one file calls each column that it has. Its order of columns may differ."""
+        """Map the table's column names to one file's, which may differ in order or case."""
         if not (scan.has_header and self.has_header) and len(scan.columns) == len(self.columns):
             return dict(zip(self.columns, scan.columns, strict=True))
         exact, alike = set(self.columns), {plain(name): name for name in reversed(self.columns)}
@@ -106,7 +106,7 @@ class Table:
         self.columns[:], self.has_header = names, True
 
     def find(self, name: str | None) -> str | None:
-        """The column of this name, whatever its case and spacing, or None if there is none."""
+        """Return the column of this name, whatever its case and spacing, or else None."""
         alike = (c for c in self.columns if plain(c) and plain(c) == plain(name or ""))
         return name if name in self.columns else next(alike, None)
 
@@ -171,7 +171,7 @@ class Table:
             self.dropped.add("line above the table", 1, f"{line!r:.80} in {scan.name}")
 
     def files(self, rows: np.ndarray) -> np.ndarray:
-        """The number of each row's file."""
+        """Return the number of the file that each of these rows came from."""
         return np.searchsorted(self._starts, rows, side="right") - 1
 
     def delete(self, reason: str, condition: str, **parameters: Any) -> None:
@@ -187,13 +187,13 @@ class Table:
         self.database.execute(f"CREATE OR REPLACE TABLE {self.sql} AS {others}", parameters)
 
     def where(self, row: int) -> str:
-        """How messages refer to a row: by its number among the rows of its own file."""
+        """Return how messages refer to a row: by its number among the rows of its own file."""
         part = bisect.bisect_right(self._starts, row) - 1
         file = f" of {self._scans[part].name}" * (len(self._scans) > 1)
         return f"row {row - self._starts[part] + 1:,}{file}"
 
     def ref(self, column: str) -> str:
-        """The column's name in SQL."""
+        """Return the column's name in SQL."""
         return f"c{self.columns.index(column)}"
 
     def query(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
@@ -205,12 +205,12 @@ class Table:
         return self.query(f"SELECT {expressions} FROM {self.sql}", **parameters)[0]
 
     def cells(self, row: int, columns: Sequence[str]) -> list[str]:
-        """What one row holds in these columns."""
+        """Return the text that one row holds in these columns."""
         query = f"SELECT {', '.join(map(self.ref, columns))} FROM {self.sql} WHERE rowid = {row}"
         return [cell or "" for cell in self.query(query)[0]]
 
     def array(self, expression: str, **parameters: Any) -> np.ndarray:
-        """The expression's value for every row, in file order."""
+        """Return a SQL expression's value for every row, in file order."""
         query = f"SELECT {expression} AS value FROM {self.sql}"  # DuckDB keeps a scan's order.
         return blocks.joined(
             np.asarray(part["value"]) for part in self._by_block(query, parameters)
@@ -222,7 +222,7 @@ class Table:
             yield self.database.execute(within, parameters).fetchnumpy()
 
     def coded(self, expression: str) -> tuple[np.ndarray, np.ndarray]:
-        """A text expression's sorted distinct values, and each row's index among them.
+        """Return a text expression's sorted distinct values, and each row's index among them.
 
         A missing value is `""`. Only the distinct values become Python strings.
         """
@@ -231,7 +231,7 @@ class Table:
         return np.asarray(values["value"], dtype=object), codes
 
     def codes(self, expression: str) -> np.ndarray:
-        """The second part of `coded` alone."""
+        """Return each row's index among the distinct values, kept in the SQL table `codes`."""
         text = f"coalesce({expression}, '')"
         self.database.execute(
             "CREATE OR REPLACE TABLE codes AS "
@@ -254,12 +254,12 @@ class Table:
             self.warnings.append(warning)
 
     def error(self, message: str) -> InputError:
-        """An error that names this source."""
+        """Return an error whose message starts with this source's name."""
         return InputError(f"{self.name}: {message}")
 
 
 class Derived(Table):
-    """The rows of a query on a loaded table: these `columns`, and the `origin` row of each."""
+    """A table made by a query on a loaded one. The query's `origin` names each row's source row."""
 
     def __init__(self, parent: Table, query: str, columns: Sequence[str]) -> None:
         rows = parent.database.sql(f"SELECT * EXCLUDE (origin) FROM ({query})")

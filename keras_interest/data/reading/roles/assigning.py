@@ -89,7 +89,7 @@ def load_by_role(
 
 
 def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | None]:
-    """The user's choice for each role, as `load_by_role` takes it, in a log with these columns."""
+    """Return the user's choice for each role: a column, `""` for none, or None to look for one."""
     named = {role: getattr(reading, f"{role}_column") for role in ROLES}
     if isinstance(labels := named["label"], str):
         labels = [labels] if labels in columns else [c.strip() for c in labels.split(",") if c]
@@ -162,7 +162,7 @@ def _by_name(columns: list[str], roles: list[str]) -> dict[str, list[str]]:
 
 
 def _check_roles(table: Table, roles: Mapping[str, str], picking: str | None) -> dict[str, str]:
-    """The columns of the item and of who acted. Raises where a role that is needed has none."""
+    """Return the columns of the item and of who acted. Raise if a needed role has no column."""
     actor = "session" if "session" in roles and "user" not in roles else "user"
     if absent := [role for role in ("item", actor) if role not in roles]:
         raise table.error(
@@ -184,12 +184,12 @@ def _check_roles(table: Table, roles: Mapping[str, str], picking: str | None) ->
 
 
 def _filled(table: Table, column: str) -> float:
-    """The share of a loaded column's rows that have an id."""
+    """Return the share of a loaded column's rows that have an id."""
     return table.one(f"avg(coalesce({table.ref(column)} NOT IN $no, false)::INT)", no=NO_ID)[0]
 
 
 def _drop_repeated_headers(table: Table, ids: Mapping[str, str]) -> None:
-    """Files that were joined end to end have one for each."""
+    """Drop the header lines that stand among the rows when files were joined end to end."""
     # Each file may have begun with a byte-order mark.
     header = " AND ".join(
         f"ltrim({table.ref(name)}, chr(65279)) IN (${key}, ${key} || ':token')"

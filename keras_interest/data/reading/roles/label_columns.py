@@ -20,7 +20,7 @@ _REMEDY = (
 
 
 class LabelColumns:
-    """The columns that could hold the label: first by a sample, then by all their values.
+    """Finds the label column: candidates by a sample of rows, then the one by all its values.
 
     Attributes:
         candidates: The columns to load before `choose`.
@@ -39,7 +39,7 @@ class LabelColumns:
             self.candidates = [column for column in unused if _may_fit(column, sample[column])]
 
     def choose(self, owners: Sequence[str]) -> str | None:
-        """The label's column, if there is one. A flag of one of the `owners` columns is none."""
+        """Return the label column, or None. A flag that depends only on an id is no label."""
         table = self._table
         if self._named:
             flags = [c for c in self._named if mostly(FLAG, table.sample[c])] or self._named[:1]
@@ -58,7 +58,7 @@ class LabelColumns:
         )
 
     def _fits(self, column: str, owners: Sequence[str]) -> bool:
-        """Whether the whole column has two classes, and tells rows of each owner apart."""
+        """Return whether the column has two classes, and varies within each of the id columns."""
         table = self._table
         values, codes = table.coded(table.ref(column))
         codes = codes[: blocks.ROWS]
@@ -97,7 +97,7 @@ def _names_a_label(column: str) -> bool:
 
 
 def _may_fit(column: str, cells: Sequence[str]) -> bool:
-    """Whether the cells are flags, or counts of clicks."""
+    """Return whether the cells are flags, or counts of clicks."""
     cells = [cell for cell in cells if cell not in NO_ID]
     counted = _names_a_label(column) and "click" in column.lower()
     return mostly(FLAG, cells) or (counted and mostly(r"\d+", cells))

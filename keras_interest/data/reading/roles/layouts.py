@@ -31,7 +31,7 @@ _RATING = r"(\d|10)([.,]\d+)?([eE]\+?0+)?"
 def by_place(
     table: Table, free: Sequence[str], roles: Collection[str], used: Collection[str]
 ) -> dict[str, list[str]]:
-    """The candidates for each role: a user and an item, then at most a rating and a time.
+    """Guess the roles in a log without a header: user, item, then at most a rating and a time.
 
     A written date may stand anywhere. Any further column that isn't `used` could be the real user
     or item, so it stops the reading, unless both of those are named.
@@ -55,7 +55,7 @@ def by_place(
 
 
 def refuse_other_ids(table: Table, column: str, role: str) -> None:
-    """Raise if a loaded column that only its place makes an id holds labels or row numbers."""
+    """Raise if a column that was taken for an id by its place holds labels or row numbers."""
     cell, what = table.ref(column), f"{column}, which would be the {role},"
     rows, distinct, binary = table.one(
         f"count({cell}), count(DISTINCT {cell}), bool_and({cell} IN ('0', '1', '-1'))"
@@ -67,7 +67,7 @@ def refuse_other_ids(table: Table, column: str, role: str) -> None:
 
 
 def _starts_with_names(table: Table) -> bool:
-    """Whether the first row has a name above numbers such as 7 or u7, or counts as pandas does."""
+    """Return whether the first row looks like a header: names above numbers, or `0,1,2`."""
     columns = [c for c in table.sample.values() if c and c[0].lower() not in _NO_NAMES]
     for name, *cells in (cells for cells in columns if cells[0][0].isalpha()):
         forms = {re.sub(r"\d.*", "#", cell) for cell in cells if cell not in ("", name)}
@@ -86,7 +86,7 @@ def _in_doubt(table: Table, why: str) -> InputError:
 
 
 def history_column(table: Table, item: str, unused: Collection[str]) -> str | None:
-    """The column that holds each row's earlier items, by its name and its lists."""
+    """Return the column that lists each row's earlier items, or None if no single one does."""
     allowed = {*words(item), "id", "ids", "item", "items", "click", "clicked", "list"}
 
     def fits(column: str) -> bool:
@@ -125,7 +125,7 @@ def refuse_unread_items(table: Table, roles: Mapping[str, str], unused: Collecti
 
 
 def _like_items(items: Sequence[str], values: Collection[str]) -> tuple[list[str], list[str]]:
-    """The values that are among these items; and those that are, or that have their shape."""
+    """Return the values that are among these items, and those that at least look like them."""
     known, shapes = set(items), Counter(map(_shape, filter(None, items)))
     usual = {shape for shape, count in shapes.items() if count >= 0.2 * shapes.total()} - {None}
     alike = [value for value in values if value in known or _shape(value) in usual]
@@ -133,7 +133,7 @@ def _like_items(items: Sequence[str], values: Collection[str]) -> tuple[list[str
 
 
 def _shape(id_: str) -> tuple[str, int] | None:
-    """What ids of one kind share. Words have no shape."""
+    """Return an id's punctuation and length, which ids of one kind share. A word gives None."""
     if not re.search(r"\d", id_):
         return None
     return "number" if id_.isdecimal() else re.sub(r"\w", "", id_), len(id_)

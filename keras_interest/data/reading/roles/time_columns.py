@@ -33,7 +33,7 @@ _DAY = r"(?!.*[-/.]\d+[ T]0?[1-9])[^:]*([ T]00:00[:.0]*(Z| UTC|[-+][\d:]+)?)?"
 
 
 class TimeColumns:
-    """The columns that could hold the time: first by a sample, then by all their values.
+    """Finds the time column: candidates by a sample of rows, then the one by all its values.
 
     Attributes:
         candidates: The columns to load before `choose`.
@@ -67,7 +67,7 @@ class TimeColumns:
             return table.codes(table.ref(column))[: blocks.ROWS]
 
         def describes_events(column: str) -> bool:
-            """A sign-up or a release has one date for each user or item."""
+            """Return False for a date that each user or item has one of, such as a sign-up."""
             return not any(follows(codes(column), codes(owner)) for owner in owners)
 
         fitting = self._fitting
@@ -89,7 +89,7 @@ class TimeColumns:
         return fitting[0] if len(fitting) == 1 else self._finest(fitting, reading)
 
     def offset(self, time: str) -> str | None:
-        """The column of the time of day, where `time` gives only the day."""
+        """Return the column of the time of day if `time` gives only the day, or else None."""
         table = self._table
         if not _are_days(table.sample[time]):
             return None
@@ -104,7 +104,7 @@ class TimeColumns:
         return next(iter(clocks), None)
 
     def _finest(self, columns: list[str], reading: Reading) -> str:
-        """Of columns that give the same moments, as a date does beside its Unix time."""
+        """Return the finest of several columns that agree, such as a date and its Unix time."""
         table, named = self._table, columns[0] in self._sure
         # A column that is often empty, such as the time of a purchase, isn't every event's.
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
@@ -129,7 +129,7 @@ class TimeColumns:
 
 
 def _follows_the_file(table: Table, column: str, actors: str) -> bool:
-    """Whether the column counts steps that only repeat the order of each user's rows."""
+    """Return whether the column counts steps that only repeat the order of each user's rows."""
     step = f"TRY_CAST({table.ref(column)} AS DOUBLE)"
     falls = f"{step} < lag({step}) OVER (PARTITION BY {table.ref(actors)} ORDER BY rowid)"
     query = f"SELECT avg(falls::INTEGER) FROM (SELECT {falls} AS falls FROM {table.sql})"
@@ -138,12 +138,12 @@ def _follows_the_file(table: Table, column: str, actors: str) -> bool:
 
 
 def _may_be_time(column: str, cells: Sequence[str]) -> bool:
-    """An id may be as large as a Unix time by chance, but hardly spells a date."""
+    """Return False for a column named like an id, unless its values are clearly dates."""
     return not names_a_code(column) or looks_like_dates(cells) or mostly(PACKED_DATE, cells)
 
 
 def _are_days(cells: Sequence[str]) -> bool:
-    """Whether times have no time of day, or only midnight."""
+    """Return whether the times have no time of day, or only midnight."""
     if looks_like_dates(cells):
         return mostly(_DAY, cells)
     days = [c.isdecimal() and (len(c) == 8 or int(c) % 86_400 == 0) for c in cells if c]
@@ -159,7 +159,7 @@ def _holds_clocks(column: str, cells: Sequence[str]) -> bool:
 
 
 def _counts(column: str, cells: Sequence[str]) -> bool:
-    """Whether the column numbers steps or days: by its name, or as dates without a century."""
+    """Return whether the column numbers steps or days, by its name or as dates like `230506`."""
     found = set(words(column)) - _FILLERS
     cyclic = "of" in words(column) or found in ({"day", "week"}, {"day", "hour"})
     named = found <= _STEP_WORDS | _UNITS and found & _STEP_WORDS

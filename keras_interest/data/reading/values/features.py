@@ -18,7 +18,7 @@ _CODE_WORDS = {
     *("zip", "zipcode", "postcode", "shop", "seller", "store", "city", "region", "country"),
     *("dept", "author", "artist", "publisher", "onehot"),
 }
-# These may follow such a word, as in `category_l2`.
+# These may follow a code word, as in `category_l2`.
 _LEVEL_WORDS = {"l", "level", "lvl", "name", "feat", "list", "path"}
 _MEASURE_WORDS = {"count", "n", "num", "per", "total", "price", "cost", "amount", "income"}
 _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", "abstract"}
@@ -75,14 +75,14 @@ def infer_kind(table: Table, column: str) -> Kind | None:
 
 
 def _is_code(column: str) -> bool:
-    """By the name's last word: `shop` is a code, and `shop_visits` isn't."""
+    """Return whether the name ends like a category's: `shop` does, and `shop_visits` doesn't."""
     *_, last = ["", *(word for word in words(column) if word not in _LEVEL_WORDS)]
     coded = names_a_code(column) or _CODE_WORDS & {last, last.removesuffix("s")}
     return bool(coded) and not _MEASURE_WORDS.intersection(words(column)[:-1])
 
 
 def _evenly_wide(table: Table, column: str) -> bool:
-    """Whether whole numbers are codes by their shape: long, all equally so, and shared by rows.
+    """Return whether whole numbers look like codes: long, of one length, and shared by rows.
 
     Counts and prices vary in length. Years and times don't, and are told by their size.
     """
@@ -100,7 +100,7 @@ def _evenly_wide(table: Table, column: str) -> bool:
 
 
 def _separator(table: Table, column: str) -> str:
-    """What else than a bar or brackets makes the column's cells lists; or the bar."""
+    """Return what separates the values within the column's cells. The default is the bar."""
     if table.declared.get(column) == "token_seq":
         return " "
     cell = table.ref(column)
@@ -112,7 +112,7 @@ def _separator(table: Table, column: str) -> str:
 
 
 def read_column(table: Table, column: str, kind: Kind) -> Column:
-    """The column's values, followed by one row that is missing, for row index −1."""
+    """Read a column as a feature of this kind. An extra last row is missing, for row index −1."""
     cell = _cell(table, column)
     if kind in ("categorical", "multi-valued", "text"):
         return _read_words(table, column, kind)
@@ -136,7 +136,7 @@ def read_column(table: Table, column: str, kind: Kind) -> Column:
 
 
 def _read_words(table: Table, column: str, kind: Kind) -> Column:
-    """Categories and lists get their standard spelling, by which a request's are found too."""
+    """Read a column of text. Categories and lists are normalised, as a request's values are."""
     values, codes = table.coded(table.ref(column))
     separator = _separator(table, column) if kind == "multi-valued" else SEPARATOR
     if kind == "multi-valued":
@@ -147,11 +147,11 @@ def _read_words(table: Table, column: str, kind: Kind) -> Column:
                 f"The column {column!r} lists up to {most:,} values in a row. The first "
                 f"{MAX_VALUES} are used."
             )
-        spelled = [SEPARATOR.join(map(normalised, each[:MAX_VALUES])) for each in lists]
+        cleaned = [SEPARATOR.join(map(normalised, each[:MAX_VALUES])) for each in lists]
     if kind == "categorical":
-        spelled = list(map(normalised, values))
+        cleaned = list(map(normalised, values))
     if kind != "text":
-        values, indices = np.unique(np.array(spelled, object), return_inverse=True)
+        values, indices = np.unique(np.array(cleaned, object), return_inverse=True)
         codes = blocks.take(indices.astype(np.int32), codes)
     codes = blocks.appended(codes, np.array([len(values)], codes.dtype))
     return Column(column, kind, np.append(values, ""), codes, separator)
@@ -162,7 +162,7 @@ def _vector_parts(table: Table, column: str) -> str:
 
 
 def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
-    """How many numbers the column's narrowest and widest vectors have."""
+    """Return how many numbers the column's narrowest and widest vectors have."""
     parts = _vector_parts(table, column)
     narrowest, widest = table.one(f"min(len({parts})), max(len({parts}))")
     _checked(table, column, widest or 0)
@@ -170,7 +170,7 @@ def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
 
 
 def _checked(table: Table, column: str, most: int) -> int:
-    """The most values in any one cell. Raises past the limit."""
+    """Return `most`, the number of values in the longest cell, or raise if it is over the limit."""
     if most > MAX_FIELD_VALUES:
         raise table.error(
             f"A cell in column {column!r} has {most:,} values, and the limit is "
@@ -193,7 +193,7 @@ def _read_vectors(table: Table, column: str) -> np.ndarray:
 
 
 def _cell(table: Table, column: str) -> str:
-    """SQL for the column, with lists such as `[a, b]` spelled `a|b`, and decimal points."""
+    """Return SQL for the column, with lists such as `[a, b]` as `a|b`, and with decimal points."""
     cell = table.ref(column)
     if table.one(f"""bool_and({cell} LIKE '{{%}}' AND NOT contains({cell}, ':'))""")[0]:
         cell = f"('[' || {cell}[2:-2] || ']')"  # PostgreSQL's arrays.

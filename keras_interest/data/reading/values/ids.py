@@ -10,26 +10,29 @@ from keras_interest.schema.normalisation import WHOLE_NUMBER
 NO_ID: tuple[str, ...] = ("NULL", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
 NO_ID += ("#NV", "(null)", "(not set)", "undefined")
 
-# As spreadsheets and floats write long numbers. R's 1e+05 is exact.
+# Matches long numbers as spreadsheets and floats round them. R's 1e+05 is exact.
 _ROUNDED = r"-?(\d([.,]\d+[eE]\+?|[eE]\+)(1[1-9]|[23]\d)|\d[.,]\d{5,}[eE]\+?\d\d?|\d{17,}[.,]0)"
 # So many ids don't all end in 0 by chance.
 _ENOUGH_ZEROS = 8
 
 
 def read_ids(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """`Table.coded`, for ids. A database's NULL is missing, and pandas's `17.0` is `17`."""
-    return table.coded(_spelled(table, column))
+    """Return the sorted distinct ids, and each row's index among them.
+
+    A marker such as NULL becomes the missing id `""`, and pandas's `17.0` becomes `17`.
+    """
+    return table.coded(_normalised(table, column))
 
 
 def read_numbered_ids(table: Table, column: str) -> np.ndarray:
-    """A number for each row's id, however many ids there are. A row without one has its own."""
-    cell = _spelled(table, column)
+    """Return a number for each row's id. Each row without an id gets a number of its own."""
+    cell = _normalised(table, column)
     codes, missing = table.codes(cell), table.array(f"({cell}) IS NULL")
     rows = blocks.numbers(len(codes))
     return blocks.apply(lambda c, m, row: np.where(m, len(codes) + row, c), codes, missing, rows)
 
 
-def _spelled(table: Table, column: str) -> str:
+def _normalised(table: Table, column: str) -> str:
     cell = table.ref(column)
     cell = f"""CASE WHEN NOT list_contains(['{"', '".join(NO_ID)}'], {cell}) THEN {cell} END"""
     whole, replacement = WHOLE_NUMBER

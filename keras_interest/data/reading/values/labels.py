@@ -14,7 +14,7 @@ _MISSING = ("null", "na", "n/a", "nan", "none", "<na>")
 
 
 def read_labels(table: Table, column: str) -> np.ndarray:
-    """1 or 0, from 1/0, true/false or yes/no. Where nothing says 0, −1 or an empty cell does."""
+    """Parse 1/0, true/false or yes/no. In a column without any 0, −1 or an empty cell means 0."""
     return _labels(table, column, _says_no(table, column), optional=False)
 
 
@@ -31,7 +31,7 @@ def read_optional_labels(table: Table, column: str, earlier: ColumnRoles | None)
 
 
 def _parts(table: Table, column: str) -> tuple[str, str, str]:
-    """SQL for the cell, its number, and whether it says 0."""
+    """Return SQL for the cell, for its number, and for whether it means 0."""
     cell = f"lower({with_points(table, column)})"
     number = f"TRY_CAST({cell} AS DOUBLE)"
     return cell, number, f"{number} = 0 OR {cell} IN {FALSE}"
@@ -64,21 +64,21 @@ def _labels(table: Table, column: str, says_no: bool, optional: bool) -> np.ndar
 
 
 def read_ratings(table: Table, column: str) -> np.ndarray:
-    """Numbers, with a decimal point or comma."""
+    """Parse ratings, which may have a decimal point or a decimal comma."""
     parsed = f"TRY_CAST({with_points(table, column)} AS DOUBLE)"
     remedy = "A rating is a number. Name another column with the setting rating_column."
     return _numbers(table, column, "ratings", remedy, parsed)
 
 
 def read_weights(table: Table, column: str) -> np.ndarray:
-    """Numbers of 0 or more."""
+    """Parse weights, which must be 0 or more."""
     number = f"TRY_CAST({with_points(table, column)} AS FLOAT)"
     remedy = "A weight is a number of 0 or more. Correct them, or leave weight_column out."
     return _numbers(table, column, "weights", remedy, f"CASE WHEN {number} >= 0 THEN {number} END")
 
 
 def read_positions(table: Table, column: str) -> np.ndarray:
-    """Whole numbers of 0 or more. An empty cell, or −1, is NaN, however many there are."""
+    """Parse slots, which are whole numbers from 0. Any number of them may be empty or −1."""
     cell, number = table.ref(column), f"TRY_CAST({table.ref(column)} AS DOUBLE)"
     remedy = "A position is a whole number, lowest for the first slot. Check position_column."
     absent = f"{cell} IS NULL OR lower({cell}) IN {_MISSING} OR {number} = -1"
@@ -98,7 +98,7 @@ def _numbers(table: Table, column: str, noun: str, remedy: str, expression: str)
 
 
 def check_readable(table: Table, column: str, unread: np.ndarray, noun: str, remedy: str) -> None:
-    """Raises if too many values are `unread` for this to be the right column."""
+    """Raise if too many values are `unread` for this to be the right column."""
     bad, first = np.count_nonzero(unread), int(unread.argmax())
     if bad > max(1, MAX_UNREADABLE * len(unread)) or bad == len(unread):
         (text,) = table.cells(first, [column])

@@ -1,4 +1,4 @@
-"""Tells cells that list several values from cells that hold one, and splits them."""
+"""Recognises cells that list several values, and splits them."""
 
 import re
 from collections.abc import Iterable
@@ -20,9 +20,9 @@ _NESTED = re.compile(r"\[\s*[\[{]|\{\s*['\"][^'\"]*['\"]\s*:|\[[^\]]{400,}$")
 
 
 def list_separator(cells: Iterable[str], share: float = 0.05) -> str | None:
-    """What stands between the values of these cells, if at least `share` of them list several.
+    """Return the separator within these cells if at least `share` of them are lists, or None.
 
-    A list's values recur in different indices, or its length varies. That tells it from a name such
+    A list's values recur in different places, or its length varies. That tells it from a name such
     as `Portland, OR`, or an id such as `shop|17`. Values between spaces must each hold a digit.
     """
     distinct = set(filter(None, cells))
@@ -46,13 +46,13 @@ def list_separator(cells: Iterable[str], share: float = 0.05) -> str | None:
 
 
 def members(cell: str, separator: str) -> list[str]:
-    """The values that a cell lists."""
+    """Return the values that a cell lists."""
     values = normalised_list(cell, separator).split(SEPARATOR)
     return [value.strip() for value in values if value.strip()]
 
 
 def holds_lists(table: Table, column: str) -> bool:
-    """By the sample. An id may have two parts, as in `10|17`; and a title may have commas."""
+    """Return whether the sampled cells are lists, and not ids like `10|17` or titles."""
     cells, separator = set(filter(None, table.sample[column])), sampled_separator(table, column)
     if separator is None or all(cell[0] in "[{" or cell[0] + cell[-1] == "()" for cell in cells):
         return separator is not None
@@ -63,14 +63,14 @@ def holds_lists(table: Table, column: str) -> bool:
 
 
 def sampled_separator(table: Table, column: str) -> str | None:
-    """`list_separator`, of the table's sample."""
+    """Return the `list_separator` of a column's sampled cells."""
     # A cell of several lines is prose, or the work of stray quotes.
     cells = [cell for cell in table.sample[column] if "\n" not in cell or cell[0] in "[{"]
     return None if looks_like_times(cells) else list_separator(cells, 0.3)
 
 
 def separator_in(table: Table, column: str, within: Iterable[str] = ()) -> str | None:
-    """The first that a loaded column has, and that doesn't occur `within` these values."""
+    """Return the first separator that a loaded column has, and none of the values `within` has."""
     cell, inside = table.ref(column), "".join(within)
     present = table.one(", ".join(f"bool_or(contains({cell}, {literal(s)}))" for s in SEPARATORS))
     found = (s for s, there in zip(SEPARATORS, present, strict=True) if there)
@@ -78,7 +78,7 @@ def separator_in(table: Table, column: str, within: Iterable[str] = ()) -> str |
 
 
 def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
-    """SQL for a loaded column's cells as lists of text. An empty cell is an empty list."""
+    """Return SQL for a loaded column's cells as lists of text. An empty cell is an empty list."""
     cell = table.ref(column)
     if (table.one(f"list_sum(max(strlen({cell}), {_CELLS_AT_ONCE}))")[0] or 0) > _MOST_BYTES:
         table.database.execute("RESET memory_limit")
@@ -106,6 +106,6 @@ def as_lists(table: Table, column: str, within: Iterable[str] = ()) -> str:
 
 
 def sampled_lists(table: Table, column: str) -> list[list[str]]:
-    """The values in each of the sample's cells, whatever stands between them."""
+    """Return the values in each of a column's sampled cells, whatever stands between them."""
     cells = (re.sub(_NUMPY, r"\1", cell) for cell in table.sample[column])
     return [[value.strip() for value in re.findall(_VALUE, cell)] for cell in cells]

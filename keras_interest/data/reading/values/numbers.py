@@ -1,4 +1,4 @@
-"""Spells a column's numbers plainly: with a decimal point, and no units or thousands' marks."""
+"""Normalises a column's numbers: a decimal point, and no units or thousands separators."""
 
 from keras_interest.data.reading.files.tables import Table
 
@@ -10,7 +10,7 @@ _WIDE = "".join(chr(0xFEE0 + ord(character)) for character in "0123456789.-")
 
 
 def with_points(table: Table, column: str) -> str:
-    """SQL for the column. It is changed only if every comma in it belongs to a number."""
+    """Return SQL for the column's numbers. Commas change only if each belongs to a number."""
     cell = _bare(table, table.ref(column))
     has_comma = f"contains({cell}, ',')"
     decimal, thousands, example, plain = table.one(
@@ -33,7 +33,7 @@ def with_points(table: Table, column: str) -> str:
 
 
 def _bare(table: Table, cell: str) -> str:
-    """SQL for the cells in ASCII digits, less spaces within a number and a unit that all share."""
+    """Return SQL for the cells in ASCII digits, without grouping spaces or a shared unit."""
     odd = rf"strlen({cell}) < 40 AND regexp_matches({cell}, '[^-+\d.,]')"
     unit = f"regexp_replace({cell}, '{_WITH_UNIT}', '\\2\\4')"
     wide, spaced, units = table.query(

@@ -1,4 +1,4 @@
-"""What a column's values look like."""
+"""Tests what a column's values look like."""
 
 import re
 from collections.abc import Sequence
@@ -22,18 +22,18 @@ _YEAR_1990, _YEAR_2040 = 631_152_000, 2_208_988_800
 
 
 def mostly(pattern: str, cells: Sequence[str]) -> bool:
-    """Whether over nine in ten of the filled cells match."""
+    """Return whether over nine in ten of the filled cells match the pattern."""
     filled = list(filter(None, cells))
     return sum(bool(re.fullmatch(pattern, cell)) for cell in filled) > 0.9 * len(filled)
 
 
 def looks_like_dates(cells: Sequence[str]) -> bool:
-    """Whether the cells are dates as people write them, with or without a time of day."""
+    """Return whether the cells are dates as people write them, with or without a time of day."""
     return mostly(_DATE, cells)
 
 
 def looks_like_times(cells: Sequence[str]) -> bool:
-    """Whether the cells are dates, with or without separators, or Unix times of our era."""
+    """Return whether the cells are dates, with or without separators, or recent Unix times."""
     filled = list(filter(None, cells))
     return (
         sum(map(_is_unix_time, filled)) > 0.9 * len(filled)
@@ -53,7 +53,7 @@ def _is_unix_time(cell: str) -> bool:
 
 
 def follows(values: ArrayLike, keys: ArrayLike) -> bool:
-    """Whether each key has one value, and enough rows share a key for that to be no accident."""
+    """Return whether each key has one value, and enough rows share a key for that to count."""
     values, keys = (np.unique(each, return_inverse=True)[1] for each in (values, keys))
     order = np.argsort(keys, kind="stable")
     values, repeated = values[order], np.diff(keys[order]) == 0

@@ -26,7 +26,7 @@ _REMEDY = (
     "column with time_column, or leave that empty."
 )
 _PACKED = ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
-# Dates as `_tidied` spells them. A year of two digits is tried first, or it would be in antiquity.
+# Dates as `_tidied` writes them. A year of two digits is tried first, or it would be in antiquity.
 _ORDERS = {
     "day": ["%d/%m/%y", "%d/%m/%Y"],
     "month": ["%m/%d/%y", "%m/%d/%Y"],
@@ -47,7 +47,7 @@ def _plus(times: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def read_times(table: Table, column: str, reading: Reading) -> np.ndarray:
-    """From Unix numbers, ISO 8601, a spreadsheet's days, written dates, or a `strptime` format.
+    """Parse Unix times, ISO 8601, a spreadsheet's days, written dates, or the `time_format`.
 
     A time that is missing, unreadable or a mere placeholder becomes `NO_TIME`.
     """
@@ -74,7 +74,7 @@ def _from_serials(times: np.ndarray) -> np.ndarray:
 
 
 def _read_offsets(table: Table, column: str) -> np.ndarray:
-    """From a time of day, or from milliseconds; or from hours, if the column's name says so."""
+    """Parse a time of day, or milliseconds; or hours, if the column's name says so."""
     cell = table.ref(column)
     clock = _exact(_written(f"('1970/01/01 ' || {cell})", ["%Y/%m/%d"]))
     unit = 3600 * SECOND if {"hour", "hr"} & set(words(column)) else SECOND // 1000
@@ -120,7 +120,7 @@ def _any_form(table: Table, column: str, day_first: bool | None) -> str:
 
 
 def _unix(cell: str) -> str:
-    """A float would merge times that are under a microsecond apart."""
+    """Return SQL for a Unix time in nanoseconds, without floats, which would merge close times."""
     size = f"abs(TRY_CAST({cell} AS DOUBLE))"
     units = " ".join(f"WHEN {size} >= {least} THEN {SECOND // n}" for least, n in TIME_UNITS)
     number = f"CASE WHEN {size} < 1e19 THEN TRY_CAST({cell} AS DECIMAL(28, 9)) END"
@@ -131,12 +131,12 @@ def _unix(cell: str) -> str:
 
 
 def _exact(moment: str) -> str:
-    """Dates such as 9999-12-31, which stand for "never", don't fit."""
+    """Return SQL for a timestamp's nanoseconds. A date such as 9999-12-31 overflows to NULL."""
     return f"TRY_CAST(epoch_us({moment})::HUGEINT * 1000 AS BIGINT)"
 
 
 def _placeholders(times: np.ndarray) -> np.ndarray:
-    """Times that are years from the others, and can't be true: a clock that was never set."""
+    """Return which times are years from the others and can't be true, as from an unset clock."""
     sample = times[:: 1 + len(times) // 100_000]
     dated = sample[sample >= _YEAR_1990]
     # Steps that are counted from 0 fill the whole range up to their largest.
@@ -149,7 +149,7 @@ def _placeholders(times: np.ndarray) -> np.ndarray:
 
 
 def _tidied(cell: str) -> str:
-    """SQL for a time whose date has slashes, and whose clock follows one space."""
+    """Return SQL that rewrites a time with slashes in its date, and one space before its clock."""
     date = r"^(\w+)[-./ ]+(\w+)[-./, ]+(\d+)[.,T]?\s*"
     cell = rf"regexp_replace({cell}, '{date}', '\1/\2/\3 ')"
     cell = rf"regexp_replace({cell}, '\s*(Z|UTC|GMT)$', '')"
@@ -165,7 +165,7 @@ def _written(cell: str, dates: list[str]) -> str:
 
 
 def _order(table: Table, column: str, day_first: bool | None) -> str:
-    """Which part comes first in dates such as 01/02/2024: the order that reads most of them."""
+    """Return which part comes first in dates such as 01/02/2024: the order that reads the most."""
     if day_first is not None:
         return "day" if day_first else "month"
     date = rf"regexp_extract({table.ref(column)}, '^\d\d?[-./] ?\d\d?[-./] ?\d+')"
