@@ -24,6 +24,8 @@ nav:
       - layers.md
       - deepctr.md
       - settings.md
+  - Reference:
+      - reference/files.md
   - Measurements:
       - results.md
       - performance.md

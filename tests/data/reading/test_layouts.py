@@ -119,7 +119,7 @@ LAYOUTS = {
         ),
     ),
 }
-MANUAL = (ROOT / "docs" / "data.md").read_text("utf-8")
+MANUAL = (ROOT / "docs" / "reference" / "files.md").read_text("utf-8")
 
 
 def read(write, layout):

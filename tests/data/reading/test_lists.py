@@ -24,7 +24,7 @@ FLAT = impressions(60).eval("item_id = item_id + 100")
 SLATES = FLAT.groupby(["impression_id", "user_id", "time", "device"], as_index=False).agg(list)
 CLICKED = [np.compress(s.click, s.item_id).tolist() for s in SLATES.itertuples()]
 PAST = {user: [140 + (3 * user + n) % 11 for n in range(user % 5)] for user in range(25)}
-MANUAL = (ROOT / "docs" / "data.md").read_text("utf-8")
+MANUAL = (ROOT / "docs" / "reference" / "files.md").read_text("utf-8")
 
 
 def events(log):
