@@ -149,7 +149,7 @@ def _kept_events(rows: Rows, kind: LogKind, reading: Reading) -> EventLog:
 def _with_side_tables(log: EventLog, sides: Mapping[str, Source], reading: Reading) -> EventLog:
     """Return the log with its item table and its user table, where they were given."""
     tables = {role: read_side_table(source, role, log, reading) for role, source in sides.items()}
-    present = {name for each in (log, *tables.values()) for name in each.roles.columns}
+    present = set(log.roles.columns).union(*(table.roles.columns for table in tables.values()))
     for name in (reading.feature_kinds or {}).keys() - present:
         raise InputError(
             f"{log.source}: The setting feature_kinds names {name!r}, which no table has."

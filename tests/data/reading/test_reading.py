@@ -473,7 +473,7 @@ def test_minimum_counts_repeat_until_both_hold(write):
         ("user,item,label\na,x,4\na,y,2\n", {}, "rating_column, and give like_threshold"),
         ("user,item,when\na,x,Tuesday\n", {"time_format": "%A"}, "needs a time_column"),
         (CSV, {"time_format": "%Q"}, "time_format '%Q' is invalid"),
-        ("user,item,label\na,x,1\nb,y,1\n", {}, "Every label.*is 1.*label_column"),
+        ("user,item,label\na,x,1\nb,y,1\n", {}, "'label' lacks a class.*label_column"),
         ("user,item,label\na,x,buy\nb,y,view\n", {}, "labels.*'buy'.*label_column"),
         ("user,item,rating\na,x,3\n", {"like_threshold": 4}, "Lower the setting like_threshold"),
         (CSV, {"like_threshold": 4}, "rating_column"),
