@@ -31,10 +31,8 @@ def run_demo(folder: Path | None) -> None:
     titles = run.titles
     coffee, camping = ([i for i in titles if word in titles[i]] for word in ("coffee", "camping"))
     for history in (coffee[:3], coffee[:3] + camping[:2]):
-        candidates = [item for item in titles if item not in history]
-        scores = client.score(history, candidates)
         output.show("\nA visitor has viewed:\n" + "\n".join(f"  {titles[i]}" for i in history))
         output.show("The SavedModel recommends:")
-        best = (-scores).argsort()[:_SHOWN]
-        output.show_items((candidates[i], scores[i], titles[candidates[i]]) for i in best)
+        best = client.recommend(history, _SHOWN, exclude=history)
+        output.show_items((item, score, titles[item]) for item, score in best)
     output.show(f"\nThe log, the run and the SavedModel are in {folder}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
@@ -12,6 +12,8 @@ from keras_interest.cli import output
 from keras_interest.cli.backend import prepare_backend
 
 app = Typer()
+
+IdFile = Annotated[Path | None, Option(metavar="FILE", help="More of those, one on each line.")]
 
 
 @app.command()
@@ -26,15 +28,11 @@ def recommend(
     exclude: Annotated[
         list[str] | None, Option(metavar="ID,ID,...", help="Items to leave out.")
     ] = None,
-    exclude_file: Annotated[
-        Path | None, Option(metavar="FILE", help="More of those, one on each line.")
-    ] = None,
+    exclude_file: IdFile = None,
     among: Annotated[
         list[str] | None, Option(metavar="ID,ID,...", help="The only items to choose from.")
     ] = None,
-    among_file: Annotated[
-        Path | None, Option(metavar="FILE", help="More of those, one on each line.")
-    ] = None,
+    among_file: IdFile = None,
     where: Annotated[
         list[str] | None,
         Option(metavar="FEATURE=VALUE", help="A value that items must have. Repeatable."),
@@ -104,13 +102,12 @@ def predict(
     blend: args.Blend = None,
 ) -> None:
     """Write the rows again, each with its score."""
-    options: dict[str, Any] = {
-        "settings": args.parse_pairs(pairs),
-        "blend": args.given_blend(blend),
-    }
+    settings, weights = args.parse_pairs(pairs), args.given_blend(blend)
     prepare_backend(backend)
     run = ki.training.Run(folder)
-    ki.training.predict(run, rows, out, overwrite=overwrite, verbose=True, **options)
+    ki.training.predict(
+        run, rows, out, settings=settings, blend=weights, overwrite=overwrite, verbose=True
+    )
     output.note(f"Wrote {out}.")
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from keras_interest._scratch import is_litter
 from keras_interest._staging import INCOMING, discard, replace_entries, write_json
 from keras_interest.errors import InputError
+from keras_interest.runs.migrations.format_1_files import is_old_lock, runs_in_report
 
 LOCK, PLAN = ".keras-interest.lock", "keras-interest-plan.json"
 # Within a folder: a run's epochs, and a search or a comparison that is to replace the one there.
@@ -31,6 +32,8 @@ SEARCH_ENTRIES = (*RUN_ENTRIES, *SEARCH_REPORTS, SEARCH, REPLACING)
 COMPARISON_ENTRIES = (*_OF_COMPARISON, REPLACING, INCOMING)
 
 _RUN_LIST = Path(RUNS, "keras-interest-runs.json")
+# File managers write the last two in any folder that they show.
+_DISPOSABLE = (LOCK, ".DS_Store", "Thumbs.db")
 
 
 def refuse_others(folder: Path, entries: Iterable[str], inputs: Iterable[Path] = ()) -> None:
@@ -137,9 +140,8 @@ def _comparison_files(folder: Path) -> set[Path]:
 def _recorded_runs(folder: Path) -> list[str]:
     if (folder / _RUN_LIST).is_file():
         return _record(folder / _RUN_LIST, list)
-    # In format 1, the report is the only record.
-    report = _record(folder / "comparison.json", dict) if (folder / PLAN).is_file() else {}
-    return [run["folder"] for row in report.get("models", ()) for run in row.get("runs", ())]
+    planned = (folder / PLAN).is_file()
+    return runs_in_report(_record(folder / "comparison.json", dict)) if planned else []
 
 
 def _record(file: Path, kind: type) -> Any:
@@ -156,12 +158,5 @@ def _files_in(place: Path) -> Iterator[Path]:
     if place.is_dir() and not place.is_symlink():
         for entry in sorted(place.glob("*")) if not is_litter(place) else ():
             yield from _files_in(entry)
-    elif os.path.lexists(place) and not _is_disposable(place):
+    elif os.path.lexists(place) and place.name not in _DISPOSABLE and not is_old_lock(place):
         yield place
-
-
-def _is_disposable(file: Path) -> bool:
-    """A lock, of this format or of format 1; or what a file manager writes wherever it looks."""
-    if file.name == ".lock":
-        return not file.lstat().st_size
-    return file.name in (LOCK, ".DS_Store", "Thumbs.db")

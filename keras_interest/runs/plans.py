@@ -19,11 +19,6 @@ def has_plan(folder: Path, plan: Plan) -> bool:
     return False
 
 
-def check_plan(folder: Path, plan: Plan) -> None:
-    """Raise unless the folder's work began with this plan."""
-    refuse_changes(folder, plan_in(folder), plan)
-
-
 def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Plan) -> None:
     """Raise unless the plan is the earlier one, as JSON holds it."""
     plan = json.loads(json.dumps(plan))

@@ -23,7 +23,6 @@ from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.graph import non_finite_weight, uncompiled
 from keras_interest.optimizers.moments import Moments
-from keras_interest.runs.learning_curve import draw_learning_curve
 from keras_interest.runs.migrations.column_roles import with_column_roles
 from keras_interest.runs.ownership import (
     RELIABILITY,
@@ -33,7 +32,7 @@ from keras_interest.runs.ownership import (
     own_files,
     replace_own,
 )
-from keras_interest.runs.reliability_plot import draw_reliability
+from keras_interest.runs.pictures import draw_learning_curve, draw_reliability
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
 from keras_interest.settings.sections import Reading, Splitting

@@ -21,13 +21,7 @@ from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.progress import get_logger
-from keras_interest.schema.features import (
-    FIRST_ID,
-    UNKNOWN,
-    Feature,
-    Vocabulary,
-    feature_to_dict,
-)
+from keras_interest.schema.features import FIRST_ID, UNKNOWN, Feature, Vocabulary, feature_to_dict
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.versions import version_folder
 

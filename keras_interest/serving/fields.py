@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from keras_interest.runs.migrations.format_1_files import unnamed_axis
 from keras_interest.schema.inputs import Axis, Field, Outcomes
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
@@ -26,9 +27,7 @@ def served_field(name: str, dtype: str, dimensions: Sequence[tuple[int, str]]) -
     shape = tuple(None if size < 0 else size for size, _ in dimensions)
     if shape[1:2] != (None,):
         return Field(dtype, shape, Axis.REQUEST)
-    if dimensions[1][1] == Outcomes.DIMENSION:
+    axis = dimensions[1][1]
+    if axis == Outcomes.DIMENSION:
         return Outcomes(dtype, shape, Axis.EVENT)
-    if dimensions[1][1] in list(Axis):
-        return Field(dtype, shape, Axis(dimensions[1][1]))
-    # Versions of format 1 name none, and have no other list of candidates than their ids.
-    return Field(dtype, shape, Axis.CANDIDATE if name == "candidates" else Axis.EVENT)
+    return Field(dtype, shape, Axis(axis) if axis in list(Axis) else unnamed_axis(name))

@@ -11,11 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import (
-    Axis,
-    Fields,
-    names_along,
-)
+from keras_interest.schema.inputs import Axis, Fields, names_along
 from keras_interest.serving.card import read_card
 from keras_interest.serving.client.client import Client
 from keras_interest.serving.client.transports import Arrays

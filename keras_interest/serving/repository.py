@@ -9,10 +9,9 @@ import filelock
 
 from keras_interest._staging import removed_on_failure, replace_file, staging_area, write_text
 from keras_interest.errors import InputError
+from keras_interest.runs.ownership import LOCK
 from keras_interest.serving.server_files import MODELS, changes_for, without_model
 from keras_interest.serving.versions import ONNX, SAVED_MODEL, versions_in
-
-_LOCK = ".keras-interest.lock"
 
 
 def absolute(folder: str | os.PathLike[str]) -> Path:
@@ -35,9 +34,8 @@ def check_destination(folder: Path, onnx: bool = False, xla: bool = False) -> No
             f"{folder}: Give the folder that holds, or will hold, one model's numbered versions, "
             "such as saved_models/movies. Export chooses the number."
         )
-    for other in (
-        v for v in versions_in(folder).values() if (v / (SAVED_MODEL if onnx else ONNX)).exists()
-    ):
+    other_format = SAVED_MODEL if onnx else ONNX
+    for other in (v for v in versions_in(folder).values() if (v / other_format).exists()):
         raise InputError(
             f"{other} is of another format, and a server would fail on one of the two. Give ONNX "
             "files a repository of their own, as in onnx_models/movies."
@@ -61,7 +59,7 @@ def publish(version: Path, folder: Path, server_files: bool, xla: bool = False) 
         if not server_files:
             return _number(staged, folder)
         root = folder.parent
-        with filelock.FileLock(root / _LOCK), ExitStack() as stack:
+        with filelock.FileLock(root / LOCK), ExitStack() as stack:
             drafts = {}
             for name, text in changes_for(folder, xla).items():
                 path = (root / name).resolve()  # A link may lead to another disk.
@@ -90,7 +88,7 @@ def retire(folder: str | os.PathLike[str]) -> None:
     config = folder.parent / MODELS
     if not config.is_file():
         raise InputError(f"{config} is missing. Give a model's folder, as in saved_models/movies.")
-    with filelock.FileLock(folder.parent / _LOCK):
+    with filelock.FileLock(folder.parent / LOCK):
         write_text(config.resolve(), without_model(folder))
 
 

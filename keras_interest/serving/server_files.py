@@ -1,8 +1,6 @@
 """The files beside a repository's models that start a server, and tell it what to load."""
 
-import hashlib
 import json
-import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfigList, ModelServerConfig
 
 from keras_interest.errors import InputError
+from keras_interest.runs.migrations.format_1_files import is_old_compose
 from keras_interest.serving.versions import versions_in
 
 MODELS, COMPOSE, BATCHING = "models.config", "compose.yaml", "batching.config"
@@ -23,8 +22,6 @@ XLA_FLAGS = ("--xla_cpu_compilation_enabled", "--xla_gpu_compilation_enabled")
 _MOUNT = PurePosixPath("/models")
 _VOLUME = f"    - .:{_MOUNT}:ro\n"
 _TEMPLATES = files(__package__) / "templates"
-# Of the Compose file of format 1, which batches every version.
-_UNSAFE_COMPOSE = "82f9057fc416470e19b30f424fa3410e0aa1c13258aa7f5f82640e65e035507b"
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[{}<>]""")
 
 
@@ -46,17 +43,17 @@ def changes_for(folder: Path, xla: bool = False) -> dict[str, str]:
     """
     root = folder.parent
     texts = {n: text_of(root, n) for n in (COMPOSE, BATCHING, MODELS) if not (root / n).exists()}
-    if hashlib.sha256(text_of(root, COMPOSE).encode()).hexdigest() == _UNSAFE_COMPOSE:
+    if is_old_compose(text_of(root, COMPOSE)):
         texts[COMPOSE] = (_TEMPLATES / COMPOSE).read_text("utf-8")
     listed = _listed(root, text_of(root, MODELS))
-    others = [place for entry in listed if (place := _folder_of(root, entry)) not in (None, folder)]
-    for other in (other for other in others if other and not versions_in(other)):
+    others = [place for entry in listed if (place := _folder_of(root, entry)) and place != folder]
+    for other in (other for other in others if not versions_in(other)):
         raise InputError(
             f"{root / MODELS} lists {other.name}, and {other} has no version. The server would "
             "then roll out no model, and not start again. Restore the folder, or take the model "
             f"off the list: keras-interest retire {other}"
         )
-    for link, volume in _unmounted(root, [folder, *filter(None, others)]):
+    for link, volume in _unmounted(root, [folder, *others]):
         if COMPOSE not in texts:
             raise InputError(
                 f"{link} is a link to a place that the server's container doesn't have. Add this "
@@ -150,14 +147,12 @@ def _unmounted(root: Path, folders: list[Path]) -> Iterator[tuple[Path, str]]:
     versions = [version for folder in folders for version in versions_in(folder).values()]
     for link in filter(Path.is_symlink, (root / MODELS, root / BATCHING, *folders, *versions)):
         own = _MOUNT / link.relative_to(root)
-        target = PurePosixPath(posixpath.normpath(own.parent / os.fspath(link.readlink())))
+        target = PurePosixPath(posixpath.normpath(own.parent / link.readlink()))
         if not (
             target.is_relative_to(_MOUNT) or _is_mounted(root, target) or _is_mounted(root, own)
         ):
-            yield (
-                link,
-                json.dumps(f"{link.resolve()}:{target}:ro", ensure_ascii=False).replace("$", "$$"),
-            )
+            volume = json.dumps(f"{link.resolve()}:{target}:ro", ensure_ascii=False)
+            yield link, volume.replace("$", "$$")
 
 
 def _with_entry(text: str, name: str) -> str:

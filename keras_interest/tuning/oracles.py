@@ -18,7 +18,12 @@ Method = Literal["bayesian", "random"]
 _TRIALS_BEFORE_MODELLING = 6
 
 
-class _DefaultsFirst(keras_tuner.Oracle):
+class _Oracle(keras_tuner.Oracle):
+    """Tries the defaults first, repeats no trial, and replaces its one state file in one step."""
+
+    end_order: list[str]
+    _retry_queue: list[str]
+
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         if not self.trials:
             defaults = {hp.name: hp.default for hp in self.hyperparameters.space}
@@ -30,13 +35,6 @@ class _DefaultsFirst(keras_tuner.Oracle):
         # A Bayesian search repeats itself among discrete values, and the result would be the same.
         values = self._random_values()
         return {"status": "STOPPED" if values is None else "RUNNING", "values": values}
-
-
-class _SavedWhole(keras_tuner.Oracle):
-    """Keeps its state in one file, replaced in one step. KerasTuner rewrites several in place."""
-
-    end_order: list[str]
-    _retry_queue: list[str]
 
     def _save_trial(self, trial: Trial) -> None:
         """`save` follows, wherever a trial begins or ends."""
@@ -62,11 +60,11 @@ class _SavedWhole(keras_tuner.Oracle):
         self.save()
 
 
-class _Bayesian(_DefaultsFirst, _SavedWhole, keras_tuner.oracles.BayesianOptimizationOracle):
+class _Bayesian(_Oracle, keras_tuner.oracles.BayesianOptimizationOracle):
     pass
 
 
-class _Random(_DefaultsFirst, _SavedWhole, keras_tuner.oracles.RandomSearchOracle):
+class _Random(_Oracle, keras_tuner.oracles.RandomSearchOracle):
     pass
 
 

@@ -28,7 +28,7 @@ from keras_interest.runs.ownership import (
     UNFINISHED,
     discard_own,
 )
-from keras_interest.runs.plans import check_plan
+from keras_interest.runs.plans import plan_in, refuse_changes
 from keras_interest.runs.run import Run
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import Settings
@@ -190,7 +190,7 @@ def _work(tuner: Trials, out: Path, plan: dict[str, Any]) -> None:
             f"{out}: This isn't the folder of the chief at that port. A search's processes must "
             "share one folder, and have a port of their own."
         )
-    check_plan(tuner.folder, plan)
+    refuse_changes(tuner.folder, plan_in(tuner.folder), plan)
     _search(tuner)
 
 

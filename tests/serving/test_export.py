@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
+from keras_interest.runs.migrations import format_1_files
 from keras_interest.serving import checking
 from keras_interest.serving.spec import ExportSpec
 from tests.helpers import SMALL, assert_close, model_inputs, randomise, rich_schema
@@ -80,9 +81,8 @@ def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
     (tmp_path / "models.config").touch()
     ki.serving.export(model, tmp_path / "shop")
     assert "Add --enable_per_model" in caplog.text
-    monkeypatch.setattr(
-        server_files, "_UNSAFE_COMPOSE", hashlib.sha256(compose.read_bytes()).hexdigest()
-    )
+    digest = hashlib.sha256(compose.read_bytes()).hexdigest()
+    monkeypatch.setattr(format_1_files, "_COMPOSE_SHA256", digest)
     assert "--enable_per_model" in server_files.changes_for(tmp_path / "shop")["compose.yaml"]
 
 

@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import (
-    FILTERS,
-    Fields,
-)
+from keras_interest.schema.inputs import FILTERS, Fields
 from keras_interest.serving.client.padding import Request, pad, trim, whole_tensor
 from keras_interest.serving.client.transports import Arrays, Transport, without_password
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE

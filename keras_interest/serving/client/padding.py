@@ -78,13 +78,9 @@ def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
     parts = []
     for number, request in enumerate(requests):
         row = {name: values[number] for name, values in reply.items()}
-        if "vectors" in row:
-            parts.append(row)
-            continue
-        count = (
-            np.count_nonzero(row["items"] != "") if "items" in row else len(request["candidates"])
-        )
-        row = {name: values[:count] for name, values in row.items()}
+        if "vectors" not in row:
+            count = (row["items"] != "").sum() if "items" in row else len(request["candidates"])
+            row = {name: values[:count] for name, values in row.items()}
         if "attention" in row:
             row["attention"] = row["attention"][:, : len(request["history"])]
         parts.append(row)
@@ -105,6 +101,7 @@ def _row(request: Request, fields: Fields) -> Arrays:
     given |= {n: one_value(n, given[n]) for n in given.keys() & {"user"}}
     given |= {name: _filter(name, given.get(name)) for name in filters}
     given |= {length_of(name): len(given[name]) for name in filters}
+    given = {"time": time.time(), "history_length": len(given["history"])} | given
     row = {name: _values(name, given[name], fields[name]) for name in fields if name in given}
     lengths = {axis: len(row[ids]) for axis, ids in IDS.items() if ids in row}
     if lengths[Axis.EVENT] and "history_time" in fields.keys() - given.keys():
@@ -116,14 +113,10 @@ def _row(request: Request, fields: Fields) -> Arrays:
             "1, 0, or None where it is unknown."
         )
 
-    defaults = {"time": time.time(), "history_length": lengths[Axis.EVENT]}
     for name, field in fields.items():
         shape = [lengths[field.axis]] if field.axis in lengths else []
         if name not in row:
-            has_default = name in defaults
-            row[name] = (
-                _values(name, defaults[name], field) if has_default else _missing(field, *shape)
-            )
+            row[name] = _missing(field, *shape)
         elif shape and [len(row[name])] != shape:
             whole = "The history has" if field.axis is Axis.EVENT else "The request has"
             raise InputError(

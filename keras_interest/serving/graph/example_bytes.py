@@ -4,7 +4,6 @@ TensorFlow's parser quotes an example that it can't read, and a server that batc
 to every caller in the batch. These ops quote nothing, and what they write is always readable.
 """
 
-import re
 from collections.abc import Iterable
 
 import tensorflow as tf
@@ -40,7 +39,7 @@ def rewritten(examples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def misspellings(name: str) -> str:
     """A pattern for the name in another case, with other punctuation, or with one slip."""
-    letters = re.sub("_", "", name)
+    letters = name.replace("_", "")
     forms: Iterable[list[str]] = [list(letters)]
     if len(letters) >= _SHORTEST_MISSPELT:
         splits = [(list(letters[:n]), list(letters[n:])) for n in range(len(letters) + 1)]

@@ -6,12 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.schema.inputs import (
-    IDS,
-    Axis,
-    Fields,
-    Outcomes,
-)
+from keras_interest.schema.inputs import IDS, Axis, Fields, Outcomes
 from keras_interest.serving.fields import MISSING
 from keras_interest.serving.graph.checks import Rule, obeying
 from keras_interest.serving.graph.encoding import Tensors

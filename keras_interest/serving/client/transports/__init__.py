@@ -1,15 +1,20 @@
 """The ways to reach an export. Each is imported only when it is used."""
 
 import re
-from typing import Protocol
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
 from keras_interest.errors import InputError, ServingError
-from keras_interest.schema.inputs import Fields
+from keras_interest.schema.inputs import Field, Fields
 from keras_interest.schema.normalisation import text_of
+from keras_interest.serving.fields import served_field
 
 Arrays = dict[str, np.ndarray]
+
+_FLOATS = {"DT_HALF": "float16", "DT_FLOAT": "float32", "DT_DOUBLE": "float64"}
 
 
 class Transport(Protocol):
@@ -23,6 +28,27 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """Release the connection or the model."""
+
+
+def inputs_of(signatures: Mapping[str, Any]) -> dict[str, Fields]:
+    """Return the inputs of each signature, from `SignatureDef` messages in their JSON form."""
+    return {
+        name: {key: _field(key, info) for key, info in signature["inputs"].items()}
+        for name, signature in signatures.items()
+        if signature.get("inputs")
+    }
+
+
+def _field(name: str, info: Mapping[str, Any]) -> Field:
+    dtype = _FLOATS.get(info["dtype"], info["dtype"].removeprefix("DT_").lower())
+    axes = info.get("tensor_shape", {}).get("dim", ())
+    return served_field(name, dtype, [(int(a.get("size", 0)), a.get("name", "")) for a in axes])
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    """Return the error for an export that its runtime couldn't load."""
+    cause = str(error).strip().partition("\n")[0][:200]
+    return InputError(f"{path}: The export is damaged ({cause}). Export again.")
 
 
 def without_password(address: str) -> str:

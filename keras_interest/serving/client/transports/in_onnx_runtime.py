@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.schema.inputs import Fields
-from keras_interest.serving.client.transports import Arrays, decoded, failure
+from keras_interest.serving.client.transports import Arrays, damaged, decoded, failure
 from keras_interest.serving.fields import REFUSED, SCORE, served_field
 
 try:
@@ -31,8 +31,7 @@ class OnnxRuntime:
         try:
             self._session = onnxruntime.InferenceSession(file, options, providers)
         except Exception as error:  # Its errors have no base class of their own.
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise InputError(f"{file}: The export is damaged ({cause}). Export again.") from error
+            raise damaged(file, error) from error
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def inputs(self) -> dict[str, Fields]:

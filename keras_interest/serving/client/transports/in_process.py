@@ -4,17 +4,17 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import (
-    Fields,
-)
+from keras_interest.schema.inputs import Fields
+from keras_interest.serving.client import transports
 from keras_interest.serving.client.transports import Arrays, decoded, failure, without_password
-from keras_interest.serving.client.transports._tensors import inputs_of
 from keras_interest.serving.versions import SAVED_MODEL
 
 _CODES = {
@@ -42,12 +42,12 @@ class InProcess:
             with self._session.graph.as_default(), _quiet():
                 meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
         except (OSError, RuntimeError, ValueError, DecodeError, tf.errors.OpError) as error:
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise InputError(f"{folder}: The export is damaged ({cause}). Export again.") from error
+            raise transports.damaged(folder, error) from error
         self._signatures = meta_graph.signature_def
 
     def inputs(self) -> dict[str, Fields]:
-        return inputs_of(self._signatures)
+        as_json = partial(MessageToDict, preserving_proto_field_name=True)
+        return transports.inputs_of({n: as_json(s) for n, s in self._signatures.items()})
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
         definition = self._signatures[signature]

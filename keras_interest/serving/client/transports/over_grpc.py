@@ -6,15 +6,13 @@ from urllib.parse import urlsplit
 
 import grpc
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from keras_interest.schema.inputs import (
-    Fields,
-)
-from keras_interest.serving.client.transports import Arrays, decoded, failure
-from keras_interest.serving.client.transports._tensors import inputs_of
+from keras_interest.schema.inputs import Fields
+from keras_interest.serving.client.transports import Arrays, decoded, failure, inputs_of
 
 
 class Grpc:
@@ -37,7 +35,7 @@ class Grpc:
         message = GetModelMetadataRequest(model_spec=self._spec, metadata_field=["signature_def"])
         found = SignatureDefMap()
         self._send(self._stub.GetModelMetadata, message).metadata["signature_def"].Unpack(found)
-        return inputs_of(found.signature_def)
+        return inputs_of(MessageToDict(found, preserving_proto_field_name=True)["signature_def"])
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
         message = PredictRequest(

@@ -11,14 +11,9 @@ import numpy as np
 import requests
 
 from keras_interest.errors import ServingError
-from keras_interest.schema.inputs import (
-    Field,
-    Fields,
-)
-from keras_interest.serving.client.transports import Arrays, failure, without_password
-from keras_interest.serving.fields import served_field
+from keras_interest.schema.inputs import Fields
+from keras_interest.serving.client.transports import Arrays, failure, inputs_of, without_password
 
-_DTYPES = {"DT_STRING": "string", "DT_FLOAT": "float32", "DT_INT64": "int64", "DT_INT32": "int32"}
 _CODES = {
     400: "INVALID_ARGUMENT",
     404: "NOT_FOUND",
@@ -51,11 +46,7 @@ class Rest:
     def inputs(self) -> dict[str, Fields]:
         found = self._send("GET", "/metadata", None, "metadata")["signature_def"]["signature_def"]
         self._outputs = {name: list(each.get("outputs", ())) for name, each in found.items()}
-        return {
-            name: {key: _field(key, info) for key, info in signature["inputs"].items()}
-            for name, signature in found.items()
-            if signature.get("inputs")
-        }
+        return inputs_of(found)
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
         inputs = {name: values.tolist() for name, values in request.items()}
@@ -106,11 +97,6 @@ class Rest:
         if not reply.ok:
             raise failure(_CODES.get(reply.status_code, ""), str(content), self._place, None)
         return content
-
-
-def _field(name: str, info: dict[str, Any]) -> Field:
-    dimensions = [(int(d["size"]), d.get("name", "")) for d in info["tensor_shape"].get("dim", ())]
-    return served_field(name, _DTYPES.get(info["dtype"], info["dtype"]), dimensions)
 
 
 def _binary(value: bytes) -> dict[str, str]:
