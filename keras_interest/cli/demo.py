@@ -1,4 +1,4 @@
-"""The demo: the whole way, on a generated log."""
+"""Runs the demo, which trains, exports and queries a model on a generated log."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The commands that ask a run for items, scores or vectors."""
+"""Defines the commands that ask a run for items, scores or vectors."""
 
 import dataclasses
 from pathlib import Path

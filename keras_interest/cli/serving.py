@@ -1,4 +1,4 @@
-"""The commands for a model repository."""
+"""Defines the commands that export, promote, check and retire versions of a model."""
 
 import os
 from pathlib import Path

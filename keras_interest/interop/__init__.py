@@ -1,6 +1,6 @@
-"""Our Keras 3 models inside TensorFlow Recommenders, which runs on the older `tf_keras`.
+"""Runs Keras 3 models inside TensorFlow Recommenders, which uses the older `tf_keras`.
 
-Take `tfrs` from here, and the switch that it needs is set for you.
+Import `tfrs` from here, which sets the environment variable that it needs.
 """
 
 from keras_interest.interop._loading import tfrs

@@ -1,3 +1,5 @@
+"""Wraps a Keras 3 model in a `tf_keras` layer."""
+
 from typing import Any
 
 import keras
@@ -6,10 +8,10 @@ from keras_interest.interop._loading import tf, tf_keras
 
 
 class TFRSLayer(tf_keras.layers.Layer):
-    """A Keras 3 model or layer as a `tf_keras` layer, for a `tfrs.Model` or an index to hold.
+    """Wraps a Keras 3 model or layer as a `tf_keras` layer, for a `tfrs.Model` or an index.
 
-    Both share their weights, so what TFRS trains is the Keras 3 model itself. Its own losses,
-    such as DIEN's auxiliary one, are added. Of a dict of inputs, it gets those that it takes.
+    The two share their weights, so TFRS trains the Keras 3 model itself. The model's own losses,
+    such as DIEN's auxiliary one, are added. Inputs that the model doesn't take are ignored.
 
     Args:
         model: A tower, a ranker, or any other built Keras 3 model or layer.

@@ -30,7 +30,7 @@ def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> No
 
 
 def new_axes(width: float, height: float) -> Axes:
-    """The only axes of a new figure of this many inches."""
+    """Return the axes of a new figure, whose size is given in inches."""
     axes = Figure(figsize=(width, height), layout="constrained").subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -39,7 +39,7 @@ def new_axes(width: float, height: float) -> Axes:
 
 
 def logarithmic_x(axes: Axes, low: float, high: float) -> None:
-    """A logarithmic axis for values between these, with plain numbers as its labels."""
+    """Make the x axis logarithmic, with plain numbers as labels for values in this range."""
     axes.set_xscale("log")
     steps = (1,) if high > 200 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
     axes.xaxis.set_major_locator(LogLocator(subs=steps))
@@ -48,7 +48,7 @@ def logarithmic_x(axes: Axes, low: float, high: float) -> None:
 
 
 def as_address(axes: Axes) -> str:
-    """The figure as a `data:` address, for an `img`."""
+    """Return the figure as an SVG in a `data:` address, for an `img` tag."""
     picture, figure = io.BytesIO(), axes.get_figure(root=True)
     assert figure is not None
     figure.savefig(picture, format="svg", metadata={"Date": None})

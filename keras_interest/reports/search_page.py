@@ -1,4 +1,4 @@
-"""The page of a search: its trials, and the metric against each setting."""
+"""Writes a search's HTML page, which lists its trials and plots the metric by each setting."""
 
 import itertools
 import os
@@ -54,7 +54,7 @@ def _against(report: Mapping[str, Any], trials: list[dict[str, Any]], name: str)
 
 
 def _fractional(values: list[float]) -> bool:
-    """Whether the values look drawn from a range, and not picked from a list."""
+    """Return whether the values look drawn from a range, and not picked from a list."""
     return any(float(brief(value)) != value for value in values)
 
 

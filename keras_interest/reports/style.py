@@ -1,4 +1,4 @@
-"""What every picture shares."""
+"""Defines the colours and fonts that all pictures share."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8a8f98"
 
 @contextmanager
 def plain_text() -> Iterator[None]:
-    """Labels are text in any script, whatever dollar signs and backslashes they hold."""
+    """Draw labels as plain text in any script, without reading `$` or backslashes as math."""
     installed = font_manager.get_font_names()
     style: Any = {
         "font.family": [name for name in _FONTS if name in installed],

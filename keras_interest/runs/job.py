@@ -1,4 +1,4 @@
-"""The life of a command's folder: check it, lock it, begin or resume the work, and finish."""
+"""Manages a command's output folder: checks it, locks it, and begins, resumes or ends work."""
 
 import abc
 import os
@@ -16,16 +16,17 @@ from keras_interest.runs.plans import Plan, has_plan, plan_in, refuse_changes
 
 
 class Job(abc.ABC):
-    """One command's work in the folder `out`. A subclass says where its kind keeps what.
+    """A job is one command's work in the folder `out`. Each kind of command has a subclass.
 
     Attributes:
-        folder: Where the work is done: `out`, or a folder apart until it can replace a result.
+        folder: Where the work is done. This is `out`, or a hidden subfolder while `out` still
+            holds the result that the work will replace.
     """
 
-    # The entry that holds the work, and the subfolder that holds its plan.
+    # The names of the subfolders that hold the work in progress, and its plan.
     work: ClassVar[str]
     plan_folder: ClassVar[str]
-    # The file of a finished result, where work in `out` would spoil that.
+    # The file that marks a finished result, for commands whose work in `out` would spoil one.
     result: ClassVar[str | None] = None
 
     def __init__(self, out: str | os.PathLike[str], overwrite: bool) -> None:
@@ -34,26 +35,26 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def check(self, inputs: Iterable[Path] = ()) -> None:
-        """Raise if the work would touch an input, another's file, or a result that must stay."""
+        """Raise if the work would replace an input, a user's file, or a result that must stay."""
 
     @contextmanager
     def locked(self, inputs: Iterable[Path] = ()) -> Iterator[None]:
-        """Check the folder, and be the only command that writes to it."""
+        """Check the folder, and hold its lock so that no other command writes to it."""
         self.check(inputs)
         with holding(self.out):
             yield
 
     def locate(self, plan: Plan) -> None:
-        """Set `folder`. Work that began apart goes on there."""
+        """Choose `folder`: a hidden subfolder if the work replaces a finished result."""
         apart = self.overwrite or has_plan(self.out / REPLACING / self.plan_folder, plan)
         if apart and self.result and current(self.out, self.result).exists():
             self.folder = self.out / REPLACING
 
     def begin(self, plan: Plan) -> None:
-        """Go on with the work if it has this plan, and otherwise start it.
+        """Resume the folder's work if it began with this plan, and otherwise start anew.
 
         Raises:
-            InputError: When it has another plan, and may not be discarded.
+            InputError: When the earlier work has another plan, and may not be discarded.
         """
         self.locate(plan)
         planned = self.folder / self.plan_folder
@@ -66,25 +67,25 @@ class Job(abc.ABC):
         write_json(planned / PLAN, plan)
 
     def finish(self) -> None:
-        """Put a result that was made apart in the earlier one's place."""
+        """Move the new result into `out`, if it was made in the hidden subfolder."""
         if self.folder != self.out:
             ownership.replace_own(self.folder, self.out)
 
     def _before_beginning(self, resuming: bool) -> None:  # noqa: B027
-        """What can be checked only once the plan is known."""
+        """Run the checks that depend on whether the work resumes."""
 
     def _may_discard(self) -> bool:
         return self.overwrite
 
 
 class TrainingJob(Job):
-    """One run. Its checkpoints are apart, and the run appears in one step."""
+    """The job of `train`. It keeps checkpoints in a hidden subfolder until the run is written."""
 
     work = plan_folder = UNFINISHED
 
     @property
     def checkpoints(self) -> Path:
-        """The folder for each finished epoch's state."""
+        """The folder that holds the state of the last finished epoch."""
         return self.out / UNFINISHED
 
     @property
@@ -107,7 +108,7 @@ class TrainingJob(Job):
 
 
 class SearchJob(Job):
-    """A run folder that also holds its search's trials and report."""
+    """The job of `tune`. Its folder is a run folder that also holds the trials and their report."""
 
     work = plan_folder = SEARCH
     result = "run.json"
@@ -117,7 +118,7 @@ class SearchJob(Job):
         check_run_folder(self.out, self.overwrite or begun, search=True, inputs=inputs)
 
     def begin(self, plan: Plan, anew: bool = False) -> None:
-        """With `anew`, any earlier trials go, whatever their plan."""
+        """Resume or start the search. With `anew`, discard earlier trials whatever their plan."""
         self._anew = anew
         super().begin(plan)
 
@@ -130,7 +131,7 @@ class SearchJob(Job):
 
 
 class ComparisonJob(Job):
-    """A report, and the `runs` that it is made from, as paths within the folder."""
+    """The job of `compare`. `runs` are the paths, within the folder, of the runs that it trains."""
 
     work, plan_folder = RUNS, ""
     result = "comparison.json"
@@ -156,13 +157,13 @@ class ComparisonJob(Job):
 def check_run_folder(
     folder: Path, overwrite: bool, search: bool = False, inputs: Iterable[Path] = ()
 ) -> None:
-    """Raise unless a run, or with `search` that of a search, may be written there."""
+    """Raise unless a run may be written to the folder. `search` says that `tune` is writing it."""
     touched = ownership.SEARCH_ENTRIES if search else ownership.RUN_ENTRIES
     ownership.refuse_others(folder, touched, inputs)
     if not folder.exists() or (folder.is_dir() and not entries(folder)):
         return
     if search and entries(folder) == {SEARCH} and not any((folder / SEARCH).glob("*")):
-        return  # A worker has come before its chief.
+        return  # A worker of a distributed search has started before its chief.
     searched, has_run = (folder / SEARCH / PLAN).is_file(), ownership.is_run(folder)
     if searched and not search:
         raise InputError(f"{folder}: This holds a search. Choose another folder.")

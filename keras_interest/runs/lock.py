@@ -1,4 +1,4 @@
-"""Keeps a folder to one command."""
+"""Locks a folder, so that only one command at a time writes to it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +13,7 @@ from keras_interest.runs.ownership import LOCK
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Be the only command that writes to the folder. The lock ends with the process."""
+    """Hold the folder's lock, or raise if another command does. A killed process releases it."""
     with removed_on_failure(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / LOCK)
@@ -32,7 +32,7 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 def is_held(folder: Path) -> bool:
-    """Whether a command is at work in the folder."""
+    """Return whether a command holds the folder's lock."""
     try:
         with filelock.FileLock(folder / LOCK, blocking=False):
             return False

@@ -1,7 +1,8 @@
-"""Tells the files that our commands wrote in a folder from anyone else's, by their records.
+"""Tells the files that our commands wrote from a user's, so that only ours are ever replaced.
 
-A run's record is its `run.json`; unfinished work's, its plan; a search's, its oracle's list of
-trials; and a comparison's, its list of runs. Each is written before, or with, what it stands for.
+A file is ours if a record accounts for it. The records are a run's `run.json`, the plan of
+unfinished work, a search's list of trials, and a comparison's list of runs. Each record is written
+no later than the files that it stands for.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ from keras_interest.errors import InputError
 from keras_interest.runs.migrations.format_1_files import is_old_lock, runs_in_report
 
 LOCK, PLAN = ".keras-interest.lock", "keras-interest-plan.json"
-# Within a folder: a run's epochs, and a search or a comparison that is to replace the one there.
+# Hidden subfolders, for a run's checkpoints and for a search or comparison that will replace one.
 UNFINISHED, REPLACING = ".unfinished", ".replacing"
 SEARCH, RUNS = "search", "runs"
 
@@ -56,19 +57,19 @@ def refuse_others(folder: Path, entries: Iterable[str], inputs: Iterable[Path] =
 
 
 def replace_own(source: Path, folder: Path) -> None:
-    """`replace_entries`, unless another's file has come in the way since the work began."""
+    """Move everything in `source` into the folder, or raise if that would replace a user's file."""
     refuse_others(folder, [entry.name for entry in source.iterdir()])
     replace_entries(source, folder)
 
 
 def discard_own(folder: Path, entry: str) -> None:
-    """Delete an entry of the folder, unless another's file has come into it."""
+    """Delete an entry of the folder, or raise if it holds a user's file."""
     refuse_others(folder, [entry])
     discard(folder / entry)
 
 
 def own_files(folder: Path) -> set[Path]:
-    """What the records in a folder account for, relative to it."""
+    """Return the files that the folder's records account for, as paths relative to it."""
     own = {*_run_files(folder), *_search_files(folder), *_comparison_files(folder)}
     if (folder / UNFINISHED / PLAN).is_file():
         epochs = (
@@ -80,14 +81,14 @@ def own_files(folder: Path) -> set[Path]:
         own |= {best / file for file in (*kept, Path(SEARCH_REPORTS[-1]))}
     if (folder / REPLACING).is_dir():
         own |= {REPLACING / file for file in own_files(folder / REPLACING)}
-    if (folder / INCOMING).is_dir():  # Each entry is on one side of the move or on the other.
+    if (folder / INCOMING).is_dir():  # A killed move leaves each entry here or there.
         own |= own_files(folder / INCOMING)
         own |= {INCOMING / file for file in own}
     return own
 
 
 def is_run(folder: Path) -> bool:
-    """Whether the folder's `run.json` is one of ours."""
+    """Return whether the folder has a `run.json` that this library wrote."""
     return bool(_run_files(folder) or _run_files(folder / INCOMING))
 
 
@@ -109,7 +110,7 @@ def _run_files(folder: Path) -> set[Path]:
 
 
 def _is_another_model(file: Path, digest: str | None) -> bool:
-    """One that a user has saved in the place of ours. A damaged one is no loss."""
+    """Return whether a user saved another model over ours. A damaged file doesn't count."""
     if not zipfile.is_zipfile(file):
         return False
     with file.open("rb") as content:
@@ -145,7 +146,7 @@ def _recorded_runs(folder: Path) -> list[str]:
 
 
 def _record(file: Path, kind: type) -> Any:
-    """A record that is absent or damaged accounts for nothing."""
+    """Read a JSON record of this type. One that is absent or damaged reads as empty."""
     try:
         content = json.loads(file.read_bytes())
     except (OSError, ValueError):
@@ -154,7 +155,7 @@ def _record(file: Path, kind: type) -> Any:
 
 
 def _files_in(place: Path) -> Iterator[Path]:
-    """The files and links at or under a path, but for locks and our own staging areas."""
+    """Yield the files and links at or under a path, except locks and our own staging areas."""
     if place.is_dir() and not place.is_symlink():
         for entry in sorted(place.glob("*")) if not is_litter(place) else ():
             yield from _files_in(entry)

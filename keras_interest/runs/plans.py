@@ -1,4 +1,7 @@
-"""A plan is the data and the settings that unfinished work began with, and can resume with."""
+"""Reads and compares plans. A plan records the data and settings that some work began with.
+
+Interrupted work resumes only if the new command has the same plan.
+"""
 
 import json
 from collections.abc import Mapping
@@ -13,14 +16,14 @@ Plan = Mapping[str, Any]
 
 
 def has_plan(folder: Path, plan: Plan) -> bool:
-    """Whether the folder's work began with this plan."""
+    """Return whether the work in the folder began with this plan."""
     with suppress(InputError):
         return plan_in(folder) == json.loads(json.dumps(plan))
     return False
 
 
 def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Plan) -> None:
-    """Raise unless the plan is the earlier one, as JSON holds it."""
+    """Raise an error that names the differences, if `plan` isn't the `earlier` plan."""
     plan = json.loads(json.dumps(plan))
     if changed := [name for name in plan | earlier if plan.get(name) != earlier.get(name)]:
         raise InputError(
@@ -30,7 +33,7 @@ def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Plan) -> None:
 
 
 def read_state(file: Path) -> Any:
-    """A JSON file that unfinished work resumes from."""
+    """Read a JSON file that unfinished work resumes from, or raise if it is damaged."""
     try:
         return json.loads(file.read_bytes())
     except ValueError as error:
@@ -38,5 +41,5 @@ def read_state(file: Path) -> Any:
 
 
 def plan_in(folder: Path) -> dict[str, Any]:
-    """That of the folder's work; empty if there is none."""
+    """Return the plan of the work in the folder, or an empty one if there is no work."""
     return read_state(folder / PLAN) if (folder / PLAN).is_file() else {}

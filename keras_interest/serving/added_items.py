@@ -28,19 +28,19 @@ from keras_interest.serving.versions import version_folder
 _logger = get_logger(__name__)
 
 _FILE = "added_items.npz"
-# A version keeps this many of its other items' ids, by which a later export knows its catalogue.
+# A version also stores this many ordinary ids, so that a later export can recognise its catalogue.
 _SAMPLE = 1000
 _LEAVE_OUT = "leave them out with --no-keep-items, which is keep_items=False in Python"
 
 
 class AddedItems(NamedTuple):
-    """What a version holds of its added items.
+    """The items that were added to a version, with the values of their features.
 
     Attributes:
         version: That version's folder.
         ids: The items.
-        features: For each feature's `_key`, the `values` of a category's indices or else None, and
-            a row of encoded values for each item.
+        features: A pair for each feature's `_key`: its vocabulary, or None if it has none, and an
+            array with a row of encoded values for each item.
     """
 
     version: Path
@@ -74,10 +74,10 @@ def read_added_items(folder: Path, schema: Schema) -> AddedItems | None:
 
 
 def with_added_items(model: keras.Model, added: AddedItems) -> keras.Model:
-    """Return the model with those of the items that it lacks, which are scored by their features.
+    """Return the model with the added items that it lacks, which it scores by their features.
 
     Raises:
-        InputError: When the model needs other features of them than the version has.
+        InputError: When the model needs a feature that the version didn't store.
     """
     schema = schema_of(model)
     rows = np.flatnonzero(schema.items.encode(added.ids) == UNKNOWN)
@@ -106,7 +106,7 @@ def with_added_items(model: keras.Model, added: AddedItems) -> keras.Model:
 
 
 def write_added_items(version: Path, models: Sequence[keras.Model], ids: list[str]) -> None:
-    """List these items in the version, with the values that its models have for them."""
+    """Store these items in the version, with the feature values that its models have for them."""
     if not ids:
         return
     values: dict[str, Any] = {}
@@ -125,12 +125,12 @@ def write_added_items(version: Path, models: Sequence[keras.Model], ids: list[st
 
 
 def _stored_features(schema: Schema) -> list[Feature]:
-    """Reviews are users' own words, and no item table gives them."""
+    """Return the item features to store. Reviews are left out, since they are users' own words."""
     return [feature for feature in schema.item_features if feature.name != REVIEWS]
 
 
 def _key(feature: Feature) -> str:
-    """Two features have the same key if one can take the other's stored values."""
+    """Return a key that two features share only if one can read the other's stored values."""
     fields = feature_to_dict(feature)
     tokens = fields.get("vocabulary")
     # Hashes and subwords can't be turned back into values, so they must be made in the same way.

@@ -1,4 +1,4 @@
-"""The names and the types that an export and its clients agree on."""
+"""Defines the signature names, limits and input types that exports and clients agree on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,18 +11,18 @@ FILTERED = "recommend_filtered"
 
 MAX_K, MAX_FILTER = 1_000, 100_000
 
-# ONNX has no assertion. A node whose name is this and a message fails in its place. It reshapes
-# one value to more, which every provider refuses. An index out of range would give 0 on CUDA.
+# ONNX has no assertions, so a bad request is refused by a Reshape node that fails, and whose name
+# is this prefix and the message. An index out of range wouldn't do, since CUDA returns 0 for one.
 REFUSED = "Refused: "
 
-# What stands for padding, and for a value that a request leaves out.
+# For each type, the value that stands for padding and for an input that a request leaves out.
 MISSING: dict[str, Any] = {"string": "", "float32": float("nan"), "int64": 0, "int32": 0}
 
 
 def served_field(name: str, dtype: str, dimensions: Sequence[tuple[int, str]]) -> Field:
-    """An input as a signature's metadata has it: with each dimension's size and name.
+    """Describe an input from a signature's metadata: the size and name of each dimension.
 
-    Export names the second dimension of a list for its axis, or as one of `Outcomes`.
+    The name of a list's second dimension says which axis it lies along, or that it holds outcomes.
     """
     shape = tuple(None if size < 0 else size for size, _ in dimensions)
     if shape[1:2] != (None,):

@@ -62,7 +62,7 @@ def promote(
 def live_run(folder: str | os.PathLike[str], near: Run) -> Run | None:
     """Return the run that the latest version in `folder` was exported from, or None if it is empty.
 
-    A card holds no path. So the run is looked for beside `near`, and among those that it continues.
+    The card has no path, so this looks beside `near` and among the runs that it continues.
 
     Raises:
         InputError: When that version's card names no run, or the run isn't in those places.

@@ -1,4 +1,4 @@
-"""Proves a deployment: sends it a version's own requests, and compares the scores with export's."""
+"""Checks a deployment by replaying a version's stored requests and comparing the scores."""
 
 import dataclasses
 import os
@@ -27,14 +27,14 @@ _TIMEOUT = 120
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """How far one signature's scores were from those expected.
+    """A finding says how far one signature's scores were from those stored at export.
 
     Attributes:
-        signature: Its name.
+        signature: The signature's name.
         together: Whether the requests were sent many at once, or one by one.
         requests: How many were sent.
-        difference: The largest, in logits, log-probabilities or a vector's numbers.
-        tolerance: The largest that rounding explains.
+        difference: The largest difference, in logits, log-probabilities or a vector's numbers.
+        tolerance: The largest difference that rounding explains.
     """
 
     signature: str
@@ -123,7 +123,7 @@ def check(
 def _cases(
     client: Client, signature: str, probe: Arrays, stored: Arrays, scores: np.ndarray, card: dict
 ) -> Iterator[_Case]:
-    """Requests of one row each, as unequal in length as the version allows."""
+    """Yield requests of one row each, with lengths as unequal as the version allows."""
     if signature in (RECOMMEND, FILTERED):
         fields, events = client.inputs(signature), stored["history"].shape[1]
         for length in sorted({1, 2, events}):
@@ -156,7 +156,7 @@ def _cut(request: Arrays, row: int, events: int, candidates: int | None, fields:
 
 
 def _at_once(send: Callable[..., float], cases: list[_Case]) -> list[float]:
-    """In each round, all callers start together, so that a server that batches does so."""
+    """Send the cases from threads that start together, so that a server can batch them."""
     start = threading.Barrier(_CALLERS)
 
     def call(number: int) -> float:

@@ -1,4 +1,4 @@
-"""A TF Serving model repository: a folder for each model, with numbered versions in it."""
+"""Publishes versions in a TF Serving repository: a folder of numbered versions for each model."""
 
 import os
 import shutil
@@ -15,19 +15,19 @@ from keras_interest.serving.versions import ONNX, SAVED_MODEL, versions_in
 
 
 def absolute(folder: str | os.PathLike[str]) -> Path:
-    """The path from the root. A model's folder that is a link stays in its repository."""
+    """Return the absolute path without following links, so a linked model keeps its repository."""
     return Path(os.path.abspath(folder))  # noqa: PTH100
 
 
 def is_repository(folder: Path) -> bool:
-    """Whether the server's files belong in `folder.parent`. In a project's root they wouldn't."""
+    """Return whether `folder.parent` is a model repository, and should get the server's files."""
     root = folder.parent
     others = (c for c in root.glob("*") if c != folder and not c.name.startswith("."))
     return root.name == "saved_models" or (root / MODELS).is_file() or not any(others)
 
 
 def check_destination(folder: Path, onnx: bool = False, xla: bool = False) -> None:
-    """Raise unless a version could be published there, and then be served."""
+    """Raise unless a version could be published in this model's folder, and then be served."""
     is_version = folder.name.isdecimal() or any((folder / n).exists() for n in (SAVED_MODEL, ONNX))
     if is_version or folder.is_file() or (folder / MODELS).exists():
         raise InputError(
@@ -47,9 +47,10 @@ def check_destination(folder: Path, onnx: bool = False, xla: bool = False) -> No
 
 
 def publish(version: Path, folder: Path, server_files: bool, xla: bool = False) -> Path:
-    """Move the version to the next free number, and list the model in any server files.
+    """Move the version into `folder` under the next free number, and return its new path.
 
-    It appears whole or not at all.
+    The version appears whole or not at all. With `server_files`, the server's files are updated
+    too.
     """
     with removed_on_failure(folder), staging_area(folder) as staging:
         try:

@@ -1,4 +1,4 @@
-"""The files beside a repository's models that start a server, and tell it what to load."""
+"""Writes and edits the files in a repository that start TF Serving and list its models."""
 
 import json
 import posixpath
@@ -26,7 +26,7 @@ _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[{}<>]""
 
 
 def text_of(root: Path, name: str) -> str:
-    """One of the files, as it is or as it would be written."""
+    """Return the text of one of the server's files, or its template if it doesn't exist yet."""
     if not (root / name).exists():
         return (_TEMPLATES / name).read_text("utf-8")
     try:
@@ -36,7 +36,7 @@ def text_of(root: Path, name: str) -> str:
 
 
 def changes_for(folder: Path, xla: bool = False) -> dict[str, str]:
-    """The text of each file that must be written for this model to be served, in a safe order.
+    """Return the new text of each file that must change to serve this model, in writing order.
 
     Raises:
         InputError: When the server would not find a model's files.
@@ -69,7 +69,7 @@ def changes_for(folder: Path, xla: bool = False) -> dict[str, str]:
 
 
 def runs_without_xla(root: Path) -> bool:
-    """Whether there is a Compose file, whose server wouldn't load a compiled version."""
+    """Return whether the repository has a Compose file that doesn't enable XLA."""
     return (root / COMPOSE).exists() and not _enables_xla(text_of(root, COMPOSE))
 
 
@@ -86,7 +86,7 @@ def _with_xla(compose: str, file: Path) -> str:
 
 
 def batches_every_version(root: Path) -> bool:
-    """Whether the user's own Compose file would batch versions that aren't made for it."""
+    """Return whether the Compose file batches even versions exported without batching."""
     compose = _uncommented(text_of(root, COMPOSE))
     return "--enable_batching" in compose and PER_VERSION_FLAG not in compose
 
@@ -96,7 +96,7 @@ def _uncommented(compose: str) -> str:
 
 
 def without_model(folder: Path) -> str:
-    """The text of `models.config`, less the model's entry. The user's comments stay."""
+    """Return the text of `models.config` without the model's entry. The user's comments stay."""
     root = folder.parent
     text = text_of(root, MODELS)
     listed = _listed(root, text)
@@ -128,7 +128,7 @@ def _is_of(entry: Any, folder: Path) -> bool:
 
 
 def _folder_of(root: Path, entry: Any) -> Path | None:
-    """None for a model that lies elsewhere, or that a volume of its own brings."""
+    """Return a listed model's folder, or None if the server finds it outside the repository."""
     path = PurePosixPath(entry.base_path)
     if not path.is_relative_to(_MOUNT) or _is_mounted(root, path):
         return None
@@ -136,14 +136,14 @@ def _folder_of(root: Path, entry: Any) -> Path | None:
 
 
 def _is_mounted(root: Path, path: PurePosixPath) -> bool:
-    """Whether a volume other than the repository holds this path of the container."""
+    """Return whether a volume other than the repository provides this path of the container."""
     compose = re.sub("(?m)^ *#.*", "", text_of(root, COMPOSE)).replace("$$", "$")
     places = (place for place in (path, *path.parents[:-1]) if place != _MOUNT)
     return any(re.search(rf":\s*{re.escape(str(place))}/?[:\"'\s]", compose) for place in places)
 
 
 def _unmounted(root: Path, folders: list[Path]) -> Iterator[tuple[Path, str]]:
-    """Each link that leads nowhere in the container, and the volume that would mend that."""
+    """Yield each link that would be broken in the container, with the volume that mends it."""
     versions = [version for folder in folders for version in versions_in(folder).values()]
     for link in filter(Path.is_symlink, (root / MODELS, root / BATCHING, *folders, *versions)):
         own = _MOUNT / link.relative_to(root)
@@ -156,7 +156,7 @@ def _unmounted(root: Path, folders: list[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def _with_entry(text: str, name: str) -> str:
-    """Add to the text, and don't print it anew, so that the user's comments stay."""
+    """Insert the model's entry into the text of `models.config`, keeping the user's comments."""
     entry = {"name": name, "base_path": f"{_MOUNT}/{name}", "model_platform": "tensorflow"}
     lines = text_format.MessageToString(ModelConfigList(config=[entry]), indent=2).rstrip()
     if opening := re.search(r"^[^#\n]*?model_config_list\s*:?\s*[{<]", text, re.MULTILINE):
@@ -165,7 +165,7 @@ def _with_entry(text: str, name: str) -> str:
 
 
 def _entry_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each `config { ... }` starts and ends."""
+    """Yield the start and the end of each `config { ... }` in the text."""
     depth = start = 0
     for token in _TOKEN.finditer(text):
         if depth == 1 and token[0] == "config":

@@ -7,12 +7,12 @@ SAVED_MODEL, ONNX = "saved_model.pb", "model.onnx"
 
 
 def versions_in(folder: Path) -> dict[int, Path]:
-    """A model's versions, by number."""
+    """Return the folders of a model's versions, by number."""
     return {int(c.name): c for c in folder.glob("*") if re.fullmatch("[0-9]+", c.name)}
 
 
 def version_folder(folder: Path, version: int | None = None) -> Path:
-    """That version of a model; by default the latest, or the folder itself if it has none."""
+    """Return a version's folder: by default the latest, or `folder` itself if it holds none."""
     versions = versions_in(folder)
     if version is None:
         return versions[max(versions)] if versions else folder

@@ -1,4 +1,4 @@
-"""The requests that TF Serving sends to a version before it lets users do so."""
+"""Writes and reads warm-up requests, which TF Serving runs before a version takes traffic."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ _FILE = "assets.extra/tf_serving_warmup_requests"
 
 
 def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict[str, Arrays]:
-    """The probe request, in the form that each signature takes."""
+    """Return the sample request `probe` in the form that each signature takes."""
     rows, events = probe["history"].shape
     values = {
         **dict.fromkeys(FILTERS, np.full((rows, 1), "", object)),
@@ -38,7 +38,7 @@ def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict
 
 
 def of_each_shape(probe: Arrays, signature: Signature) -> list[Arrays]:
-    """A request for each shape that XLA compiles."""
+    """Return a request for each shape that XLA compiles, so that warming up compiles them all."""
     request = warm_up_requests(probe, {SCORE: signature})[SCORE]
     along = names_along(Axis.CANDIDATE, signature.inputs)
     return [
@@ -55,9 +55,10 @@ def of_each_shape(probe: Arrays, signature: Signature) -> list[Arrays]:
 def write_warm_up(
     version: Path, requests: Mapping[str, Arrays], expected: Arrays, others: Sequence[Arrays] = ()
 ) -> None:
-    """Write the requests, and `others` for `serving_default`.
+    """Write each signature's request, and `others` for `serving_default`, into the version.
 
-    The server ignores responses; here those of the `requests` hold what Keras gives.
+    The model's `expected` scores are stored as responses. The server ignores them; `check` reads
+    them.
     """
     (version / _FILE).parent.mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(version / _FILE)) as writer:
@@ -74,7 +75,7 @@ def write_warm_up(
 
 
 def read_warm_up(version: Path) -> dict[str, tuple[Arrays, Arrays]]:
-    """For each signature, the request and the reply that `write_warm_up` was given."""
+    """Return each signature's warm-up request and expected reply, as they were written."""
     stored: dict[str, tuple[Arrays, Arrays]] = {}
     try:
         for record in tf.data.TFRecordDataset(str(version / _FILE)).as_numpy_iterator():

@@ -1,4 +1,4 @@
-"""Reads what is declared of each setting: by a section's field, or by a builder's argument."""
+"""Reads the settings that a section's fields, or a builder's keyword arguments, declare."""
 
 import dataclasses
 import inspect
@@ -13,14 +13,14 @@ from keras_interest.errors import InputError
 from keras_interest.settings.spaces import Function, Range
 from keras_interest.settings.text import spell
 
-# What a setting may change. The prepared `"log"`, which is cached by such settings; the
-# `"protocol"`, which models that are compared have in common too; or one `"model"` alone.
+# A setting's scope says what it affects: the prepared "log", whose cache is keyed by it; the
+# "protocol", which compared models must share; or one "model" alone.
 Scope = Literal["log", "protocol", "model"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One key of `--set`.
+    """A setting describes one key of `--set`: its type, its default and its meaning.
 
     Attributes:
         search: The values that `tune` tries by default, if any.
@@ -36,7 +36,7 @@ class Setting:
     names_file: bool = False
 
     def parse(self, value: Any) -> Any:
-        """Check a value. Text may spell a list `a,b`, a mapping `a:x,b:y`, and None `auto`."""
+        """Return the value, checked. As text, a list is `a,b`, a map `a:x,b:y`, None `auto`."""
         readings = [value]
         if isinstance(value, str):
             parts = [part.strip() for part in value.split(",") if part.strip()]
@@ -61,48 +61,48 @@ class Setting:
 
 
 def setting(default: Any, description: str, **facts: Any) -> Any:
-    """A field of a `Section`. `facts` are further attributes of its `Setting`."""
+    """Declare a field of a `Section`. `facts` are further attributes of its `Setting`."""
     return dataclasses.field(default=default, metadata={"description": description, **facts})
 
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """Settings that one stage of the pipeline takes as an argument.
+    """A section groups the settings that one stage of the pipeline takes as its argument.
 
     Attributes:
-        scope: That of each field which names no other.
+        scope: The scope of every field that doesn't declare its own.
     """
 
     scope: ClassVar[Scope]
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """The section with those of the values that are its own, and otherwise its defaults."""
+        """Build the section from flat values, ignoring the keys of other sections."""
         return cls().updated(values)
 
     def updated(self, values: Mapping[str, Any]) -> Self:
-        """The same, with those of the values that are its own."""
+        """Return a copy with these values, ignoring the keys of other sections."""
         return dataclasses.replace(self, **{n: values[n] for n in self.flat() if n in values})
 
     def flat(self, *scopes: Scope) -> dict[str, Any]:
-        """The values by key: all, or those of these scopes."""
+        """Return the values by key. If scopes are given, return only the values in those."""
         declared = settings_of(type(self)).values()
         return {s.name: getattr(self, s.name) for s in declared if s.scope in (scopes or [s.scope])}
 
     def files(self) -> list[str]:
-        """The input files that it names."""
+        """Return the input files that the section's values name."""
         named = (getattr(self, s.name) for s in settings_of(type(self)).values() if s.names_file)
         return [value for value in named if isinstance(value, str)]
 
 
 def settings_of(*sources: Callable[..., Any]) -> dict[str, Setting]:
-    """The settings of sections and builders, and of the functions in a builder's `passes_on`."""
+    """Return the settings of sections and builders, including those that a builder `passes_on`."""
     found = (each for source in sources for each in (source, *getattr(source, "passes_on", ())))
     return {setting.name: setting for source in found for setting in _declared_by(source)}
 
 
 def space_of(*sources: Callable[..., Any]) -> dict[str, Sequence[Any] | Range]:
-    """The default search space of sections and builders. A later entry replaces an earlier one."""
+    """Return the default search space of sections and builders. Later sources take precedence."""
     space: dict[str, Sequence[Any] | Range] = {}
     for source in sources:
         space |= {s.name: s.search for s in _declared_by(source) if s.search is not None}
@@ -111,7 +111,7 @@ def space_of(*sources: Callable[..., Any]) -> dict[str, Sequence[Any] | Range]:
 
 
 def takes(section: type[Section]) -> Callable[[Function], Function]:
-    """A decorator that spells out a function's `**settings`, for `help` and for completion."""
+    """Decorate a function so that `help` and editors show a section's keys for its `**settings`."""
 
     def decorate(function: Any) -> Any:
         own, declared = inspect.signature(function), _declared_by(section)

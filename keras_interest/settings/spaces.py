@@ -1,4 +1,4 @@
-"""Search spaces as plain values, so that a builder can state its own without a tuner."""
+"""Describes search spaces as plain values, so that a builder needn't import a tuner."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """Any number from `low` to `high`, evenly, or with `log` evenly in its logarithm."""
+    """A range of numbers to search, sampled evenly or, with `log`, evenly in their logarithm."""
 
     low: float
     high: float
@@ -21,7 +21,7 @@ Space = Mapping[str, Sequence[Any] | Range]
 
 
 def searches(**space: Sequence[Any] | Range) -> Callable[[Function], Function]:
-    """A decorator that tells a search which values of the function's settings to try.
+    """Decorate a builder with the values of its settings that `tune` should try.
 
     Examples:
         >>> @searches(units=[32, 64], dropout=Range(0.0, 0.5))

@@ -1,4 +1,4 @@
-"""Types of settings. What a user gives is checked against these annotations."""
+"""Defines the type annotations that the values of settings are checked against."""
 
 import os
 from datetime import date
@@ -27,7 +27,7 @@ PositiveShare = Annotated[float, Gt(0), Le(1)]
 SmallShare = Annotated[float, Ge(0), Le(0.5)]
 Power = Annotated[float, Ge(-1), Le(1)]
 Dimensions = Annotated[tuple[PositiveInt, ...], MinLen(1)]
-# As a setting it becomes text, which JSON can hold.
+# A path is stored as text, so that JSON can hold it.
 File = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
 
 
@@ -36,7 +36,7 @@ def _readable_time(given: object) -> str:
     return str(given)
 
 
-# A date, an ISO 8601 time or a Unix time. As a setting it stays the text that was given.
+# A date, an ISO 8601 time or a Unix time. It is stored as the text that was given.
 Moment = Annotated[str | int | date, BeforeValidator(_readable_time)]
 # A date such as 2024-05-04.
 Day = Annotated[str, BeforeValidator(lambda given: date.fromisoformat(str(given)).isoformat())]

@@ -18,7 +18,7 @@ from keras_interest.errors import InputError
 
 @contextmanager
 def own_port() -> Iterator[Any]:
-    """A gRPC server that holds the port which KerasTuner's variables name. It isn't started."""
+    """Yield a gRPC server, not yet started, that holds the port in KerasTuner's variables."""
     import grpc
 
     address = f"{os.environ['KERASTUNER_ORACLE_IP']}:{os.environ['KERASTUNER_ORACLE_PORT']}"
@@ -37,7 +37,7 @@ def own_port() -> Iterator[Any]:
 
 
 def serve(server: Any, oracle: keras_tuner.Oracle) -> None:
-    """Answer workers, until the search is over and each has heard so."""
+    """Answer workers until the search is over, and every worker has been told so."""
     # Importing these at the top could bring in a second version of protobuf's messages.
     from keras_tuner.src import protos
     from keras_tuner.src.distribute import oracle_chief

@@ -1,4 +1,4 @@
-"""KerasTuner's oracles, made to start at the default settings and to survive a kill."""
+"""Adapts KerasTuner's oracles, which propose trials, to start at the defaults and survive kills."""
 
 import sys
 import warnings
@@ -14,7 +14,7 @@ from keras_interest.tuning.hypermodel import HyperModel
 
 Method = Literal["bayesian", "random"]
 
-# KerasTuner would draw three for each setting, which is more than most searches have in all.
+# KerasTuner would start with three random trials a setting, more than most searches have in all.
 _TRIALS_BEFORE_MODELLING = 6
 
 
@@ -28,7 +28,7 @@ class _Oracle(keras_tuner.Oracle):
         if not self.trials:
             defaults = {hp.name: hp.default for hp in self.hyperparameters.space}
             return {"status": "RUNNING", "values": defaults}
-        with warnings.catch_warnings(action="ignore"):  # Of the Gaussian process's fit.
+        with warnings.catch_warnings(action="ignore"):  # Fitting the Gaussian process warns.
             proposal = super().populate_space(trial_id)
         if proposal["values"] not in [t.hyperparameters.values for t in self.trials.values()]:
             return proposal
@@ -37,7 +37,7 @@ class _Oracle(keras_tuner.Oracle):
         return {"status": "STOPPED" if values is None else "RUNNING", "values": values}
 
     def _save_trial(self, trial: Trial) -> None:
-        """`save` follows, wherever a trial begins or ends."""
+        """Do nothing, since KerasTuner calls `save` too whenever a trial begins or ends."""
 
     def save(self) -> None:
         trials = [trial.get_state() for trial in self.trials.values()]
@@ -69,7 +69,7 @@ class _Random(_Oracle, keras_tuner.oracles.RandomSearchOracle):
 
 
 def new_oracle(method: Method, source: HyperModel, trials: int, seed: int) -> keras_tuner.Oracle:
-    """An oracle that prints nothing, and goes on however many trials fail."""
+    """Return an oracle that prints nothing, and goes on however many trials fail."""
     space = keras_tuner.HyperParameters()
     source.space.declare(space)
     options = {

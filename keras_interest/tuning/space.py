@@ -13,13 +13,13 @@ from keras_interest.settings.text import spell
 
 
 class SearchSpace:
-    """The settings that vary, each with a hyperparameter of the same name.
+    """A search space holds the settings that vary, each as a hyperparameter of the same name.
 
     Args:
-        settings: Those that may vary.
-        space: For each that does, its values or a `Range`. Text spells them as `--search` does.
-        start: The values to try first. One that the space lacks gives way to the nearest end of a
-            range, or to the first of a list.
+        settings: The settings that may vary.
+        space: A list of values or a `Range` for each setting to search, or text as in `--search`.
+        start: The values to try first. A value outside the space is replaced by the nearest end of
+            its range, or by the first value of its list.
 
     Attributes:
         values: The space, checked. A setting with one value is there, but isn't searched.
@@ -39,7 +39,7 @@ class SearchSpace:
 
     @property
     def searched(self) -> dict[str, list[Any] | Range]:
-        """Those of `values` that offer a choice."""
+        """The entries of `values` that offer more than one value."""
         return {n: v for n, v in self.values.items() if isinstance(v, Range) or len(v) > 1}
 
     def declare(self, hp: keras_tuner.HyperParameters) -> None:
@@ -59,7 +59,7 @@ class SearchSpace:
                 hp.Choice(name, [spell(value) for value in values], default=spell(start))
 
     def read(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        """A trial's settings: any of its hyperparameters that is named as one."""
+        """Return a trial's settings: its hyperparameters, and the settings with one value."""
         single = {name: v[0] for name, v in self.values.items() if isinstance(v, list)}
         known = (name for name in self.settings if name in hp.values)
         return single | {name: self._value(name, hp.values[name]) for name in known}
@@ -88,7 +88,7 @@ def _checked(setting: Setting, given: Any) -> list[Any] | Range:
 
 
 def _from_text(setting: Setting, text: str) -> list[str] | Range:
-    """`a,b` or `a/b`, where a value with commas needs the second; or `low..high`."""
+    """Parse a range `low..high`, or a list: `a,b`, or `a/b` for values that hold commas."""
     if ends := re.fullmatch(r"(.+?)\.\.(.+)", text):
         low, high = (setting.parse(end.strip()) for end in ends.groups())
         return Range(low, high, log=isinstance(low, int | float) and 0 < 10 * low <= high)

@@ -56,20 +56,20 @@ class Client:
         self._signatures: dict[str, Fields] = {}
 
     def score(self, history: Sequence[Any], candidates: Sequence[Any], **fields: Any) -> np.ndarray:
-        """A score for each candidate. For each of several labels' scores, use `call`."""
+        """Return a score for each candidate. To get the scores of several labels, use `call`."""
         return self.call([{"history": history, "candidates": candidates, **fields}])[0]["scores"]
 
     def explain(
         self, history: Sequence[Any], candidates: Sequence[Any], **fields: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Scores `(C,)`, and each candidate's attention on each event, `(C, T)`."""
+        """Return the scores `(C,)`, and each candidate's attention on each event, `(C, T)`."""
         (reply,) = self.call([{"history": history, "candidates": candidates, **fields}], EXPLAIN)
         return reply["scores"], reply["attention"]
 
     def recommend(
         self, history: Sequence[Any], k: int = 10, **fields: Any
     ) -> list[tuple[str, float]]:
-        """The catalogue's `k` best items with their scores, best first.
+        """Return the catalogue's `k` best items with their scores, best first.
 
         The fields `exclude`, `among` and `where` are the filters of `training.recommend`.
         """
@@ -110,7 +110,7 @@ class Client:
         return self._transport.predict(signature, arrays)
 
     def inputs(self, signature: str = SCORE) -> Fields:
-        """The `dtype`, `shape` and `axis` of each of a signature's inputs."""
+        """Return the `dtype`, `shape` and `axis` of each of a signature's inputs."""
         self._signatures = self._signatures or self._transport.inputs()
         if signature not in self._signatures:
             why = _WHY_ABSENT.get(signature, "") * (len(self._signatures) > 1)
@@ -132,7 +132,7 @@ class Client:
 
 
 def in_process(folder: Path, timeout: float | None) -> Transport:
-    """Load a version, with the runtime that its format needs."""
+    """Load a version into this process, with the runtime that its format needs."""
     if (file := folder if folder.suffix == ".onnx" else folder / ONNX).is_file():
         from keras_interest.serving.client.transports.in_onnx_runtime import OnnxRuntime
 

@@ -35,13 +35,13 @@ from keras_interest.serving.fields import MAX_FILTER, MAX_K, MISSING
 
 Request = Mapping[str, Any]
 
-# A caller may always send these, and so needn't change when the model behind a name does.
+# Every model accepts these, even if it ignores them, so callers survive a change of model.
 _OPTIONAL = {"user", *AGE.fields}
 _NO_ITEM = "an id that no log has"
 
 
 def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
-    """A row for each request."""
+    """Return the signature's input tensors, with one padded row for each request."""
     if "history" not in fields:
         raise InputError("An item tower takes no user's request. Give its `items` to `predict`.")
     rows = [_row(request, fields) for request in requests]
@@ -59,7 +59,7 @@ def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
 
 
 def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
-    """An input that is padded already, in the field's type. Bytes stay as they are."""
+    """Convert an input that the caller has padded to the field's type. Bytes stay as they are."""
     try:
         array = np.array(given, object if field.dtype == "string" else field.dtype)
         if array.ndim != len(field.shape):
@@ -74,7 +74,7 @@ def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
 
 
 def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
-    """Each request's own part of the reply, which padding may have made wider."""
+    """Split the reply into one part for each request, and cut off the padding."""
     parts = []
     for number, request in enumerate(requests):
         row = {name: values[number] for name, values in reply.items()}
@@ -88,6 +88,7 @@ def trim(reply: Arrays, requests: Sequence[Request]) -> list[Arrays]:
 
 
 def _row(request: Request, fields: Fields) -> Arrays:
+    """Check one request, and return its value of every input, with defaults for those it omits."""
     filters = names_along(Axis.FILTER, fields)
     known = fields.keys() - {*HISTORY_LENGTH, *map(length_of, filters)}
     if unknown := request.keys() - known - _OPTIONAL:
@@ -130,14 +131,14 @@ def _row(request: Request, fields: Fields) -> Arrays:
 
 
 def _listed(name: str, given: Any, ordered: bool = True) -> list[Any]:
-    """An iterator won't do, since a request may be read more than once."""
+    """Return `given` as a flat list. Iterators are refused, since a request may be read twice."""
     if not is_list(given):
         raise InputError(f"{name} must be a list, not {given!r:.80}.")
     return flat_list(name, given, ordered)
 
 
 def _filter(name: str, given: Any) -> Any:
-    """A filter as a list. To the graph an empty one is no filter, so it gets what no item has."""
+    """Return a filter as a list of strings, which is how the graph takes it."""
     if given is None:
         return []
     if name == "where" and isinstance(given, Mapping):
@@ -148,6 +149,7 @@ def _filter(name: str, given: Any) -> Any:
     given = _listed(name, given, ordered=False)
     if len(given) > MAX_FILTER:
         raise InputError(f"{name} takes at most {MAX_FILTER:,} entries. It has {len(given):,}.")
+    # The graph takes an empty list for no filter, but an empty `among` must match nothing.
     return [_NO_ITEM] if name == "among" and not any(map(_text, given)) else given
 
 

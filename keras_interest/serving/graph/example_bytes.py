@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2
 # An example is a list of lists of entries, each with a name and a feature. They all stay bytes.
 _LIST, _ENTRY = "List", "Entry"
 _FIELDS = {_LIST: ["parts"], _ENTRY: ["name", "feature"]}
-# Shorter names are one slip away from too many others.
+# Shorter names are one typo away from too many others.
 _SHORTEST_MISSPELT = 4
 
 
@@ -28,7 +28,7 @@ def _messages() -> bytes:
 
 
 def rewritten(examples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The examples `(B,)`, and the names of each one's features `(B, N)`, padded with `""`."""
+    """Return the re-encoded examples `(B,)`, and their features' names `(B, N)`, padded."""
     _, (lists,) = _decoded(examples, _LIST)
     counts, (entries,) = _decoded(tf.strings.reduce_join(lists, axis=1), _LIST)
     sizes, (names, features) = _decoded(entries, _ENTRY)
@@ -38,7 +38,7 @@ def rewritten(examples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def misspellings(name: str) -> str:
-    """A pattern for the name in another case, with other punctuation, or with one slip."""
+    """Return a pattern for the name in any case, with other punctuation, or with one typo."""
     letters = name.replace("_", "")
     forms: Iterable[list[str]] = [list(letters)]
     if len(letters) >= _SHORTEST_MISSPELT:

@@ -1,4 +1,4 @@
-"""Requests as serialised `tf.Example`s: one for each row, with a feature for each input."""
+"""Parses and writes requests as serialised `tf.Example`s, one example for each row."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from keras_interest.serving.graph.example_bytes import misspellings, rewritten
 
 
 def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
-    """The padded request. A feature that an example lacks is missing, unless it must be there."""
+    """Parse examples into a padded request. An absent optional feature counts as missing."""
     specs = {name: tf.io.RaggedFeature(tf.as_dtype(field.dtype)) for name, field in fields.items()}
     examples, names = rewritten(examples)
     parsed = tf.io.parse_example(examples, specs)
@@ -43,7 +43,7 @@ def parse_examples(examples: tf.Tensor, fields: Fields) -> Tensors:
 
 
 def _spelled_right(names: tf.Tensor, fields: Fields) -> list[Rule]:
-    """An example may have other features, such as a label; but not one in an input's stead."""
+    """Return rules that refuse a misspelt input. Unrelated features, such as labels, may stay."""
     others = tf.reduce_all(names[..., None] != list(fields), axis=-1)
     rules: list[Rule] = []
     for name in fields:
@@ -58,7 +58,7 @@ def _spelled_right(names: tf.Tensor, fields: Fields) -> list[Rule]:
 
 
 def serialize_examples(request: Mapping[str, np.ndarray], fields: Fields) -> np.ndarray:
-    """An example for each row of the request."""
+    """Return one serialised example for each row of the request."""
     examples = [tf.train.Example() for _ in request["history"]]
     for name, field in fields.items():
         for example, row in zip(examples, request[name], strict=True):

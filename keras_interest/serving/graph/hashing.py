@@ -1,6 +1,6 @@
-"""TensorFlow's counterpart of `HashedVocabulary`.
+"""Hashes strings in TensorFlow ops, exactly as `HashedVocabulary` does in Python.
 
-TensorFlow's own hashes won't do, since MurmurHash3 is the only one that ONNX Runtime has.
+MurmurHash3 is written out because it is ONNX Runtime's only hash, and TensorFlow lacks it.
 """
 
 import tensorflow as tf
@@ -11,7 +11,7 @@ _MASK = 2**32 - 1
 
 
 def bucket_indices(texts: tf.Tensor, buckets: int) -> tf.Tensor:
-    """Of texts `(N,)` in their standard spelling."""
+    """Return the index of each text's bucket, for normalised texts `(N,)`."""
     too_long = tf.strings.length(texts, unit="UTF8_CHAR") > LONGEST_HASHED
     too_long |= tf.strings.length(texts) > 4 * LONGEST_HASHED  # Bytes that aren't UTF-8.
     indices = FIRST_ID + tf.cast(_murmur3(tf.where(too_long, "", texts)) % buckets, tf.int32)
@@ -19,7 +19,7 @@ def bucket_indices(texts: tf.Tensor, buckets: int) -> tf.Tensor:
 
 
 def _murmur3(texts: tf.Tensor) -> tf.Tensor:
-    """The 32-bit hash, of seed 0, as an int64."""
+    """Return each text's 32-bit MurmurHash3 with seed 0, as an int64."""
     lengths = tf.strings.length(texts)
 
     def step(start: tf.Tensor, h: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -40,7 +40,7 @@ def _murmur3(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _times(x: tf.Tensor, factor: int) -> tf.Tensor:
-    """Modulo 2³². As a signed factor, it can't overflow."""
+    """Multiply modulo 2³². The factor is made signed, so that the product fits in an int64."""
     return x * ((factor + 2**31) % 2**32 - 2**31) & _MASK
 
 

@@ -1,4 +1,4 @@
-"""TensorFlow's counterpart of `keras_interest.schema.normalisation`."""
+"""Normalises a request's values in TensorFlow ops, as `schema.normalisation` does in Python."""
 
 from collections.abc import Iterable
 
@@ -11,9 +11,10 @@ _RESPELLED = f"(?s).*(?:{'|'.join(pattern for pattern, _ in normalisation.VALUE_
 
 
 def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
-    """As `Vocabulary.encode`. Only what a rule would change pays for being rewritten.
+    """Return each text's index, as `Vocabulary.encode` does.
 
-    No work on strings waits for a lookup, so that all that follows one can stay on a GPU.
+    Only texts that a rule would change are rewritten. All work on strings comes before the lookups,
+    so that everything after them can stay on a GPU.
     """
     flat = tf.reshape(texts, [-1])
     odd = tf.where(tf.strings.regex_full_match(flat, _RESPELLED))
@@ -24,7 +25,7 @@ def look_up(table: tf.lookup.StaticHashTable, texts: tf.Tensor) -> tf.Tensor:
 
 
 def standard_lists(texts: tf.Tensor, separator: str) -> tf.Tensor:
-    """As `normalised_list`."""
+    """Rewrite lists of values with bars between them, as `normalised_list` does."""
     texts = rewritten(texts, [normalisation.TRIM])
     bracketed = tf.strings.regex_full_match(texts, normalisation.BRACKETED)
     texts = tf.where(bracketed, rewritten(texts, normalisation.LIST_RULES), texts)
@@ -32,7 +33,7 @@ def standard_lists(texts: tf.Tensor, separator: str) -> tf.Tensor:
 
 
 def unix_seconds(times: tf.Tensor) -> tf.Tensor:
-    """As its namesake."""
+    """Convert Unix times in any unit to seconds, as `normalisation.unix_seconds` does."""
     units = tf.ones_like(times)
     for least, unit in reversed(normalisation.TIME_UNITS):
         units = tf.where(times >= least, tf.constant(unit, tf.int64), units)
@@ -40,7 +41,7 @@ def unix_seconds(times: tf.Tensor) -> tf.Tensor:
 
 
 def rewritten(texts: tf.Tensor, rules: Iterable[normalisation.Rule]) -> tf.Tensor:
-    """The texts after each rule in turn."""
+    """Apply each rule, a pattern and its replacement, to the texts in turn."""
     for pattern, replacement in rules:
         texts = tf.strings.regex_replace(texts, pattern, replacement)
     return texts

@@ -1,4 +1,4 @@
-"""Runs tf2onnx, with what it lacks or gets wrong put right."""
+"""Converts a TensorFlow function to ONNX with tf2onnx, and works around that tool's faults."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ from tf2onnx.onnx_opset.controlflow import Select
 
 from keras_interest.errors import ExportError
 
-_OPSET = 18  # Its highest.
-# Some of its others merge reshapes wrongly. A runtime does their work when it loads the file.
+_OPSET = 18  # The highest that tf2onnx supports.
+# Other optimisers of tf2onnx merge reshapes wrongly, and a runtime does their work on loading.
 _OPTIMIZERS = {
     "constants": optimizer.ConstFoldOptimizer,
     "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
@@ -20,7 +20,7 @@ _OPTIMIZERS = {
 
 
 def to_onnx(function: Any) -> onnx.ModelProto:
-    """A concrete function, whose results are named, with its variables as constants."""
+    """Convert a concrete function with named outputs to ONNX, with its variables as constants."""
     inputs = {x.name: x.op.name for x in function.inputs if x.dtype != tf.resource}
     outputs = {x.name: name for name, x in function.structured_outputs.items()}
     frozen = tf_loader.from_function(function, [*inputs], [*outputs])
@@ -41,7 +41,7 @@ def to_onnx(function: Any) -> onnx.ModelProto:
 
 
 def _select(graph: Any, node: Any, *_: Any) -> None:
-    """tf2onnx would multiply by the condition, which lets a missing number's NaN through."""
+    """Convert `tf.where` to `Where`. tf2onnx would multiply instead, which lets NaN through."""
     if graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
         node.type = "Where"
     else:

@@ -1,4 +1,4 @@
-"""ONNX's counterpart of `Feature.encode` for strings, which no converter can write."""
+"""Builds the ONNX nodes that encode strings as `Feature.encode` does. No converter can."""
 
 import itertools
 from typing import Any
@@ -26,7 +26,7 @@ _TRIM, _WHOLE_NUMBER, *_WORDS = normalisation.VALUE_RULES
 
 
 class StringNodes:
-    """Collects the nodes that turn strings into indices. A tensor is its name.
+    """Collects the nodes that turn strings into indices. Its methods refer to tensors by name.
 
     ONNX can match a pattern, but not replace one. So where a value would need more than to lose
     its spaces or its `.0`, the request is refused.
@@ -37,7 +37,7 @@ class StringNodes:
         self._numbers = itertools.count()
 
     def add(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
-        """A node's first result. Any input but a string is a constant."""
+        """Add a node, and return its first output. Inputs that aren't names become constants."""
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
         results = [f"strings/{next(self._numbers)}" for _ in range(outputs)]
         self.nodes.append(helper.make_node(op, names, results, **attributes))
@@ -49,12 +49,12 @@ class StringNodes:
         return self.add("Constant", value=numpy_helper.from_array(array))
 
     def refuse(self, faulty: str, message: str) -> str:
-        """One zero, from a node that fails if any of `faulty` `(N,)` is true. See `REFUSED`."""
+        """Add a node that fails with the message if any of `faulty` is true, and else gives 0."""
         counts = self.add("Concat", [1], self.add("Cast", faulty, to=TensorProto.INT64), axis=0)
         return self.add("Reshape", [0], self.add("ReduceSum", counts), name=REFUSED + message)
 
     def encoded(self, given: dict[str, Categorical | MultiValued]) -> dict[str, str]:
-        """The int32 indices of each of these inputs."""
+        """Add the nodes that encode these inputs, and return each one's int32 indices."""
         return {
             name: self.add("Cast", self._encoded(name, feature), to=TensorProto.INT32)
             for name, feature in given.items()
@@ -91,7 +91,7 @@ class StringNodes:
         )
 
     def _of_values(self, texts: str, vocabulary: Vocabulary, name: str) -> str:
-        """`(N,)`. Only what isn't found as it is given pays for being spelled anew."""
+        """Encode texts `(N,)`. Only those that aren't found as they stand are normalised."""
         given = self._listed(texts, vocabulary)
         places = self.add("Transpose", self.add("NonZero", self.add("Equal", given, UNKNOWN)))
         odd = self._first(self.add("Gather", texts, self.add("Reshape", places, [-1])))
@@ -124,11 +124,11 @@ class StringNodes:
         return self.add("RegexFullMatch", texts, pattern=f"(?s).*(?:{'|'.join(patterns)}).*")
 
     def _first(self, texts: str, separator: str = "") -> str:
-        """What stands before the separator; without one, the texts less the spaces around them."""
+        """Return each text up to the separator or, without one, stripped of outer spaces."""
         return self.add("Reshape", self._parts(texts, separator, 1), [-1])
 
     def _parts(self, texts: str, separator: str, count: int) -> str:
-        """`(N, count)`. One more text, which has so many parts, makes the result wide enough."""
+        """Split texts into their first parts `(N, count)`. A dummy text ensures that width."""
         texts = self.add("Concat", [separator.join("x" * count)], texts, axis=0)
         most = count if separator else 0
         parts = self.add("StringSplit", texts, outputs=2, delimiter=separator, maxsplit=most)

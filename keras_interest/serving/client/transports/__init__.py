@@ -1,4 +1,4 @@
-"""The ways to reach an export. Each is imported only when it is used."""
+"""Transports carry tensors to an export and back. Each is imported only when it is used."""
 
 import re
 from collections.abc import Mapping
@@ -18,13 +18,13 @@ _FLOATS = {"DT_HALF": "float16", "DT_FLOAT": "float32", "DT_DOUBLE": "float64"}
 
 
 class Transport(Protocol):
-    """Carries whole tensors to a model and back. It raises `InputError` or `ServingError`."""
+    """The interface of every transport. Its methods raise `InputError` or `ServingError`."""
 
     def inputs(self) -> dict[str, Fields]:
-        """The inputs of each signature, as they are now."""
+        """Return the inputs of each signature of the version that is being served now."""
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
-        """The signature's outputs, with strings as `str`."""
+        """Run the signature, and return its outputs, with strings as `str`."""
 
     def close(self) -> None:
         """Release the connection or the model."""
@@ -52,12 +52,12 @@ def damaged(path: Path, error: Exception) -> InputError:
 
 
 def without_password(address: str) -> str:
-    """The address, for a message."""
+    """Return the address without its user and password, so that a message can show it."""
     return re.sub(r"^(\w+://)?[^/]*:.*@", r"\1", address, flags=re.DOTALL)
 
 
 def failure(code: str, detail: str, place: str, timeout: float | None) -> Exception:
-    """The error for a call that ended with a gRPC status, such as `"NOT_FOUND"`."""
+    """Return the error to raise for a call that ended with a gRPC status such as `NOT_FOUND`."""
     if refusal := re.search(r"assertion failed: (\[.*\])", detail):
         return InputError(" ".join(re.findall(r"\[(.*?)\]", refusal[1])).rstrip(".") + ".")
     detail = re.sub(r"\s+", " ", detail.partition("[[")[0]).strip().rstrip(".")[:500]
@@ -89,5 +89,5 @@ def failure(code: str, detail: str, place: str, timeout: float | None) -> Except
 
 
 def decoded(values: np.ndarray) -> np.ndarray:
-    """The array, with any bytes as text."""
+    """Return the array with any bytes decoded as UTF-8."""
     return np.frompyfunc(text_of, 1, 1)(values) if values.dtype == object else values

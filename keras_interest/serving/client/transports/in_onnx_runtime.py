@@ -20,7 +20,7 @@ _FATAL_ONLY = 4
 
 
 class OnnxRuntime:
-    """One loaded file. A request's size is limited, and so it has no deadline."""
+    """A transport to one loaded ONNX file. It has no timeout, since a request's size is limited."""
 
     def __init__(self, file: Path) -> None:
         self._place, options = str(file), onnxruntime.SessionOptions()
@@ -56,7 +56,7 @@ class OnnxRuntime:
 
 
 def _as_text(name: str, values: np.ndarray) -> np.ndarray:
-    """ONNX Runtime would take `b"7"` for the four characters that print it."""
+    """Decode any bytes, since ONNX Runtime would read `b"7"` as those four characters."""
     try:
         return decoded(values)
     except UnicodeDecodeError as error:

@@ -25,7 +25,7 @@ _CODES = {
 
 
 class InProcess:
-    """One loaded version."""
+    """A transport to one SavedModel version, which it loads into this process."""
 
     def __init__(self, folder: Path, timeout: float | None) -> None:
         if not (folder / SAVED_MODEL).is_file():
@@ -37,7 +37,7 @@ class InProcess:
         self._place, self._timeout = str(folder), timeout
         self._options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(1000 * (timeout or 0)))
         self._session = tf.compat.v1.Session(graph=tf.Graph())
-        # This loader is the one that behaves as the server's, so its deprecation notice is no use.
+        # Only this deprecated loader behaves like the server's, so its warning is silenced.
         try:
             with self._session.graph.as_default(), _quiet():
                 meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))

@@ -1,4 +1,4 @@
-"""TF Serving's gRPC API."""
+"""Sends requests through TF Serving's gRPC API."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +16,13 @@ from keras_interest.serving.client.transports import Arrays, decoded, failure, i
 
 
 class Grpc:
-    """One model on a server."""
+    """A transport to one model on a server, over gRPC."""
 
     def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
         self._place, self._timeout = f"{model} at {address}", timeout
         self._spec = {"name": model, "version": None if version is None else {"value": version}}
         parts = urlsplit(address)
-        # By default a reply may have 4 MB, and a proxy that the environment names gets the call.
+        # Lift the limit of 4 MB on replies, and ignore any proxy that the environment names.
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         if parts.scheme == "grpcs":
             credentials = grpc.ssl_channel_credentials()

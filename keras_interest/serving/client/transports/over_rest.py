@@ -1,4 +1,4 @@
-"""TF Serving's REST API."""
+"""Sends requests through TF Serving's REST API."""
 
 import base64
 import json
@@ -25,7 +25,7 @@ _OPEN_CONNECTIONS = 64
 
 
 class Rest:
-    """One model on a server."""
+    """A transport to one model on a server, over HTTP."""
 
     def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
         secret, address = address, without_password(address)
@@ -53,7 +53,7 @@ class Rest:
         # The server reads NaN, which `requests` wouldn't write.
         body = json.dumps({"signature_name": signature, "inputs": inputs}, default=_binary)
         outputs = self._send("POST", ":predict", body, "outputs")
-        if not isinstance(outputs, dict):  # A lone output loses its name.
+        if not isinstance(outputs, dict):  # The server omits the name of a lone output.
             outputs = {self._outputs[signature][0]: outputs}
         return {n: np.array(v, object if n == "items" else np.float32) for n, v in outputs.items()}
 
@@ -87,7 +87,7 @@ class Rest:
         try:
             content = json.loads(reply.content)[key if reply.ok else "error"]
         except (ValueError, KeyError, TypeError) as error:
-            if reply.status_code in (429, 503, 504):  # A gateway before the server answers so too.
+            if reply.status_code in (429, 503, 504):  # A gateway sends these without JSON.
                 code, status = _CODES[reply.status_code], f"status {reply.status_code}"
                 raise failure(code, status, self._place, None) from error
             raise ServingError(
