@@ -1,7 +1,8 @@
 """Calls a function in a process of its own.
 
 Backends keep compiled programs and device memory until their process ends, and a model that is too
-large can get it killed. `multiprocessing` would run the user's script again in the new process.
+large can get it killed. `multiprocessing` would run the user's script again in the new process, and
+loky's workers go on, holding their memory, after the caller is killed.
 """
 
 import os
@@ -16,6 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cloudpickle
+
 Result = TypeVar("Result")
 _STDOUT, _STDERR = 1, 2
 
@@ -25,16 +28,23 @@ class Failed(Exception):
 
 
 def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(*arguments)`, on this process's backend, with its precision and progress.
+    """Return `function(*arguments)`, computed in a new process.
+
+    That process has this one's backend, precision and progress display. The function and its
+    arguments may be closures, or come from a script or a notebook.
 
     Raises:
-        Failed: When it gives no result.
-        OSError: When the function does, as on a full disk.
+        Failed: If the function can't be sent, raises an error, or its process dies.
+        OSError: If the function raises one, as on a full disk.
     """
     import keras
 
     from keras_interest.progress import progress
 
+    # The new process doesn't run the caller's script, so its layers must be registered again.
+    objects = keras.saving.get_custom_objects().items()
+    registered = {name: each for name, each in objects if each.__module__ == "__main__"}
+    call = keras.config.dtype_policy().name, progress.is_shown, registered, function, arguments
     paths = os.pathsep.join(sys.path)
     environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
     # The reply comes through a pipe, since it may have to say that the disk is full.
@@ -43,8 +53,10 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
         assert child.stdin is not None
         assert child.stdout is not None
         with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as pipe:
-            state = keras.config.dtype_policy().name, progress.is_shown
-            pickle.dump((*state, function, arguments), pipe)
+            try:
+                cloudpickle.dump(call, pipe)
+            except (pickle.PicklingError, TypeError) as cause:
+                raise Failed(f"It can't be sent to a process of its own: {cause}") from cause
         reply = child.stdout.read()
         status = child.wait()
     if status:
@@ -57,7 +69,7 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """TensorFlow's C++ code greets each process, whatever its log level."""
+    """Discard standard error, where TensorFlow's C++ code logs whatever its log level."""
     kept = os.dup(_STDERR)
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), _STDERR)
@@ -69,24 +81,15 @@ def silence() -> Iterator[None]:
 
 
 def _serve() -> None:
+    """Make the call, and write its result or its error to standard output."""
     reply = os.fdopen(os.dup(_STDOUT), "wb")
     os.dup2(_STDERR, _STDOUT)
     with silence():
-        import keras
-
         from keras_interest.errors import InputError
-        from keras_interest.progress import progress
 
-        try:
-            policy, shown, function, arguments = pickle.load(sys.stdin.buffer)
-        except (EOFError, pickle.UnpicklingError):
-            sys.exit(1)  # The caller was killed while it sent them.
-    keras.config.set_dtype_policy(policy)
-    threading.Thread(target=_end_with_the_caller, daemon=True).start()
     outcome: tuple[Any, Any]
     try:
-        with progress.shown(shown):
-            outcome = function(*arguments), None
+        outcome = _make_call(), None
     except OSError as error:
         outcome = None, error
     except InputError as error:
@@ -94,11 +97,34 @@ def _serve() -> None:
     except Exception as error:
         outcome = None, "".join(traceback.format_exception_only(error)).strip()
     with reply:
-        pickle.dump(outcome, reply)
+        cloudpickle.dump(outcome, reply)
+
+
+def _make_call() -> Any:
+    """Set this process up like the caller's, and call the function that it sends."""
+    with silence():
+        import keras
+
+        from keras_interest._environment import set_memory_options
+        from keras_interest.progress import progress
+
+        set_memory_options()
+        try:
+            policy, shown, registered, function, arguments = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            sys.exit(1)  # The caller stopped while it sent them.
+    threading.Thread(target=_end_with_the_caller, daemon=True).start()
+    keras.config.set_dtype_policy(policy)
+    for key, each in registered.items():
+        package, _, name = key.rpartition(">")
+        keras.saving.register_keras_serializable(package, name)(each)
+    keras.saving.get_custom_objects().update(registered)
+    with progress.shown(shown):
+        return function(*arguments)
 
 
 def _end_with_the_caller() -> None:
-    """The pipe closes when the caller is interrupted or killed."""
+    """Exit once standard input closes, as it does when the caller is interrupted or killed."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

@@ -31,7 +31,8 @@ def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again():
 @pytest.mark.once
 def test_a_process_takes_only_the_gpu_memory_that_it_uses(monkeypatch):
     names = "TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"
-    code = f"import os, keras_interest; print(*map(os.environ.get, {names}))"
+    show = f"print(*map(os.getenv, {names}))"
+    code = f"import os, keras_interest as ki; {show}\nwith ki.training.hardware(): {show}"
     monkeypatch.delenv(names[0], raising=False)
     monkeypatch.setenv(names[1], "the user's own")
-    assert run_python("-c", code) == "true the user's own\n"
+    assert run_python("-c", code) == "None the user's own\ntrue the user's own\n"

@@ -134,7 +134,7 @@ def check_triton(options: argparse.Namespace) -> Iterator[str]:
     import torch
 
     import keras_interest as ki
-    from keras_interest.layers._fused import uses_triton
+    from keras_interest.layers._fast.recurrence import uses_triton
 
     table("Dimension", "Precision", "Fused", "Distance from the loop, with gradients")
     for width in (64, 128):

@@ -1,9 +1,10 @@
-"""Prepares the process, and imports Keras."""
+"""Chooses the backend for a command, sets the process's options, and imports Keras."""
 
 import importlib.util
 import logging
 import os
 
+from keras_interest._environment import set_memory_options
 from keras_interest._isolation import silence
 from keras_interest.errors import InputError
 
@@ -11,7 +12,7 @@ BACKENDS = ("tensorflow", "jax", "torch")
 
 
 def prepare_backend(name: str | None = None) -> None:
-    """Choose the backend; None leaves the choice to `KERAS_BACKEND` and `keras.json`."""
+    """Import Keras with this backend, or by default that of `KERAS_BACKEND` or `keras.json`."""
     name = name or os.environ.get("KERAS_BACKEND")
     if name:
         if name not in BACKENDS:
@@ -20,6 +21,7 @@ def prepare_backend(name: str | None = None) -> None:
             raise InputError(f"The backend {name} isn't installed. Run: pip install {name}")
         os.environ["KERAS_BACKEND"] = name
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    set_memory_options()
     with silence():
         importlib.import_module("keras")
     # It warns of TensorFlow's own doings, about which a user can do nothing.

@@ -7,6 +7,8 @@ from typing import Any, get_args
 import keras
 from keras import ops
 
+from keras_interest._private import FreezesNewSublayers
+
 Tensor = Any
 Shape = Sequence[Any]
 
@@ -15,17 +17,13 @@ UNKNOWN = 1
 
 serializable = keras.saving.register_keras_serializable(package="keras_interest")
 
-# Whether inference that is being traced will never be exported, and so may need XLA.
+# True while `predict` is traced. That graph is never exported, so parts of it may use XLA, which a
+# stock model server refuses.
 in_process_only = ContextVar("in_process_only", default=False)
 
 
-class Layer(keras.layers.Layer):
-    """A layer whose `trainable=False` reaches sublayers that are made later, as on loading."""
-
-    def _post_build(self) -> None:
-        super()._post_build()
-        for layer in () if self.trainable else self._flatten_layers(include_self=False):
-            layer.trainable = False
+class Layer(FreezesNewSublayers):
+    """The base class of this package's layers."""
 
 
 def check_choice(argument: str, value: str, literal: Any) -> None:
@@ -96,7 +94,7 @@ def at_least_one_step(x: Tensor) -> Tensor:
 
 
 def on_tensorflow(x: Tensor) -> bool:
-    """Whether `x` is a TensorFlow tensor, and so may take a fast path of `_tensorflow_cpu`."""
+    """Return whether `x` is a TensorFlow tensor, and not a symbolic one or another backend's."""
     return keras.config.backend() == "tensorflow" and ops.is_tensor(x)
 
 
@@ -110,10 +108,6 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
     if mask is None:
         return x
-    if on_tensorflow(x):
-        from keras_interest.layers import _tensorflow_cpu
-
-        return _tensorflow_cpu.zero_padding(x, ops.cast(mask, "bool"))
     return or_zero(ops.expand_dims(ops.cast(mask, "bool"), -1), x)
 
 

@@ -7,13 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_interest._private import is_tracing_for_xla
 from keras_interest.layers._common import Tensor, on_tensorflow
 
 # Matches the path of every such table's weight, for a `keras.distribution.LayoutMap`.
 TABLE_PATH = ".*id_table/embeddings"
-
-# A batch looks up about as many.
-_FEW_ROWS = 4096
 
 
 class Table(keras.layers.Embedding):
@@ -34,14 +32,6 @@ class Table(keras.layers.Embedding):
     def call(self, ids: Tensor) -> Tensor:
         rows = read_rows(self.embeddings, ids)
         return rows if self.tap is None else self.tap(ids, rows)
-
-    def is_worth_copying(self, ids: Tensor) -> bool:
-        """Whether a TensorFlow graph on a CPU may read all of it, and not through `call`."""
-        if not on_tensorflow(ids) or self.rows > _FEW_ROWS or self.tap or self.quantization_mode:
-            return False
-        from keras_interest.layers._tensorflow_fusing import can_fuse
-
-        return can_fuse()
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **kwargs: Any) -> None:
         """Keras skips subclasses, which might not call what it quantises."""
@@ -80,12 +70,11 @@ def read_rows(table: Tensor, ids: Tensor) -> Tensor:
 def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """The distinct values `(N,)` of ids below `most`, and each id's place among them."""
     flat = ops.reshape(ids, (-1,))
-    if on_tensorflow(flat):
-        from keras_interest.layers import _tensorflow_xla
+    if on_tensorflow(flat) and is_tracing_for_xla():
+        from keras_interest.layers._fast.distinct_ids import distinct_by_sorting
 
-        if _tensorflow_xla.is_compiling():
-            values, indices = _tensorflow_xla.distinct(flat, most)
-            return values, ops.reshape(indices, ops.shape(ids))
+        values, indices = distinct_by_sorting(flat, most)
+        return values, ops.reshape(indices, ops.shape(ids))
     # JAX fixes every shape in advance, so there padding fills the longest list that could be.
     size = min(flat.shape[0], most) if keras.config.backend() == "jax" else None
     values, indices = ops.unique(flat, False, return_inverse=True, size=size, fill_value=size and 0)

@@ -14,8 +14,7 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
-from keras_interest.layers._fused import fused_states, uses_triton
-from keras_interest.layers._recurrence import recurrence_of
+from keras_interest.layers._fast.recurrence import fused_states, recurrence_of, uses_triton
 from keras_interest.layers.augru_cell import AUGRUCell, Variant
 
 
@@ -74,9 +73,8 @@ class AUGRU(Layer):
         projected = self.loop.cell.project(zero_padding(sequence, real))
         parts = [projected, real[:, :, None], zero_padding(attention, real)]
         parts = [at_least_one_step(ops.cast(part, self.compute_dtype)) for part in parts]
-        state = (self._fused if uses_triton(self.units, self.compute_dtype) else self._looped)(
-            *parts
-        )
+        run = self._fused if uses_triton(self.units, self.compute_dtype) else self._looped
+        state = run(*parts)
         return state[:, 0] if single else state
 
     def _looped(self, projected: Tensor, real: Tensor, attention: Tensor) -> Tensor:

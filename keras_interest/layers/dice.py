@@ -63,16 +63,19 @@ class Dice(Layer):
         if training and self.trainable:
             y = self._by_batch(x, resolve_mask(x, mask))
         elif on_tensorflow(x) and in_process_only.get():
-            from keras_interest.layers._tensorflow_cpu import dice_at
+            from keras_interest.layers._fast.fused_rows import fused_over_rows
 
-            y = dice_at(x, self.alpha, self.moving_mean, self.moving_variance, self.epsilon)
+            y = fused_over_rows(self._by_averages, x)
         else:
-            y = self._gated(x, self.moving_mean, self.moving_variance)
+            y = self._by_averages(x)
         return ops.cast(y, self.compute_dtype)
 
     def _gated(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         p = ops.sigmoid(ops.subtract(x, mean) * ops.rsqrt(variance + self.epsilon))
         return x * (self.alpha + (1 - self.alpha) * p)
+
+    def _by_averages(self, x: Tensor) -> Tensor:
+        return self._gated(x, self.moving_mean, self.moving_variance)
 
     def _by_batch(self, x: Tensor, real: Tensor) -> Tensor:
         """Gate by the batch's moments, and move the averages towards them."""
@@ -80,16 +83,11 @@ class Dice(Layer):
         real = ops.reshape(real, (-1,))
         count = ops.sum(ops.cast(real, x.dtype))
         shares = ops.cast(real, x.dtype) / ops.maximum(count, 1)
-        if on_tensorflow(x):
-            from keras_interest.layers._tensorflow_cpu import dice
-
-            y, mean, variance = dice(rows, self.alpha, shares[:, None], self.epsilon)
-        else:
-            # A product masks and sums in one pass over what is the model's largest tensor.
-            rows = zero_padding(rows, real)
-            mean = ops.matmul(shares[None], rows)[0]
-            variance = ops.matmul(shares[None], ops.square(rows - mean))[0]
-            y = self._gated(rows, mean, variance)
+        # A product masks and sums in one pass over what is the model's largest tensor.
+        rows = zero_padding(rows, real)
+        mean = ops.matmul(shares[None], rows)[0]
+        variance = ops.matmul(shares[None], ops.square(rows - mean))[0]
+        y = self._gated(rows, mean, variance)
 
         # A batch that is all padding has no statistics, and leaves the averages alone.
         counted = ops.cast(count > 0, self.variable_dtype)

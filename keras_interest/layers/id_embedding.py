@@ -80,12 +80,6 @@ class IdEmbedding(Layer):
             draw = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator)
             known = ops.logical_and(known, draw >= self.unknown_rate)
         ids = ops.where(known, ids, UNKNOWN)
-        if training and self.regularizer is None and self.table.is_worth_copying(ids):
-            from keras_interest.layers._tensorflow_cpu import embedded
-
-            table = ops.convert_to_tensor(self.table.embeddings)
-            rows = embedded(table, ops.where(real, ids, PADDING), self.pool)
-            return ops.cast(rows, self.compute_dtype)
         rows = ops.cast(self.table(ids), self.compute_dtype)
         if self.regularizer is not None:
             rows = self.regularizer(rows, ids, training=training)

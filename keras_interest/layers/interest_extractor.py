@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any, Literal
 
 import keras
@@ -11,13 +10,11 @@ from keras_interest.layers._common import (
     at_least_one_step,
     check_choice,
     check_rank,
-    on_tensorflow,
     resolve_mask,
     serializable,
     zero_padding,
 )
-from keras_interest.layers._fused import fused_states, uses_triton
-from keras_interest.layers._recurrence import recurrence_of
+from keras_interest.layers._fast.recurrence import fused_states, recurrence_of, uses_triton
 
 Cell = Literal["gru", "lstm"]
 
@@ -72,21 +69,11 @@ class InterestExtractor(Layer):
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to `(B, T, units)`."""
         length, real = ops.shape(history)[1], at_least_one_step(resolve_mask(history, mask))
         history = at_least_one_step(zero_padding(history, mask))
-        run = self._runner(history, training)
-        states = run(self.directions[0], history, real)
+        states = self._run(self.directions[0], history, real)
         if self.bidirectional:
-            backwards = run(self.directions[1], ops.flip(history, 1), ops.flip(real, 1))
+            backwards = self._run(self.directions[1], ops.flip(history, 1), ops.flip(real, 1))
             states = states + ops.flip(backwards, 1)
         return states[:, :length]
-
-    def _runner(self, history: Tensor, training: bool | None) -> Callable[..., Tensor]:
-        exact = self.cell_name == "gru" and self.compute_dtype == "float32"
-        if not (training and exact and on_tensorflow(history)):
-            return self._run
-        from keras_interest.layers._tensorflow_fusing import can_fuse
-        from keras_interest.layers._tensorflow_gru import gru_states
-
-        return gru_states if can_fuse() else self._run
 
     def _run(self, layer: keras.layers.RNN, history: Tensor, real: Tensor) -> Tensor:
         if self.cell_name == "gru" and uses_triton(self.units, self.compute_dtype):

@@ -9,7 +9,6 @@ from keras_interest.layers._common import (
     check_positive,
     check_rank,
     later_events,
-    on_tensorflow,
     resolve_mask,
     serializable,
 )
@@ -47,10 +46,6 @@ class RecencyEmbedding(Layer):
     ) -> Tensor:
         """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to the same shape."""
         positions = ops.minimum(later_events(resolve_mask(history, mask)), self.max_positions - 1)
-        if training and on_tensorflow(history):
-            from keras_interest.layers._tensorflow_cpu import gathered
-
-            return history + gathered(self.embeddings, positions)
         return history + ops.take(self.embeddings, positions, axis=0)
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:

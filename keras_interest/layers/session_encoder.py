@@ -7,7 +7,6 @@ from keras_interest.layers._common import (
     Shape,
     Tensor,
     check_rank,
-    on_tensorflow,
     resolve_mask,
     serializable,
 )
@@ -54,15 +53,8 @@ class SessionEncoder(Layer):
         rows, count, length, width = ops.shape(sessions)
         real = ops.reshape(resolve_mask(sessions, mask), (rows * count, length))
         events = ops.reshape(sessions, (rows * count, length, width))
-        return ops.reshape(self._interests(events, real, training), (rows, count, width))
-
-    def _interests(self, events: Tensor, real: Tensor, training: bool | None) -> Tensor:
-        if training and on_tensorflow(events):
-            from keras_interest.layers import _tensorflow_sessions
-
-            if _tensorflow_sessions.suits(self.block, events):
-                return _tensorflow_sessions.interests(self.block, events, real)
-        return self.mean(self.block(events, mask=real, training=training), mask=real)
+        interests = self.mean(self.block(events, mask=real, training=training), mask=real)
+        return ops.reshape(interests, (rows, count, width))
 
     def compute_mask(self, sessions: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         return None if previous_mask is None else ops.any(previous_mask, axis=-1)

@@ -19,7 +19,8 @@ from keras_interest.layers._common import (
     serializable,
     zero_padding,
 )
-from keras_interest.layers._few_queries import UnprojectedEvents
+from keras_interest.layers._fast.few_queries import UnprojectedEvents
+from keras_interest.layers._heads import by_head, joined
 
 Weighting = Literal["softmax", "relu"]
 
@@ -178,7 +179,7 @@ class TransformerBlock(Layer):
             indices = ops.arange(ops.shape(real)[1])
             visible = ops.logical_and(visible, indices[:, None] >= indices)
         weights = self._weights(queries, keys, visible, _for_all_heads(bias))
-        return self._joined(ops.matmul(weights, values)), weights
+        return joined(ops.matmul(weights, values)), weights
 
     def _attend_after(
         self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None, training: bool
@@ -200,20 +201,16 @@ class TransformerBlock(Layer):
             bias = pad(_for_all_heads(bias), [(0, 0)] * 3 + [(1, 0)])
         weights = self._weighted(scores, visible, bias)
         own_weight, weights = weights[..., :1], weights[..., 1:]
-        return self._joined(mixed(weights) + own_weight * value), weights
+        return joined(mixed(weights) + own_weight * value), weights
 
     def _queries_keys_values(self, x: Tensor) -> list[Tensor]:
         return [self._by_head(project(x)) for project in (self.query, self.key, self.value)]
 
     def _are_few(self, candidates: Tensor) -> bool:
-        """Whether projecting them costs less than projecting the sequence, and is as exact."""
+        """Return whether `UnprojectedEvents` is faster for so few candidates, and as exact."""
         _, count, width = candidates.shape
-        return self._has_plain_kernels and bool(count) and 2 * count * self.heads <= width
-
-    @property
-    def _has_plain_kernels(self) -> bool:
-        """Whether a fast path may multiply by them itself."""
-        return self.compute_dtype == "float32" and not self.key.quantization_mode
+        exact = self.compute_dtype == "float32" and not self.key.quantization_mode
+        return exact and bool(count) and 2 * count * self.heads <= width
 
     def _scaled(self, queries: Tensor) -> Tensor:
         return queries / math.sqrt(self.head_dim)
@@ -238,14 +235,7 @@ class TransformerBlock(Layer):
         return self.drop(ops.reshape(rows, ops.shape(x)), training=training)
 
     def _by_head(self, x: Tensor) -> Tensor:
-        """Map `(B, N, h·d)` to `(B, h, N, d)`."""
-        shape = (*ops.shape(x)[:2], x.shape[2] // self.head_dim, self.head_dim)
-        return ops.swapaxes(ops.reshape(x, shape), 1, 2)
-
-    def _joined(self, x: Tensor) -> Tensor:
-        """The inverse, for all heads."""
-        rows, _, length, _ = ops.shape(x)
-        return ops.reshape(ops.swapaxes(x, 1, 2), (rows, length, self.heads * self.head_dim))
+        return by_head(x, x.shape[2] // self.head_dim)
 
     def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
         return None

@@ -3,6 +3,7 @@ from typing import Any
 from keras import ops
 
 from keras_interest.layers._common import Tensor, check_positive, pad, serializable
+from keras_interest.layers._heads import joined
 from keras_interest.layers._selection import take
 from keras_interest.layers.transformer_block import TransformerBlock
 
@@ -65,7 +66,7 @@ class WindowTransformerBlock(TransformerBlock):
         visible = ops.logical_and(ops.reshape(near >= 0, (rows * pieces, 1, 1, 3 * size)), in_reach)
         if bias is not None:
             bias = in_pieces(bias, near)[:, None, None]
-        attended = self._joined(ops.matmul(self._weights(queries, keys, visible, bias), values))
+        attended = joined(ops.matmul(self._weights(queries, keys, visible, bias), values))
         return take(ops.reshape(attended, (rows, pieces * size, attended.shape[2])), rank), None
 
     def get_config(self) -> dict[str, Any]:

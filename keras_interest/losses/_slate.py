@@ -3,6 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_interest._private import mask_of
 from keras_interest.layers._common import Tensor
 
 
@@ -14,7 +15,7 @@ class SlateLoss(keras.losses.Loss):
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Tensor:
         # Keras would apply a mask of the candidates to the rows' losses.
-        if (mask := getattr(y_pred, "_keras_mask", None)) is not None:
+        if (mask := mask_of(y_pred)) is not None:
             y_true, y_pred = ops.cast(y_true, self.dtype), ops.reshape(y_pred, ops.shape(y_pred))
             mask = ops.reshape(mask, ops.shape(y_pred))
             y_true = ops.where(mask if len(y_true.shape) < 3 else mask[..., None], y_true, -1.0)

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_interest._private import mark_higher_as_better
 from keras_interest.layers._common import Tensor, check_positive, serializable
 
 _HIGHEST = 3e38
@@ -24,7 +25,7 @@ class _RankMetric(keras.metrics.Mean):
         super().__init__(name=name, dtype=dtype)
         check_positive(k=k)
         self.k = k
-        self._direction = "up"  # Keras's callbacks and KerasTuner read this.
+        mark_higher_as_better(self)
 
     def update_state(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_interest._private import step_counter_of, velocity_of
 from keras_interest.optimizers.averaged_adam import AveragedAdam
 from keras_interest.optimizers.row_sparse import RowSparse
 
@@ -26,7 +27,7 @@ def velocities_of(optimizer: Any, weights: Sequence[keras.Variable]) -> list[ker
     return [
         optimizer.table_state(weight).velocity
         if sparse and optimizer.is_table(weight)
-        else adam._velocities[adam._get_variable_index(weight)]
+        else velocity_of(adam, weight)
         for weight in weights
     ]
 
@@ -37,7 +38,7 @@ def restore(optimizer: Any, weights: Sequence[keras.Variable], moments: Moments)
         lacking = [(0, size - had) for size, had in zip(variable.shape, values.shape, strict=True)]
         variable.assign(np.pad(values, lacking) if lacking else values)
     adam = _adam_of(optimizer)
-    adam._iterations.assign(moments.steps)
+    step_counter_of(adam).assign(moments.steps)
     if isinstance(adam, AveragedAdam):
         adam._first_step = moments.steps
     for table in filter(optimizer.is_table, weights) if isinstance(optimizer, RowSparse) else ():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from keras_interest import _private
 from keras_interest.layers._common import Tensor
 from keras_interest.layers._table import read_rows
 from keras_interest.optimizers.averaged_adam import AveragedAdam
@@ -86,28 +87,27 @@ class RowSparse(keras.optimizers.Optimizer):
         self._states = {id(v): self._add_state(v) for v in variables if self.is_table(v)}
         super().build(variables)
         if adam.use_ema:
-            # `keras.callbacks.SwapEMAWeights` reads these two.
-            others = iter(adam._model_variables_moving_average)
+            others = iter(_private.averages_of(adam))
             averages = [
                 self._states[id(v)].average if self.is_table(v) else next(others) for v in variables
             ]
-            self.__dict__.update(use_ema=True, _model_variables_moving_average=averages)
+            _private.set_averages(self, averages)
 
     def _add_state(self, table: keras.Variable) -> _State:
         like_table = functools.partial(self.add_variable_from_reference, table)
         done = self.add_variable(
-            (table.shape[0], 1), dtype="int", layout=getattr(table, "_layout", None), name="done"
+            (table.shape[0], 1), dtype="int", layout=_private.layout_of(table), name="done"
         )
         average = like_table("average") if self._adam.use_ema else None
         return _State(table, like_table("velocity"), done, average)
 
     @property
     def variables(self) -> list[keras.Variable]:
-        return [*(v for v in self._variables if not v.trainable), *self.dense.variables]
+        return [*(v for v in super().variables if not v.trainable), *self.dense.variables]
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         """Take a step. A table's gradient is `Rows`, or a tensor for all its rows."""
-        variables = list(trainable_variables or self._trainable_variables)
+        variables = list(trainable_variables or _private.variables_updated_by(self))
         if not self.built:
             self.build(variables)
         tables, others = [], []
@@ -142,12 +142,7 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def _step_others(self, gradients: list[Tensor], pairs: list[tuple[Any, Any]]) -> None:
         variables, state = [variable for _, variable in pairs], self.dense.variables
-        if keras.config.backend() == "tensorflow":
-            from keras_interest.optimizers._tensorflow_cpu import apply_fused
-
-            apply_fused(self.dense, gradients, variables)
-            return
-        if keras.config.backend() == "torch":
+        if keras.config.backend() != "jax":
             self.dense.apply(gradients, variables)
             return
         new_variables, new_state = self.dense.stateless_apply(
@@ -159,13 +154,7 @@ class RowSparse(keras.optimizers.Optimizer):
     def _step_rows(self, state: _State, ids: Tensor, gradient: Tensor) -> None:
         variables = [variable for variable in state if variable is not None]
         given = [gradient, *(read_rows(variable, ids) for variable in variables)]
-        step = functools.partial(self._stepped, state.weights)
-        if keras.config.backend() == "tensorflow":
-            from keras_interest.optimizers._tensorflow_cpu import step_fused
-
-            after = step_fused(step, given, self._adam)
-        else:
-            after = step(*given)
+        after = self._stepped(state.weights, *given)
         for variable, rows in zip(variables, after, strict=True):
             _write_rows(variable, ids, rows)
 
@@ -192,7 +181,7 @@ class RowSparse(keras.optimizers.Optimizer):
 
     def _decayed(self, table: keras.Variable, weights: Tensor, steps: Tensor) -> Tensor:
         adam = self._adam
-        if not adam.weight_decay or adam._is_excluded_from_weight_decay(table):
+        if not adam.weight_decay or _private.is_excluded_from_decay(adam, table):
             return weights
         return weights * ops.exp(steps * ops.log1p(-adam.weight_decay * self.learning_rate))
 

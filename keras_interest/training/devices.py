@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import distribution
 
+from keras_interest._environment import set_memory_options
 from keras_interest.errors import InputError
 from keras_interest.layers._table import TABLE_PATH
 from keras_interest.settings.declarations import takes
@@ -34,6 +35,7 @@ def hardware(**settings: Any) -> AbstractContextManager[None]:
 @contextmanager
 def running_on(hardware: Hardware) -> Iterator[None]:
     """`hardware`, with its settings as a section."""
+    set_memory_options()
     distribute = hardware.distribute
     policy = keras.config.dtype_policy()
     with spread_over(distribution.distribution() if distribute == "none" else _layout(distribute)):
@@ -46,6 +48,7 @@ def running_on(hardware: Hardware) -> Iterator[None]:
 
 def join_processes(distribute: Distribute) -> bool:
     """Meet any other processes that Keras's variables name. Says whether this is the first one."""
+    set_memory_options()  # Meeting them starts the backend.
     if distribute == "none":
         return True
     if keras.config.backend() != "jax":

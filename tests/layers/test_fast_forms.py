@@ -1,4 +1,4 @@
-"""Each quicker form of training gives the values and the gradients of its plain one."""
+"""Each faster form agrees with its plain one, and empty batches have clean gradients."""
 
 import keras
 import numpy as np
@@ -40,7 +40,7 @@ def compiled_parts(function):
 
 
 @on_tensorflow
-def test_fused_dice_is_the_formula_at_any_number_of_rows():
+def test_dice_and_its_gradient_are_the_formula_at_any_number_of_rows():
     import tensorflow as tf
 
     dice = layers.Dice()
@@ -52,21 +52,18 @@ def test_fused_dice_is_the_formula_at_any_number_of_rows():
         return dice._gated(tf.where(real[:, None], x, 0), mean, variance)
 
     @tf.function(input_signature=[tf.TensorSpec([None, 40]), tf.TensorSpec([None], bool)])
-    def fused(x, real):
+    def traced(x, real):
         return with_gradients(lambda x: dice(x, mask=real, training=True), x, [dice.alpha])
 
-    assert compiled_parts(fused.get_concrete_function()) == 5
     for rows in (30, 4096, 5001):
         real = np.arange(rows) % 3 > 0
         x = tf.constant(np.where(real[:, None], 3 + normal(rows, 40), np.nan))
         expected = with_gradients(lambda x, real=real: plain(x, real), x, [dice.alpha])
-        assert_close(fused(x, real), expected)
-    # Of a known shape, the rows aren't padded.
-    assert_close(tf.function(fused.python_function)(x, tf.constant(real)), expected)
+        assert_close(traced(x, real), expected)
     # Without a real row there are no moments, and the formula's every term is zero.
     for rows in (0, 30, 4096):
         zeros = np.zeros((rows, 40))
-        found = fused(tf.fill((rows, 40), np.nan), np.zeros(rows, bool))
+        found = traced(tf.fill((rows, 40), np.nan), np.zeros(rows, bool))
         assert_close(found, (zeros, [np.zeros(40), zeros]))
 
 
@@ -81,10 +78,15 @@ def test_predictions_are_fused_and_a_call_that_could_be_exported_is_not():
     assert_close(model.predict_on_batch(x), model(x))
     parts = (tf.function(f).get_concrete_function(x) for f in (model.predict_step, model))
     assert list(map(compiled_parts, parts)) == [1, 0]
+    # Where the shape varies, the rows are padded.
+    step = tf.function(model.predict_step).get_concrete_function(tf.TensorSpec([None, None, 40]))
+    assert compiled_parts(step) == 1
+    for part in (x, x[:1, :30], x[:0]):
+        assert_close(step(part), model(part))
 
 
 @on_tensorflow
-def test_sessions_side_by_side_are_encoded_as_one_by_one():
+def test_empty_sessions_have_the_same_gradients_in_a_graph():
     import tensorflow as tf
 
     encoder = layers.SessionEncoder(heads=5, hidden_dim=8)
@@ -95,19 +97,18 @@ def test_sessions_side_by_side_are_encoded_as_one_by_one():
         return with_gradients(lambda x: encoder(x, mask=real, training=True), x, encoder.weights)
 
     specs = tf.TensorSpec([None, 3, 4, 32]), tf.TensorSpec([None, 3, 4], bool)
-    fused = tf.function(step).get_concrete_function(*specs)
-    assert compiled_parts(fused) == 6
+    traced = tf.function(step).get_concrete_function(*specs)
     for rows, share in [(1, 1), (2, 0), (70, 0.3)]:
         real = tf.constant(np.random.default_rng(0).random((rows, 3, 4)) < share)
         x = tf.where(real[..., None], normal(rows, 3, 4, 32), np.nan)
-        assert_close(fused(x, real), step(x, real))
-    y, gradients = fused(x[:0], real[:0])
+        assert_close(traced(x, real), step(x, real))
+    y, gradients = traced(x[:0], real[:0])
     assert y.shape == (0, 3, 32)
     assert not any(np.any(gradient) for gradient in gradients)
 
 
 @on_tensorflow
-def test_a_scanned_gru_is_the_one_of_keras():
+def test_a_gru_skips_padding_in_a_graph_too():
     import tensorflow as tf
 
     gru = layers.InterestExtractor(3, bidirectional=True)
@@ -118,28 +119,27 @@ def test_a_scanned_gru_is_the_one_of_keras():
         return with_gradients(lambda x: gru(x, mask=real, training=True), x, gru.weights)
 
     specs = tf.TensorSpec([None, None, 5]), tf.TensorSpec([None, None], bool)
-    scanned = tf.function(step).get_concrete_function(*specs)
-    assert any("/scan/" in op.name for op in scanned.graph.get_operations())
+    traced = tf.function(step).get_concrete_function(*specs)
     real = tf.constant([[1, 1, 1, 1], [0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]) > 0
     x = tf.where(real[..., None], normal(4, 4, 5), np.nan)
     for rows in (slice(None), slice(3, None)):
-        assert_close(scanned(x[rows], real[rows]), step(x[rows], real[rows]))
+        assert_close(traced(x[rows], real[rows]), step(x[rows], real[rows]))
 
 
 @on_tensorflow
 def test_rows_are_rounded_up_to_few_numbers():
-    from keras_interest.layers._tensorflow_fusing import rounded_up
+    from keras_interest.layers._fast.fused_rows import rounded_up
 
     counts = np.arange(4096, 16_384, 37, dtype=np.int32)
     rounded = np.array([rounded_up(count) for count in counts])
     assert set(rounded) == {4096, 6144, 8192, 12_288, 16_384}
     assert ((counts <= rounded) & (rounded < counts * 1.5)).all()
-    assert [int(rounded_up(np.int32(count), 3)) for count in (0, 7, 9, 1280)] == [0, 7, 10, 1280]
+    assert [int(rounded_up(np.int32(count))) for count in (0, 3, 7, 9)] == [0, 3, 8, 12]
 
 
 @on_tensorflow
 @pytest.mark.parametrize("pool", [False, True])
-def test_a_small_table_is_read_whole_with_the_same_result(pool):
+def test_a_batch_without_ids_leaves_a_table_no_stale_gradient(pool):
     import tensorflow as tf
 
     embed = layers.IdEmbedding(9, 4, unknown_rate=0, pool=pool)
@@ -150,10 +150,11 @@ def test_a_small_table_is_read_whole_with_the_same_result(pool):
         return with_gradients(lambda ids: embed(ids, training=True), ids, embed.trainable_weights)
 
     traced = tf.function(step).get_concrete_function(tf.TensorSpec([None] * 3, tf.int32))
-    assert "ResourceGather" not in {op.type for op in traced.graph.get_operations()}
     # After a batch that has ids, so that unwritten memory would hold that one's gradient.
     for each in [ids, 0 * ids, ids, ids[:0], ids, ids[:, :0]] * 5:
-        assert_close(traced(each), step(each))
+        y, gradients = traced(each)
+        assert_close((y, gradients), step(each))
+        assert np.any(gradients[0]) == (each is ids)
 
 
 @on_tensorflow
@@ -175,8 +176,8 @@ def test_positions_have_the_plain_gradient_with_events_and_without():
 
 
 @on_tensorflow
-def test_the_fused_optimizer_takes_adams_steps():
-    schema = ki.Schema(ki.Vocabulary(range(20_000)), max_history=4)
+def test_a_rankers_own_step_is_that_of_keras():
+    schema = ki.Schema(ki.Vocabulary(range(300)), max_history=4)
     # Where an id repeats, Keras on TensorFlow would square each lookup's gradient, not their sum.
     ids = 2 + np.random.default_rng(0).permutation(32 * 7).reshape(32, 7).astype(np.int32)
     inputs = {"history": ids[:, :4], "candidates": ids[:, 4:]}
@@ -196,7 +197,7 @@ def test_the_fused_optimizer_takes_adams_steps():
 
 
 @on_tensorflow
-def test_a_fused_step_of_large_tables_is_the_eager_one():
+def test_a_traced_step_of_large_tables_is_the_eager_one():
     kinds = ki.Categorical("kind", ki.Vocabulary("abc"))
     table = {"kind": kinds.encode(list("abc" * 3000))}
     schema = ki.Schema(ki.Vocabulary(range(9000)), [kinds], table)

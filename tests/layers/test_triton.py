@@ -76,7 +76,7 @@ def test_a_batch_without_events_has_no_gradient(rows, history, rng, monkeypatch)
 
 SHARED_MEMORY = """
 from triton.backends.compiler import GPUTarget
-from keras_interest.layers._triton_gru import shared_bytes
+from keras_interest.layers._fast.triton_gru import shared_bytes
 for capability, width, precision in {}:
     print(shared_bytes(GPUTarget("cuda", capability, 32), width, precision))
 """
@@ -99,8 +99,8 @@ def test_a_kernel_that_doesnt_fit_gives_way_to_the_loop(history, mask, monkeypat
     layer = InterestExtractor(3)
     expected = layer(history, mask=mask)
     monkeypatch.setenv("KERAS_INTEREST_TRITON", "1")
-    monkeypatch.setattr("keras_interest.layers._triton_gru.fits", lambda *_, **__: False)
-    monkeypatch.setattr("keras_interest.layers._triton_gru._launch", None)
+    monkeypatch.setattr("keras_interest.layers._fast.triton_gru.fits", lambda *_, **__: False)
+    monkeypatch.setattr("keras_interest.layers._fast.triton_gru._launch", None)
     assert_close(layer(history, mask=mask), expected)
 
 
@@ -109,7 +109,7 @@ def test_pytorchs_own_choice_of_precision_is_followed(chosen, used):
     pytest.importorskip("triton")
     import torch
 
-    from keras_interest.layers._triton_gru import _precision
+    from keras_interest.layers._fast.triton_gru import _precision
 
     matmul = torch.backends.cuda.matmul
     earlier, matmul.fp32_precision = matmul.fp32_precision, chosen

@@ -207,7 +207,7 @@ class Ranker(keras.Model):
         stock = stock and not isinstance(self.optimizer, RowSparse)
         compiled = self.jit_compile and self.train_function is not earlier
         if stock and compiled and keras.config.backend() == "torch" and not is_replicated():
-            from keras_interest.models.parts._torch_compile import with_gradients_traced
+            from keras_interest._private import with_gradients_traced
 
             self.train_function = with_gradients_traced(self.train_function)
 

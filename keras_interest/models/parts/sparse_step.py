@@ -42,8 +42,6 @@ def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) ->
 def _on_tensorflow(model: keras.Model, tables: Sequence[Table], data: Any) -> dict[str, Tensor]:
     import tensorflow as tf
 
-    from keras_interest.optimizers._tensorflow_cpu import apply_fused
-
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
     with tf.GradientTape() as tape, _tapped(tables, lambda _, rows: rows) as lookups:
         logits = model(x, training=True)
@@ -56,7 +54,8 @@ def _on_tensorflow(model: keras.Model, tables: Sequence[Table], data: Any) -> di
             _gradients(model, tables, dense, lookups, by_lookup), model.trainable_variables
         )
     else:
-        apply_fused(model.optimizer, dense, others)
+        # Where an id repeats, Keras would square each lookup's gradient, and not their sum.
+        model.optimizer.apply([g if g is None else tf.convert_to_tensor(g) for g in dense], others)
     return _logs(model, loss, x, y, logits, weights)
 
 
@@ -154,10 +153,6 @@ def _gradients(
         if found:
             ids, values = map(ops.concatenate, zip(*found, strict=True))
             ids, indices = distinct(ids, table.input_dim)
-            if keras.config.backend() == "tensorflow":
-                from keras_interest.layers._tensorflow_fusing import filled_up
-
-                ids = filled_up(ids)
             by_table[id(table.embeddings)] = Rows(
                 ids, ops.segment_sum(values, indices, ops.shape(ids)[0])
             )

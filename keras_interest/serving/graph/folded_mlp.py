@@ -1,16 +1,12 @@
-"""The scoring MLPs as an export runs them: with Dice's constants folded into their weights."""
+"""Folds Dice's constants into an exported MLP's weights, and speeds up its first layer."""
 
-import functools
-import operator
 from typing import Any, cast
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_interest.layers import ActivationUnit, Dice, MLPHead
 from keras_interest.layers._mlp_tail import MLPTail
-from keras_interest.serving.graph.lean_dense import LeanDense, reshaped
 
 # With fewer candidates, a weight matrix for each event costs more than it saves.
 _FEWEST_STACKED = 32
@@ -18,15 +14,13 @@ _FEWEST_STACKED = 32
 _PAIRS_IN_A_PART, _MOST_PARTS = 16_000, 16
 
 
-def _folded(layer: ActivationUnit | MLPHead) -> LeanDense:
-    """The first layer, once each Dice takes four passes over its input, and not six."""
-    if layer.activation == "dice":
-        tail = _FoldedTail(layer.tail)
-        kernel, bias = tail.into_first(layer.kernel.numpy(), layer.bias.numpy())
-        layer.kernel.assign(kernel)
-        layer.bias.assign(bias)
-        layer.tail = cast(MLPTail, tail)
-    return LeanDense(layer.kernel.numpy(), layer.bias.numpy())
+def fold_dice(layer: ActivationUnit | MLPHead) -> None:
+    """Change the layer's weights, so that each Dice takes four passes over its input, not six."""
+    tail = _FoldedTail(layer.tail)
+    kernel, bias = tail.into_first(layer.kernel.numpy(), layer.bias.numpy())
+    layer.kernel.assign(kernel)
+    layer.bias.assign(bias)
+    layer.tail = cast(MLPTail, tail)
 
 
 def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -34,7 +28,7 @@ def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
 
 
 class _FoldedDice:
-    """With `s = 1 / √(Var + ε)` and `u = (x − E)·s / 2`:
+    """A Dice for inference. With `s = 1 / √(Var + ε)` and `u = (x − E)·s / 2`:
 
         Dice(x) = (1 − α) / s · (u + E·s / 2) · (tanh(u) + (1 + α) / (1 − α))
 
@@ -51,7 +45,7 @@ class _FoldedDice:
         self._shift, self._lift = _floats(self._mean * self._scale, (1 + alpha) / slope)
 
     def into(self, kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
-        """The weights of the layer before."""
+        """Return the weights with which the layer before computes `u`."""
         return _floats(kernel * self._scale, (bias - self._mean) * self._scale)
 
     def __call__(self, u: tf.Tensor) -> tf.Tensor:
@@ -75,18 +69,14 @@ class _FoldedTail:
         hidden = tf.reshape(x, [-1, x.shape[-1]])
         for dice, kernel, bias in self._layers:
             hidden = tf.nn.bias_add(tf.matmul(dice(hidden), kernel), bias)
-        return reshaped(hidden, x)
+        return tf.ensure_shape(tf.reshape(hidden, tf.shape(x)[:-1]), x.shape[:-1])
 
 
 class StackedUnit(ActivationUnit):
-    """An MLP unit whose first layer is one product for all events, with nothing to add after.
+    """An `ActivationUnit` whose MLP starts with one matrix product for all events.
 
     [e, q, e − q, e⊙q]·W + b = [q, 1]·[diag(e)·W_p + W_q − W_d;  e·(W_e + W_d) + b]
     """
-
-    def freeze(self) -> None:
-        """Take the weights as constants."""
-        self.first = _folded(self)
 
     def _scores(
         self, e: tf.Tensor, q: tf.Tensor, mask: tf.Tensor, training: bool | None
@@ -99,7 +89,7 @@ class StackedUnit(ActivationUnit):
         return tf.ensure_shape(scores, [None, q.shape[1], e.shape[1]])
 
     def _stacked(self, e: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
-        """A few events at a time, so that their hidden layers stay in the cache."""
+        """Score a few events at a time, so that their hidden layers stay in the cache."""
         (rows, events, _), candidates = tf.unstack(tf.shape(e)), tf.shape(q)[1]
         width, units = e.shape[-1], self.units[0]
         parts = tf.minimum(1 + rows * candidates * events // _PAIRS_IN_A_PART, _MOST_PARTS)
@@ -110,49 +100,15 @@ class StackedUnit(ActivationUnit):
         )
         q = tf.pad(q, [(0, 0), (0, 0), (0, 1)], constant_values=1)
 
-        w_e, w_q, w_d, w_p = np.split(self.first.kernel, 4)
+        w_e, w_q, w_d, w_p = tf.split(self.kernel, 4)
         slopes = tf.transpose(e, [1, 0, 3, 2])[..., None] * w_p[:, None] + (w_q - w_d)[:, None]
-        offsets = LeanDense(w_e + w_d, self.first.bias)(tf.transpose(e, [1, 0, 2, 3]))
+        offsets = tf.transpose(e, [1, 0, 2, 3]) @ (w_e + w_d) + self.bias
         stacked = tf.concat([slopes, offsets[:, :, None]], axis=2)
         stacked = tf.reshape(stacked, [parts, rows, width + 1, size * units])
 
         def scores_of(part: tf.Tensor) -> tf.Tensor:
-            return self.tail(tf.reshape(self._product(q, part), [-1, units]), training=False)
+            return self.tail(tf.reshape(q @ part, [-1, units]), training=False)
 
         scores = tf.map_fn(scores_of, stacked, parallel_iterations=4, infer_shape=False)
         scores = tf.transpose(tf.reshape(scores, [parts, rows, candidates, size]), [1, 2, 0, 3])
         return tf.reshape(scores, [rows, candidates, parts * size])[:, :, :events]
-
-    def _product(self, q: tf.Tensor, stacked: tf.Tensor) -> tf.Tensor:
-        return q @ stacked
-
-
-class OneRowUnit(StackedUnit):
-    """For oneDNN, whose batched product is the slower one even for one row."""
-
-    def _product(self, q: tf.Tensor, stacked: tf.Tensor) -> tf.Tensor:
-        return tf.cond(tf.shape(q)[0] == 1, lambda: (q[0] @ stacked[0])[None], lambda: q @ stacked)
-
-
-class JoinedHead(MLPHead):
-    """Its first layer is one product for all that differs between candidates."""
-
-    def freeze(self) -> None:
-        """Take the weights as constants."""
-        self.first = _folded(self)
-
-    def call(self, inputs: Any, mask: Any = None, training: bool | None = None) -> tf.Tensor:
-        inputs = keras.tree.flatten(inputs)
-        edges = np.cumsum([x.shape[-1] for x in inputs])[:-1]
-        pairs = list(zip(inputs, np.split(self.first.kernel, edges), strict=True))
-        # A vector `(B, 1, D)` is shared too, and can't be joined to the candidates'.
-        groups: dict[Any, list[Any]] = {}
-        for x, kernel in pairs:
-            x = x if x.shape.rank == 3 else x[:, None]
-            groups.setdefault(x.shape[1] == 1, []).append((x, kernel))
-        terms, bias = [], self.first.bias
-        for group in groups.values():
-            vectors, kernels = zip(*group, strict=True)
-            terms.append(LeanDense(np.vstack(kernels), bias)(tf.concat(vectors, -1)))
-            bias = np.zeros_like(bias)
-        return self.tail(functools.reduce(operator.add, terms), training=False)

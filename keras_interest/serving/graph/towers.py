@@ -15,7 +15,7 @@ from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import NO_SCORE, Barred, best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
-from keras_interest.serving.graph.streamlining import streamlined
+from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.tracing import traced
 
 
@@ -29,7 +29,9 @@ class Towers:
     @classmethod
     def of(cls, model: keras.Model, fields: Fields, quantize: Quantize | None) -> "Towers":
         """Those of a model that has no other part in the graph."""
-        return cls(streamlined(frozen(model, quantize)), Encoder(schema_of(model), fields), fields)
+        return cls(
+            with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields
+        )
 
     def user(self, request: Tensors) -> Tensors:
         return {"vectors": self.user_vectors(checked(request, self.fields, SCORE))}

@@ -23,8 +23,8 @@ from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candida
 from keras_interest.serving.graph.compiling import compiled
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
+from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.filters import EXCLUDED, Filters
-from keras_interest.serving.graph.streamlining import streamlined
 from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import specs_of, traced, traced_once
 from keras_interest.serving.signature import Signature, depends_on_the_slate
@@ -79,7 +79,7 @@ class _Graph:
     """A method for each signature."""
 
     def __init__(self, spec: ExportSpec) -> None:
-        self.model = streamlined(spec.served)
+        self.model = with_export_forms(spec.served)
         self.schema = schema_of(spec.model)
         self._signatures, self.fields = spec.signatures, spec.signatures[SCORE].inputs
         self.encode = Encoder(self.schema, self.fields)
@@ -92,7 +92,7 @@ class _Graph:
         self._shortlist = spec.shortlisted
         self._logits, self._blend = traced(self.model), spec.blend
         self._scored = (
-            compiled(streamlined(spec.served, op_by_op=False), self.schema)
+            compiled(with_export_forms(spec.served, op_by_op=False), self.schema)
             if spec.compiled
             else self._logits
         )

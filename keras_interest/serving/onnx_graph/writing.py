@@ -17,7 +17,7 @@ from keras_interest.schema.inputs import Axis, Field, Fields, names_along
 from keras_interest.serving.fields import REFUSED, SCORE
 from keras_interest.serving.graph.checks import Rule, rules_for
 from keras_interest.serving.graph.encoding import Tensors, cut_history, with_derived
-from keras_interest.serving.graph.streamlining import streamlined
+from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.onnx_graph.converting import to_onnx
 from keras_interest.serving.onnx_graph.strings import OPSETS, StringNodes
 from keras_interest.serving.signature import ONNX_LIMITS
@@ -66,7 +66,7 @@ def write_onnx(spec: ExportSpec, folder: Path) -> None:
 
 
 def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelProto:
-    model, schema = streamlined(spec.served, op_by_op=False), schema_of(spec.model)
+    model, schema = with_export_forms(spec.served, op_by_op=False), schema_of(spec.model)
     fields, messages = spec.signatures[SCORE].inputs, list[str]()
 
     def scores(*tensors: tf.Tensor) -> Tensors:

@@ -1,4 +1,4 @@
-"""An export's quicker layers against the plain ones."""
+"""An export's faster layers give the scores of the plain ones."""
 
 import keras
 import pytest
@@ -16,7 +16,6 @@ CASES = [
     ("dien", {}),
     ("dien", {"gru_variant": "agru", "attention_score": "mlp"}),
     ("dien", {"gru_variant": "aigru"}),
-    ("gru4rec", {}),
     ("dsin", {"heads": 2}),
     ("sim", {}),
 ]
@@ -24,7 +23,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "options"), CASES)
 def test_scores_are_those_of_the_plain_model(name, options, rng):
-    from keras_interest.serving.graph.streamlining import streamlined
+    from keras_interest.serving.graph.export_forms import with_export_forms
     from keras_interest.serving.graph.tracing import traced
 
     schema = rich_schema()
@@ -35,8 +34,8 @@ def test_scores_are_those_of_the_plain_model(name, options, rng):
         dice.moving_mean.assign(rng.normal(size=width))
         dice.moving_variance.assign(rng.uniform(0.01, 3, width))
         dice.alpha.assign([1.0, -1.0, *rng.normal(size=width - 2)])
-    before, quick = model.get_weights(), streamlined(model)
-    assert {type(x) for x in quick.layers} != {type(x) for x in model.layers}
+    before, quick = model.get_weights(), with_export_forms(model)
+    assert {id(x) for x in quick.layers} - {id(x) for x in model.layers}
 
     logits_of = traced(quick)
     shapes = [([6, 0, 3], 6, 1), ([6, 0, 3], 6, 901), ([6], 6, 131), ([0], 0, 40)]

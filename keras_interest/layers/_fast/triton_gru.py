@@ -7,6 +7,7 @@ PyTorch, so it needs no atomic additions and repeats exactly.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,17 +15,15 @@ import triton
 import triton.language as tl
 from triton.compiler import ASTSource
 
-from keras_interest.layers._recurrence import Recurrence
-
 _BLOCK = 16
 _SIZES = ("pairs", "C", "T", "H")
 
 
-def all_states(form: Recurrence) -> torch.Tensor:
-    """The state after each step, `(B, C, T, H)`."""
+def all_states(form: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Return the state after each step of a `Recurrence`, `(B, C, T, H)`."""
     parts = (part.float().contiguous() for part in form)
-    exact = form.inputs.dtype == torch.float32
-    return _Fused.apply(*parts, _precision(exact)).to(form.inputs.dtype)
+    dtype = form[0].dtype
+    return _Fused.apply(*parts, _precision(exact=dtype == torch.float32)).to(dtype)
 
 
 def fits(width: int, exact: bool) -> bool:
