@@ -25,12 +25,10 @@ class FreezesNewSublayers(keras.layers.Layer):
     train again once loaded. It has no public hook that runs after `build`.
     """
 
-    trainable: bool
-
     def _post_build(self) -> None:
         super()._post_build()
-        if not self.trainable:
-            self.trainable = False  # The setter passes it on to every sublayer.
+        for layer in () if self.trainable else self._flatten_layers(include_self=False):
+            layer.trainable = False
 
 
 def mask_of(tensor: Any) -> Any:
