@@ -67,6 +67,7 @@ class Table:
         else:
             self._scans = [Scan(database, source, dialect, {})]
         self._starts: list[int] = []
+        self._answers: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
         first = self._scans[0]
         self.columns = list(first.columns)
         self.declared, self.has_header = first.declared, first.has_header
@@ -162,6 +163,7 @@ class Table:
         filled = {"text": rf"regexp_matches({row}, '\S')", "json": f"{row} <> ''", "typed": "true"}
         insert = f"INSERT INTO {self.sql} SELECT {texts}, {scan.swallowed()}"
         ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}", whole=True).fetchall()
+        self._answers.clear()
         if scan.format == "text":
             self.dropped.add("malformed line", *scan.rejects())
         elif scan.format == "json":  # DuckDB gives a line that it can't parse as an empty record.
@@ -185,6 +187,7 @@ class Table:
         self._starts = [start - bisect.bisect_left(rows, start) for start in self._starts]
         others = f"FROM {self.sql} WHERE ({condition}) IS NOT true"
         self.database.execute(f"CREATE OR REPLACE TABLE {self.sql} AS {others}", parameters)
+        self._answers.clear()
 
     def where(self, row: int) -> str:
         """Return how messages refer to a row: by its number among the rows of its own file."""
@@ -197,8 +200,10 @@ class Table:
         return f"c{self.columns.index(column)}"
 
     def query(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
-        """Run a query in the table's database, and return its rows."""
-        return self.database.execute(sql, parameters).fetchall()
+        """Return the rows of a small query. Several steps ask the same, so answers are kept."""
+        if (key := (sql, *parameters.items())) not in self._answers:
+            self._answers[key] = self.database.execute(sql, parameters).fetchall()
+        return self._answers[key]
 
     def one(self, expressions: str, **parameters: Any) -> tuple[Any, ...]:
         """Return the values of aggregate expressions over the table."""

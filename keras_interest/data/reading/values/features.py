@@ -113,10 +113,9 @@ def _separator(table: Table, column: str) -> str:
 
 def read_column(table: Table, column: str, kind: Kind) -> Column:
     """Read a column as a feature of this kind. An extra last row is missing, for row index −1."""
-    cell = _cell(table, column)
     if kind in ("categorical", "multi-valued", "text"):
         return _read_words(table, column, kind)
-
+    cell = _cell(table, column)
     if kind == "numeric":
         values = table.array(f"coalesce(TRY_CAST({cell} AS FLOAT), 'NaN')")
     else:

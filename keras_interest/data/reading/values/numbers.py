@@ -35,6 +35,8 @@ def with_points(table: Table, column: str) -> str:
 def _bare(table: Table, cell: str) -> str:
     """Return SQL for the cells in ASCII digits, without grouping spaces or a shared unit."""
     odd = rf"strlen({cell}) < 40 AND regexp_matches({cell}, '[^-+\d.,]')"
+    if not table.one(f"bool_or({odd})")[0]:  # The patterns below are slow to compile.
+        return cell
     unit = f"regexp_replace({cell}, '{_WITH_UNIT}', '\\2\\4')"
     wide, spaced, units = table.query(
         f"SELECT bool_or(regexp_matches({cell}, '[{_WIDE}]')), "
