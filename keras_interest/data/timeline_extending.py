@@ -1,7 +1,6 @@
 """Adds a later log to a timeline, so that histories go on, and drops rows that it can spare."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -133,6 +132,25 @@ def reopened(past: Timeline, schema: Schema, due: np.ndarray) -> tuple[Schema, T
     )
 
 
+class _Merge(NamedTuple):
+    """Interleaves a timeline's `kept` rows with a log's `added` rows, in this sorted `order`."""
+
+    kept: np.ndarray
+    added: np.ndarray
+    order: np.ndarray
+
+    def values(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Merge an array of the timeline with one of the log."""
+        return np.concatenate([old[self.kept], new[self.added]])[self.order]
+
+    def pointers(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Merge two arrays of row numbers. A row that was left out gives way to the next."""
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places))
+        old, new = self.kept.searchsorted(old), len(self.kept) + self.added.searchsorted(new)
+        return places[self.values(old, new)]
+
+
 def extended(
     past: Timeline, schema: Schema, log: EventLog, rows: np.ndarray, superseded: np.ndarray
 ) -> tuple[Schema, Timeline]:
@@ -153,32 +171,25 @@ def extended(
     seconds = np.r_[past.seconds[kept], log.nanoseconds[rows] // 10**9]
     keys = moment_keys(users, seconds)
     order = np.argsort(keys, kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-
-    def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return np.concatenate([old[kept], new[rows]])[order]
-
-    def pointers(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """Merge two arrays of row numbers. A row that was left out gives way to the next."""
-        ahead = np.searchsorted(kept, old[kept]), len(kept) + np.searchsorted(rows, new[rows])
-        return places[np.concatenate(ahead)][order]
-
+    merge = _Merge(kept, rows, order)
     groups, cutoffs = history_cutoffs(log)
-    groups, cutoffs = pointers(past.groups, groups), pointers(past.cutoffs, cutoffs)
+    groups, cutoffs = merge.pointers(past.groups, groups), merge.pointers(past.cutoffs, cutoffs)
     offsets = np.r_[0, np.cumsum(np.bincount(users, minlength=len(user_ids)))]
-    parts = joined(np.minimum(past.parts, VALIDATION), np.full(len(log), TEST, np.int8))
-    labels, is_sample = joined(past.labels, log.labels), joined(past.is_sample, targets_of(log))
+    parts = merge.values(np.minimum(past.parts, VALIDATION), np.full(len(log), TEST, np.int8))
+    labels, is_sample = (
+        merge.values(past.labels, log.labels),
+        merge.values(past.is_sample, targets_of(log)),
+    )
     if (log.kind == "impressions" or log.request_gap) and not schema.ready_histories:
         # One request's rows may lie in two files.
         firsts = np.searchsorted(keys[order], keys[order][cutoffs])
         cutoffs = np.where((parts == TEST) & (parts[firsts] != TEST), cutoffs[firsts], cutoffs)
     if log.kind == "sessions":
         is_sample &= (parts != TEST) | (cutoffs > offsets[users[order]])
-    features = _joined_features(past, schema, log, user_ids, joined)
+    features = _joined_features(past, schema, log, user_ids, merge)
     return schema, Timeline(
         offsets=offsets,
-        items=joined(past.items, schema.items.encode(log.item_ids)[log.items]),
+        items=merge.values(past.items, schema.items.encode(log.item_ids)[log.items]),
         seconds=seconds[order],
         labels=labels,
         parts=parts,
@@ -193,13 +204,9 @@ def extended(
 
 
 def _joined_features(
-    past: Timeline,
-    schema: Schema,
-    log: EventLog,
-    user_ids: list[str],
-    joined: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    past: Timeline, schema: Schema, log: EventLog, user_ids: list[str], merge: _Merge
 ) -> dict[str, np.ndarray]:
-    """Return the extended timeline's features. `joined` merges an old array with a new one."""
+    """Return the features of the extended timeline, for its users and for its events."""
     features = schema_growing.profile_values(schema, past.features, user_ids, log.user_table)
     if log.user_table:  # A profile from after the new events could give them away.
         earlier = schema_growing.profile_values(schema, past.features, user_ids, None)
@@ -209,8 +216,8 @@ def _joined_features(
         later[LEARNED] = np.zeros((len(log), len(schema.tasks)), bool)
     if WEIGHTS in {*later, *past.features}:  # Either log may be the only down-sampled one.
         added = later.pop(WEIGHTS, np.ones(len(log), np.float32))
-        features[WEIGHTS] = joined(past.weights(np.arange(len(past.items))), added)
-    return features | {name: joined(past.features[name], new) for name, new in later.items()}
+        features[WEIGHTS] = merge.values(past.weights(np.arange(len(past.items))), added)
+    return features | {name: merge.values(past.features[name], new) for name, new in later.items()}
 
 
 def tested_from(timeline: Timeline, time: float) -> Timeline:

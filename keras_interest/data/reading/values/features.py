@@ -33,23 +33,20 @@ _LAST_YEAR = 2100
 def infer_kind(table: Table, column: str) -> Kind | None:
     """Return the kind of feature that a loaded column holds, or None if it is empty."""
     cell, declared = _cell(table, column), table.declared.get(column)
-    is_code, is_text = _is_code(column), bool(_TEXT_WORDS.intersection(words(column)))
     number = r"([-+.\deE]+|(?i:nan|-?inf))"
     decimals = rf"{number}([|\s]+{number})+"
-    filled, distinct, numbers, markers, whole, zero_led, lists, vectors, spaced, length = table.one(
+    filled, distinct, numbers, markers, whole, zero_led, vectors = table.one(
         f"""count({cell}), count(DISTINCT {cell}),
         count_if(isfinite(TRY_CAST({cell} AS DOUBLE))),
         count_if(lower({cell}) IN {_MISSING_NUMBERS}),
         NOT bool_or(isfinite(TRY_CAST({cell} AS DOUBLE)) AND TRY_CAST({cell} AS DOUBLE) % 1 <> 0),
-        bool_or(regexp_matches({cell}, '^0\\d')), count_if(contains({cell}, '|')),
-        bool_and(regexp_full_match({cell}, '{decimals}')) AND bool_or(contains({cell}, '.')),
-        avg(regexp_matches(split_part({cell}, '|', 1), '{_SEVERAL_WORDS}')::INTEGER),
-        avg(length(split_part({cell}, '|', 1)))"""
+        bool_or(regexp_matches({cell}, '^0\\d')),
+        bool_and(regexp_full_match({cell}, '{decimals}')) AND bool_or(contains({cell}, '.'))"""
     )
     if not filled:
         return None
     if declared == "token_seq":
-        return "text" if is_text else "multi-valued"
+        return "text" if _is_prose(column) else "multi-valued"
     if declared in ("float", "float_seq"):
         return "numeric" if declared == "float" else "vector"
     if vectors:
@@ -58,20 +55,35 @@ def infer_kind(table: Table, column: str) -> Kind | None:
         if narrowest == widest or narrowest >= _SHORT_LIST:
             return "vector"
     if numbers and numbers >= 0.95 * (filled - markers):
-        coded = whole and (is_code or distinct <= _FEW_VALUES or _evenly_wide(table, column))
+        few = distinct <= _FEW_VALUES
+        coded = whole and (_is_code(column) or few or _evenly_wide(table, column))
         return "categorical" if zero_led or coded or declared == "token" else "numeric"
-    varied = distinct > filled / 2
-    if varied and is_text:
+    return _kind_of_words(table, column, filled, distinct)
+
+
+def _kind_of_words(table: Table, column: str, filled: int, distinct: int) -> Kind:
+    """Return the kind of a column that isn't numbers, given its counts of cells and of values."""
+    cell, varied = _cell(table, column), distinct > filled / 2
+    if varied and _is_prose(column):
         return "text"
+    first = f"split_part({cell}, '|', 1)"
+    lists, spaced, length = table.one(
+        f"count_if(contains({cell}, '|')), "
+        f"avg(regexp_matches({first}, '{_SEVERAL_WORDS}')::INTEGER), avg(length({first}))"
+    )
     if _separator(table, column) != SEPARATOR and (length <= 60 or spaced <= 0.5):
         return "multi-valued"
     if length > 60:
         return "text"
     if lists >= 0.05 * filled:
         return "multi-valued"
-    if varied and spaced > 0.5 and distinct > _FEW_VALUES and not is_code:
+    if varied and spaced > 0.5 and distinct > _FEW_VALUES and not _is_code(column):
         return "text"
     return "categorical"
+
+
+def _is_prose(column: str) -> bool:
+    return bool(_TEXT_WORDS.intersection(words(column)))
 
 
 def _is_code(column: str) -> bool:
