@@ -27,7 +27,11 @@ REPORT = "Result: "
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One measurement. `candidates` are those of a training row, and `form` is one of `FORMS`."""
+    """One measurement.
+
+    `candidates` are those of a training row, `form` is one of `FORMS`, and `without` names a fast
+    path to switch off.
+    """
 
     work: str
     model: str
@@ -35,6 +39,7 @@ class Job:
     candidates: int = 1
     compiled: bool = False
     form: str | None = None
+    without: str | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Uniform ids: `STEPS` batches, or one user's history repeated for each candidate."""

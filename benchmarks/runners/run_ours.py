@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from unittest import mock
 
 import harness
 import numpy as np
@@ -9,9 +10,35 @@ from harness import FIRST_ID, Job
 from our_models import AGES, build, build_for_training, inputs_of
 
 
+def switch_off(path: str | None) -> None:
+    """Make this process use the plain form in place of the named fast path, if there is one."""
+    if path is None:
+        return
+    from keras_interest import layers
+
+    export = "serving.graph.export_forms"
+    target, plain = {
+        "folded Dice": (f"{export}.fold_dice", lambda _: None),
+        "stacked attention": (f"{export}.StackedUnit", layers.ActivationUnit),
+        "AUGRU loop": (f"{export}.ParallelAUGRU", layers.AUGRU),
+        "fused Dice": ("layers.dice.on_tensorflow", lambda _: False),
+        "few queries": ("layers.TransformerBlock._are_few", lambda *_: False),
+        "sorted ids": ("layers._table.is_tracing_for_xla", lambda: False),
+    }[path]
+    mock.patch(f"keras_interest.{target}", plain).start()
+
+
+def predict(job: Job) -> None:
+    switch_off(job.without)
+    model = build(job)
+    batch = {name: values[:32] for name, values in inputs_of(model, job)[0].items()}
+    harness.time_calls(lambda _: model.predict_on_batch(batch), harness.STEPS)
+
+
 def train(job: Job) -> None:
     import keras
 
+    switch_off(job.without)
     model = build_for_training(job)
     harness.time_fit(keras, model, *inputs_of(model, job))
 
@@ -19,6 +46,7 @@ def train(job: Job) -> None:
 def export(job: Job, folder: str) -> None:
     import keras_interest as ki
 
+    switch_off(job.without)
     kind = "onnx" if job.form == "ONNX" else "saved_model"
     ki.serving.export(build(job), folder, format=kind, xla=job.form == "XLA")
 
@@ -64,4 +92,4 @@ def score(job: Job) -> None:
 
 if __name__ == "__main__":
     given = harness.given_job()
-    {"train": train, "score": score}[given.work](given)
+    {"train": train, "predict": predict, "score": score}[given.work](given)

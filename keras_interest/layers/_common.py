@@ -26,6 +26,13 @@ class Layer(FreezesNewSublayers):
     """The base class of this package's layers."""
 
 
+class MaskConsumingLayer(Layer):
+    """A layer that accepts masked inputs, and whose result carries no Keras mask."""
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+
 def check_choice(argument: str, value: str, literal: Any) -> None:
     """Raise unless `value` is one of the strings of the `Literal` type."""
     choices = get_args(literal)
@@ -57,20 +64,20 @@ def check_rank(argument: str, shape: Shape, *layouts: str) -> None:
 
 
 def resolve_mask(x: Tensor, mask: Tensor | None) -> Tensor:
-    """A boolean mask for the vectors of `x`: the given one, or all true."""
+    """Return the given mask as booleans, or an all-true one for the vectors of `x`."""
     if mask is None:
         return ops.ones(ops.shape(x)[:-1], dtype="bool")
     return ops.cast(mask, "bool")
 
 
 def later_events(real: Tensor) -> Tensor:
-    """For a mask `(B, T)`, the number of real events after each place."""
+    """Count the real events after each position of a mask `(B, T)`."""
     real = ops.cast(real, "int32")
     return ops.sum(real, axis=1, keepdims=True) - ops.cumsum(real, axis=1)
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
-    """`ops.pad`, which names a new operation each time, and so breaks `torch.compile`'s graph."""
+    """Pad like `ops.pad`, which on PyTorch would break the graph of `torch.compile`."""
     if keras.config.backend() != "torch" or isinstance(x, keras.KerasTensor):
         return ops.pad(x, widths, constant_values=value)
     x = ops.convert_to_tensor(x)
@@ -83,7 +90,7 @@ def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
 
 
 def at_least_one_step(x: Tensor) -> Tensor:
-    """`x` `(B, T, ...)`, with a step of zeros where `T` is 0, which an RNN can't take."""
+    """Give an empty sequence `(B, 0, ...)` one step of zeros, which an RNN needs."""
     if x.shape[1]:
         return x
     step = pad(x[:, :0], [(0, 0), (0, 1)] + [(0, 0)] * (len(x.shape) - 2))
@@ -99,7 +106,7 @@ def on_tensorflow(x: Tensor) -> bool:
 
 
 def or_zero(condition: Tensor, x: Tensor) -> Tensor:
-    """`x` where the condition holds, and 0 elsewhere."""
+    """Return `x` where the condition holds, and 0 elsewhere."""
     # With a Python `0.0`, Keras would break `torch.compile`'s graph here.
     return ops.where(condition, x, ops.zeros((), x.dtype))
 
@@ -112,7 +119,7 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """Softmax over the last axis. Masked positions, and so whole empty rows, get exactly 0.
+    """Take a softmax over the last axis, in which masked positions and empty rows get exactly 0.
 
     The scores must be finite there too. Adding to them is quicker than selecting among them.
     """
@@ -125,7 +132,7 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
 
 
 def unit_length(x: Tensor) -> Tensor:
-    """The vectors of `x` at length 1. Zeros stay zeros, with a finite gradient."""
+    """Scale the vectors of `x` to length 1. Zeros stay zeros, with a finite gradient."""
     wide = ops.cast(x, "float32")
     squares = ops.sum(ops.square(wide), axis=-1, keepdims=True)
     return ops.cast(wide * or_zero(squares > 0, ops.rsqrt(ops.maximum(squares, 1e-12))), x.dtype)

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Layer, Shape, Tensor, check_choice
+from keras_interest.layers._common import MaskConsumingLayer, Shape, Tensor, check_choice
 from keras_interest.layers.dice import Dice
 
 Activation = Literal["dice", "prelu", "relu", "sigmoid", "swish"]
 
 
-class MLPTail(Layer):
+class MLPTail(MaskConsumingLayer):
     """Turns the first layer's pre-activation `(..., units[0])` into one score `(...)`.
 
     Each owner computes that first layer in its own factored form, and shares the rest.
@@ -55,12 +55,9 @@ class MLPTail(Layer):
             x = dense(self.dropout(activated(activation, x, mask, training), training=training))
         return ops.reshape(x, shape)
 
-    def compute_mask(self, x: Tensor, previous_mask: Tensor | None) -> None:
-        return None
-
 
 def make_activation(name: Activation, dtype: keras.DTypePolicy) -> keras.layers.Layer:
-    """A new layer."""
+    """Return a new layer for the named activation."""
     if name == "dice":
         return Dice(dtype=dtype)
     if name == "prelu":
@@ -69,5 +66,5 @@ def make_activation(name: Activation, dtype: keras.DTypePolicy) -> keras.layers.
 
 
 def activated(layer: keras.Layer, x: Tensor, mask: Tensor | None, training: bool | None) -> Tensor:
-    """What one of those layers makes of `x` `(N, units)`."""
+    """Apply an activation layer to `x` `(N, units)`. Only Dice takes the mask and `training`."""
     return layer(x, mask=mask, training=training) if isinstance(layer, Dice) else layer(x)

@@ -11,7 +11,7 @@ from keras_interest.layers._common import Shape, Tensor, check_rank
 
 
 def projected(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """`[x_1, …, x_n]·W + b` as `Σ_i x_i·W_i + b`, `(B, C or 1, N)`: no vector is tiled."""
+    """Return `[x_1, …, x_n]·W + b`, `(B, C or 1, N)`, as `Σ_i x_i·W_i + b`, which tiles nothing."""
     inputs = keras.tree.flatten(inputs)
     edges = itertools.pairwise([0, *itertools.accumulate(x.shape[-1] for x in inputs)])
     terms = [ops.matmul(x, kernel[a:b]) for x, (a, b) in zip(inputs, edges, strict=True)]
@@ -20,14 +20,14 @@ def projected(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 
 def joined_mask(mask: Tensor | None) -> Tensor | None:
-    """`(B, C or 1)`, from the one mask, or None, that Keras passes for each input."""
+    """Combine the masks of a head's inputs into one, `(B, C or 1)`, or None if they have none."""
     masks = [m for m in keras.tree.flatten(mask) if m is not None]
     masks = [m if len(m.shape) == 2 else m[:, None] for m in masks]
     return functools.reduce(ops.logical_and, masks) if masks else None
 
 
 def joined_shape(inputs_shape: Shape) -> Shape:
-    """`(B, C or 1, N)`: that of the inputs' concatenation."""
+    """Return the shape that the inputs' concatenation would have, `(B, C or 1, N)`."""
     shapes = inputs_shape if isinstance(inputs_shape[0], Sequence) else [inputs_shape]
     for shape in shapes:
         check_rank("inputs", shape, "(B, D)", "(B, C, D)")

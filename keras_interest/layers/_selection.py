@@ -8,12 +8,12 @@ NOWHERE = -1
 
 
 def indices_of(chosen: Tensor) -> Tensor:
-    """For `chosen` `(..., T)`, each chosen event's place, and `NOWHERE` for the others."""
+    """Return the index of each event that is `chosen` `(..., T)`, and `NOWHERE` for the others."""
     return ops.where(chosen, ops.arange(ops.shape(chosen)[-1], dtype="int32"), NOWHERE)
 
 
 def previous_places(real: Tensor) -> Tensor:
-    """For a mask `(B, T)`, the place of the real event before each real one."""
+    """Return the index of the real event before each real one of a mask `(B, T)`, or `NOWHERE`."""
     rows, length = ops.shape(real)
     counts = ops.cumsum(ops.cast(real, "int32"), axis=1)
     # Each row's real indices, moved together. In float32, which every device can sum by segment.
@@ -31,23 +31,23 @@ def pad_front(indices: Tensor, count: int) -> Tensor:
 
 
 def latest(indices: Tensor, count: int) -> Tensor:
-    """The highest `count` of `indices` `(..., T)`, oldest first, with any padding before them."""
+    """Return the highest `count` of `indices` `(..., T)`, in rising order after any padding."""
     return ops.flip(ops.top_k(pad_front(indices, count), count)[0], axis=-1)
 
 
 def trimmed(selected: Tensor, length: Tensor) -> Tensor:
-    """A result of `latest`, less the first places, which a history of this length can't fill."""
+    """Drop the first positions of a result of `latest`, which so short a history can't fill."""
     return selected[..., -length:]
 
 
 def flat_indices(indices: Tensor, length: Tensor) -> Tensor:
-    """Indices into a batch of histories laid end to end, each after one place for padding."""
+    """Shift indices to point into the batch's histories laid end to end, each after one spare."""
     starts = ops.arange(ops.shape(indices)[0], dtype="int32") * (length + 1) + 1
     return indices + ops.reshape(starts, (-1,) + (1,) * (len(indices.shape) - 1))
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
-    """`values` `(B, T, ...)` at `indices` `(B, ...)`. Padding gives zeros."""
+    """Gather `values` `(B, T, ...)` at `indices` `(B, ...)`. Padding gives zeros."""
     batch, length, *rest = ops.shape(values)
     padded = pad(values, [(0, 0), (1, 0)] + [(0, 0)] * len(rest))
     flat = ops.reshape(padded, (batch * (length + 1), *rest))

@@ -34,7 +34,7 @@ class Table(keras.layers.Embedding):
         return rows if self.tap is None else self.tap(ids, rows)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **kwargs: Any) -> None:
-        """Keras skips subclasses, which might not call what it quantises."""
+        """Quantise as an `Embedding`. Keras's own check would skip this subclass."""
         super().quantize(mode, type_check=False, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
@@ -60,7 +60,7 @@ def _shards() -> int:
 
 
 def read_rows(table: Tensor, ids: Tensor) -> Tensor:
-    """`table[ids]`."""
+    """Return `table[ids]`, without copying the table."""
     # Once TensorFlow has written to a variable by row, `take` would first copy all of it. And a GPU
     # can gather int8 and int16 from a variable, but not from the tensor that `take` reads.
     held = table.value if isinstance(table, keras.Variable) else table
@@ -68,7 +68,7 @@ def read_rows(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def distinct(ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The distinct values `(N,)` of ids below `most`, and each id's place among them."""
+    """Return the distinct values `(N,)` of ids below `most`, and each id's index among them."""
     flat = ops.reshape(ids, (-1,))
     if on_tensorflow(flat) and is_tracing_for_xla():
         from keras_interest.layers._fast.distinct_ids import distinct_by_sorting

@@ -6,14 +6,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Layer, Shape, Tensor, check_positive
+from keras_interest.layers._common import MaskConsumingLayer, Shape, Tensor, check_positive
 from keras_interest.layers._mlp_tail import Activation, activated, make_activation
 from keras_interest.layers._projection import joined_mask, joined_shape, projected
 from keras_interest.layers.mlp_head import MLPHead
 
 
-class TaskHead(Layer):
-    """A tower for each task, each on what a subclass's `bottom` gives it."""
+class TaskHead(MaskConsumingLayer):
+    """A head with an MLP tower for each task. A subclass's `bottom` computes their inputs."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class TaskHead(Layer):
         ]
 
     def new_experts(self, count: int) -> "Experts":
-        """That many, for a subclass's bottom."""
+        """Return a new group of `count` experts, with this head's width and activation."""
         return Experts(count, self.units[0], self.activation, self.dropout, dtype=self.dtype_policy)
 
     def build(self, inputs_shape: Shape) -> None:
@@ -48,7 +48,7 @@ class TaskHead(Layer):
         raise NotImplementedError
 
     def bottom(self, inputs: Tensor, mask: Tensor | None, training: bool | None) -> list[Tensor]:
-        """Each tower's input, `(B, C, units[0])`."""
+        """Return each tower's input, `(B, C, units[0])`."""
         raise NotImplementedError
 
     def call(
@@ -59,9 +59,6 @@ class TaskHead(Layer):
         pairs = zip(self.towers, self.bottom(inputs, mask, training), strict=True)
         return ops.stack([tower(x, mask=mask, training=training) for tower, x in pairs], axis=-1)
 
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None
-
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return (*joined_shape(inputs_shape)[:2], self.tasks)
 
@@ -70,8 +67,8 @@ class TaskHead(Layer):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-class Experts(Layer):
-    """`count` layers `f_i(x) = activation(W_i·x + b_i)`, in one product: `(B, C, count, units)`."""
+class Experts(MaskConsumingLayer):
+    """Computes `count` layers `activation(W_i·x + b_i)` in one product, `(B, C, count, units)`."""
 
     def __init__(
         self, count: int, units: int, activation: Activation, dropout: float, **kwargs: Any
@@ -98,11 +95,8 @@ class Experts(Layer):
         x = activated(self.activation, ops.reshape(x, (-1, x.shape[-1])), mask, training)
         return ops.reshape(self.dropout(x, training=training), (*shape, self.count, self.units))
 
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
-
-class Gate(Layer):
+class Gate(MaskConsumingLayer):
     """Mixes `count` experts' outputs `(B, C, count, units)`: `Σ_i softmax(W·x)_i·f_i`."""
 
     def __init__(self, count: int, **kwargs: Any) -> None:
@@ -116,6 +110,3 @@ class Gate(Layer):
     def call(self, inputs: Tensor, experts: Tensor) -> Tensor:
         logits = projected(inputs, self.kernel, ops.zeros((self.count,), self.compute_dtype))
         return ops.sum(ops.expand_dims(ops.softmax(logits), -1) * experts, axis=2)
-
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None

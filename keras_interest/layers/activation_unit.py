@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_choice,
@@ -23,7 +23,7 @@ Score = Literal["mlp", "dot", "scaled_dot", "additive", "bilinear"]
 
 
 @serializable
-class ActivationUnit(Layer):
+class ActivationUnit(MaskConsumingLayer):
     """Sums a history, weighting each behaviour `e_t` by its relevance to a candidate `q`.
 
         v = Σ_t a(e_t, q)·e_t
@@ -175,11 +175,8 @@ class ActivationUnit(Layer):
         return ops.sum(e * by_event, axis=-1)
 
     def _pair_sum(self, e: Tensor, w_e: Tensor, q: Tensor, w_q: Tensor) -> Tensor:
-        """`eW_e + qW_q + b` for every pair, projecting each event and each candidate once."""
+        """Return `eW_e + qW_q + b` for every pair, projecting each event and candidate once."""
         return ops.matmul(e, w_e) + ops.expand_dims(ops.matmul(q, w_q) + self.bias, 2)
-
-    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self,

@@ -5,7 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -15,7 +15,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class AttentionalFM(Layer):
+class AttentionalFM(MaskConsumingLayer):
     """An attentional factorisation machine over the candidate and the request's fields `e_i`.
 
         logit = Σ_i w_iᵀe_i + pᵀ Σ_{i<j} a_ij·(e_i⊙e_j)
@@ -73,14 +73,11 @@ class AttentionalFM(Layer):
         return linear + ops.sum(ops.softmax(scores) * values, axis=-1)
 
     def _pairs(self, products: Tensor) -> tuple[Tensor, Tensor | None]:
-        """For products `(B, C, P, D)`, their values under `p` and their attention scores."""
+        """Return the values under `p` and the attention scores of products `(B, C, P, D)`."""
         values = ops.sum(products * self.projection, axis=-1)
         if not hasattr(self, "hidden"):
             return values, None
         return values, ops.sum(self.hidden(products) * self.output_kernel, axis=-1)
-
-    def compute_mask(self, fields: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, fields_shape: Shape, candidates_shape: Shape) -> Shape:
         return tuple(candidates_shape[:2])

@@ -5,7 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     at_least_one_step,
@@ -19,7 +19,7 @@ from keras_interest.layers.augru_cell import AUGRUCell, Variant
 
 
 @serializable
-class AUGRU(Layer):
+class AUGRU(MaskConsumingLayer):
     """Runs an attention-steered GRU over one sequence, once for each candidate.
 
         h_t = (1 − a_t·u_t)·h_{t−1} + a_t·u_t·c_t
@@ -93,9 +93,6 @@ class AUGRU(Layer):
         inputs = ops.reshape(gains[..., None] * projected[:, None], (-1, length, 3 * self.units))
         form = recurrence_of(cell, inputs, ops.repeat(ops.swapaxes(real, 1, 2), candidates, 0))
         return ops.reshape(fused_states(form)[:, 0, -1], (rows, candidates, self.units))
-
-    def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, sequence_shape: Shape, attention_shape: Shape) -> Shape:
         return (*attention_shape[:-1], self.units)

@@ -68,11 +68,11 @@ class AUGRUCell(Layer):
         return state, [state]
 
     def project(self, x: Tensor) -> Tensor:
-        """The input's share of the gates. It needs no state, so it can be done before a loop."""
+        """Return the input's term of the gates. It needs no state, so it can precede a loop."""
         return ops.matmul(x, self.kernel)
 
     def step(self, projected: Tensor, attention: Tensor, state: Tensor) -> Tensor:
-        """The next state. The arguments broadcast over all axes but the last."""
+        """Return the next state. The arguments broadcast over all axes but the last."""
         if self.variant == "aigru":
             projected = attention * projected
         # Splitting the weights, rather than their products, spares a copy for each candidate.
@@ -96,6 +96,6 @@ class AUGRUCell(Layer):
 
 
 def _product(state: Tensor, weights: Tensor) -> Tensor:
-    """Of more axes, TensorFlow makes a product whose gradient XLA refuses within a loop."""
+    """Return `state·weights` as a 2-D product. In a loop, XLA refuses a 3-D one's gradient."""
     rows = ops.matmul(ops.reshape(state, (-1, state.shape[-1])), weights)
     return ops.reshape(rows, ops.shape(state))

@@ -11,7 +11,7 @@ class CosineHead(DotHead):
         logit = cos(v + b, q) / τ
 
     Args:
-        temperature: `τ`.
+        temperature: `τ`. A lower one spreads the logits further.
 
     Examples:
         >>> float(CosineHead(0.5)(np.array([[3.0, 0.0]]), np.array([[[7.0, 0.0]]]))[0, 0])

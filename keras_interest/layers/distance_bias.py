@@ -25,7 +25,7 @@ class DistanceBias(Layer):
     Unlike a position that is counted from the latest event, it doesn't change as a history grows.
 
     Args:
-        heads: Those of the attention.
+        heads: Number of heads of the attention that takes the bias.
         max_distance: Columns of `w`. Events that are further apart share the last one.
 
     Examples:

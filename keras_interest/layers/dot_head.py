@@ -1,10 +1,16 @@
 from keras import ops
 
-from keras_interest.layers._common import Layer, Shape, Tensor, check_rank, serializable
+from keras_interest.layers._common import (
+    MaskConsumingLayer,
+    Shape,
+    Tensor,
+    check_rank,
+    serializable,
+)
 
 
 @serializable
-class DotHead(Layer):
+class DotHead(MaskConsumingLayer):
     """Scores each candidate `q` by its product with one vector `v` for the request.
 
         logit = (v + b)ᵀq
@@ -31,15 +37,12 @@ class DotHead(Layer):
         return ops.reshape(ops.matmul(by_slate, ops.swapaxes(candidates, 1, 2)), (rows, count))
 
     def request_side(self, request: Tensor) -> Tensor:
-        """The request's factor of the logit."""
+        """Return the request's vector, whose product with an item's vector is the logit."""
         return request + self.bias
 
     def item_side(self, candidates: Tensor) -> Tensor:
-        """The candidates' factor."""
+        """Return the candidates' vectors, as they enter that product."""
         return candidates
-
-    def compute_mask(self, request: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, request_shape: Shape, candidates_shape: Shape) -> Shape:
         return (request_shape[0], candidates_shape[1])

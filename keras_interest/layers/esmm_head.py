@@ -19,9 +19,9 @@ class ESMMHead(TaskHead):
     all impressions.
 
     Args:
-        tasks: How many, the click included.
+        tasks: Number of tasks, the click included.
         units: The dimension of an MLP's first layer, and then the hidden ones of each tower.
-        activation: As in `MLPHead`.
+        activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
         joint: With False, the result holds `a` and each `b_k` themselves.
 
@@ -68,5 +68,5 @@ class ESMMHead(TaskHead):
 
 
 def joint_logits(a: Tensor, b: Tensor) -> Tensor:
-    """Those of `σ(a)·σ(b)`, whose odds against are `e⁻ᵃ + e⁻ᵇ + e⁻ᵃ⁻ᵇ`."""
+    """Return the logits of `σ(a)·σ(b)`, whose odds against are `e⁻ᵃ + e⁻ᵇ + e⁻ᵃ⁻ᵇ`."""
     return -ops.logsumexp(ops.stack([ops.zeros_like(b) - a, -b, -a - b]), axis=0)

@@ -6,7 +6,7 @@ from keras import ops
 from keras_interest.layers._common import (
     PADDING,
     UNKNOWN,
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -17,7 +17,7 @@ from keras_interest.layers._selection import indices_of, latest, trimmed
 
 
 @serializable
-class HardSearch(Layer):
+class HardSearch(MaskConsumingLayer):
     """Finds, for each candidate, the indices of the latest `k` events that share a key with it.
 
         places_c = the k highest t with keys(e_t) ∩ keys(q_c) ≠ ∅
@@ -112,9 +112,6 @@ class HardSearch(Layer):
             ops.take(table, slot, axis=0) for slot in ops.unstack(offsets * width + history, axis=2)
         )
         return ops.swapaxes(shared, 1, 2) > 0
-
-    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None

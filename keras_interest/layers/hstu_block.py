@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -25,7 +25,7 @@ _EDGES = np.exp(_LOG_STEP * np.arange(_BUCKETS)).tolist()
 
 
 @serializable
-class HSTUBlock(Layer):
+class HSTUBlock(MaskConsumingLayer):
     """A Hierarchical Sequential Transduction Unit: gated causal attention without a softmax.
 
         [U, V, Q, K] = SiLU(LayerNorm(X)·W₁)
@@ -106,7 +106,7 @@ class HSTUBlock(Layer):
             candidates: `(B, C, D)`. Each attends to the sequence and to itself.
             ages: `(B, T)`: seconds from each event to the request. Give them in every call or none.
             mask: `(B, T)`, false at padding.
-            sequence_mask: The same. Keras uses this name where a call has several tensors.
+            sequence_mask: Keras's name for `mask` in a call that has several tensors.
             attention_bias: Its exponential multiplies the weights of the sequence's events:
                 `(B, T)`, or `(B, T, T)` or `(B, C, T)` for each query.
             return_attention_scores: Whether to return the mean of the heads' `A` too.
@@ -154,12 +154,12 @@ class HSTUBlock(Layer):
         return (x, ops.mean(weights, axis=1)) if return_attention_scores else x
 
     def _projected(self, x: Tensor) -> list[Tensor]:
-        """`U` `(B, N, h·d)`; then `V`, `Q` and `K`, each `(B, h, N, d)`."""
+        """Return `U` `(B, N, h·d)`, and then `V`, `Q` and `K`, each `(B, h, N, d)`."""
         gates, *others = ops.split(self.project(_normalized(x)), 4, axis=-1)
         return [gates, *(by_head(part, self.heads) for part in others)]
 
     def _among_events(self, real: Tensor, ages: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Whether event `i` sees event `j`, and `b_ij`; both `(B, T, T)`."""
+        """Return whether event `i` sees event `j`, and `b_ij`, both `(B, T, T)`."""
         later = later_events(real)
         distances = later[:, None] - later[:, :, None]
         both = ops.logical_and(real[:, None], real[:, :, None])
@@ -167,16 +167,13 @@ class HSTUBlock(Layer):
         return ops.logical_and(both, distances >= 0), self._bias(distances, gaps)
 
     def _bias(self, distances: Tensor, gaps: Tensor | None) -> Tensor:
-        """`b`, for distances in events and gaps in seconds."""
+        """Return `b` for distances in events and gaps in seconds."""
         table, cells = self.position_bias, ops.clip(distances, 0, self.max_history)
         if gaps is not None:
             # A table of all sums is far smaller than the pairs, which then need one look-up each.
             table = ops.expand_dims(table, 1) + self.time_bias
             cells = cells * _BUCKETS + _time_buckets(gaps)
         return ops.cast(ops.take(ops.reshape(table, (-1,)), cells, axis=0), self.compute_dtype)
-
-    def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self,
@@ -204,7 +201,7 @@ class HSTUBlock(Layer):
 
 
 def _normalized(x: Tensor) -> Tensor:
-    """A layer norm without weights. In float32, since the variance of `A·V` can be tiny."""
+    """Apply a layer norm without weights, in float32, since `A·V` can have a tiny variance."""
     wide = ops.cast(x, "float32")
     centred = wide - ops.mean(wide, axis=-1, keepdims=True)
     variance = ops.mean(ops.square(centred), axis=-1, keepdims=True)
@@ -212,13 +209,13 @@ def _normalized(x: Tensor) -> Tensor:
 
 
 def _next_ages(ages: Tensor, real: Tensor) -> Tensor:
-    """`(B, T)`: the age of the real event after each one, and 0, the request's, after the last."""
+    """Return the age `(B, T)` of the real event after each one, and 0 after the last."""
     places = previous_places(ops.flip(real, axis=1))
     return ops.flip(take(ops.flip(ages, axis=1), places), axis=1)
 
 
 def _time_buckets(gaps: Tensor) -> Tensor:
-    """The rows of `w_time` for gaps in seconds. NaN, which padding may hold, gets the first."""
+    """Return the row of `w_time` for each gap in seconds. Padding's NaN gets the first row."""
     gaps = ops.abs(gaps)
     gaps = ops.where(gaps > 1, gaps, ops.ones((), "float32"))
     # Backends round a logarithm differently, so it only finds the nearest edge to compare with.

@@ -21,7 +21,7 @@ class LatestEvents(Layer):
     They come oldest first, after a −1 for each that is missing.
 
     Args:
-        k: How many.
+        k: Number of events to find.
         trim: Whether a history of fewer than `k` places gives only as many, which saves work.
 
     Examples:

@@ -6,6 +6,7 @@ from keras import ops
 
 from keras_interest.layers._common import (
     Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     at_least_one_step,
@@ -20,7 +21,7 @@ _SHARPNESS = 10.0
 
 
 @serializable
-class LogicNetwork(Layer):
+class LogicNetwork(MaskConsumingLayer):
     """Scores a candidate `q` by how true it makes an expression of the history.
 
         logit = 10·cos((e_1 ∨ … ∨ e_n) ∧ q, TRUE)
@@ -100,7 +101,7 @@ class LogicNetwork(Layer):
         return ops.cast(_truth(self.and_([clause, candidates]), self.true), self.compute_dtype)
 
     def _penalties(self, w: Tensor) -> Tensor:
-        """Both penalties, weighted, for each vector of `w` `(B, N, D)`."""
+        """Return the weighted sum of both penalties for each vector of `w` `(B, N, D)`."""
         true = ops.reshape(self.true, (1, 1, -1))
         false, not_w, and_, or_ = self.not_([true]), self.not_([w]), self.and_, self.fold.cell.or_
         laws = [
@@ -118,9 +119,6 @@ class LogicNetwork(Layer):
         length = ops.sum(ops.square(ops.cast(w, "float32")), axis=-1)
         return self.logic_weight * logic + self.length_weight * length
 
-    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
-        return None
-
     def compute_output_spec(self, history: Tensor, candidates: Tensor, *_: Any, **__: Any) -> Any:
         return keras.KerasTensor(candidates.shape[:2], self.compute_dtype)
 
@@ -133,14 +131,14 @@ class LogicNetwork(Layer):
 
 
 def _truth(a: Tensor, b: Tensor) -> Tensor:
-    """`10·cos(a, b)` in float32, and 0 where either is zero."""
+    """Return `10·cos(a, b)` in float32, and 0 where either is zero."""
     a, b = ops.cast(a, "float32"), ops.cast(b, "float32")
     squares = ops.sum(ops.square(a), axis=-1) * ops.sum(ops.square(b), axis=-1)
     return _SHARPNESS * ops.sum(a * b, axis=-1) * ops.rsqrt(ops.maximum(squares, 1e-12))
 
 
 class _Operator(Layer):
-    """`relu([x_1, …]·W₁ + b)·W₂`. Each operand is projected at its own size, then broadcast."""
+    """A logical operator, `relu([x_1, …]·W₁ + b)·W₂`. Its operands broadcast once projected."""
 
     def __init__(self, width: int, operands: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -14,9 +14,9 @@ class LowRankTransformerBlock(TransformerBlock):
     `T²` scores: this saves arithmetic, and `WindowTransformerBlock` saves memory.
 
     Args:
-        *args: Those of `TransformerBlock`.
-        rank: `r`.
-        **kwargs: Those of `TransformerBlock`.
+        *args: Positional arguments of `TransformerBlock`.
+        rank: `r`, the number of channels of the keys and of the values.
+        **kwargs: Keyword arguments of `TransformerBlock`.
 
     Examples:
         >>> tuple(LowRankTransformerBlock(rank=4)(np.ones((2, 50, 64))).shape)

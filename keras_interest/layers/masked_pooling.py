@@ -3,7 +3,7 @@ from typing import Any, Literal
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_choice,
@@ -18,7 +18,7 @@ Mode = Literal["mean", "sum"]
 
 
 @serializable
-class MaskedPooling(Layer):
+class MaskedPooling(MaskConsumingLayer):
     """The sum or mean of a sequence's unmasked vectors. An empty sequence gives zeros.
 
         v = Σ_t m_t·e_t        or        v = Σ_t m_t·e_t / max(Σ_t m_t, 1)
@@ -66,9 +66,6 @@ class MaskedPooling(Layer):
             return total
         count = ops.sum(ops.cast(resolve_mask(x, mask), "int32"), axis=-1, keepdims=True)
         return total / ops.cast(ops.maximum(count, 1), total.dtype)
-
-    def compute_mask(self, x: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return (*x_shape[:-2], x_shape[-1])

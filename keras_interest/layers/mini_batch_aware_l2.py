@@ -22,7 +22,7 @@ class MiniBatchAwareL2(Layer):
     Args:
         counts: `n_j`, each id's count in the training set. An id with a count of 0, such as
             padding, or outside `counts`, is not penalised.
-        strength: `λ`.
+        strength: `λ`, the penalty's weight.
         counting: With `"once"`, `c_j` is 1, as in the paper. With `"each"`, it is the number of
             times that the batch has the id.
 
@@ -96,7 +96,7 @@ class MiniBatchAwareL2(Layer):
 
 
 def _first_of_each(ids: Tensor) -> Tensor:
-    """True at one place of each distinct id. Unlike `unique`, it keeps a shape that XLA knows."""
+    """Mark one occurrence of each distinct id. Unlike `unique`, this has a shape that XLA knows."""
     order = ops.argsort(ids)
     ordered = ops.take(ids, order)
     fresh = ops.not_equal(ordered, pad(ordered, [(1, 0)], -1)[:-1])

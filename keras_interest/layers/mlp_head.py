@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_interest.layers._common import Layer, Shape, Tensor, serializable
+from keras_interest.layers._common import MaskConsumingLayer, Shape, Tensor, serializable
 from keras_interest.layers._mlp_tail import Activation, MLPTail
 from keras_interest.layers._projection import joined_mask, joined_shape, projected
 
 
 @serializable
-class MLPHead(Layer):
+class MLPHead(MaskConsumingLayer):
     """Scores each candidate with an MLP on the concatenation of its inputs.
 
         logit = MLP([x_1, …, x_n])
@@ -57,9 +57,6 @@ class MLPHead(Layer):
         """
         hidden = projected(inputs, self.kernel, self.bias)
         return self.tail(hidden, mask=joined_mask(mask), training=training)
-
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return joined_shape(inputs_shape)[:2]

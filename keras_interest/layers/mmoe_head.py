@@ -15,11 +15,11 @@ class MMoEHead(TaskHead):
     `x` is the concatenation of the inputs, each `(B, D)` or `(B, C, D)`.
 
     Args:
-        tasks: How many.
+        tasks: Number of tasks.
         units: The dimension of an expert, and then the hidden ones of each tower.
-        activation: As in `MLPHead`.
+        activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
-        experts: How many, two or more.
+        experts: Number of experts, two or more.
 
     Examples:
         >>> user, candidates = np.ones((2, 4)), np.ones((2, 5, 8))

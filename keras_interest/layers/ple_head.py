@@ -19,12 +19,12 @@ class PLEHead(TaskHead):
     concatenation of the inputs, which are `(B, D)` or `(B, C, D)`. The last `x_k` goes to a tower.
 
     Args:
-        tasks: How many.
+        tasks: Number of tasks.
         units: The dimension of an expert, and then the hidden ones of each tower.
-        activation: As in `MLPHead`.
+        activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
-        experts: How many each task has at a level, and how many are shared there.
-        levels: How many.
+        experts: Number of experts that each task has at a level, and of shared ones there.
+        levels: Number of levels.
 
     Examples:
         >>> user, candidates = np.ones((2, 4)), np.ones((2, 5, 8))

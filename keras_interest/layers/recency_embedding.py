@@ -44,7 +44,10 @@ class RecencyEmbedding(Layer):
     def call(
         self, history: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
-        """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to the same shape."""
+        """Map `history` `(B, T, D)`, with `mask` `(B, T)`, to the same shape.
+
+        `training` has no effect.
+        """
         positions = ops.minimum(later_events(resolve_mask(history, mask)), self.max_positions - 1)
         return history + ops.take(self.embeddings, positions, axis=0)
 

@@ -75,7 +75,7 @@ class SentenceEncoder(Layer):
         """Map `tokens` `(B, L)` to `(B, output_dim)`.
 
         Args:
-            tokens: Their indices.
+            tokens: The tokens' indices, with 0 for padding.
             return_token_weights: Whether to return each token's share `(B, L)` in the pooling too:
                 the mean of a `StructuredPooling`'s rows, or equal shares for the mean.
             training: Whether dropout and the pooling's penalty are on.

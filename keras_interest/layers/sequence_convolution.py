@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -14,7 +14,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class SequenceConvolution(Layer):
+class SequenceConvolution(MaskConsumingLayer):
     """Caser's two convolutions over the `L` latest events, taken as an image `E` `(L, D)`.
 
         horizontal:  o_hk = max_i relu(⟨E[i : i + h], F_hk⟩ + b_hk), for each height h ≤ L
@@ -69,9 +69,6 @@ class SequenceConvolution(Layer):
         sums = ops.matmul(ops.swapaxes(events, 1, 2), self.vertical)
         sums = ops.reshape(sums, (-1, width * self.vertical_filters))
         return ops.concatenate([*maxima, sums], axis=-1)
-
-    def compute_mask(self, events: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, events_shape: Shape) -> Shape:
         rows, length, width = events_shape

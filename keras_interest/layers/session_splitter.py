@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -16,7 +16,7 @@ from keras_interest.layers._selection import NOWHERE, indices_of, latest, pad_fr
 
 
 @serializable
-class SessionSplitter(Layer):
+class SessionSplitter(MaskConsumingLayer):
     """Finds the indices of the latest sessions' latest events, for `TakeEvents`.
 
         a session starts at t where |age_t − age_{t−1}| > gap
@@ -64,9 +64,6 @@ class SessionSplitter(Layer):
         wanted = ops.arange(self.max_sessions - 1, -1, -1, dtype="int32")
         members = ops.equal(later_sessions[:, None, :], wanted[None, :, None])
         return latest(ops.where(members, indices[:, None, :], NOWHERE), self.session_length)
-
-    def compute_mask(self, ages: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(self, ages: Tensor, mask: Tensor | None = None) -> Tensor:
         return keras.KerasTensor((ages.shape[0], self.max_sessions, self.session_length), "int32")

@@ -11,9 +11,9 @@ class SharedBottomHead(TaskHead):
     `x` is the concatenation of the inputs, each `(B, D)` or `(B, C, D)`.
 
     Args:
-        tasks: How many.
+        tasks: Number of tasks.
         units: The dimension of the shared layer, and then the hidden ones of each tower.
-        activation: As in `MLPHead`.
+        activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
         dropout: Dropout rate after each hidden layer.
 
     Examples:

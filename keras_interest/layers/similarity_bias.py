@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_rank,
@@ -14,7 +14,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class SimilarityBias(Layer):
+class SimilarityBias(MaskConsumingLayer):
     """Turns categories' vectors into an `attention_bias` that favours events of a like category.
 
         bias_ij = γ·cos(c_i, c_j), with γ learned
@@ -44,9 +44,6 @@ class SimilarityBias(Layer):
         """Map `queries` `(B, C, D)` and `events` `(B, T, D)` to `(B, C, T)`."""
         cosines = ops.matmul(unit_length(queries), ops.swapaxes(unit_length(events), 1, 2))
         return self.strength * cosines
-
-    def compute_mask(self, queries: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, queries_shape: Shape, events_shape: Shape) -> Shape:
         return (*queries_shape[:2], events_shape[1])

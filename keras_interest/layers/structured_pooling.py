@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -17,7 +17,7 @@ from keras_interest.layers._common import (
 
 
 @serializable
-class StructuredPooling(Layer):
+class StructuredPooling(MaskConsumingLayer):
     """Pools a sequence with several rows of attention, which a penalty keeps apart.
 
         A = softmax(W₂·tanh(W₁·Hᵀ)),        y = flatten(A·H)
@@ -71,9 +71,6 @@ class StructuredPooling(Layer):
             self.add_loss(self.penalty_weight * total / ops.maximum(ops.sum(filled), 1))
         pooled = ops.reshape(ops.matmul(weights, sequence), (-1, self.hops * sequence.shape[-1]))
         return (pooled, weights) if return_attention_scores else pooled
-
-    def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self,

@@ -1,12 +1,12 @@
 import keras
 from keras import ops
 
-from keras_interest.layers._common import Layer, Tensor, serializable
+from keras_interest.layers._common import MaskConsumingLayer, Tensor, serializable
 from keras_interest.layers._selection import take
 
 
 @serializable
-class TakeEvents(Layer):
+class TakeEvents(MaskConsumingLayer):
     """Gathers the events that `SessionSplitter`, `HardSearch` or `LatestEvents` selected.
 
         y[b, …] = x[b, places[b, …]], and zeros where the place is −1
@@ -27,9 +27,6 @@ class TakeEvents(Layer):
         """
         places = ops.cast(places, "int32")
         return take(history, places), places >= 0
-
-    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(self, history: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
         dtype = self.compute_dtype if keras.backend.is_float_dtype(history.dtype) else history.dtype

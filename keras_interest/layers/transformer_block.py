@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_choice,
@@ -26,7 +26,7 @@ Weighting = Literal["softmax", "relu"]
 
 
 @serializable
-class TransformerBlock(Layer):
+class TransformerBlock(MaskConsumingLayer):
     """A Transformer block over a sequence, or over candidates that follow it.
 
         S = LayerNorm(X + Dropout(MultiHead(X)))
@@ -41,7 +41,7 @@ class TransformerBlock(Layer):
         heads: Number of attention heads.
         hidden_dim: Dimension of the feed-forward layer. By default `4·D`.
         dropout: Dropout rate before each residual sum.
-        activation: Of the feed-forward layer.
+        activation: Activation of the feed-forward layer.
         normalize_first: Whether each `LayerNorm` goes before its branch, and not after the sum.
         weighting: With `"relu"`, a head is `relu(QKᵀ/√d)V / n` over its `n` visible positions,
             which can give one of them no weight at all.
@@ -113,7 +113,7 @@ class TransformerBlock(Layer):
         self.second_norm = norm()
 
     def _widths(self, width: int) -> tuple[int, int]:
-        """The channels of one head, and those of all keys or all values."""
+        """Return the number of channels of one head, and of all keys (or all values) together."""
         head_dim = max(1, width // self.heads)
         return head_dim, self.heads * head_dim
 
@@ -134,7 +134,7 @@ class TransformerBlock(Layer):
             sequence: `(B, T, D)`.
             candidates: `(B, C, D)`. Each attends to the sequence and to itself.
             mask: `(B, T)`, false at padding.
-            sequence_mask: The same. Keras uses this name where a call has several tensors.
+            sequence_mask: Keras's name for `mask` in a call that has several tensors.
             attention_bias: Added to the scores of the sequence's events: `(B, T)`, or
                 `(B, T, T)` or `(B, C, T)` for each query, or `(B, h, T, T)` for each head too.
                 With ReLU, its exponential multiplies.
@@ -167,12 +167,12 @@ class TransformerBlock(Layer):
         return (x, ops.mean(weights, axis=1)) if return_attention_scores else x
 
     def _check_call(self, candidates: Tensor | None, bias: Tensor | None, scores: bool) -> None:
-        """A subclass refuses here what it can't do."""
+        """Raise if a subclass can't take these arguments. This class takes them all."""
 
     def _attend(
         self, x: Tensor, real: Tensor, bias: Tensor | None, causal: bool
     ) -> tuple[Tensor, Tensor]:
-        """The heads' results side by side, and their weights, for the sequence's own positions."""
+        """Attend within the sequence. Return the heads' results side by side, and their weights."""
         queries, keys, values = self._queries_keys_values(x)
         visible = real[:, None, None]
         if causal:
@@ -184,7 +184,7 @@ class TransformerBlock(Layer):
     def _attend_after(
         self, sequence: Tensor, x: Tensor, real: Tensor, bias: Tensor | None, training: bool
     ) -> tuple[Tensor, Tensor]:
-        """The same for candidates `x`. Each one's own key comes first among its scores."""
+        """Attend from each candidate of `x` to itself and the sequence, and return as `_attend`."""
         queries, key, value = self._queries_keys_values(x)
         queries, norm = self._scaled(queries), self.first_norm if self.normalize_first else None
         if training and self._are_few(x):
@@ -236,9 +236,6 @@ class TransformerBlock(Layer):
 
     def _by_head(self, x: Tensor) -> Tensor:
         return by_head(x, x.shape[2] // self.head_dim)
-
-    def compute_mask(self, sequence: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self,

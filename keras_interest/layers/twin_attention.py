@@ -5,7 +5,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers._common import (
-    Layer,
+    MaskConsumingLayer,
     Shape,
     Tensor,
     check_positive,
@@ -22,7 +22,7 @@ from keras_interest.layers._selection import flat_indices, take
 
 
 @serializable
-class TWINAttention(Layer):
+class TWINAttention(MaskConsumingLayer):
     """Searches a long history for `k` events, and attends to them by the scores that found them.
 
         α_j = (h_j·W_h)·(q·W_q)/√d + Σ_m β_m·(c_jm·w_m), for each head
@@ -141,7 +141,7 @@ class TWINAttention(Layer):
         return interest, ops.cast(spread, self.compute_dtype)
 
     def _bias(self, real: Tensor, features: Tensor | None, given: Tensor | None) -> Tensor:
-        """All of `α` but the product, `(B, h or 1, C or 1, T)`, and far below it at padding."""
+        """Return `α` less its product, `(B, h or 1, C or 1, T + 1)`, and −1e30 at padding."""
         bias = ops.zeros_like(real, "float32")[:, None, None]
         if features is not None:
             size = features.shape[2] * features.shape[3]
@@ -156,7 +156,7 @@ class TWINAttention(Layer):
         return _latest_first(bias, 3) + (present - 1) * 1e30
 
     def _scores(self, history: Tensor, candidates: Tensor, bias: Tensor) -> Tensor:
-        """`α` `(B, h, C, T + 1)` in float32, latest first."""
+        """Return `α` `(B, h, C, T + 1)` in float32, latest event first."""
         keys = by_head(_latest_first(self.key(history), 1), self.heads)
         queries = by_head(self.query(candidates) / math.sqrt(self.head_dim), self.heads)
         return ops.cast(ops.matmul(queries, ops.swapaxes(keys, 2, 3)), "float32") + bias
@@ -169,9 +169,6 @@ class TWINAttention(Layer):
         pooled = ops.swapaxes(ops.reshape(pooled, (rows * count, self.heads, width)), 0, 1)
         projected = ops.swapaxes(ops.matmul(pooled, kernel), 0, 1)
         return ops.reshape(projected, (rows, count, self.heads * self.head_dim))
-
-    def compute_mask(self, history: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(
         self,
@@ -193,13 +190,13 @@ class TWINAttention(Layer):
 
 
 def _latest_first(x: Tensor, axis: int) -> Tensor:
-    """Reverse the events, as `top_k` prefers the first of equals. An added slot spares it T = 0."""
+    """Reverse the events, as `top_k` prefers the first of equals, and add a slot, so `T > 0`."""
     widths = [(0, int(each == axis)) for each in range(len(x.shape))]
     return pad(ops.flip(x, axis=axis), widths)
 
 
 def _search(scores: Tensor, k: int) -> Tensor:
-    """For `scores` `(B, h, C, S)`, the first `min(k, S)` distinct slots visited, `(B, C, ·)`.
+    """Return the first `min(k, S)` distinct slots `(B, C, ·)` that `scores` `(B, h, C, S)` visit.
 
     One head's best `k` are distinct already, so no ranking is needed beyond those.
     """
@@ -224,7 +221,7 @@ def _search(scores: Tensor, k: int) -> Tensor:
 
 
 def _spread(x: Tensor, places: Tensor, length: Tensor) -> Tensor:
-    """`(B, C, length)`, with `x` `(B, C, N)` at its `places`. Those of −1 are dropped."""
+    """Scatter `x` `(B, C, N)` to its `places` in `(B, C, length)`. A place of −1 is dropped."""
     rows, count, size = ops.shape(places)
     cells = flat_indices(ops.reshape(places, (rows * count, size)), length)
     spread = ops.segment_sum(_flat(x), _flat(cells), rows * count * (length + 1))

@@ -15,7 +15,7 @@ class VectorAlignment(Layer):
     The mean leaves out positions where `x` or the target `t` is all zeros, which means missing.
 
     Args:
-        weight: Of the loss.
+        weight: Weight of the loss.
 
     Examples:
         >>> layer, texts, pictures = VectorAlignment(), np.ones((2, 8)), np.ones((2, 32))

@@ -16,9 +16,9 @@ class WindowTransformerBlock(TransformerBlock):
     neighbours. So a head has `3·window·T` scores in place of `T²`.
 
     Args:
-        *args: Those of `TransformerBlock`.
+        *args: Positional arguments of `TransformerBlock`.
         window: How far a position sees. Padding doesn't count as distance.
-        **kwargs: Those of `TransformerBlock`.
+        **kwargs: Keyword arguments of `TransformerBlock`.
 
     Examples:
         >>> tuple(WindowTransformerBlock(window=4)(np.ones((2, 50, 16))).shape)

@@ -12,7 +12,7 @@ def require_rivals(loss: object, logits: Tensor) -> None:
 
 
 def paired(loss: object, y_true: Tensor, second: str) -> tuple[Tensor, Tensor]:
-    """The labels `(B, C)`, and the values that come beside them."""
+    """Split `y_true` `(B, C, 2)` into the labels and the values that come beside them."""
     if len(y_true.shape) != 3 or y_true.shape[-1] not in (2, None):
         raise ValueError(
             f"For `{type(loss).__name__}`, `y_true` must have shape (B, C, 2): each label beside "

@@ -8,7 +8,7 @@ from keras_interest.layers._common import Tensor
 
 
 class SlateLoss(keras.losses.Loss):
-    """A loss of each row's candidates, which a mask or weights may tell apart."""
+    """The base class of losses over each row's candidates. A masked candidate counts as padding."""
 
     # The name of a batch's values that the loss needs besides the labels.
     _reads: str | None = None
@@ -22,7 +22,7 @@ class SlateLoss(keras.losses.Loss):
         return self.weighted(y_true, y_pred, sample_weight)
 
     def weighted(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any) -> Tensor:
-        """The loss, reduced. By default only whole rows can be weighed."""
+        """Return the reduced loss. By default a sample weight applies to a whole row."""
         shape: Any = () if sample_weight is None else ops.convert_to_tensor(sample_weight).shape
         if len(shape) > 1 and shape[1] not in (1, None):
             raise ValueError(
@@ -34,12 +34,12 @@ class SlateLoss(keras.losses.Loss):
 
 
 def read_by(loss: Any) -> str | None:
-    """The name of the values in a batch that the loss needs besides the labels, if any."""
+    """Return the name of the batch's values that the loss needs besides the labels, or None."""
     return loss._reads if isinstance(loss, SlateLoss) else None
 
 
 def y_true_for(loss: Any, inputs: Any, labels: Tensor) -> Tensor:
-    """The labels, with any such values. Keras hands a loss one tensor, so they are stacked."""
+    """Stack the labels with the values that the loss reads, since Keras passes it one tensor."""
     if (name := read_by(loss)) is None or not isinstance(inputs, dict) or name not in inputs:
         return labels
     return ops.stack([labels, inputs[name] + ops.zeros_like(labels)], axis=-1)

@@ -13,7 +13,7 @@ class Smoothed(SlateLoss):
         self.label_smoothing = label_smoothing
 
     def smooth(self, given: Tensor, even: Tensor) -> Tensor:
-        """Mix what the given labels yield with what even ones do."""
+        """Return `(1 − ε)·given + ε·even`, where `even` is the value under uniform labels."""
         return (1 - self.label_smoothing) * given + self.label_smoothing * even
 
     def get_config(self) -> dict[str, Any]:

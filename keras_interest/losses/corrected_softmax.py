@@ -16,7 +16,7 @@ class CorrectedSoftmax(SampledSoftmax):
     this, since they are drawn by popularity. `y_true` is `(B, C, 2)`: each label beside `Q_c`.
 
     Args:
-        label_smoothing: That of `SampledSoftmax`.
+        label_smoothing: The share of the target that is spread over the real candidates.
 
     Examples:
         >>> y_true = np.array([[[1.0, 1.0], [0.0, 3.0]]])

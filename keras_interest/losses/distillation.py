@@ -21,7 +21,7 @@ class Distillation(SlateLoss):
 
     Args:
         loss: The loss on the labels.
-        weight: `w`.
+        weight: `w`, the teacher's share of the loss.
         temperature: `T`. A higher one heeds the teacher's low scores more.
 
     Examples:
@@ -59,7 +59,7 @@ class Distillation(SlateLoss):
         return (1 - self.weight) * self.loss.call(labels, y_pred) + self.weight * soft
 
     def _log_shares(self, logits: Tensor, real: Tensor) -> Tensor:
-        """`(B, C, outcomes)`."""
+        """Return the log-probabilities `(B, C, outcomes)` that the logits stand for."""
         if isinstance(self.loss, LogLoss):
             return -ops.softplus(ops.stack([-logits, logits], axis=-1))
         return ops.expand_dims(ops.log_softmax(ops.where(real, logits, -1e30)), -1)

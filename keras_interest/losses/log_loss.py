@@ -35,7 +35,7 @@ class LogLoss(Smoothed):
         return reduce(y_true, ops.sum(weights * shares, axis=-1))
 
     def _shares(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        """Each candidate's share of its row's loss."""
+        """Return each candidate's share of its row's loss."""
         if len(y_true.shape) < len(y_pred.shape):
             y_true = ops.expand_dims(y_true, -1)
         real = ops.cast(y_true >= 0, y_pred.dtype)

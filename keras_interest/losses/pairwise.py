@@ -16,7 +16,7 @@ class Pairwise(Smoothed, keras_rs.losses.PairwiseLogisticLoss):
 
     Args:
         label_smoothing: `ε`: each pair counts as reversed with the weight `ε/2`.
-        **kwargs: Those of KerasRS's loss, such as `temperature`.
+        **kwargs: Arguments of KerasRS's loss, such as `temperature`.
 
     Examples:
         >>> round(float(Pairwise()(np.array([[1.0, 0.0]]), np.array([[2.0, 2.0]]))), 3)
@@ -27,7 +27,7 @@ class Pairwise(Smoothed, keras_rs.losses.PairwiseLogisticLoss):
     """
 
     def weighted(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any) -> Tensor:
-        """KerasRS gives each candidate a loss, so that each may have a weight."""
+        """Return the reduced loss. Each candidate has a loss, so each may have a weight."""
         return keras.losses.Loss.__call__(self, y_true, y_pred, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

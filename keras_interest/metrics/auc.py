@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 
 def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The chance that a positive outscores a negative, a tie counting half.
+    """Return the chance that a positive outscores a negative, a tie counting half.
 
     NaN when there is only one class.
 
@@ -25,7 +25,7 @@ def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
 
 
 def weighing_auc(labels: ArrayLike, scores: ArrayLike) -> Callable[[ArrayLike], float]:
-    """`auc` as a function of the weights, which sorts only once."""
+    """Return `auc` as a function of the weights, so that many weightings need one sort."""
     real = np.asarray(labels) >= 0
     positive, scores = np.asarray(labels)[real] > 0, np.asarray(scores)[real]
     ties = np.unique(scores, return_inverse=True)[1]
@@ -41,7 +41,7 @@ def weighing_auc(labels: ArrayLike, scores: ArrayLike) -> Callable[[ArrayLike], 
 
 
 def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:
-    """The mean of each user's AUC, weighted by the user's impressions.
+    """Return the mean of each user's AUC, weighted by the user's impressions.
 
     Users with one class are left out; NaN when that leaves none.
 
@@ -77,7 +77,7 @@ def gauc(labels: ArrayLike, scores: ArrayLike, users: ArrayLike) -> float:
 
 
 def rela_impr(value: float, baseline: float) -> float:
-    """RelaImpr: how much further an AUC is above chance than a baseline's, as a share of that.
+    """Return how much further an AUC is above chance than a baseline's, as a share (RelaImpr).
 
         (value − 0.5) / (baseline − 0.5) − 1
 

@@ -1,4 +1,4 @@
-"""How sure a difference between two models is."""
+"""Confidence intervals for the difference between two models, from resampling users."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def paired_bootstrap(
     confidence: float = 0.95,
     resamples: int = 2000,
 ) -> Difference:
-    """The mean of `first − second`, with a percentile interval from resampling whole users.
+    """Return the mean of `first − second`, with a percentile interval from resampling users.
 
     The interval covers the choice of users, not that of training's seed.
 
@@ -66,7 +66,7 @@ def paired_bootstrap(
 
 
 def pooled_bootstrap(difference: Callable[[np.ndarray], float], users: np.ndarray) -> Difference:
-    """As `paired_bootstrap`, for a metric such as AUC that has no value for a single row.
+    """Return a difference and its interval, for a metric such as AUC that no single row has.
 
     `difference` is given how often each row was drawn.
     """

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 
 class Reliability(NamedTuple):
-    """Rows in bins of rising probability.
+    """Predicted and observed rates, for rows in bins of rising probability.
 
     Attributes:
         predicted: Each bin's mean probability.
@@ -28,7 +28,7 @@ class Reliability(NamedTuple):
 
     @property
     def predicted_over_observed(self) -> float:
-        """Over all rows; NaN without a positive."""
+        """The mean probability divided by the share of positives, or NaN without a positive."""
         observed = self.shares @ self.observed
         return float(self.shares @ self.predicted / observed) if observed else math.nan
 
@@ -42,7 +42,7 @@ def reliability(
         labels: 1 for a positive, 0 for a negative, and −1 for padding.
         probabilities: One for each label.
         weights: How many rows each stands for. By default one.
-        bins: The most.
+        bins: The largest number of bins.
 
     Examples:
         >>> found = reliability([0, 0, 1, 1], [0.25, 0.25, 0.5, 0.5])

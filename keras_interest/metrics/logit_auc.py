@@ -11,7 +11,7 @@ class AUC(keras.metrics.AUC):
     """Keras's AUC, for logits and for labels of which −1 is padding. `"AUC"` in `compile` is this.
 
     Args:
-        **kwargs: Those of `keras.metrics.AUC`, such as `num_thresholds`.
+        **kwargs: Arguments of `keras.metrics.AUC`, such as `num_thresholds`.
 
     Examples:
         >>> float(AUC()(np.array([[1, 0, -1]]), np.array([[-2.0, -3.0, 9.0]])))

@@ -46,7 +46,7 @@ class _RankMetric(keras.metrics.Mean):
         super().update_state(self.by_row(y_true, y_pred), sample_weight=weights)
 
     def by_row(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        """Each row's value `(B,)`, which means nothing for a row without a positive."""
+        """Return each row's value `(B,)`, which means nothing for a row without a positive."""
         labels, scores = ops.cast(y_true, "float32"), ops.cast(y_pred, "float32")
         missing = ops.isnan(scores)
         # A positive without a score is never found, and a negative without one comes first.
@@ -57,17 +57,17 @@ class _RankMetric(keras.metrics.Mean):
 
     @abstractmethod
     def by_rank(self, ranks: Tensor) -> Tensor:
-        """The value `(B,)` of rows that have one positive, from its rank `(B,)`, 1 at best."""
+        """Return the value `(B,)` of rows with one positive, given its rank, which starts at 1."""
 
     @abstractmethod
     def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
-        """Each row's value, from `(B, C)` scores, positives that have one, and all positives."""
+        """Return each row's value. `found` marks the positives whose score isn't NaN."""
 
     def _hits(self, ranks: Tensor) -> Tensor:
         return ops.cast(ops.less_equal(ranks, self.k), "float32")
 
     def _hits_by_rank(self, scores: Tensor, found: Tensor) -> Tensor:
-        """`(B, k)`: the chance that each of the first ranks holds a positive."""
+        """Return the chance `(B, k)` that each of the first ranks holds a positive."""
         best = -ops.sort(-scores, axis=1)[:, : self.k]
         tied = ops.equal(scores[:, None, :], best[:, :, None])
         return _share(tied & found[:, None, :], tied)
@@ -77,7 +77,7 @@ class _RankMetric(keras.metrics.Mean):
 
 
 class _FirstHitMetric(_RankMetric):
-    """One that depends on the rank of a row's best positive alone."""
+    """A metric that depends only on the rank of a row's best positive."""
 
     def _row_values(self, scores: Tensor, found: Tensor, positive: Tensor) -> Tensor:
         best = ops.max(ops.where(found, scores, -np.inf), axis=1, keepdims=True)
@@ -114,7 +114,7 @@ class HitRate(_FirstHitMetric):
     Args:
         k: How many of a row's best-scored candidates count.
         name: By default `hr_at_<k>`.
-        dtype: Of the result.
+        dtype: Data type of the result.
     """
 
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
@@ -133,7 +133,7 @@ class Precision(_RankMetric):
     Args:
         k: How many of a row's best-scored candidates count.
         name: By default `precision_at_<k>`.
-        dtype: Of the result.
+        dtype: Data type of the result.
     """
 
     def __init__(self, k: int = 10, name: str | None = None, dtype: str | None = None) -> None:
@@ -155,7 +155,7 @@ class NDCG(_RankMetric):
     Args:
         k: How many of a row's best-scored candidates count.
         name: By default `ndcg_at_<k>`.
-        dtype: Of the result.
+        dtype: Data type of the result.
 
     Examples:
         >>> labels, scores = np.array([[1, 0, 0]]), np.array([[0.5, 0.9, 0.7]])
@@ -184,7 +184,7 @@ class MRR(_FirstHitMetric):
 
     Args:
         name: Its name in the logs.
-        dtype: Of the result.
+        dtype: Data type of the result.
     """
 
     def __init__(self, name: str = "mrr", dtype: str | None = None) -> None:

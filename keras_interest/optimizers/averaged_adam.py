@@ -17,8 +17,8 @@ class AveragedAdam(keras.optimizers.Adam):
     average, and `keras.callbacks.SwapEMAWeights` validates it.
 
     Args:
-        learning_rate: Adam's.
-        **kwargs: Those of `keras.optimizers.Adam`, but for `use_ema` and `ema_momentum`.
+        learning_rate: A number or a schedule, as for Adam.
+        **kwargs: Arguments of `keras.optimizers.Adam`, except `use_ema` and `ema_momentum`.
 
     References:
         Shamir and Zhang, 2013: https://arxiv.org/abs/1212.1824
@@ -41,7 +41,7 @@ class AveragedAdam(keras.optimizers.Adam):
         """Keras's constructor sets a constant, which isn't used."""
 
     def share_kept(self, start: Tensor, end: Tensor) -> Tensor:
-        """The product of `m_t` from `t = start` up to `end`, in which most factors cancel."""
+        """Return the weight that the average of step `start` still has at step `end`: `Π m_t`."""
         start, end = start - self._first_step, end - self._first_step
         kept = start / ops.maximum(end, 1)
         for offset in (1, 2, 3):

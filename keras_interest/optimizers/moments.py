@@ -1,4 +1,4 @@
-"""What Adam has learned of its gradients, for training to go on with, in larger tables too."""
+"""Reads and restores Adam's state, so that training can continue, even with larger tables."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from keras_interest.optimizers.row_sparse import RowSparse
 
 
 class Moments(NamedTuple):
-    """The steps taken, and the second moments of each trainable weight.
+    """Adam's state: the steps taken, and the second moments of each trainable weight.
 
     The first moments aren't kept: they span ten steps, of weights that the average has replaced.
     """
@@ -22,7 +22,7 @@ class Moments(NamedTuple):
 
 
 def velocities_of(optimizer: Any, weights: Sequence[keras.Variable]) -> list[keras.Variable]:
-    """The variable that holds each weight's second moments, in an Adam that is built."""
+    """Return the variable that holds each weight's second moments. The optimizer must be built."""
     adam, sparse = _adam_of(optimizer), isinstance(optimizer, RowSparse)
     return [
         optimizer.table_state(weight).velocity
@@ -33,7 +33,7 @@ def velocities_of(optimizer: Any, weights: Sequence[keras.Variable]) -> list[ker
 
 
 def restore(optimizer: Any, weights: Sequence[keras.Variable], moments: Moments) -> None:
-    """Give a new optimizer the moments. A table's new rows have none, and the average is new."""
+    """Load the moments into a new optimizer. New rows get zeros, and averaging restarts."""
     for variable, values in zip(velocities_of(optimizer, weights), moments.velocities, strict=True):
         lacking = [(0, size - had) for size, had in zip(variable.shape, values.shape, strict=True)]
         variable.assign(np.pad(values, lacking) if lacking else values)

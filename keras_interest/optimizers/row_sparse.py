@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 
 class _State(NamedTuple):
-    """What is kept for each row. `done` counts the steps that the others have taken in."""
+    """A table's variables. `done` is the step up to which each row has been updated."""
 
     weights: Tensor
     velocity: Tensor
@@ -39,7 +39,7 @@ class _State(NamedTuple):
 
 
 def adam_in(optimizer: Any) -> keras.optimizers.Adam | None:
-    """The optimizer, or the one whose loss it scales, if `RowSparse` can stand in for that."""
+    """Return the Adam that this optimizer is or wraps, or None if `RowSparse` can't replace it."""
     adam = getattr(optimizer, "inner_optimizer", optimizer)
     kinds = keras.optimizers.Adam, keras.optimizers.AdamW, AveragedAdam
     # PyTorch's are subclasses, from Keras's own modules.
@@ -49,7 +49,7 @@ def adam_in(optimizer: Any) -> keras.optimizers.Adam | None:
 
 
 class RowSparse(keras.optimizers.Optimizer):
-    """Wraps Adam, and takes its place for some tables. `Ranker.compile` makes one.
+    """Wraps Adam, and updates only those rows of large tables that a batch looks up.
 
     A row that is touched at step `t`, after sitting out `n` steps, first makes up for them:
 
@@ -64,7 +64,7 @@ class RowSparse(keras.optimizers.Optimizer):
     global norm's clipping cover all weights together.
 
     Args:
-        optimizer: One that `adam_in` accepts. It updates all other weights, and holds the settings.
+        optimizer: An Adam that `adam_in` accepts. It holds the settings, and updates other weights.
         tables: The weights that get sparse updates.
     """
 
@@ -75,7 +75,7 @@ class RowSparse(keras.optimizers.Optimizer):
         self._table_ids = frozenset(map(id, tables))
 
     def is_table(self, variable: keras.Variable) -> bool:
-        """Whether the variable gets sparse updates."""
+        """Return whether the variable gets sparse updates."""
         return id(variable) in self._table_ids
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
@@ -172,7 +172,7 @@ class RowSparse(keras.optimizers.Optimizer):
         return [ops.where(finite, new, old) for new, old in zip(after, before, strict=False)]
 
     def _caught_up(self, table: keras.Variable, rows: _State) -> _State:
-        """The rows as they would be, had they taken every step so far."""
+        """Return the rows as they would be, had they taken every step so far."""
         done = ops.zeros_like(rows.done) + ops.cast(self.iterations, rows.done.dtype)
         missed = ops.cast(done - rows.done, "float32")
         weights = self._decayed(table, rows.weights, missed)
@@ -186,7 +186,7 @@ class RowSparse(keras.optimizers.Optimizer):
         return weights * ops.exp(steps * ops.log1p(-adam.weight_decay * self.learning_rate))
 
     def _averaged(self, average: Tensor, weights: Tensor, start: Tensor, end: Tensor) -> Tensor:
-        """The average after steps `start` to `end`, in all of which the weights were these."""
+        """Return the moving average after steps `start` to `end`, with constant weights."""
         if average is None:
             return None
         start, end = ops.cast(start, "float32"), ops.cast(end, "float32")
@@ -214,7 +214,7 @@ class RowSparse(keras.optimizers.Optimizer):
             state.weights.assign(ops.copy(state.average))
 
     def table_state(self, table: keras.Variable) -> _State:
-        """What is kept for the rows of a table."""
+        """Return a table's weights, and the optimizer's variables for its rows."""
         return self._states[id(table)]
 
     def scale_loss(self, loss: Tensor) -> Tensor:
@@ -234,7 +234,7 @@ class RowSparse(keras.optimizers.Optimizer):
 
 
 def _write_rows(table: keras.Variable, ids: Tensor, rows: Tensor) -> None:
-    """`table[ids] = rows`, in place. Where `ids` `(N,)` repeat, their rows must be equal."""
+    """Set `table[ids] = rows` in place. Where `ids` `(N,)` repeat, their rows must be equal."""
     backend = keras.config.backend()
     if backend == "tensorflow":
         import tensorflow as tf

@@ -51,6 +51,19 @@ def test_model_speed_is_measured_without_peers(last_row, monkeypatch):
     assert float(milliseconds.split()[0]) > 0
 
 
+def test_each_fast_path_can_be_switched_off(monkeypatch):
+    """It patches private names, and a patch fails if its name is gone."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "runners")
+    from fast_paths import CASES
+    from run_ours import switch_off
+
+    try:
+        for job in CASES.values():
+            switch_off(job.without)
+    finally:
+        mock.patch.stopall()
+
+
 def test_a_text_encoder_is_measured_with_gradient_checkpointing(last_row):
     row = last_row("text_encoder", "--kinds window-remat --tokens 8 --dim 8 --blocks 1 --steps 1")
     assert (row[0], len(row)) == ("window-remat", 3)

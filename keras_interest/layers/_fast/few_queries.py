@@ -7,7 +7,7 @@ from keras_interest.layers._common import Tensor
 
 
 class UnprojectedEvents:
-    """Gives what the keys and values of a sequence `(B, T, D)` would, and never computes those.
+    """Attends to a sequence `(B, T, D)` without computing its keys and values.
 
         qᵀ(Wₖᵀx) = (Wₖq)ᵀx        Σ_t a_t·(Wᵥᵀx_t + b) = Wᵥᵀ(Σ_t a_t·x_t) + b·Σ_t a_t
 

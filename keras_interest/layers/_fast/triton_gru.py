@@ -27,7 +27,7 @@ def all_states(form: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 def fits(width: int, exact: bool) -> bool:
-    """Whether both kernels fit this GPU's shared memory, for a state of this dimension."""
+    """Return whether both kernels fit this GPU's shared memory, for a state of this dimension."""
     if triton.knobs.runtime.interpret:
         return True
     if not torch.cuda.is_available():
@@ -40,7 +40,7 @@ def fits(width: int, exact: bool) -> bool:
 
 @functools.cache
 def shared_bytes(target: Any, width: int, precision: str) -> int:
-    """The shared memory that the larger kernel needs on a kind of GPU. None need be present."""
+    """Return the shared memory that the larger kernel needs on a GPU, which needn't be present."""
     constants = {"BLOCK": _BLOCK, "PADDED": _padded(width), "PRECISION": precision}
 
     def compiled(function: Any) -> Any:
@@ -57,7 +57,7 @@ def _precision(exact: bool) -> str:
 
 
 def _padded(width: int) -> int:
-    """Triton's products need sides that are powers of two, and at least 16."""
+    """Round a width up to a power of two, and at least 16, as Triton's products need."""
     return max(16, triton.next_power_of_2(width))
 
 
@@ -99,7 +99,7 @@ def _launch(function: Any, precision: str, *tensors: torch.Tensor) -> None:
 
 @triton.jit
 def _tile(pairs, H, BLOCK: tl.constexpr, PADDED: tl.constexpr):
-    """This program's pairs of a row and a candidate, the channels, and which of both exist."""
+    """Return this program's (row, candidate) pairs, the channels, and a mask of those in range."""
     pair = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)).to(tl.int64)[:, None]
     channel = tl.arange(0, PADDED)[None, :]
     return pair, channel, (pair < pairs) & (channel < H)
@@ -107,7 +107,7 @@ def _tile(pairs, H, BLOCK: tl.constexpr, PADDED: tl.constexpr):
 
 @triton.jit
 def _times(h, kernel, gate, H, PRECISION: tl.constexpr, TRANSPOSED: tl.constexpr = False):
-    """`h` times one gate's recurrent matrix, or its transpose."""
+    """Multiply `h` by one gate's recurrent matrix, or by its transpose."""
     row, column = tl.arange(0, h.shape[1])[:, None], tl.arange(0, h.shape[1])[None, :]
     cells = column * 3 * H + row if TRANSPOSED else row * 3 * H + column
     weights = tl.load(kernel + gate * H + cells, (row < H) & (column < H), 0.0)
