@@ -99,6 +99,7 @@ def test_saves_and_loads(name, tmp_path, rng):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_case("jax")
 def test_half_precision_is_close_to_full(name):
     full, values = wrap(name)
     keras.config.set_dtype_policy("mixed_float16")

@@ -41,6 +41,7 @@ def test_follows_the_equations(heads, max_history, timed, history, ages, mask, r
     assert_close(actual[1], weights, 1e-4)
 
 
+@pytest.mark.every_case("jax")
 def test_each_position_is_its_own_past_asked_at_the_next_events_time(history, ages, mask, rng):
     blocks = [built(rng), built(rng)]
 

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.skipif(keras.config.backend() != "torch", reason="Trito
 def _launches(monkeypatch):
     """Fails a test in which the kernels never ran."""
     pytest.importorskip("triton")
-    from keras_interest.layers import _triton_gru
+    from keras_interest.layers._fast import triton_gru
 
-    launch, launched = _triton_gru._launch, set()
-    monkeypatch.setattr(_triton_gru, "_launch", lambda *a: launched.add(a[0]) or launch(*a))
+    launch, launched = triton_gru._launch, set()
+    monkeypatch.setattr(triton_gru, "_launch", lambda *a: launched.add(a[0]) or launch(*a))
     yield
     assert len(launched) == 2
 
