@@ -33,8 +33,8 @@ import pytest
 from hypothesis import settings
 
 import keras_interest as ki
-from keras_interest._isolation import Failed
-from tests.helpers import FEW, ROOT, SERVER_PYTHON, run
+from keras_interest.cli import main
+from tests.helpers import FEW, ROOT, SERVER_PYTHON, keep_trials_in_process, run, skip_tracing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -144,9 +144,33 @@ def small_shop(tmp_path_factory):
 def untraced():
     """For a few steps whose graph isn't what is tested, TensorFlow is quicker without one."""
     with pytest.MonkeyPatch.context() as patch:
-        if keras.config.backend() == "tensorflow":
-            patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
+        skip_tracing(patch)
         yield
+
+
+@pytest.fixture(scope="module")
+def undrawn():
+    """Pictures become placeholders. Drawing one takes as long as training a tiny model."""
+
+    def save(_, target, **__):
+        (target.write if hasattr(target, "write") else Path(target).write_bytes)(b"<svg/>")
+
+    with mock.patch("matplotlib.figure.Figure.savefig", save):
+        yield
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process, and return its status, output and error output."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keras-interest", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -163,12 +187,4 @@ def replay(tmp_path_factory):
 @pytest.fixture
 def in_process(monkeypatch):
     """Trials and runs stay in this process, which spares each the time to import Keras."""
-
-    def call(function, *arguments):
-        try:
-            return function(*arguments)
-        except ki.InputError as error:
-            raise Failed(str(error)) from error
-
-    for module in ("tuning.trials", "comparing.running"):
-        monkeypatch.setattr(f"keras_interest.{module}.isolated", call)
+    keep_trials_in_process(monkeypatch)

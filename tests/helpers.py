@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import os
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -11,8 +12,10 @@ from xml.etree import ElementTree
 
 import keras
 import numpy as np
+import pytest
 
 import keras_interest as ki
+from keras_interest._isolation import Failed
 from keras_interest.models.parts.shortlist import ShortlistBlend
 from keras_interest.models.parts.walking import call_of
 from keras_interest.models.transforms.graph import layers_of
@@ -26,6 +29,29 @@ FEW = ("din", "dien")
 SMALL_TEXT = {"text_dim": 8, "text_tokens": 6}
 # One that has the server's version of TensorFlow, if there is one.
 SERVER_PYTHON = os.environ.get("KERAS_INTEREST_SERVER_PYTHON", sys.executable)
+
+
+def usually(cases, *usual):
+    """The cases as parameters, of which all but the usual ones need `--every-case`."""
+    assert all(case in cases for case in usual)
+    rare = pytest.mark.every_case
+    return [pytest.param(case, marks=() if case in usual else rare) for case in cases]
+
+
+def skip_tracing(patch):
+    if keras.config.backend() == "tensorflow":
+        patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
+
+
+def keep_trials_in_process(patch):
+    def call(function, *arguments):
+        try:
+            return function(*arguments)
+        except ki.InputError as error:
+            raise Failed(str(error)) from error
+
+    for module in ("tuning.trials", "comparing.running"):
+        patch.setattr(f"keras_interest.{module}.isolated", call)
 
 
 def to_numpy(x):
@@ -81,6 +107,16 @@ def assert_fit_to_serve(replay, *versions):
     for tool in ([replay], [SERVER_PYTHON, ROOT / "tools" / "check_gpu_fitness.py"]):
         result = run(*tool, *versions)
         assert result.returncode == 0, result.stdout + result.stderr[-2000:]
+
+
+def with_other_scores(version, folder):
+    """A copy of the version, whose warm-up requests expect scores that its weights don't give."""
+    from keras_interest.serving.warm_up import read_warm_up, write_warm_up
+
+    stored, copy = read_warm_up(version), shutil.copytree(version, folder)
+    expected = {name: 1.01 * x + 0.01 for name, x in stored["serving_default"][1].items()}
+    write_warm_up(copy, {name: request for name, (request, _) in stored.items()}, expected)
+    return copy
 
 
 def rich_schema(**changes):

@@ -2,7 +2,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -11,26 +10,11 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.cli import main
 
 pytestmark = pytest.mark.once
 
 SCRIPT = Path(sysconfig.get_path("scripts")) / "keras-interest"
 QUICK = ["--epochs", "1", "--set", "embedding_dim=8", "--set", "head_units=8,4"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run a command in this process, and return its status, output and error output."""
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["keras-interest", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def script(*arguments, **environment):

@@ -42,8 +42,9 @@ assert not calls, calls
 
 
 @pytest.fixture(scope="module")
-def trained(shop, tmp_path_factory):
-    return ki.training.train(shop[0], "pooling", tmp_path_factory.mktemp("run"), settings=QUICK)
+def trained(small_shop, tmp_path_factory, untraced, undrawn):
+    out = tmp_path_factory.mktemp("run")
+    return ki.training.train(small_shop[0], "pooling", out, settings=QUICK)
 
 
 def with_digest_of(name, folder):
@@ -75,8 +76,8 @@ def test_a_lambda_in_a_run_isnt_loaded(trained, tmp_path):
         _ = with_digest_of("model.keras", folder).model
 
 
-def test_odd_names_go_from_a_log_to_a_request_without_the_network(shop, tmp_path):
-    events, items = (pd.read_csv(file) for file in shop)
+def test_odd_names_go_from_a_log_to_a_request_without_the_network(small_shop, tmp_path):
+    events, items = (pd.read_csv(file) for file in small_shop)
     files = tmp_path / f"{ODD}.csv", tmp_path / f"{ODD} items.csv"
     for table, file in zip((events, items), files, strict=True):
         columns = {

@@ -23,12 +23,13 @@ from keras_interest._staging import replace_entries
 from keras_interest.data.reading.files.database import connect
 from keras_interest.runs.lock import holding
 from keras_interest.training.callbacks.epochs import EpochLog
+from tests.forking import Forked
 from tests.helpers import COMMAND
 
 resource = pytest.importorskip("resource")
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "head_units": "4", "patience": 99}
-QUICK |= {"catch_up": False}
+QUICK |= {"catch_up": False, "shortlist": 0}
 # Three steps an epoch, so that Ctrl-C can come in the middle of one.
 QUICK["batch_size"] = 96
 FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
@@ -60,13 +61,18 @@ def losses(run):
     return [epoch["loss"] for epoch in run.metrics["history"]["epochs"]]
 
 
-@contextmanager
-def started(*arguments, until):
-    """The command, once a file matches the pattern `until`, a folder and a glob."""
+def script(*arguments):
+    """The installed command, with nothing left out."""
     command = list(map(str, [COMMAND, *arguments]))
     # A shell that runs the tests in the background has them ignore Ctrl-C.
     heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
+
+
+@contextmanager
+def started(process, until):
+    """The process, once a file matches the pattern `until`, a folder and a glob."""
+    with process:
         try:
             while not any(until[0].glob(until[1])):
                 assert process.poll() is None, process.communicate()
@@ -101,7 +107,17 @@ def earlier(shop, tmp_path_factory):
     return train(shop, tmp_path_factory.mktemp("earlier") / "run", seed=7).folder
 
 
-@pytest.mark.parametrize("settings", [{}, {"sparse_rows": 10, "refit": True}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shortlist": 50},
+        pytest.param({"sparse_rows": 10, "refit": True}, marks=pytest.mark.every_case("jax")),
+        pytest.param(
+            {"sparse_rows": 10, "refit": True, "shortlist": 50}, marks=pytest.mark.every_case
+        ),
+    ],
+    ids=str,
+)
 def test_ctrl_c_keeps_the_best_model_and_a_rerun_ends_as_an_unbroken_one(
     shop, tmp_path, ctrl_c_in, settings, capsys
 ):
@@ -155,7 +171,7 @@ def test_ctrl_c_keeps_a_searchs_best_trial(shop, tmp_path, ctrl_c_in):
 
 @pytest.mark.once
 def test_ctrl_c_while_catching_up_keeps_the_measured_model(shop, tmp_path, ctrl_c_in, capsys):
-    settings = {"catch_up": True, "batch_size": 32}
+    settings = {"catch_up": True, "batch_size": 32, "shortlist": 50}
     ctrl_c_in(2)
     with pytest.raises(KeyboardInterrupt):
         train(shop, tmp_path, **settings)
@@ -206,7 +222,7 @@ def test_ctrl_c_while_reading_is_no_error():
 @pytest.mark.once
 def test_the_command_ends_quietly_on_ctrl_c(shop, tmp_path):
     command = "train", shop[0], "--model=pooling", f"--out={tmp_path}", *FLAGS, "--epochs=99"
-    with started(*command, until=(tmp_path, ".unfinished/*.npz")) as process:
+    with started(script(*command), until=(tmp_path, ".unfinished/*.npz")) as process:
         process.send_signal(signal.SIGINT)
         progress = process.communicate(timeout=300)[1]
     assert (process.returncode, "Traceback" in progress) == (130, False)
@@ -217,7 +233,7 @@ def test_the_command_ends_quietly_on_ctrl_c(shop, tmp_path):
 def test_train_is_killed(shop, earlier, tmp_path, capsys):
     out = shutil.copytree(earlier, tmp_path / "run")
     command = "train", shop[0], "--model=pooling", f"--out={out}", *FLAGS, "--epochs=99"
-    with started(*command, "--overwrite", until=(out, ".unfinished/*.npz")):
+    with started(Forked(*command, "--overwrite"), until=(out, ".unfinished/*.npz")):
         for second in (train, tune):
             with pytest.raises(ki.InputError, match="Another command is at work"):
                 second(shop, out, overwrite=True)
@@ -232,9 +248,8 @@ def test_compare_is_killed(shop, tmp_path, capsys):
     compare(shop, tmp_path)
     before = contents(tmp_path)
     command = "compare", shop[0], "--models=pooling", "--seeds=1", f"--out={tmp_path}", *FLAGS
-    with started(
-        *command, "--epochs=8", "--overwrite", until=(tmp_path, "**/.unfinished/epochs.npz")
-    ):
+    process = script(*command, "--epochs=8", "--overwrite")
+    with started(process, until=(tmp_path, "**/.unfinished/epochs.npz")):
         pass
     assert contents(tmp_path) == before
     assert compare(shop, tmp_path, epochs=8).report["settings"]["epochs"] == 8
@@ -242,12 +257,12 @@ def test_compare_is_killed(shop, tmp_path, capsys):
 
 
 @pytest.mark.once
-def test_export_is_killed(earlier, tmp_path, monkeypatch):
+def test_export_is_killed(earlier, tmp_path):
     run, folder = ki.training.Run(earlier), tmp_path / "saved_models" / "shop"
     ki.serving.export(run, folder)
     before = contents(folder.parent)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with started("export", earlier, folder, until=(tmp_path, "keras-interest-*/version/variables")):
+    process = Forked("export", earlier, folder, TMPDIR=str(tmp_path))
+    with started(process, until=(tmp_path, "keras-interest-*/version/variables")):
         pass
     assert contents(folder.parent) == before
     assert ki.serving.export(run, folder).name == "2"
@@ -257,6 +272,7 @@ def test_export_is_killed(earlier, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_kill_at_any_step_of_replacing_a_run_leaves_one_of_the_two(shop, earlier, tmp_path):
     later, seeds = train(shop, tmp_path / "later", min_item_events=3).folder, []
+    timelines = {folder: ki.training.Run(folder).data.timeline for folder in (earlier, later)}
     for step in itertools.count():
         out = shutil.copytree(earlier, tmp_path / str(step))
         new = shutil.copytree(later, tmp_path / f"new{step}")
@@ -276,7 +292,7 @@ def test_a_kill_at_any_step_of_replacing_a_run_leaves_one_of_the_two(shop, earli
         run = ki.training.Run(out)
         seeds.append(run.settings["seed"])
         expected = {7: earlier, 0: later}[seeds[-1]]
-        assert run.data.timeline.equals(ki.training.Run(expected).data.timeline)
+        assert run.data.timeline.equals(timelines[expected])
         with holding(out):
             assert contents(out) == contents(expected)
             assert not [file for file in out.glob(".[si]*/**/*") if file.stat().st_size]

@@ -1,7 +1,6 @@
 """What holds for every model's export. Between them, the cases cover each kind of graph."""
 
 import functools
-import shutil
 import sys
 
 import keras
@@ -22,6 +21,8 @@ from tests.helpers import (
     rotating_schema,
     run,
     to_numpy,
+    usually,
+    with_other_scores,
 )
 
 pytestmark = pytest.mark.once
@@ -29,6 +30,8 @@ pytestmark = pytest.mark.once
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
 SCHEMAS = {name: rotating_schema(n, exclude_seen=True) for n, name in enumerate(CASES)}
+# Between them these have each option, each kind of loop, and a model without attention.
+USUAL = "din", "dien", "dsin", "gru4rec"
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
 
 
@@ -64,7 +67,7 @@ class Served:
         return self.client.predict(length | request, signature)
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=usually(CASES, *USUAL))
 def served(request, export):
     return Served(*export(request.param), *CASES[request.param])
 
@@ -117,26 +120,22 @@ def test_recommend_ranks_the_unseen_catalogue(served, rng):
 
 
 @pytest.fixture(scope="module")
-def versions(export):
-    return [export(name)[1] for name in CASES]
+def versions(export, pytestconfig):
+    return [export(name)[1] for name in (CASES if pytestconfig.getoption("every_case") else USUAL)]
 
 
 @pytest.fixture(scope="module")
 def half_precision(tmp_path_factory):
     keras.config.set_dtype_policy("mixed_float16")
-    model = ki.models.DIN(ki.Schema(SCHEMAS["din"].items, has_labels=True), **SMALL)
+    model = ki.models.DIN(ki.Schema(SCHEMAS["din"].items, has_labels=True), **SMALL, shortlist=0)
     keras.config.set_dtype_policy("float32")
     return ki.serving.export(model, tmp_path_factory.mktemp("repository") / "half")
 
 
 def test_the_servers_loader_replays_the_warm_up(export, half_precision, replay, tmp_path, request):
-    """Loading is slow. Between them, the usual cases have every kind of loop and of table."""
-    every = request.config.getoption("--every-case")
-    names = list(CASES) if every else ["din", "dien", "dsin", "sim", "hstu", "twin"]
-    # A version with another model's warm-up requests can't match their scores. These two take the
-    # same inputs.
-    mixed = shutil.copytree(export("din")[1], tmp_path / "mixed")
-    shutil.copytree(export("afm")[1] / "assets.extra", mixed / "assets.extra", dirs_exist_ok=True)
+    """Loading is slow, so by default this takes only two models."""
+    names = list(CASES) if request.config.getoption("every_case") else ["dien", "gru4rec"]
+    mixed = with_other_scores(export("gru4rec")[1], tmp_path / "mixed")
     result = run(replay, *(export(name)[1] for name in names), mixed)
     *good, bad = result.stdout.splitlines()
     assert (result.returncode, len(good)) == (1, len(names))
@@ -168,6 +167,6 @@ def test_gpu_fitness(versions, half_precision, tmp_path):
     result = run(SERVER_PYTHON, tool, *versions, half_precision, tmp_path)
     *good, bad = result.stdout.splitlines()
     assert [line for line in good if ": fit; " not in line] == []
-    assert (result.returncode, len(good)) == (1, len(CASES) + 1)
+    assert (result.returncode, len(good)) == (1, len(versions) + 1)
     for fault in "Cast is pinned", "AsString on", "LookupTableFindV2 on", "compiled by XLA":
         assert fault in bad

@@ -1,7 +1,7 @@
 import hashlib
 import json
+import os
 import signal
-import subprocess
 import sys
 
 import keras
@@ -12,6 +12,7 @@ import keras_interest as ki
 from keras_interest.runs.migrations import format_1_files
 from keras_interest.serving import checking
 from keras_interest.serving.spec import ExportSpec
+from tests.forking import Forked
 from tests.helpers import SMALL, assert_close, model_inputs, randomise, rich_schema
 
 PLAIN = ki.Schema(ki.Vocabulary("abcdef"))
@@ -23,6 +24,7 @@ class Double(keras.layers.Layer):
         return 2 * x
 
 
+@pytest.mark.every_case("tensorflow", "torch")
 def test_any_backend_exports_a_users_own_layer_through_another_process(tmp_path, monkeypatch, rng):
     monkeypatch.setattr(checking, "_can_convert_here", lambda: False)
     schema = ki.Schema(PLAIN.items, users=ki.Vocabulary("u"), has_labels=True)
@@ -40,7 +42,9 @@ def test_any_backend_exports_a_users_own_layer_through_another_process(tmp_path,
 
 @pytest.mark.once
 def test_the_cards_example_is_a_request(tmp_path):
-    version = ki.serving.export(ki.models.Pooling(rich_schema(), **SMALL), tmp_path / "rich")
+    version = ki.serving.export(
+        ki.models.Pooling(rich_schema(), **SMALL, shortlist=0), tmp_path / "rich"
+    )
     card = json.loads((version / "card.json").read_bytes(), parse_constant=pytest.fail)
     inputs = card["example_request"]["inputs"]
     assert inputs.keys() == card["signatures"]["serving_default"]["inputs"].keys()
@@ -55,7 +59,9 @@ def test_an_export_that_scores_differently_is_not_published(tmp_path, monkeypatc
     places = encoding._latest_indices
     monkeypatch.setattr(encoding, "_latest_indices", lambda history, limit: places(history, 1))
     with pytest.raises(ki.ExportError, match="nothing was published"):
-        ki.serving.export(ki.models.Pooling(PLAIN, **SMALL), tmp_path / "saved_models" / "a")
+        ki.serving.export(
+            ki.models.Pooling(PLAIN, **SMALL, shortlist=0), tmp_path / "saved_models" / "a"
+        )
     assert list(tmp_path.iterdir()) == []
 
 
@@ -76,7 +82,7 @@ def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
 ):
     from keras_interest.serving import server_files
 
-    compose, model = tmp_path / "compose.yaml", ki.models.Pooling(PLAIN, **SMALL)
+    compose, model = tmp_path / "compose.yaml", ki.models.Pooling(PLAIN, **SMALL, shortlist=0)
     compose.write_text("command: [--enable_batching=true]")
     (tmp_path / "models.config").touch()
     ki.serving.export(model, tmp_path / "shop")
@@ -86,22 +92,20 @@ def test_a_compose_file_that_batches_every_version_is_renewed_or_named(
     assert "--enable_per_model" in server_files.changes_for(tmp_path / "shop")["compose.yaml"]
 
 
-KILLED = """
-import os, signal, sys
-import keras_interest as ki
-from keras_interest.serving import convert
-convert.write_warm_up = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-ki.serving.export(ki.models.Pooling(ki.Schema(ki.Vocabulary("ab"))), sys.argv[1])
-"""
+def export_until_killed():
+    from keras_interest.serving import convert
+
+    convert.write_warm_up = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    ki.serving.export(ki.models.Pooling(PLAIN, **SMALL, shortlist=0), sys.argv[1])
 
 
 @pytest.mark.once
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_a_killed_export_leaves_nothing_in_the_repository(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+def test_a_killed_export_leaves_nothing_in_the_repository(tmp_path):
     (repository := tmp_path / "saved_models").mkdir()
-    result = subprocess.run([sys.executable, "-c", KILLED, repository / "a"], capture_output=True)
-    assert result.returncode == -signal.SIGKILL, result.stderr
+    with Forked(repository / "a", function=export_until_killed, TMPDIR=str(tmp_path)) as process:
+        _, errors = process.communicate(timeout=300)
+    assert process.returncode == -signal.SIGKILL, errors
     assert list(tmp_path.glob("keras-interest-*/version/saved_model.pb"))
     assert list(repository.iterdir()) == []
 

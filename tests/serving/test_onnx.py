@@ -19,6 +19,7 @@ from tests.helpers import (
     rich_schema,
     rotating_schema,
     run_python,
+    usually,
 )
 
 pytestmark = pytest.mark.once
@@ -46,7 +47,7 @@ def export(tmp_path_factory):
     return export
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", usually(NAMES, "pooling", "dien", "bst", "stamp"))
 def test_scores_are_the_models_at_any_size(name, export, rng):
     model, version = export(name)
     schema, client = ki.models.schema_of(model), ki.serving.Client(version)
@@ -80,7 +81,7 @@ def test_values_are_spelled_as_in_training(tmp_path):
     kinds = ki.Categorical("kind", ki.Vocabulary(["true", "7", "7.50", "a b"]))
     tags = ki.MultiValued("tags", ki.Vocabulary(["a", "b", "[a, b]"]), 2)
     schema = ki.Schema(ki.Vocabulary(range(4)), context_features=[kinds, tags], max_history=2)
-    model = ki.models.Pooling(schema, **SMALL)
+    model = ki.models.Pooling(schema, **SMALL, shortlist=0)
     randomise(model, np.random.default_rng(0))
     request = {
         "kind": ["True", " 7.0", "7,00", "7.50", " a b ", "7.5", " ", ""],
@@ -100,7 +101,7 @@ def test_bytes_are_text_and_no_features_name_or_separator_is_in_the_way(tmp_path
     words = ki.MultiValued("words", ki.HashedVocabulary(5), 2, " ")
     features = [words, ki.Numeric("given_history")]
     schema = ki.Schema(ki.Vocabulary(["a", "新品", "7"]), context_features=features, max_history=2)
-    model = ki.models.Pooling(schema, **SMALL)
+    model = ki.models.Pooling(schema, **SMALL, shortlist=0)
     randomise(model, np.random.default_rng(0))
     client = ki.serving.Client(ki.serving.export(model, tmp_path / "model", format="onnx"))
     texts = {"history": [["a"]], "candidates": [["新品", "7"]], "words": ["x|y"]}

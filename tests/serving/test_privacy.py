@@ -9,7 +9,7 @@ import pytest
 
 import keras_interest as ki
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 USED = "USER", "CITY", "DEVICE", "ACTION"
 

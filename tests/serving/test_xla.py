@@ -69,7 +69,7 @@ def test_the_server_gets_its_flag(exported, replay):
 
 
 def test_a_model_that_xla_slows_down_isnt_compiled(tmp_path, capsys):
-    model = ki.models.DIEN(ki.Schema(ki.Vocabulary("abc"), max_history=2), **SMALL)
+    model = ki.models.DIEN(ki.Schema(ki.Vocabulary("abc"), max_history=2), **SMALL, shortlist=0)
     version = ki.serving.export(model, tmp_path / "model", xla=True, verbose=True)
     assert "isn't compiled" in capsys.readouterr().err
     assert not ki.serving.read_card(version)["xla"]

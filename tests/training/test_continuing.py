@@ -14,7 +14,7 @@ from keras_interest.runs.job import TrainingJob
 from keras_interest.training import catching_up, continuing
 from tests.helpers import assert_close
 
-pytestmark = pytest.mark.usefixtures("untraced")
+pytestmark = pytest.mark.usefixtures("untraced", "undrawn")
 
 START, DAY, EACH_DAY = 1_704_067_200, 86_400, 400
 QUICK = {"epochs": 3, "max_history": 4, "embedding_dim": 8, "head_units": "8", "user_id": True}

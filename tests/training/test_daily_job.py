@@ -17,7 +17,7 @@ from keras_interest.serving import promoting
 from keras_interest.training import catching_up, continuing
 from tests.helpers import ROOT
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 START, DAY, ROWS = 1_704_067_200, 86_400, 1500
 QUICK = {"epochs": 2, "max_history": 4, "embedding_dim": 8, "head_units": "8", "shortlist": 0}

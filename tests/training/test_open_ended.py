@@ -8,7 +8,7 @@ from keras import ops
 import keras_interest as ki
 from tests.helpers import SMALL, assert_close, model_inputs, randomise
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 QUICK = SMALL | {"epochs": 1, "max_history": 3, "user_id": True, "context_features": "query"}
 TEXTS = ["a", "ab", "abc", "abcd", "abcde", "新品", " 7.0", "True", "", " ", "é" * 256, "x" * 257]

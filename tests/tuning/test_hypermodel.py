@@ -7,6 +7,9 @@ from keras_interest.models.builders import known_settings
 from keras_interest.settings import types
 from keras_interest.settings.declarations import space_of
 from keras_interest.tuning import HyperModel
+from tests.helpers import usually
+
+pytestmark = pytest.mark.usefixtures("untraced")
 
 QUICK = {"epochs": 1, "max_history": 4, "negatives": 3, "validation_samples": 40, "batch_size": 999}
 
@@ -34,7 +37,7 @@ def two_tables(schema, *, width=4):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("model", ki.models.MODELS)
+@pytest.mark.parametrize("model", usually(ki.models.MODELS, "din", "dien", "stamp"))
 def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
     hypermodel, known = HyperModel(model, data), known_settings(model)
     hp = declared(hypermodel)

@@ -1,20 +1,21 @@
 import json
-import os
 import shutil
 import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 import keras_interest as ki
+from tests.forking import Forked
 from tests.helpers import COMMAND, Page
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "batch_size": 256}
-QUICK |= {"catch_up": False}
+QUICK |= {"catch_up": False, "shortlist": 0}
 # The last rate makes the loss NaN.
 RATES = {"learning_rate": [0.002, 0.05, 1e30]}
 
@@ -24,24 +25,17 @@ def tune(shop, out, trials, **options):
     return ki.tuning.tune(shop[0], "afm", out, trials=trials, **options)
 
 
-def start(shop, out, trials, **environment):
+def command(shop, out, trials):
     flags = [f"--set={name}={value}" for name, value in QUICK.items()]
-    flags += ["--model=afm", f"--out={out}", f"--trials={trials}"]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(
-        [COMMAND, "tune", shop[0], *flags], env=os.environ | environment, **options
-    )
+    return ["tune", shop[0], *flags, "--model=afm", f"--out={out}", f"--trials={trials}"]
 
 
 def finish(*processes):
     outputs = []
-    try:
-        for process in processes:
+    with ExitStack() as running:
+        for process in [running.enter_context(process) for process in processes]:
             outputs.append(process.communicate(timeout=600))
             assert process.returncode == 0, outputs[-1]
-    finally:
-        for process in processes:
-            process.kill()
     return outputs
 
 
@@ -146,7 +140,8 @@ def test_two_searches_cant_share_a_port(shop, tmp_path, monkeypatch):
 
 def test_the_command_resumes_after_a_kill(shop, tmp_path):
     out = tmp_path / "run"
-    with start(shop, out, 2) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([COMMAND, *command(shop, out, 2)], **pipes) as process:
         while not (out / "search" / "trial_1").exists():
             assert process.poll() is None, process.communicate()
             time.sleep(0.1)
@@ -155,7 +150,7 @@ def test_the_command_resumes_after_a_kill(shop, tmp_path):
         process.communicate(timeout=120)  # This ends when the trial's process has gone too.
     (before,) = report_of(out)["trials"]
 
-    ((printed, progress),) = finish(start(shop, out, 2))
+    ((printed, progress),) = finish(Forked(*command(shop, out, 2)))
     assert report_of(out)["trials"][0] == before
     assert ("Trial 1 of" in progress, "Trial 2 of 2: " in progress) == (False, True)
     assert printed.lstrip().startswith("2 trials, of which 0 failed")
@@ -168,7 +163,8 @@ def test_workers_share_a_search_on_loopback(shop, tmp_path):
     chief = {"KERASTUNER_ORACLE_IP": "127.0.0.1", "KERASTUNER_ORACLE_PORT": port}
     chief["no_grpc_proxy"] = "127.0.0.1"
     roles, out = ("chief", "one", "two"), tmp_path / "run"
-    outputs = finish(*(start(shop, out, 2, **chief, KERASTUNER_TUNER_ID=role) for role in roles))
+    arguments = command(shop, out, 2)
+    outputs = finish(*(Forked(*arguments, **chief, KERASTUNER_TUNER_ID=role) for role in roles))
     assert [progress.count(" of 2: ") for _, progress in outputs] == [0, 1, 1]
     trials = report_of(out)["trials"]
     assert trials[0]["settings"]["learning_rate"] == 0.002

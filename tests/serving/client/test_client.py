@@ -7,14 +7,13 @@ import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler
 
-import keras
 import numpy as np
 import pytest
 
 import keras_interest as ki
 from keras_interest.serving.client.transports import failure
 from keras_interest.serving.graph.examples import serialize_examples
-from tests.helpers import COMMAND, ROOT, SMALL, assert_close, model_inputs, randomise, run
+from tests.helpers import ROOT, SMALL, assert_close, model_inputs, randomise, with_other_scores
 
 pytestmark = pytest.mark.once
 
@@ -58,7 +57,7 @@ BOTH = {
 
 @pytest.fixture(scope="module")
 def model():
-    model = ki.models.DIN(SCHEMA, **SMALL, user_id=True, position="time")
+    model = ki.models.DIN(SCHEMA, **SMALL, user_id=True, position="time", shortlist=0)
     randomise(model, np.random.default_rng(0), 0.3)
     return model
 
@@ -221,12 +220,10 @@ def test_only_versions_that_were_made_for_it_are_batched(roots, tmp_path):
     assert passed() == [False, True]
 
 
-def test_the_check_command_finds_other_weights(roots, tmp_path, model):
-    version = shutil.copytree(roots[False] / "my shop" / "1", tmp_path / "shop" / "1")
-    other = ki.serving.export(keras.models.clone_model(model), tmp_path / "other")
-    shutil.copytree(other / "assets.extra", version / "assets.extra", dirs_exist_ok=True)
-    result = run(COMMAND, "check", version)
-    assert (result.returncode, "WRONG" in result.stdout) == (1, True)
+def test_the_check_command_finds_other_weights(roots, tmp_path, cli):
+    version = with_other_scores(roots[False] / "my shop" / "1", tmp_path / "shop" / "1")
+    status, out, _ = cli("check", version)
+    assert (status, "WRONG" in out) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ SETTINGS = SMALL | {"epochs": 1, "max_history": 8, "user_id": True, "position": 
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    settings = SETTINGS | {"context_features": CONTEXT, "exclude_seen": False}
+def run(tmp_path_factory, untraced, undrawn):
+    settings = SETTINGS | {"context_features": CONTEXT, "exclude_seen": False, "shortlist": 0}
     run = ki.training.train(LOG, "din", tmp_path_factory.mktemp("run"), settings=settings)
     randomise(run.model, np.random.default_rng(0), 0.3)
     return run
