@@ -29,7 +29,7 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch, untraced):
     """An empty folder but for the two files that the pages speak of."""
     monkeypatch.chdir(tmp_path)
     events, items = ki.data.write_shop("generated", users=20, items=120)

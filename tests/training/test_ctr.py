@@ -160,6 +160,7 @@ def test_ready_made_histories_are_predicted_from_and_continued(tmp_path):
         ki.training.continue_run(later, log[1400:], tmp_path / "again")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_an_ensemble_and_a_student_have_every_label(run, tmp_path):
     settings = SETTINGS | {"teacher": str(run.folder), "adversarial_epsilon": 0.1}
     student = ki.training.train(EARLY, "stamp", tmp_path / "student", settings=settings)
