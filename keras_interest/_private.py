@@ -107,3 +107,26 @@ def with_gradients_traced(train_function: Callable[..., Any]) -> Callable[..., A
     import torch._dynamo
 
     return torch._dynamo.config.patch(trace_autograd_ops=True)(train_function)
+
+
+def accept_from_outer_calls(layer: keras.Layer, argument: str) -> None:
+    """Let a keyword argument of an outer layer's call reach this layer, as `training` does.
+
+    Keras documents this method, but has kept its underscore.
+    """
+    layer._register_call_context_args(argument)
+
+
+def operations_behind(tensor: keras.KerasTensor) -> list[keras.Operation]:
+    """Return the operations that make a symbolic tensor, without its inputs.
+
+    `keras.Function` lists them too, but refuses a graph in which two have the same name.
+    """
+    tensors, nodes, found = [tensor], set(), {}
+    while tensors:
+        operation, node, _ = tensors.pop()._keras_history
+        if (id(operation), node) not in nodes and not isinstance(operation, keras.layers.InputLayer):
+            nodes.add((id(operation), node))
+            found[id(operation)] = operation
+            tensors += operation._inbound_nodes[node].input_tensors
+    return list(found.values())

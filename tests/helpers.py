@@ -16,9 +16,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest._isolation import Failed
-from keras_interest.models.parts.shortlist import ShortlistBlend
-from keras_interest.models.parts.walking import call_of
-from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.serving.probe import encoded
 
 ROOT = Path(__file__).parent.parent
@@ -72,10 +70,7 @@ def randomise(layer, rng, scale=0.5):
 
 def attends(model):
     kinds = ki.layers.ActivationUnit | ki.layers.TransformerBlock | ki.layers.HSTUBlock
-    # A shortlist's attention isn't the model's.
-    blend = call_of(model, ShortlistBlend)
-    own = keras.Model(model.input, blend.input_tensors[0]) if blend else model
-    return any(isinstance(layer, kinds) for layer in layers_of(own))
+    return any(layers_of(getattr(model, "ranker", model), kinds))
 
 
 def run_python(*arguments, backend=None, cwd=None):

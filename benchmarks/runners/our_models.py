@@ -11,7 +11,7 @@ AGES = 60 * _STEPS_BACK + 86_400 * (_STEPS_BACK // (HISTORY // SESSIONS))
 
 def build(job: Job, **options):
     import keras_interest as ki
-    from keras_interest.models.transforms.graph import blend_of
+    from keras_interest.models.transforms.copying import blend_of
 
     kind = ki.Categorical("category", ki.Vocabulary(range(harness.CATEGORIES)))
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}

@@ -20,7 +20,10 @@ Events = Annotated[
     ),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
-MODEL = Option(metavar="NAME", help="Such as pooling, din, dien, bst or two-tower.")
+MODEL = Option(
+    metavar="NAME",
+    help="Such as pooling, din, bst or two-tower; or your own package.module:function.",
+)
 Model = Annotated[str, MODEL]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seed of weights and sampling.")]
@@ -156,10 +159,10 @@ def parse_models(text: str) -> list[str]:
 def retrieving(
     run: "ki.training.Run", retriever: Path | None, shortlist: int | None
 ) -> dict[str, Any]:
-    """The keyword arguments for a first stage."""
-    from keras_interest.models.transforms.towers import shortlist_of
+    """Return the keyword arguments that choose a retriever and its shortlist."""
+    from keras_interest.models.composed.ensemble import retriever_of
 
-    if shortlist and not (retriever or shortlist_of(run.model)):
+    if shortlist and not (retriever or retriever_of(run.model)):
         raise InputError("--shortlist needs a ranker that has one, or else --retriever.")
     given = {"retriever": retriever and ki.training.Run(retriever), "shortlist": shortlist}
     return {name: value for name, value in given.items() if value}

@@ -3,12 +3,17 @@
 import importlib.util
 import logging
 import os
+import sys
+from pathlib import Path
 
 from keras_interest._environment import set_memory_options
 from keras_interest._isolation import silence
 from keras_interest.errors import InputError
 
 BACKENDS = ("tensorflow", "jax", "torch")
+
+# What `--import` names. They import Keras, so they must wait until the backend is chosen.
+users_modules: list[str] = []
 
 
 def prepare_backend(name: str | None = None) -> None:
@@ -26,3 +31,10 @@ def prepare_backend(name: str | None = None) -> None:
         importlib.import_module("keras")
     # It warns of TensorFlow's own doings, about which a user can do nothing.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    # So that `--model` and `--import` find modules here. Last, so that none hides an installed one.
+    sys.path.append(str(Path.cwd()))
+    for module in users_modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"The module {module} can't be imported: {error}") from error

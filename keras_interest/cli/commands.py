@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from keras_interest.cli import inference, output, serving, training
+from keras_interest.cli import backend, inference, output, serving, training
 
 app = Typer(
     help="Rank items from behaviour histories: from a log to a served model.",
@@ -27,8 +27,12 @@ def _options(
     _: Annotated[
         bool, Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
+    modules: Annotated[
+        list[str] | None,
+        Option("--import", metavar="MODULE", help="A module that has a run's own layers."),
+    ] = None,
 ) -> None:
-    pass
+    backend.users_modules[:] = modules or ()
 
 
 for commands in (training, inference, serving):

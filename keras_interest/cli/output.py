@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _WIDE = 200
 _SHADES = " ░▒▓█"
 _CANDIDATES_IN_A_TABLE = 4
-_RANKINGS = {"shortlist": "shortlist alone", "popularity": "popularity", "chance": "chance"}
+_RANKINGS = {"ranker": "ranker alone", "shortlist": "retriever alone"}
+_RANKINGS |= {"popularity": "popularity", "chance": "chance"}
 _RATES = {"chance": "constant", "item_rate": "item rate", "user_rate": "user rate"}
 
 
@@ -62,7 +63,8 @@ def _show_metrics(results: Mapping[str, Any], model: str) -> None:
     is_ctr = "item_rate" in results
     rivals = _RATES if is_ctr else {key: name for key, name in _RANKINGS.items() if key in results}
     numeric = tuple(range(1, len(rivals) + 2))
-    table = _table("Metric", model, *rivals.values(), "Protocol", numeric=numeric)
+    whole = f"{model} + retriever" if rivals.keys() & {"ranker", "shortlist"} else model
+    table = _table("Metric", printable(whole), *rivals.values(), "Protocol", numeric=numeric)
     protocols, previous = dict(results["protocols"]), None
     if is_ctr:
         protocols.pop("relaimpr", None)
@@ -177,7 +179,7 @@ def note_export(card: Mapping[str, Any]) -> None:
     if card["server_flags"]:
         note(f"The server needs {' '.join(card['server_flags'])}.")
     if card["shortlist"]:
-        picker = card["retriever"]["model"] if card["retriever"] else "its shortlist"
+        picker = card["retriever"]["model"] if card["retriever"] else "its retriever"
         note(f"recommend ranks the {card['shortlist']:,} items that {picker} picks.")
     note(f"Signatures: {', '.join(card['signatures'])}.")
     size, quantized = card["variable_bytes"], card["quantization"]

@@ -84,10 +84,9 @@ def train(
     if earlier is None:
         run = ki.training.train(events, str(model), out, **options)
     else:
-        run = ki.training.Run(earlier)
-        if model not in (None, run.info["model"]):
-            raise ki.InputError(f"{earlier}: Its model is {run.info['model']}. Leave --model out.")
-        run = ki.training.continue_run(run, events, out, **options)
+        run = ki.training.continue_run(
+            ki.training.Run(earlier), events, out, model=model, **options
+        )
     if run is not None:
         output.show_evaluation(run.metrics["test"], run.info["model"])
         output.show(f"\nWrote {out}. {output.provenance(run)}")

@@ -5,8 +5,7 @@ from typing import Any
 from urllib.parse import quote_plus
 
 from keras_interest.errors import InputError
-from keras_interest.models import Wiring
-from keras_interest.models.builders import builder_of, variable_settings
+from keras_interest.models.builders import Builder, builder_of, name_of, variable_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,14 +13,17 @@ class Entry:
     """A row of the table: its `name`, such as `dcgn bidirectional=true`, and what that says."""
 
     name: str
-    model: str
+    builder: Builder
     settings: dict[str, Any]
 
     @classmethod
-    def parse(cls, text: str) -> "Entry":
-        """A name in the model table, then any `KEY=VALUE`, with spaces between them."""
+    def parse(cls, text: str | Builder) -> "Entry":
+        """Read a builder, or a model's name followed by any `KEY=VALUE`, with spaces between."""
+        if not isinstance(text, str):
+            return cls(name_of(builder_of(text)), text, {})
         model, *pairs = text.split() or [""]
-        allowed, settings = variable_settings(Wiring, builder_of(model)), {}
+        builder = builder_of(model)
+        allowed, settings = variable_settings(builder), {}
         for name, equals, value in (pair.partition("=") for pair in pairs):
             if not equals or name not in allowed:
                 raise InputError(
@@ -29,8 +31,8 @@ class Entry:
                     f"the others. Write KEY=VALUE with one of: {', '.join(sorted(allowed))}."
                 )
             settings[name] = allowed[name].parse(value)
-        return cls(" ".join([model, *pairs]), model, settings)
+        return cls(" ".join([model, *pairs]), builder, settings)
 
     def place(self, seed: int) -> str:
-        """Its run's folder within the comparison's, safe whatever the name holds."""
+        """Return its run's folder within the comparison's, safe whatever the name holds."""
         return f"runs/{quote_plus(self.name, safe='=,')}/seed-{seed}"

@@ -20,7 +20,6 @@ from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.evaluation.ranking import ranking_report
 from keras_interest.evaluation.report import by_event
 from keras_interest.models.transforms.freezing import with_cached_items
-from keras_interest.models.transforms.graph import head_of
 from keras_interest.recommending.searching import has_quick_search
 from keras_interest.runs.job import TrainingJob
 from keras_interest.runs.lock import holding
@@ -30,6 +29,7 @@ from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sampling import Head
 from keras_interest.training import Run, event_results
 from keras_interest.training.building import build
+from keras_interest.training.fitting import head_of
 from keras_interest.training.pipeline import train_into
 from keras_interest.training.preparing import Prepared
 
@@ -38,17 +38,17 @@ _TIMED_REQUESTS = 20
 
 
 def heads_of(data: Split, models: Sequence[Settings]) -> list[Head]:
-    """What each model ends in. Raises for one that doesn't suit the data."""
+    """Build each model, and return its `head_of`. Raises for one that doesn't suit the data."""
     return [head_of(build(data, settings)) for settings in models]
 
 
 def record_of(folder: Path) -> Path:
-    """The file that holds a run's measurements."""
+    """Return the file that holds a run's measurements."""
     return folder.with_suffix(".npz")
 
 
 def read_record(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A run's metrics; and each test event's `user`, `<metric>` and `popularity/<metric>`.
+    """Return a run's metrics; and each test event's `user`, `<metric>` and `popularity/<metric>`.
 
     A CTR model's has `rows/<field>` for its `Predictions`, and `<baseline>/rows` for their logits.
     """
@@ -79,6 +79,7 @@ def train_and_measure(
             baseline: {part: _metrics(report, baseline) for part, report in reports.items()}
             for baseline in ("popularity", *(RATES if run.data.schema.has_labels else ()))
         },
+        "ranker": {part: _metrics(report, "ranker") for part, report in reports.items()},
         "labels": [task.name for task in run.data.schema.tasks if not task.implicit],
         "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
         "all_items_samples": all_items_samples,
@@ -98,7 +99,7 @@ def train_and_measure(
 
 
 def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's reports, on the same events as every other run's; and the test events' results."""
+    """Report on the same events as for every other run, and return each test event's results."""
     model, data = with_cached_items(run.measured_model), run.data
     rankings = catalogue.against_all_items(model, data, TEST, samples)
     tested, validation = ranking_report(rankings, data), run.metrics["validation"]
@@ -112,7 +113,7 @@ def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str
 
 
 def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str, float | None]:
-    """The model's or a baseline's. Those of a further label are named as `long_view/auc` is."""
+    """Pick the model's or a baseline's metrics. A further label's are named like `long_view/auc`."""
 
     def own(results: Mapping[str, Any]) -> Mapping[str, Any]:
         return results.get(baseline, {}) if baseline else results
@@ -136,7 +137,7 @@ def _of_rows(model: keras.Model, data: Split) -> dict[str, np.ndarray]:
 
 
 def _latency(model: keras.Model, data: Split) -> float:
-    """The median milliseconds to score one history of full length."""
+    """Return the median milliseconds to score one history of full length."""
     random, pool, length = (
         np.random.default_rng(0),
         data.sampler(TEST).pool,

@@ -1,5 +1,6 @@
-"""The whole way from a log to a comparison."""
+"""`compare`: from a log to a comparison of several models."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.evaluation.catalogue import default_samples
 from keras_interest.evaluation.objectives import ALL_ITEMS, objective_for
-from keras_interest.models.builders import known_settings, note_unused, settings_for
+from keras_interest.models.builders import Builder, known_settings, note_unused, settings_for
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.comparison_page import write_comparison_page
 from keras_interest.runs.job import ComparisonJob
@@ -29,7 +30,7 @@ from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
 from keras_interest.settings.sampling import Head, equal_negatives
 from keras_interest.settings.sections import Fitting, Reading, Splitting
-from keras_interest.training.pipeline import plan_for
+from keras_interest.training.pipeline import builder_facts, plan_for
 from keras_interest.training.preparing import Prepared, input_files, prepare
 
 _logger = get_logger(__name__)
@@ -38,7 +39,7 @@ _logger = get_logger(__name__)
 @shows_progress
 def compare(
     events: Source,
-    models: Sequence[str],
+    models: Sequence[str | Builder],
     out: str | os.PathLike[str],
     *,
     items: Source | None = None,
@@ -56,8 +57,9 @@ def compare(
 
     Args:
         events: The log.
-        models: Names in `keras_interest.models.MODELS`. Settings of a model's own may follow its
-            name, as in `"dcgn bidirectional=true"`. The baseline and popularity are added.
+        models: Names in `keras_interest.models.MODELS`, or your own builders, as for `train`.
+            A model's own settings may follow its name, as in `"dcgn bidirectional=true"`. The
+            baseline and popularity are added.
         out: The folder for `comparison.json`, `comparison.html` and the runs.
         items: The item table.
         users: The user table.
@@ -74,9 +76,11 @@ def compare(
     if seeds < 1:
         raise InputError(f"Give 1 or more seeds, not {seeds}.")
     shared = resolve(settings_of(Reading, Splitting, Fitting), given)
-    shared |= resolve({n: s for n, s in known_settings().items() if n in given}, given)
+    declared = known_settings() | known_settings(*(entry.builder for entry in entries))
+    refuse_unknown(given, declared)
+    shared |= resolve({n: s for n, s in declared.items() if n in given}, given)
     numbers = list(range(shared["seed"], shared["seed"] + seeds))
-    own = {entry.name: settings_for(entry.model, given | entry.settings) for entry in entries}
+    own = {entry.name: _settings_of(entry, given) for entry in entries}
     job = ComparisonJob(out, overwrite, [e.place(seed) for e in entries for seed in numbers])
 
     with job.locked([f for each in own.values() for f in input_files(events, items, users, each)]):
@@ -124,14 +128,25 @@ def compare(
     return Comparison(out)
 
 
-def _entries(names: Sequence[str], given: Mapping[str, Any]) -> list[Entry]:
-    parsed = (Entry.parse(name) for name in names if name.strip() not in BASELINES)
-    entries = list({entry.name: entry for entry in parsed}.values())
+def _entries(models: Sequence[str | Builder], given: Mapping[str, Any]) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for entry in (
+        Entry.parse(m) for m in models if not (isinstance(m, str) and m.strip() in BASELINES)
+    ):
+        # Lambdas, and the functions that one factory makes, share a name.
+        while entries.get(entry.name, entry).builder is not entry.builder:
+            entry = dataclasses.replace(entry, name=f"{entry.name}'")
+        entries[entry.name] = entry
     if not entries:
         raise InputError("Name at least one model to train.")
-    refuse_unknown(given, known_settings())
-    note_unused(given, *(entry.model for entry in entries))
-    return entries
+    note_unused(given, *(entry.builder for entry in entries.values()))
+    return list(entries.values())
+
+
+def _settings_of(entry: Entry, given: Mapping[str, Any]) -> Settings:
+    declared = known_settings(entry.builder)
+    own = {name: value for name, value in given.items() if name in declared}
+    return settings_for(entry.builder, own | entry.settings)
 
 
 def _heads(data: Split, models: list[Settings]) -> list[Head]:
@@ -168,8 +183,10 @@ def _train_each(
     # Seed by seed, so that a comparison that is cut short has every model once.
     for number, (seed, entry) in enumerate(itertools.product(seeds, entries), 1):
         run, settings = folder / entry.place(seed), own[entry.name].updated({"seed": seed})
-        if holds_finished_run(run):  # An upgrade may have changed a default.
-            refuse_changes(run, Run(run).settings, settings.flat())
+        if holds_finished_run(run):  # A default, or the builder, may have changed since.
+            earlier, facts = Run(run), builder_facts(settings)
+            then = earlier.settings | {name: earlier.info.get(name) for name in facts}
+            refuse_changes(run, then, settings.flat() | facts)
         if entry.name in errors or _is_measured(run, samples):
             continue
         _logger.info(f"\nRun {number} of {len(seeds) * len(entries)}: {entry.name}, seed {seed}")

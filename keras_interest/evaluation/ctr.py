@@ -15,7 +15,7 @@ from keras_interest.evaluation.baselines import gain_over, popularity_scores, ra
 from keras_interest.evaluation.ranking import rank, ranking_report
 from keras_interest.evaluation.slices import slices_of
 from keras_interest.models.parts.calibration import Calibration, unconditional
-from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.parts.inspecting import layers_of
 
 RATES = ("chance", "item_rate", "user_rate")
 
@@ -40,23 +40,23 @@ class Predictions(NamedTuple):
     shown: np.ndarray
 
     def at(self, chosen: np.ndarray) -> "Predictions":
-        """Those of some rows."""
+        """Select some rows."""
         return Predictions(*(values[chosen] for values in self))
 
     def of(self, logits: np.ndarray) -> "Predictions":
-        """Another predictor's, which knows no slots."""
+        """Take the logits of another predictor, which knows no slots."""
         return self._replace(served=logits, shown=logits)
 
 
 def predictions(model: keras.Model, data: Split, part: int, samples: int | None) -> Predictions:
-    """The model's own logits, conditional ones included, for a part or a sample of it."""
+    """Score a part of the split, or a sample of it. A conditional label's logit stays so."""
     timeline = data.timeline
     batches = data.fixed_batches(part, protocols.sample(data, data.rows(part), samples))
     order = np.argsort(batches.rows)
-    rows, logits = batches.rows[order], protocols.logits_of(model, batches)
+    rows, logits = batches.rows[order], protocols.logits_of(model, batches)[0]
     served = shown = logits.reshape(len(rows), -1)[order]
     # An ensemble has one for each member.
-    layers = [layer for layer in layers_of(model) if isinstance(layer, Calibration) and layer.slots]
+    layers = [layer for layer in layers_of(model, Calibration) if layer.slots]
     if layers and POSITIONS in timeline.features:
         terms = [layer.position_terms(np.arange(layer.slots + 1)) for layer in layers]
         by_slot = np.mean(list(map(keras.ops.convert_to_numpy, terms)), axis=0)
@@ -66,7 +66,7 @@ def predictions(model: keras.Model, data: Split, part: int, samples: int | None)
 
 
 def of_labels(model: keras.Model, found: Predictions) -> Predictions:
-    """With each label's own logit in the place of a conditional one."""
+    """Replace each conditional logit, as ESMM has them, with the label's own."""
     tasks = _tasks(model)
     served, shown = (
         keras.ops.convert_to_numpy(unconditional(tasks, x)) for x in (found.served, found.shown)
@@ -75,18 +75,18 @@ def of_labels(model: keras.Model, found: Predictions) -> Predictions:
 
 
 def _tasks(model: keras.Model) -> Any:
-    return next((c.tasks for c in layers_of(model) if isinstance(c, Calibration)), ())
+    return next((c.tasks for c in layers_of(model, Calibration)), ())
 
 
 def log_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """Each row's."""
+    """Return each row's log loss."""
     return np.logaddexp(0, logits, dtype=np.float64) - (labels > 0) * logits
 
 
 def ctr_report(
     model: keras.Model, data: Split, part: int, raw: Predictions, by: str | None
 ) -> dict[str, Any]:
-    """What `evaluate` returns for the main label, with each label's under `labels`."""
+    """Report the main label's metrics, with each label's under `labels`."""
     ours, rows = of_labels(model, raw), raw.rows
     rivals = {name: ours.of(logits) for name, logits in rate_logits(data, rows).items()}
     labels = {t.name: _of_label(ours, rivals, k) for k, t in enumerate(data.schema.tasks)}
@@ -162,5 +162,5 @@ def _reliability(found: Predictions, number: int) -> metrics.Reliability:
 
 
 def defined(values: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
+    """Put None in the place of NaN, which JSON lacks."""
     return {name: value if math.isfinite(value) else None for name, value in values.items()}

@@ -183,7 +183,8 @@ def _at_chance(
     some = (protocols.sample(data, r, _SCORED_EACH_DAY) for r in _by_day(timeline, rows).values())
     rows = np.sort(np.concatenate(list(some)))
     if data.schema.task.implicit:
-        slates, _, labels, scores = protocols.against_samples(model, data.fixed_batches(TEST, rows))
+        batches = data.fixed_batches(TEST, rows)
+        slates, _, labels, scores = protocols.against_samples(model, batches)[0]
         rows = slates[:, 0]
     else:
         only = timeline.changed(is_sample=np.isin(np.arange(len(timeline.items)), rows))

@@ -6,9 +6,10 @@ import numpy as np
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.models.transforms.catalogue import schema_of
+from keras_interest.models.parts.inspecting import schema_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger
+from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import UNKNOWN
 
@@ -28,7 +29,8 @@ def require_unseen(model: keras.Model, data: Split) -> None:
 
 
 def measurable(model: keras.Model, data: Split) -> keras.Model:
-    """The model; or for a run's own that has caught up, the one that it was before."""
+    """Return the model to measure: for a run's `model`, as it was before it learned this split."""
+    model = upgraded(model)
     if not _has_learned_more(model, data):
         return model
     earlier = data.stand_in and data.stand_in(model)
@@ -38,7 +40,7 @@ def measurable(model: keras.Model, data: Split) -> keras.Model:
 
 
 def _has_learned_more(model: keras.Model, data: Split) -> bool:
-    """By the events that its schema counts. Raises if that numbers ids or features otherwise."""
+    """Compare the events that the two schemas count. Raises if they encode ids differently."""
     try:
         schema = schema_of(model)
     except ValueError:
@@ -52,9 +54,9 @@ class PairedRun:
     """A run on the same events as `data`. Its features and its history's length may differ.
 
     Attributes:
-        model: The run's, as it was measured.
-        schema: The run's.
-        indices: For each item index of `data`, the run's own.
+        model: The run's model, as it was measured.
+        schema: The run's schema.
+        indices: For each item index of `data`, the run's index of that item.
 
     Raises:
         InputError: When the events differ, or the run trained on some that `data` holds out.
@@ -83,7 +85,7 @@ class PairedRun:
         self.model = with_cached_items(run.measured_model)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The run's own inputs for these rows of the timeline, with the logged candidates."""
+        """Return the run's own inputs for these rows of the timeline, with the logged candidates."""
         schema, timeline = self.schema, self._timeline
         inputs = timeline.inputs(schema, rows, timeline.widths(schema, rows).max())
         return inputs | timeline.own_candidates(schema, rows)

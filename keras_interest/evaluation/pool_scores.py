@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.evaluation.ranking import COVERED, Places
+from keras_interest.recommending.two_stage import Ranking
+from keras_interest.schema.features import PADDING
 
 
 class FixedOrder:
@@ -20,7 +22,7 @@ class PoolScores(NamedTuple):
 
     Attributes:
         scores: `(B, N)`: −∞ for an item that is barred, and ∞ for one that has none.
-        barred: The rows and the columns of those.
+        barred: The rows and the columns of the barred items.
         own: Each event's column, or −1 where its item is never recommended.
     """
 
@@ -36,30 +38,30 @@ class PoolScores(NamedTuple):
         """How many items each event is ranked among."""
         return len(self.pool) - np.bincount(self.barred[0], minlength=len(self.rows))
 
-    def places(self, best: np.ndarray) -> Places:
-        """Where the scores put each event. `best` are the columns that come first."""
+    def places(self, best: Ranking) -> Places:
+        """Return where the scores put each event. `best` are the items that come first by them."""
         own = np.take_along_axis(self.scores, self.own[:, None], axis=1)
         ahead, tied = (np.count_nonzero(x, axis=1) for x in (self.scores > own, self.scores == own))
         found = (self.own >= 0) & np.isfinite(own[:, 0])
         return self._placed(ahead, tied, found, best)
 
-    def reranked(
-        self, places: Places, columns: np.ndarray, rough: np.ndarray, fine: np.ndarray
-    ) -> Places:
-        """Those places, once the first `columns` go by their `fine` scores and not the `rough`."""
-        fine = np.where(np.isneginf(rough), -np.inf, np.where(np.isnan(fine), np.inf, fine))
-        is_own = columns == self.own[:, None]
+    def is_own(self, items: np.ndarray) -> np.ndarray:
+        """Return whether each of a row's `items` is its event's own."""
+        return (items == self.pool[self.own, None]) & (self.own >= 0)[:, None]
+
+    def reranked(self, places: Places, shortlist: Ranking) -> Places:
+        """Change those places to the shortlist's new order. Other items keep theirs, behind it."""
+        logits, is_own = shortlist.logits, self.is_own(shortlist.items)
         listed = is_own.any(axis=1)
-        own = np.take_along_axis(fine, is_own.argmax(axis=1)[:, None], axis=1)
-        behind = np.maximum(places.ahead, columns.shape[1])
-        ahead = np.where(listed, np.sum(fine > own, axis=1), behind)
-        tied = np.where(listed, np.sum(fine == own, axis=1), places.ahead + places.tied - behind)
-        found = (self.own >= 0) & np.where(listed, np.isfinite(own[:, 0]), places.found)
-        order = np.argsort(-fine, axis=1, kind="stable")
-        return self._placed(ahead, tied, found, np.take_along_axis(columns, order, axis=1))
+        own = np.take_along_axis(logits, is_own.argmax(axis=1)[:, None], axis=1)
+        behind = np.maximum(places.ahead, logits.shape[1])
+        ahead = np.where(listed, np.sum(logits > own, axis=1), behind)
+        tied = np.where(listed, np.sum(logits == own, axis=1), places.ahead + places.tied - behind)
+        found = np.where(listed, np.isfinite(own[:, 0]), places.found)
+        return self._placed(ahead, tied, found, shortlist)
 
     def by(self, fixed: FixedOrder) -> Places:
-        """The places under scores that are the same for every event."""
+        """Return the places under scores that are the same for every event."""
         scores, (rows, columns), count = fixed.scores, self.barred, len(self.rows)
         own = scores[self.own]
         ahead = np.searchsorted(fixed.negated, -own, "left")
@@ -68,13 +70,13 @@ class PoolScores(NamedTuple):
         tied -= np.bincount(rows[scores[columns] == own[rows]], minlength=count)
         first = fixed.order[: COVERED + len(scores) - self.allowed.min()]
         kept = np.argsort(np.isneginf(self.scores[:, first]), axis=1, kind="stable")
-        return self._placed(ahead, tied, self.own >= 0, first[kept])
+        best = Ranking(np.take_along_axis(self.scores, first[kept], 1), self.pool[first[kept]])
+        return self._placed(ahead, tied, self.own >= 0, best)
 
     def _placed(
-        self, ahead: np.ndarray, tied: np.ndarray, found: np.ndarray, best: np.ndarray
+        self, ahead: np.ndarray, tied: np.ndarray, found: np.ndarray, best: Ranking
     ) -> Places:
-        best = best[:, :COVERED]
-        shown = np.isfinite(np.take_along_axis(self.scores, best, axis=1))
+        logits, items = (values[:, :COVERED] for values in best)
+        first = items[np.isfinite(logits) & (items != PADDING)]
         has_rivals = self.allowed > (self.own >= 0)
-        first = self.pool[best][shown]
         return Places(self.rows, has_rivals, ahead * found, np.where(found, tied, 1), found, first)

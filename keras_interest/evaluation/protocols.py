@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_interest.data.batching.batches import Batches
+from keras_interest.data.batching.batches import Batches, ignoring_spare_inputs
 from keras_interest.data.splitting import Split
 from keras_interest.progress import progress
+from keras_interest.recommending.scoring import whole_and_ranker
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.sampling import EVALUATION_NEGATIVES
 
@@ -27,7 +28,7 @@ class Scored(NamedTuple):
     scores: np.ndarray
 
     def at(self, *index: Any) -> "Scored":
-        """The same selection of each array."""
+        """Select the same part of each array."""
         return Scored(*(values[index] for values in self))
 
 
@@ -40,7 +41,7 @@ class Protocol(NamedTuple):
 
 
 def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
-    """A fixed random share of the rows, which keeps impressions whole; by default, of many."""
+    """Return a fixed random sample of about `size` rows, which keeps impressions whole."""
     size = _MOST[data.schema.task.implicit] if size is None else size
     if size >= len(rows):
         return rows
@@ -49,32 +50,34 @@ def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
     return rows[ranks[group] < math.ceil(size * len(groups) / len(rows))]
 
 
-def logits_of(model: keras.Model, batches: Batches) -> np.ndarray:
-    """The model's, for the batches' own candidates."""
-    with progress.bar("Scoring", len(batches)) as show:
+def logits_of(model: keras.Model, batches: Batches) -> list[np.ndarray]:
+    """Return each of the model's outputs for the batches' own candidates."""
+    with progress.bar("Scoring", len(batches)) as show, ignoring_spare_inputs():
         counter = keras.callbacks.LambdaCallback(on_predict_batch_end=lambda n, logs: show(n + 1))
-        return np.asarray(model.predict(batches, verbose=0, callbacks=[counter]), np.float32)
+        outputs = model.predict(batches, verbose=0, callbacks=[counter])
+    return [np.asarray(logits, np.float32) for logits in keras.tree.flatten(outputs)]
 
 
-def against_samples(model: keras.Model, batches: Batches) -> Scored:
-    """Each event among its sampled negatives. One that has none is left out."""
-    scores, slates = logits_of(model, batches), ((x["candidates"], y) for x, y, *_ in batches)
+def against_samples(model: keras.Model, batches: Batches) -> list[Scored]:
+    """Score each event that has sampled negatives, with each output of `whole_and_ranker`."""
+    outputs = logits_of(whole_and_ranker(model), batches)
+    slates = ((x["candidates"], y) for x, y, *_ in batches)
     items, labels = map(np.concatenate, zip(*slates, strict=True))
     rows = np.broadcast_to(batches.rows[:, None], items.shape)
     # Unknown items tie, though rounding may differ from one column to the next.
-    scores = np.where((items == UNKNOWN) & (items[:, :1] == UNKNOWN), scores[:, :1], scores)
-    return Scored(rows, items, labels, scores).at((labels == 0).any(axis=1))
+    tied, kept = (items == UNKNOWN) & (items[:, :1] == UNKNOWN), (labels == 0).any(axis=1)
+    return [Scored(rows, items, labels, np.where(tied, x[:, :1], x)).at(kept) for x in outputs]
 
 
 def sampled_protocol(data: Split, part: int, scored: Scored) -> Protocol:
-    """That of the result of `against_samples`."""
+    """Return the protocol for the slates that `against_samples` has scored."""
     fewer = ", or all there are" if (scored.labels < 0).any() else ""
     description = f"each event against {EVALUATION_NEGATIVES} sampled negatives{fewer}"
     return Protocol(_in_chunks(scored), description, len(data.sampler(part).pool))
 
 
 def slate_protocol(data: Split, part: int, rows: np.ndarray, scores: np.ndarray) -> Protocol:
-    """Clicks among the items that were shown with them; none, if most were shown alone."""
+    """Put each click among the items shown with it. If most were shown alone, there are no slates."""
     timeline, items = data.timeline, len(data.sampler(part).pool)
     _, group, sizes = np.unique(timeline.groups[rows], return_inverse=True, return_counts=True)
     clicked = timeline.labels[rows]
@@ -86,7 +89,7 @@ def slate_protocol(data: Split, part: int, rows: np.ndarray, scores: np.ndarray)
 
 
 def _by_impression(scored: Scored, group: np.ndarray, sizes: np.ndarray) -> Iterator[Scored]:
-    """Rows of one candidate each, regrouped into a padded row for each impression."""
+    """Regroup rows of one candidate each into a padded row for each impression."""
     order, starts = np.argsort(group, kind="stable"), np.cumsum(sizes) - sizes
     widths = 2 ** np.ceil(np.log2(sizes)).astype(int)
     for width in np.unique(widths):

@@ -21,7 +21,7 @@ class Places(NamedTuple):
     """Where one ranker put each of some events.
 
     Attributes:
-        rows: Each one's in the timeline.
+        rows: Each event's row in the timeline.
         kept: Whether it has any rival.
         ahead: How many of those outrank it.
         tied: How many items have its score, itself included.
@@ -89,27 +89,27 @@ class Ranked:
     def _by_span(
         self, ahead: np.ndarray, tied: np.ndarray, found: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """A span of ranks gives every metric, and needs no sort."""
+        """Compute every metric from each event's span of tied ranks, which needs no sort."""
         # Rounded up, so that the sums are seldom computed anew.
         ranks = 2 ** int((ahead + tied).max(initial=1)).bit_length()
         totals = {name: self._totals(name, ranks) for name in self._metrics}
         return {name: found * (t[ahead + tied] - t[ahead]) / tied for name, t in totals.items()}
 
     def _totals(self, name: str, ranks: int) -> np.ndarray:
-        """At `r`, a metric's sum over the first `r` ranks."""
+        """Return, at index `r`, a metric's sum over the first `r` ranks."""
         if len(self._sums.get(name, ())) <= ranks + 1:
             values = self._metrics[name].by_rank(np.arange(1, ranks + 2))
             self._sums[name] = np.r_[0, np.cumsum(keras.ops.convert_to_numpy(values), dtype=float)]
         return self._sums[name]
 
     def column(self, name: str) -> np.ndarray:
-        """Each slate's value of a metric; or for `"row"`, its first positive's in the timeline."""
+        """Return each slate's value of a metric; or for `"row"`, its first positive's row."""
         return np.concatenate(self._columns[name] or [np.zeros(0, int)])
 
     def means(
         self, names: Iterable[str] | None = None, chosen: np.ndarray | slice = slice(None)
     ) -> dict[str, float | None]:
-        """Metrics over the chosen slates; None where there are none."""
+        """Return each metric's mean over the chosen slates, or None if there are none."""
         columns = {name: self.column(name)[chosen] for name in names or self._metrics}
         return {n: float(v.mean(dtype=np.float64)) if len(v) else None for n, v in columns.items()}
 
@@ -119,7 +119,7 @@ class Rankings(NamedTuple):
 
     Attributes:
         items: How many could be recommended.
-        shortlist: What the first stage did alone, where there are two.
+        stages: What the `ranker`, and the retriever's `shortlist`, each did alone.
     """
 
     ours: Ranked
@@ -127,11 +127,11 @@ class Rankings(NamedTuple):
     chance: Ranked
     description: str
     items: int
-    shortlist: Ranked | None = None
+    stages: dict[str, Ranked]
 
 
 def rank(protocol: Protocol, data: Split) -> Rankings:
-    """Those of the protocol's slates."""
+    """Rank the protocol's slates by their scores, by popularity and by chance."""
     popularity, ours, theirs, chance = popularity_scores(data), Ranked(), Ranked(), Ranked()
     for slates in protocol.chunks:
         by_count = popularity[slates.items]
@@ -139,14 +139,13 @@ def rank(protocol: Protocol, data: Split) -> Rankings:
             ranked.add(slates._replace(scores=scores))
             ranked.cover(slates._replace(scores=scores))
         chance.add(slates._replace(scores=0 * by_count))
-    return Rankings(ours, theirs, chance, protocol.description, protocol.items)
+    return Rankings(ours, theirs, chance, protocol.description, protocol.items, {})
 
 
 def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> dict[str, Any]:
-    """Ranking metrics, coverage and slices under one protocol, beside popularity and chance."""
-    ours, theirs, chance, description, catalogue, alone = rankings
-    coverage, rivals = f"coverage@{COVERED}", {"shortlist": alone} if alone else {}
-    rivals |= {"popularity": theirs, "chance": chance}
+    """Report ranking metrics, coverage and slices under one protocol, beside popularity and chance."""
+    ours, theirs, chance, description, catalogue, stages = rankings
+    coverage, rivals = f"coverage@{COVERED}", stages | {"popularity": theirs, "chance": chance}
 
     def covered(ranked: Ranked) -> dict[str, float | None]:
         return {} if ranked is chance else {coverage: len(ranked.recommended) / catalogue or None}
@@ -171,7 +170,7 @@ def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> di
 
 
 def new_items_report(rankings: Rankings) -> dict[str, Any]:
-    """The model's ranking metrics among cold-start items, beside a random order's."""
+    """Report the model's ranking metrics among cold-start items, beside a random order's."""
     ours, chance = rankings.ours, rankings.chance
     return {
         "samples": len(ours.column("row")),

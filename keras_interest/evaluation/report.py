@@ -26,7 +26,7 @@ from keras_interest.evaluation.slices import sliced_feature
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.progress import shows_progress
-from keras_interest.recommending.shortlist import check_shortlist
+from keras_interest.recommending.two_stage import check_shortlist
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import UNKNOWN
 
@@ -55,9 +55,9 @@ def evaluate(
         part: `"validation"` or `"test"`.
         samples: Measure a seeded sample of about this many events, not all. The default is 4
             million for a CTR model, and 200,000 for another. Against all items, it is as many as 20
-            million scores allow, or 500 million for a model that has towers or a shortlist.
+            million scores allow, or 500 million for a model that has towers or a retriever.
         all_items: Whether to rank against all items too. By default where the log has no labels,
-            and the model has towers or a shortlist, or at most 2,000 items to score.
+            and the model has towers or a retriever, or at most 2,000 items to score.
         verbose: Whether to show progress.
         retriever: A run with towers, on the same events. The same events are then ranked against
             all items twice: by the model alone, and by the model on that run's shortlist.
@@ -71,7 +71,8 @@ def evaluate(
         `samples`, the counts and shares of those with unknown items and users, and `slices` for
         `head` and `tail` items, `short` and `long` histories, `new_users` and `new_items`. With
         `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
-        In those, `shortlist` holds the metrics of a first stage alone.
+        For a `Recommender` that mixes, `ranker` holds the metrics of its ranker alone; against all
+        items, those of the ranker's order of the shortlist. `shortlist` holds the retriever's own.
         With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
         A CTR model's `chance` is the constant rate. It also has the baselines `item_rate` and
         `user_rate`, and under `labels` each label's metrics and `reliability`.
@@ -89,7 +90,7 @@ def evaluate(
         sliced_feature(data, by)
     if data.schema.task.implicit:
         scored = _against_samples(model, data, number, samples)
-        rows, report = scored.rows[:, 0], _sampled_report(data, number, scored, by)
+        rows, report = scored[0].rows[:, 0], _sampled_report(data, number, *scored, by=by)
     else:
         found = predictions(model, data, number, samples)
         rows, report = found.rows, ctr_report(model, data, number, found, by)
@@ -116,7 +117,7 @@ def event_results(
     verbose: bool = False,
     all_items: bool = False,
 ) -> dict[str, Any]:
-    """Each event's ranking metrics, whose means `evaluate` reports, and its `user`'s number.
+    """Return each event's ranking metrics, whose means `evaluate` reports, and its `user`.
 
     Events are in the log's order, so the results of two runs on one log pair up for
     `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
@@ -128,8 +129,8 @@ def event_results(
     if all_items:
         return by_event(catalogue.against_all_items(model, data, number, None), data)
     if data.schema.task.implicit:
-        scored = _against_samples(model, data, number, None)
-        protocol = protocols.sampled_protocol(data, number, scored)
+        whole, *_ = _against_samples(model, data, number, None)
+        protocol = protocols.sampled_protocol(data, number, whole)
     else:
         found = predictions(model, data, number, None)
         protocol = protocols.slate_protocol(data, number, found.rows, found.served[:, 0])
@@ -137,7 +138,7 @@ def event_results(
 
 
 def by_event(rankings: Rankings, data: Split) -> dict[str, Any]:
-    """The `event_results` of these."""
+    """Return these rankings in the form of `event_results`."""
     both = rankings.ours, rankings.popularity
     rows = both[0].column("row")
     order = np.argsort(rows)
@@ -157,27 +158,34 @@ def _part_number(data: Split, part: Part) -> int:
 
 def _against_samples(
     model: keras.Model, data: Split, part: int, samples: int | None
-) -> protocols.Scored:
+) -> list[protocols.Scored]:
     rows = protocols.sample(data, data.rows(part), samples)
     return protocols.against_samples(model, data.fixed_batches(part, rows))
 
 
 def _sampled_report(
-    data: Split, part: int, scored: protocols.Scored, by: str | None
+    data: Split, part: int, whole: protocols.Scored, *alone: protocols.Scored, by: str | None
 ) -> dict[str, Any]:
-    protocol, loss = protocols.sampled_protocol(data, part, scored), losses.SampledSoftmax()
-    users = np.broadcast_to(data.timeline.users_of(scored.rows[:, :1]), scored.labels.shape)
-    ours, theirs = (
-        {"auc": metrics.auc(scored.labels, s), "gauc": metrics.gauc(scored.labels, s, users)}
-        for s in (scored.scores, popularity_scores(data)[scored.items])
-    )
-    ours["relaimpr"] = gain_over(ours["gauc"], theirs["gauc"], len(scored.labels))
-    ours["log_loss"] = float(loss(scored.labels, scored.scores))
-    constant_loss = float(loss(scored.labels, np.zeros_like(scored.labels)))
-    ranking, described = ranking_report(rank(protocol, data), data, by), protocol.description
+    protocol, loss = protocols.sampled_protocol(data, part, whole), losses.SampledSoftmax()
+    labels, described = whole.labels, protocol.description
+    users = np.broadcast_to(data.timeline.users_of(whole.rows[:, :1]), labels.shape)
+
+    def aucs(scores: np.ndarray) -> dict[str, float]:
+        return {"auc": metrics.auc(labels, scores), "gauc": metrics.gauc(labels, scores, users)}
+
+    def pooled(scores: np.ndarray) -> dict[str, float | None]:
+        own = aucs(scores)
+        gain = gain_over(own["gauc"], theirs["gauc"], len(labels))
+        return defined(own | {"relaimpr": gain, "log_loss": float(loss(labels, scores))})
+
+    theirs, rankings = aucs(popularity_scores(data)[whole.items]), rank(protocol, data)
+    for scored in alone:
+        rankings.stages["ranker"] = rank(protocols.sampled_protocol(data, part, scored), data).ours
+    ranking, constant_loss = ranking_report(rankings, data, by), float(loss(labels, 0 * labels))
     return {
-        **defined(ours),
+        **pooled(whole.scores),
         **ranking,
+        **({"ranker": pooled(alone[0].scores) | ranking["ranker"]} if alone else {}),
         "popularity": defined(theirs) | ranking["popularity"],
         "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": constant_loss} | ranking["chance"],
         "protocols": {
@@ -191,7 +199,7 @@ def _sampled_report(
 
 
 def _unknown(data: Split, rows: np.ndarray) -> dict[str, float]:
-    """The samples of items that aren't in the catalogue, and of users without training events."""
+    """Count the samples whose item isn't in the catalogue, or whose user wasn't in training."""
     users = ~data.trained_users[data.timeline.users_of(rows)]
     flags = {"item": data.timeline.items[rows] == UNKNOWN, "user": users}
     counts = {f"unknown_{kind}s": int(each.sum()) for kind, each in flags.items()}

@@ -31,4 +31,9 @@ class CorrectedSoftmax(SampledSoftmax):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         labels, expected = paired(self, y_true, "how often its candidate is expected")
-        return super().call(labels, y_pred - ops.log(ops.where(labels >= 0, expected, 1)))
+        return super().call(labels, log_q_corrected(y_pred, expected, labels >= 0))
+
+
+def log_q_corrected(logits: Tensor, expected: Tensor, sampled: Tensor) -> Tensor:
+    """Subtract from each `sampled` candidate's logit the log of how often it is `expected`."""
+    return logits - ops.cast(sampled, logits.dtype) * ops.log(ops.maximum(expected, 1e-30))

@@ -5,7 +5,8 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.layers._common import Tensor, check_choice, later_events
-from keras_interest.models.parts.wiring import HEAD_SPACE, Position, Wiring
+from keras_interest.models.parts.input_encoder import Position
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveInt, Rate

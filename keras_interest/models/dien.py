@@ -9,7 +9,7 @@ from keras_interest.layers.activation_unit import Score
 from keras_interest.layers.augru_cell import Variant
 from keras_interest.layers.auxiliary_loss import AuxiliaryScore
 from keras_interest.models.parts.history import History
-from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import Dimensions, NonNegativeFloat

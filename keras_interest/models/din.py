@@ -5,7 +5,7 @@ import keras
 from keras_interest import layers
 from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
-from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import Dimensions

@@ -3,7 +3,8 @@ from typing import Any
 import keras
 
 from keras_interest import layers
-from keras_interest.models.parts.wiring import DOT_SPACE, Position, Wiring
+from keras_interest.models.parts.input_encoder import Position
+from keras_interest.models.wiring import DOT_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import PositiveInt

@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_interest import layers
-from keras_interest.models.parts.wiring import DOT_SPACE, Wiring
+from keras_interest.models.wiring import DOT_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import PositiveInt

@@ -3,7 +3,7 @@ from typing import Any
 import keras
 
 from keras_interest.layers.masked_pooling import Mode
-from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 

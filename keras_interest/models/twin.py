@@ -9,7 +9,7 @@ from keras_interest.layers._mlp_tail import Activation
 from keras_interest.layers.activation_unit import Score
 from keras_interest.models.parts.attention import SpreadAttention
 from keras_interest.models.parts.feature_encoding import feature_encoder
-from keras_interest.models.parts.wiring import HEAD_SPACE, Wiring
+from keras_interest.models.wiring import HEAD_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import searches
 from keras_interest.settings.types import Dimensions, PositiveInt

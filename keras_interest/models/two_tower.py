@@ -2,8 +2,10 @@ from typing import Any
 
 import keras
 
-from keras_interest.models.parts.self_attention import attend_to_past
-from keras_interest.models.parts.wiring import DOT_SPACE, TEMPERATURE, Position, Wiring
+from keras_interest.models.parts.head import TEMPERATURE
+from keras_interest.models.parts.input_encoder import Position
+from keras_interest.models.self_attention import attend_to_past
+from keras_interest.models.wiring import DOT_SPACE, Wiring
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.spaces import Range, searches
 from keras_interest.settings.types import PositiveFloat, PositiveInt, Rate

@@ -1,14 +1,17 @@
-"""Shows which past events a run's model attends to when it scores a candidate."""
+"""Shows which past events matter to a run's model when it scores a candidate."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
+from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.errors import InputError
-from keras_interest.models.parts.attention import AttentionModel, scoring_attention
-from keras_interest.models.transforms.graph import blend_of
+from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.transforms.attention import AttentionModel, scoring_attention
+from keras_interest.models.transforms.scores import main_logits
 from keras_interest.progress import shows_progress
 from keras_interest.recommending.queries import (
     Time,
@@ -19,24 +22,28 @@ from keras_interest.recommending.queries import (
 )
 from keras_interest.recommending.scoring import served_outputs
 from keras_interest.runs.run import Run
+from keras_interest.schema.inputs import Axis, names_along
 from keras_interest.schema.normalisation import flat_list, text_of
+from keras_interest.schema.schema import Schema
 
 MAX_CANDIDATES = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
-    """Each candidate's score, and its attention on each event.
+    """Each candidate's score, and the weight of each past event in it.
 
     Attributes:
         events: The ids that the model saw, oldest first; `""` for an unknown one in the log.
-        candidates: Their ids.
+        candidates: The candidates' ids.
         scores: `(C,)`, as an export would give them.
-        weights: `(C, T)`.
+        weights: `(C, T)`: each candidate's weight on each event.
         relative: Whether the weights are shares of a whole, as a softmax gives, or absolute.
-        titles: Of those events and candidates that have one.
-        ranker_weight: The ranker's weight in the score, of which its shortlist has the rest; None
-            for an ensemble, or without a shortlist. At 0, the attention is the shortlist's.
+        titles: The titles of those events and candidates that have one.
+        ranker_weight: The ranker's weight in the score, of which its retriever has the rest; None
+            where nothing is mixed. At 0, the attention is the retriever's.
+        is_attention: Whether the weights are the model's attention. For a model that has none, a
+            weight is how much the candidate's logit falls when that event is left out.
     """
 
     events: list[str]
@@ -46,14 +53,17 @@ class Explanation:
     relative: bool
     titles: dict[str, str]
     ranker_weight: float | None = None
+    is_attention: bool = True
 
     @property
     def meaning(self) -> str:
         """How to read the weights, and whose they are where that isn't the whole model."""
+        if not self.is_attention:
+            return "A weight is how much the candidate's logit falls when that event is left out."
         if self.ranker_weight in (None, 1):
             return self._scale
         if self.ranker_weight == 0:
-            return f"{self._scale}\nThey are the shortlist's, which alone gives the score."
+            return f"{self._scale}\nThey are the retriever's, which alone gives the score."
         share = f"{self.ranker_weight:.0%}"
         return f"{self._scale}\nThey are the ranker's, whose weight in the score is {share}."
 
@@ -67,11 +77,11 @@ class Explanation:
         return "The weights are absolute: they needn't sum to 1, and may be negative."
 
     def label(self, item: str) -> str:
-        """An item's id, and its title if it has one."""
+        """Return an item's id, and its title if it has one."""
         return f"{item}: {self.titles[item]}" if item in self.titles else item or "(unknown item)"
 
     def strongest(self, count: int) -> np.ndarray:
-        """The indices of `count` events: each candidate's strongest, then each one's next."""
+        """Return the indices of `count` events: each candidate's strongest, then each one's next."""
         sizes = np.abs(self.weights)
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         return np.lexsort((-sizes.max(axis=0), ranks.min(axis=0)))[:count]
@@ -89,19 +99,14 @@ def explain(
     features: Mapping[str, Any] | None = None,
     verbose: bool = False,
 ) -> Explanation:
-    """Score up to 100 candidates, with their attention. The other arguments are `recommend`'s.
+    """Score up to 100 candidates, and weigh each past event's part in each score.
 
-    `features` also holds a list for each candidate feature, such as `candidate_price`.
+    The other arguments are `recommend`'s. `features` also holds a list for each candidate feature, such as
+    `candidate_price`.
     """
     ids = list(map(text_of, flat_list("candidates", candidates)))
     if not 1 <= len(ids) <= MAX_CANDIDATES:
         raise InputError(f"Give a list of 1 to {MAX_CANDIDATES} candidates.")
-    attention = scoring_attention(run.model)
-    if attention is None:
-        raise InputError(
-            f"This {run.info['model']} model has no attention over the history, so no event can "
-            "be singled out. Train one that has, such as din."
-        )
     schema, features = run.latest_data.schema, by_input_name(run, features)
     own = {}
     for name, feature in schema.candidate_inputs.items():
@@ -121,17 +126,34 @@ def explain(
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     inputs = query.inputs | own | {"candidates": known_items(run, ids)[None]}
     inputs = {name: inputs[name] for name in run.model.input}
-    logits, weights = (
-        np.asarray(model.predict_on_batch(inputs), np.float32)
-        for model in (run.model, AttentionModel(run.model.input, attention.weights))
-    )
-    blend = blend_of(run.model)
+    logits = run.model.predict_on_batch(inputs)
+    if attention := scoring_attention(run.model):
+        weights = AttentionModel(run.model.input, attention.weights).predict_on_batch(inputs)
+    else:
+        weights = _effects(run.model, schema, inputs, len(query.events))
+    mixer = mixer_of(run.model)
     return Explanation(
         query.events,
         ids,
         served_outputs(schema, logits)["scores"][0],
-        weights[0, :, : len(query.events)],
-        attention.relative,
+        np.asarray(weights, np.float32)[0, :, : len(query.events)],
+        bool(attention and attention.relative),
         {item: run.titles[item] for item in (*query.events, *ids) if item in run.titles},
-        blend and round(float(blend.ranker_weight), 6),
+        mixer and mixer.weight,
+        is_attention=attention is not None,
     )
+
+
+def _effects(
+    model: keras.Model, schema: Schema, inputs: dict[str, np.ndarray], events: int
+) -> np.ndarray:
+    """Return by how much each candidate's logit falls without each event, as `(1, C, T)`."""
+    rows = {name: np.repeat(values, 1 + events, axis=0) for name, values in inputs.items()}
+    # Row 0 is whole. In each other one, the later events move up, and padding follows them.
+    places = np.arange(inputs["history"].shape[1])
+    places = places + (places >= np.r_[len(places), :events][:, None])
+    for name in inputs.keys() & names_along(Axis.EVENT, schema.inputs):
+        rows[name] = np.concatenate([inputs[name][0], np.zeros_like(inputs[name][0, :1])])[places]
+    size = max(1, SCORING_BUDGET // (inputs["candidates"].size * places.shape[1]))
+    logits = main_logits(np.asarray(model.predict(rows, size, verbose=0), np.float32))
+    return (logits[0] - logits[1:]).T[None]

@@ -1,15 +1,21 @@
 """Scores many candidates in bounded memory."""
 
 from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
-from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models import Ranker
+from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.parts.inspecting import dot_head_of
 from keras_interest.models.transforms.scores import Blend, main_logits, outputs_of, ranked_by
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
+
+# Kept, so that each compiles once.
+_with_ranker: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
 
 def score_items(
@@ -19,10 +25,10 @@ def score_items(
     items: np.ndarray,
     blend: Blend | None = None,
 ) -> np.ndarray:
-    """`(B, N)`: the main logits, or the blend, of the same `items` `(N,)` for each row."""
+    """Return the main logits `(B, N)`, or the labels' blend, of the same `items` for each row."""
     rows, width = inputs["history"].shape
     # The head costs each candidate about as much memory as eight more events would.
-    slates, cost = (1, 8) if can_share_negatives(model) else (rows, width + 8)
+    slates, cost = (1, 8) if dot_head_of(model) else (rows, width + 8)
     size = min(len(items), max(1, SCORING_BUDGET // (slates * cost)))
     # Chunks of one size, so that the model compiles once.
     chunks = np.pad(items, (0, -len(items) % size)).astype(np.int32).reshape(-1, size)
@@ -34,20 +40,30 @@ def score_items(
 
 def score_slates(
     model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
-) -> np.ndarray:
-    """`(B, C)`: the main logits of each row's own `items`."""
-    given = {**inputs, **candidate_inputs(schema, items)}
+) -> list[np.ndarray]:
+    """Return the main logits `(B, C)` of each row's own `items`, as `whole_and_ranker` lists them."""
+    model, given = whole_and_ranker(model), {**inputs, **candidate_inputs(schema, items)}
     most = max(1, SCORING_BUDGET // (items.shape[1] * (inputs["history"].shape[1] + 8)))
     # Few shapes, so that JAX compiles seldom. The last part is filled up with the first rows.
     size = 1 << (min(most, max(len(items) // 2, 1)).bit_length() - 1)
     parts = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
-    logits = [model.predict_on_batch({n: given[n][rows] for n in model.input}) for rows in parts]
-    return main_logits(np.concatenate(logits, dtype=np.float32))[: len(items)]
+    found = (model.predict_on_batch({n: given[n][rows] for n in model.input}) for rows in parts)
+    by_output = zip(*map(keras.tree.flatten, found), strict=True)
+    return [main_logits(np.concatenate(x, dtype=np.float32))[: len(items)] for x in by_output]
+
+
+def whole_and_ranker(model: keras.Model) -> keras.Model:
+    """Return a model whose outputs are this one's logits and, if it mixes, its ranker's alone."""
+    if mixer_of(model) is None:
+        return model
+    if model not in _with_ranker:
+        _with_ranker[model] = Ranker(model.input, [model.output, model.ranker.output])
+    return _with_ranker[model]
 
 
 def served_outputs(
     schema: Schema, logits: np.ndarray, blend: Blend | None = None
 ) -> dict[str, np.ndarray]:
-    """What an export gives for these logits."""
+    """Return what an export gives for these logits."""
     outputs = outputs_of(schema.tasks, np.asarray(logits, np.float32), blend)
     return {name: keras.ops.convert_to_numpy(scores) for name, scores in outputs.items()}

@@ -4,17 +4,16 @@ import keras
 import numpy as np
 
 from keras_interest.models import item_tower
-from keras_interest.models.parts.item_encoder import ItemEncoder
-from keras_interest.models.transforms.graph import can_share_negatives, layers_of
+from keras_interest.models.parts.inspecting import dot_head_of, item_encoders
 
 _ITEMS_AT_ONCE, _TEXTS_AT_ONCE = 16_384, 1024
 
 
 def item_vectors(model: keras.Model, items: np.ndarray) -> np.ndarray:
-    """`(N, D)`: the item tower's, or else the item encoder's; of an ensemble, each member's."""
-    encoders = [layer for layer in layers_of(model) if type(layer) is ItemEncoder]
+    """Return the item tower's vectors `(N, D)`, or else those of each item encoder, side by side."""
+    encoders = item_encoders(model)
     size = _TEXTS_AT_ONCE if any(each.text_encoder for each in encoders) else _ITEMS_AT_ONCE
-    encoders = [item_tower(model)] if can_share_negatives(model) else encoders
+    encoders = [item_tower(model)] if dot_head_of(model) else encoders
 
     def of(chunk: np.ndarray) -> np.ndarray:
         vectors = (keras.ops.cast(encode(chunk), "float32") for encode in encoders)

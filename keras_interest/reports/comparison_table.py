@@ -36,6 +36,8 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
         _name(metric): _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
         "Gain (95%)": _interval(gain),
     }
+    if _has_mixers(report):
+        cells["Ranker alone"] = _number(row["ranker_alone"])
     others = ["ndcg@10", "hr@10", "gauc"]
     if row["all_items"] and not report["labels"]:
         others = ["all_items_ndcg@10", "all_items_hr@10", "ndcg@10", "gauc"]
@@ -54,6 +56,10 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
         "Training, s": _number(row["training_seconds"], "{:,.0f}"),
         "Request, ms": _number(row["latency_ms"], "{:.1f}"),
     }
+
+
+def _has_mixers(report: Mapping[str, Any]) -> bool:
+    return any(row.get("ranker_alone") is not None for row in report["models"])
 
 
 def _name(metric: str) -> str:
@@ -79,12 +85,17 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         if shared["negatives"] is None:
             negatives = f"up to {shared['shared_negatives']:,} negatives that a batch shares"
             negatives += ", of which a ranker draws its own"
+    mixing = (
+        "A ranker's scores are mixed with its retriever's. \"Ranker alone\" is the same metric "
+        "without that, although against all items it still orders the retriever's shortlist."
+    )
     return [
         f"Rows are in order of validation: choose by that. The other metrics are {of_seeds}, on "
         f"the test split: {'; '.join(report['protocols'])}.",
         f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
         "resampling users, and doesn't cover the choice of seeds. Where it holds 0, the gap is "
         "within noise. RelaImpr is of gAUC, over the same baseline.",
+        *[mixing] * _has_mixers(report),
         f"Unless its name says otherwise, each model had {negatives}, an epoch limit of "
         f"{shared['epochs']}, and a learning rate of {brief(shared['learning_rate'])}.",
         f"A request is one history of max_history events with {request['candidates']} candidates, "

@@ -1,7 +1,7 @@
 """Joins a later log to a run's own events, to measure the run on it or to go on training."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from keras_interest.errors import InputError
 from keras_interest.models.builders import known_settings
 from keras_interest.progress import get_logger
 from keras_interest.runs.run import Run
-from keras_interest.settings.declarations import settings_of
+from keras_interest.settings.declarations import Setting, settings_of
 from keras_interest.settings.resolving import refuse_unknown
 from keras_interest.settings.sections import Reading
 from keras_interest.settings.text import spell
@@ -50,18 +50,19 @@ class Later(NamedTuple):
 
 
 def reading_for(run: Run, given: Mapping[str, Any]) -> Reading:
-    """The run's settings of reading, with the given ones. It reads no file that isn't given now."""
-    refuse_unknown(given, known_settings())
-    refuse_other_values(run, given, _MEANINGS)
+    """Return the run's settings of reading, changed by the given ones, without its side files."""
+    refuse_unknown(given, {*known_settings(), *run.settings})
+    refuse_other_values(run, given, {name: settings_of(Reading)[name] for name in _MEANINGS})
     own = {name: given[name] for name in given if name in settings_of(Reading)}
     # One day may not show how requests are logged.
     return run.later_reading({"request_gap": run.info["log"].get("request_gap")} | own)
 
 
-def refuse_other_values(run: Run, given: Mapping[str, Any], names: Iterable[str]) -> None:
+def refuse_other_values(
+    run: Run, given: Mapping[str, Any], declared: Mapping[str, Setting]
+) -> None:
     """Raise if one of these settings is given, and isn't as the run has it."""
-    declared = known_settings(*({run.info["model"]} - {"ensemble"}))
-    for name in (name for name in names if name in given and name in declared):
+    for name in (name for name in declared if name in given):
         earlier = run.settings.get(name, declared[name].default)
         if json.dumps(declared[name].parse(given[name])) != json.dumps(earlier):
             raise InputError(
@@ -109,6 +110,6 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
 
 
 def forgotten_until(run: Run) -> int | None:
-    """Up to what time the run may have met an event that it doesn't keep."""
+    """Return the time up to which the run may have learned events that it no longer keeps."""
     forgotten = run.info.get("forgotten_until")
     return forgotten and min(forgotten, busy_until(run.latest_data.timeline.seconds))

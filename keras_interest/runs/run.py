@@ -21,9 +21,12 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.transforms.graph import non_finite_weight, uncompiled
+from keras_interest.models.parts.inspecting import custom_layers, non_finite_weight
+from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.optimizers.moments import Moments
 from keras_interest.runs.migrations.column_roles import with_column_roles
+from keras_interest.runs.migrations.models import reordered, upgraded_run_model
+from keras_interest.runs.migrations.settings import read_with
 from keras_interest.runs.ownership import (
     RELIABILITY,
     SEARCH,
@@ -37,7 +40,7 @@ from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
 from keras_interest.settings.sections import Reading, Splitting
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _INFO, _CURVE = "run.json", "learning_curve.png"
 _MEASURED, _MOMENTS = "data/measured.keras", "data/optimizer.npz"
@@ -97,7 +100,11 @@ class Run:
 
     @functools.cached_property
     def model(self) -> keras.Model:
-        """The model to ship, on the current backend."""
+        """The `Recommender` to ship, on the current backend; or an ensemble of such."""
+        return upgraded_run_model(self._saved_model)
+
+    @functools.cached_property
+    def _saved_model(self) -> keras.Model:
         return self._load("model.keras")
 
     @property
@@ -107,8 +114,8 @@ class Run:
 
     @functools.cached_property
     def measured_model(self) -> keras.Model:
-        """The model that `metrics` are of: `model`, as it was before any catching up."""
-        return self._load(_MEASURED) if self.caught_up else self.model
+        """The model that `metrics` were measured with: `model`, as it was before any final fit."""
+        return upgraded_run_model(self._load(_MEASURED)) if self.caught_up else self.model
 
     @functools.cached_property
     def data(self) -> Split:
@@ -137,26 +144,34 @@ class Run:
             return None
         with self._reading(_MOMENTS) as path, np.load(path, allow_pickle=False) as arrays:
             steps, *velocities = arrays.values()
-        return Moments(int(steps), velocities)
+        moments = Moments(int(steps), velocities)
+        is_as_saved = self.model is self._saved_model
+        return moments if is_as_saved else reordered(moments, self._saved_model, self.model)
 
     def later_reading(self, given: Mapping[str, Any]) -> Reading:
-        """How to read more files like the log: the given settings, and otherwise the run's."""
-        earlier = self.settings | dict.fromkeys(VECTOR_FILES)
-        if self.info["format_version"] == 1:  # Its defaults have since come to mean more.
-            earlier["drop_duplicates"] = earlier["drop_duplicates"] or None
-            earlier["quoted"] = earlier["quoted"] and None
+        """Return how to read more files like the log: the given settings, and otherwise the run's."""
+        earlier = read_with(self.settings, self.info["format_version"]) | dict.fromkeys(
+            VECTOR_FILES
+        )
         if earlier["day_first"] is None:  # One day's dates may fit either order.
             earlier["day_first"] = self.info["log"].get("day_first")
         refuse_unknown(given, settings_of(Reading))
         return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
 
     def _stand_in(self, model: keras.Model) -> keras.Model | None:
-        """`measured_model`, if the given one has the saved weights of the run's `model`."""
-        ours, theirs = self._load("model.keras").get_weights(), model.get_weights()
+        """Return `measured_model`, if the given one has the saved weights of the run's `model`."""
+        saved = upgraded_run_model(self._load("model.keras"))
+        ours, theirs = saved.get_weights(), upgraded_run_model(model).get_weights()
         same = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
         return self.measured_model if same else None
 
     def _load(self, name: str) -> keras.Model:
+        for kind, module in self.info.get("custom_layers", {}).items():
+            if keras.saving.get_registered_object(kind) is None:
+                raise InputError(
+                    f"{self.folder}: Its model has your layer {kind}, and a run never chooses code "
+                    f"to import. Import {module} first, or run: keras-interest --import {module} ..."
+                )
         with self._reading(name) as path:
             return keras.saving.load_model(path, compile=False, safe_mode=True)
 
@@ -166,7 +181,7 @@ class Run:
 
     @contextmanager
     def _reading(self, name: str, suffix: str = "") -> Iterator[Path]:
-        """Checks the part first, or a folder's files of that suffix, where the run has digests."""
+        """Yield a part's path, once it, or a folder's files of that suffix, match their digests."""
         try:
             for file, digest in self._digests.items() if self.info else ():
                 is_part = name in (file, file.partition("/")[0]) and file.endswith(suffix)
@@ -187,7 +202,7 @@ class Run:
         return current(self.folder, entry) / within
 
     def _refuse_if_replaced(self) -> None:
-        """Parts of two runs must not mix."""
+        """Raise if another run has taken this folder, since parts of two runs must not mix."""
         replaced = False
         with suppress(OSError, ValueError):
             replaced = self.info not in ({}, _read_info(self._path(_INFO)))
@@ -196,7 +211,7 @@ class Run:
 
 
 def holds_finished_run(folder: Path) -> bool:
-    """Whether there is a run, other than one that was written after Ctrl-C."""
+    """Return whether there is a run, other than one that was written after Ctrl-C."""
     with suppress(InputError):
         return not Run(folder).info.get("interrupted")
     return current(folder, _INFO).is_file()
@@ -206,10 +221,10 @@ class Learned(NamedTuple):
     """What a run holds of its training.
 
     Attributes:
-        model: The one to ship.
-        timeline: The events, in its schema.
-        moments: Its optimizer's.
-        measured: Where it has caught up, the model that it was before.
+        model: The model to ship.
+        timeline: The events, in that model's schema.
+        moments: Its optimizer's moments.
+        measured: The model as it was before its final fit, if it had one.
     """
 
     model: keras.Model
@@ -243,6 +258,7 @@ def write_run(
             "format_version": FORMAT_VERSION,
             "backend": keras.config.backend(),
             "versions": {name: version(name) for name in ("keras_interest", "keras")},
+            "custom_layers": custom_layers(learned.model),
             "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
         }
         if "history" in metrics:

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.parts.attention import scoring_attention
+from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.schema.inputs import (

@@ -11,7 +11,8 @@ import numpy as np
 
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
-from keras_interest.models.transforms.graph import layers_of, non_finite_weight, uncompiled
+from keras_interest.models.parts.inspecting import custom_layers, non_finite_weight
+from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.serving.spec import ExportSpec
 
 
@@ -51,7 +52,7 @@ def write_and_check(spec: ExportSpec, scratch: Path) -> Path:
 
 
 def _can_convert_here() -> bool:
-    """A visible GPU could bake ops into the graph that only a GPU runs."""
+    """Convert in this process only on a CPU: a visible GPU could bake its own ops into a graph."""
     return keras.config.backend() == "tensorflow" and not _has_accelerator()
 
 
@@ -61,7 +62,7 @@ def _has_accelerator() -> bool:
 
 def _convert_elsewhere(spec: ExportSpec, version: Path) -> np.ndarray:
     """Convert in a TensorFlow process that sees no GPU."""
-    modules = {type(layer).__module__ for model in spec.models for layer in layers_of(model)}
+    modules = {module for model in spec.models for module in custom_layers(model).values()}
     if "__main__" in modules:
         raise InputError(
             "The model has a layer that is defined in the running script, and export loads the "

@@ -22,6 +22,7 @@ from keras_interest.models.transforms.freezing import Quantize, bytes_saved, fro
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import Run
 from keras_interest.serving import server_files
 from keras_interest.serving.added_items import read_added_items, with_added_items, write_added_items
@@ -74,7 +75,7 @@ def export(
         retriever: A run or a model that has towers. `recommend` then ranks only the items whose
             vectors are closest to the user's, and takes that model's inputs too.
         shortlist: How many those are, or `k` if that is more. By default 300; without a retriever,
-            as many as the model's own shortlist has.
+            the `Recommender`'s own number.
         tower: `"user"` or `"item"`, to export only that tower: its `serving_default` returns
             `vectors`.
         verbose: Whether to show progress and notes.
@@ -104,7 +105,7 @@ def export(
     listed = is_repository(folder) and not onnx
     run = source if isinstance(source, Run) else None
     sources = [source] if retriever is None else [source, retriever]
-    models = [each.model if isinstance(each, Run) else each for each in sources]
+    models = [each.model if isinstance(each, Run) else upgraded(each) for each in sources]
     options: dict[str, Any] = {
         "quantize": quantize,
         "batching": batching,
@@ -182,7 +183,7 @@ def _check_catalogues(ranker: keras.Model, retriever: keras.Model) -> None:
 def _with_newer_items(
     source: Run | keras.Model, items: Source, item_vectors: File | None
 ) -> keras.Model:
-    run, model = (source, source.model) if isinstance(source, Run) else (None, source)
+    run, model = (source, source.model) if isinstance(source, Run) else (None, upgraded(source))
     reading, id_column = Reading(), "item_id"
     if run is not None:
         reading = run.later_reading({"separator": None})
@@ -192,7 +193,7 @@ def _with_newer_items(
 
 
 def _quantization(model: keras.Model, quantize: Quantize, run: Run | None) -> dict[str, Any]:
-    """What quantising saves and, where there is data, what it does to the run's metric."""
+    """Measure what quantising saves and, where there is data, what it does to the run's metric."""
     quantized = frozen(model, quantize)
     facts = {"type": quantize, "bytes_saved": bytes_saved(quantized)}
     if run is None:

@@ -7,8 +7,8 @@ import keras
 from keras_interest.errors import InputError
 from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
-from keras_interest.models.parts.attention import kept_attention
-from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.parts.inspecting import layers_of
+from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.towers import Tower, item_tower
 from keras_interest.schema.inputs import (
     FILTERS,
@@ -61,12 +61,12 @@ class Signature(NamedTuple):
 def signatures_of(
     model: keras.Model, batching: bool, blended: bool = False
 ) -> dict[str, Signature]:
-    """Each signature that the model's export has, by name."""
+    """Return each signature that the model's export has, by name."""
     length = HISTORY_LENGTH if batching else {}
     request = request_fields(model) | length
     scores = dict.fromkeys(output_names(schema_of(model).tasks, blended), _SCORES["scores"])
     signatures = {SCORE: Signature(request, scores)}
-    if kept_attention(model):
+    if scoring_attention(model):
         signatures[EXPLAIN] = Signature(request, scores | _ATTENTION)
     return signatures | {
         RECOMMEND: Signature(_without_candidates(request) | K, _RANKED),
@@ -77,7 +77,7 @@ def signatures_of(
 def with_retriever(
     signatures: dict[str, Signature], retriever: keras.Model
 ) -> dict[str, Signature]:
-    """A ranker's signatures, where `recommend` takes the retriever's inputs too."""
+    """Let `recommend` take the inputs of another run's retriever too."""
     inputs, outputs = signatures[RECOMMEND]
     added = _without_candidates(request_fields(retriever))
     for name in added.keys() & inputs.keys():
@@ -90,7 +90,7 @@ def with_retriever(
 
 
 def with_filters(signatures: dict[str, Signature]) -> dict[str, Signature]:
-    """The signatures, and `recommend` once more with filters; unless features have their names."""
+    """Add `recommend_filtered`, unless a feature has the name of one of its filters."""
     inputs, outputs = signatures[RECOMMEND]
     added = dict(FILTERS)
     if HISTORY_LENGTH.keys() <= inputs.keys():
@@ -101,7 +101,7 @@ def with_filters(signatures: dict[str, Signature]) -> dict[str, Signature]:
 
 
 def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[str, Signature]:
-    """The one signature of a tower that is exported alone."""
+    """Return the one signature of a tower that is exported alone."""
     inputs = _without_candidates(signatures_of(model, batching)[SCORE].inputs)
     vectors = {"vectors": Field.along(Axis.REQUEST, "float32", item_tower(model).output.shape[1:])}
     items = {"items": Field.along(Axis.REQUEST, "string")}
@@ -113,13 +113,12 @@ def _without_candidates(fields: Fields) -> Fields:
 
 
 def depends_on_the_slate(model: keras.Model) -> bool:
-    """Whether a candidate's score depends on the others, so that none may be added or split off."""
-    crosses = (layer for layer in layers_of(model) if isinstance(layer, BilinearCross))
-    return any(cross.partners == "candidates" for cross in crosses)
+    """Return whether a score depends on the other candidates, so that none may be split off."""
+    return any(cross.partners == "candidates" for cross in layers_of(model, BilinearCross))
 
 
 def request_fields(model: keras.Model) -> Fields:
-    """The raw values that the model's inputs are made from."""
+    """Return the raw values that the model's inputs are made from."""
     offered = schema_of(model).inputs
     names = set(model.input) if isinstance(model.input, dict) else set()
     if not set(IDS.values()) <= names <= offered.keys():

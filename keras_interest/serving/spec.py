@@ -10,12 +10,13 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.layers import AUGRU
 from keras_interest.models import item_tower, schema_of, user_tower
+from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.freezing import Quantize, frozen
-from keras_interest.models.transforms.graph import layers_of
 from keras_interest.models.transforms.scores import Blend
-from keras_interest.models.transforms.towers import Tower, require_towers, shortlist_of
+from keras_interest.models.transforms.towers import Tower, require_towers
 from keras_interest.recommending.scoring import served_outputs
-from keras_interest.recommending.shortlist import RETRIEVED, check_shortlist
+from keras_interest.recommending.two_stage import RETRIEVED, check_shortlist
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
@@ -85,8 +86,9 @@ class ExportSpec:
         if self.retriever:
             return self.shortlist or RETRIEVED
         whole = self.tower or self.blend or self.format == "onnx"
-        branch = None if whole else shortlist_of(self.model)
-        return branch and (self.shortlist or branch.size)
+        if whole or retriever_of(self.model) is None:
+            return None
+        return self.shortlist or self.model.shortlist
 
     @property
     def options(self) -> dict[str, object]:
@@ -97,7 +99,7 @@ class ExportSpec:
     @property
     def compiled(self) -> bool:
         """Whether XLA was asked for, and makes such a model faster."""
-        return self.xla and not any(isinstance(x, AUGRU) for x in layers_of(self.model))
+        return self.xla and not any(layers_of(self.model, AUGRU))
 
     @property
     def half_precision(self) -> bool:
@@ -110,7 +112,7 @@ class ExportSpec:
 
     @functools.cached_property
     def signatures(self) -> dict[str, Signature]:
-        """Each of the export's, by name."""
+        """The export's signatures, by name."""
         if self.tower:
             return tower_signature(self.model, self.tower, self.batching)
         signatures = signatures_of(self.model, self.batching, bool(self.blend))
@@ -134,7 +136,7 @@ class ExportSpec:
         return probe | {"items": probe["candidates"][0]} if self.tower == "item" else probe
 
     def expected(self, model: keras.Model, probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """What `serving_default` should return for a probe, by the model or its served form."""
+        """Compute what `serving_default` should return, with the model or with its served form."""
         schema = schema_of(self.model)
         if self.tower is None:
             return served_outputs(schema, keras_logits(model, schema, probe), self.blend)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from keras_interest.errors import InputError
@@ -15,34 +15,37 @@ class Settings:
     """All that decides a run, but for its files.
 
     Attributes:
-        model: A name in the model table.
-        builder: The keyword arguments of its builder.
+        model: The builder's name.
+        builder: The function from a schema to a model.
+        options: The builder's keyword arguments, and `shortlist`.
     """
 
     model: str
+    builder: Callable[..., Any]
     reading: Reading
     splitting: Splitting
-    builder: Mapping[str, Any]
+    options: Mapping[str, Any]
     fitting: Fitting
     catching_up: CatchingUp
     hardware: Hardware
 
     def flat(self) -> dict[str, Any]:
-        """Each value by its key, as a run's `settings.json` holds them."""
+        """Return each value by its key, as a run's `settings.json` holds them."""
         before, after = (
             (self.reading, self.splitting),
             (self.fitting, self.catching_up, self.hardware),
         )
-        parts = [*(s.flat() for s in before), self.builder, *(s.flat() for s in after)]
+        parts = [*(s.flat() for s in before), self.options, *(s.flat() for s in after)]
         return {name: value for part in parts for name, value in part.items()}
 
     def updated(self, values: Mapping[str, Any]) -> "Settings":
-        """The same, with these values in each section that has their keys."""
+        """Return a copy with these values in each section that has their keys."""
         return Settings(
             self.model,
+            self.builder,
             self.reading.updated(values),
             self.splitting.updated(values),
-            {name: values.get(name, value) for name, value in self.builder.items()},
+            {name: values.get(name, value) for name, value in self.options.items()},
             self.fitting.updated(values),
             self.catching_up.updated(values),
             self.hardware.updated(values),
@@ -50,7 +53,7 @@ class Settings:
 
 
 def resolve(settings: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting's value: the given one, checked, or else the default."""
+    """Return every setting's value: the given one, checked, or else the default."""
     return {n: s.parse(given[n]) if n in given else s.default for n, s in settings.items()}
 
 

@@ -1,4 +1,4 @@
-"""From a model's name and its settings to a fitted model."""
+"""Builds the model that some settings describe, and fits it."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_interest.data.splitting import Split
-from keras_interest.models import MODELS
+from keras_interest.layers import HardSearch
+from keras_interest.models import Recommender
+from keras_interest.models.builders import compose
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.optimizers.moments import Moments, velocities_of
 from keras_interest.progress import get_logger
 from keras_interest.settings.resolving import Settings
@@ -25,21 +28,22 @@ class Fitted(NamedTuple):
     moments: Moments | None = None
 
 
-def build(data: Split, settings: Settings) -> keras.Model:
-    """The untrained model that these settings, and their seed, give."""
+def build(data: Split, settings: Settings) -> Recommender:
+    """Return the untrained model that these settings, and their seed, give."""
     keras.utils.set_random_seed(settings.splitting.seed)
-    return MODELS[settings.model](data.varied(settings.splitting).schema, **settings.builder)
+    return compose(settings.builder, data.varied(settings.splitting).schema, settings.options)
 
 
 def fit_new(data: Split, settings: Settings, checkpoint: Path | None = None) -> Fitted:
     """Build a model and fit it. Whatever hardware it trains on, the result needs none."""
-    data, builder = data.varied(settings.splitting), settings.builder
-    by_category = builder.get("category_bias") or builder["prototype_events"]
-    if by_category or settings.model == "sim" or data.settings.hard_negatives:
-        feature = data.schema.category(data.settings.category_feature, "The setting hard_negatives")
-        _logger.info(f"An item's category is its feature {feature.name}.")
+    data = data.varied(settings.splitting)
+    by_category = ("category_bias", "prototype_events", "hard_negatives")
     with running_on(settings.hardware):
         network = build(data, settings)
+        if any(map(settings.flat().get, by_category)) or any(layers_of(network, HardSearch)):
+            name = data.settings.category_feature
+            feature = data.schema.category(name, "The setting hard_negatives")
+            _logger.info(f"An item's category is its feature {feature.name}.")
         if distribution := keras.distribution.distribution():
             _logger.info(f"Training on {distribution.num_model_replicas} devices.")
         history = fit_model(network, data, settings.fitting, checkpoint=checkpoint)
@@ -49,7 +53,7 @@ def fit_new(data: Split, settings: Settings, checkpoint: Path | None = None) -> 
 def without_hardware(
     network: keras.Model, data: Split, settings: Settings, history: dict[str, Any]
 ) -> Fitted:
-    """A model that has just been fitted, as one that needs no particular hardware."""
+    """Return a model that has just been fitted as one that needs no particular hardware."""
     plain = network
     if settings.hardware != Hardware():
         plain = copy_weights(network, build(data, settings))

@@ -22,7 +22,15 @@ from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError
 from keras_interest.evaluation.judging import Awaited, on_days, refuse_bad_days
 from keras_interest.evaluation.report import evaluate
-from keras_interest.models.builders import note_unused, settings_for
+from keras_interest.models import MODELS
+from keras_interest.models.builders import (
+    Builder,
+    builder_of,
+    known_builder,
+    known_settings,
+    note_unused,
+    settings_for,
+)
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.runs.job import TrainingJob, check_run_folder
@@ -33,13 +41,15 @@ from keras_interest.runs.joining import (
     reading_for,
     refuse_other_values,
 )
+from keras_interest.runs.migrations.settings import built_with
 from keras_interest.runs.run import Learned, Run, write_run
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Reading
 from keras_interest.training.building import Fitted
-from keras_interest.training.catching_up import caught_up
+from keras_interest.training.final_fit import caught_up
+from keras_interest.training.pipeline import builder_facts
 from keras_interest.training.preparing import input_files
 
 _logger = get_logger(__name__)
@@ -54,8 +64,6 @@ _RESET = {
     "teacher": None,
     "catch_up": True,
 }
-# How a model was built, if its run is from before there was such a setting.
-_BEFORE_SETTINGS = {"shortlist": 0, "temperature": 0.0}
 
 
 @shows_progress
@@ -69,6 +77,7 @@ def continue_run(
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     verbose: bool = False,
+    model: str | Builder | None = None,
 ) -> Run:
     """Write a run that goes on from this one's weights, optimizer state, settings and histories.
 
@@ -84,13 +93,15 @@ def continue_run(
         settings: Changes to the run's settings of fitting, catching up and the files' format.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
+        model: For a run of your own builder, that builder. A run never chooses code to import, so
+            it must be given, unless this process has trained with it.
 
     Raises:
         InputError: When a day is far from what the run expected. The settings `skip_days` and
             `accept_days` leave it out or accept it.
     """
     given, job = dict(settings or {}), TrainingJob(out, overwrite)
-    resolved, reading = _settings(run, given), reading_for(run, given)
+    resolved, reading = _settings(run, model, given), reading_for(run, given)
     if job.out.resolve().is_relative_to(run.folder.resolve()):
         raise InputError(f"{out}: The earlier run is here, and it stays. Choose another folder.")
     inputs = input_files(events, items, users, dataclasses.replace(resolved, reading=reading))
@@ -123,7 +134,7 @@ def continue_run(
         timeline = timeline.changed(features=features)
         horizons = [each for each in (forgotten, forgotten_until(run)) if each is not None]
         info = {
-            "model": resolved.model,
+            **builder_facts(resolved),
             "log": _summary(run, log, latest),
             "continued_from": str(run.folder),
             "corrected_days": corrected,
@@ -197,22 +208,31 @@ def _joined(
     return schema, timeline, awaited, sorted(corrected)
 
 
-def _settings(run: Run, given: Mapping[str, Any]) -> Settings:
-    model = run.info["model"]
-    if model == "ensemble":
+def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -> Settings:
+    name = run.info["model"]
+    if name == "ensemble":
         raise InputError(
             f"{run.folder}: An ensemble doesn't train. Continue its members, and average those."
         )
-    resolved = settings_for(model, _BEFORE_SETTINGS | run.settings | _RESET | dict(given))
+    if (model := model or known_builder(name)) is None:
+        raise InputError(
+            f"{run.folder}: Its model came from your builder {name}, and a run never chooses code "
+            f"to import. Give that builder again: --model {name}, or `model=` in Python."
+        )
+    declared = known_settings(builder_of(model))
+    earlier = {key: value for key, value in built_with(run.settings).items() if key in declared}
+    resolved = settings_for(model, earlier | _RESET | dict(given))
+    if resolved.model != name and (name in MODELS or resolved.model in MODELS):
+        raise InputError(f"{run.folder}: Its model is {name}. Leave {resolved.model} out.")
     for name in (name for name, value in _RESET.items() if resolved.flat()[name] != value):
         if resolved.flat()[name] != run.settings.get(name):
             raise InputError(
                 f"The setting {name} doesn't apply to a continued run, which is measured on all "
                 "the new events and then learns them. Leave it out."
             )
-    fixed = {*resolved.builder, "max_history", *resolved.splitting.flat("log")} - _RESET.keys()
-    refuse_other_values(run, given, sorted(fixed))
-    note_unused(given, model)
+    fixed = {*resolved.options, "max_history", *resolved.splitting.flat("log")} - _RESET.keys()
+    refuse_other_values(run, given, {name: declared[name] for name in sorted(fixed)})
+    note_unused(given, resolved.builder)
     if "epochs" in given:
         _logger.info("Note: a continued run takes catch_up_epochs in place of the setting epochs.")
     # The settings of reading that are handed on are those that are in force.
@@ -257,7 +277,7 @@ def _known_events(run: Run, count: int) -> str:
 
 
 def _summary(run: Run, log: EventLog, latest: Split) -> dict[str, Any]:
-    """That of the new log, with the first run's tables, and the counts of the whole chain."""
+    """Summarise the new log, with the first run's tables, and the counts of the whole chain."""
     counts, earlier = np.asarray(latest.schema.item_counts), run.info["log"]
     kept = {name: earlier[name] for name in ("item_columns", "user_columns", "first_time")}
     totals = {"events": int(counts.sum()), "items": int(np.count_nonzero(counts))}

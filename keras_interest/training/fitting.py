@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_interest import losses, optimizers
+from keras_interest.data.batching.batches import ignoring_spare_inputs
 from keras_interest.data.batching.device_batches import DeviceBatches
 from keras_interest.data.batching.views import ForStockKeras
 from keras_interest.data.partitioning import TRAIN
@@ -17,20 +18,19 @@ from keras_interest.errors import InputError
 from keras_interest.evaluation.catalogue import ranks_all_by_default
 from keras_interest.evaluation.objectives import direction_of, objective_for
 from keras_interest.evaluation.pairing import PairedRun, require_unseen
+from keras_interest.layers import CosineHead
 from keras_interest.losses._slate import read_by
-from keras_interest.models import Ranker
+from keras_interest.models import Ranker, Recommender
 from keras_interest.models.parts.calibration import calibration_of
-from keras_interest.models.transforms.graph import head_of, is_causal
-from keras_interest.models.transforms.towers import branch_of
+from keras_interest.models.parts.inspecting import dot_head_of, layers_of
+from keras_interest.models.parts.latest_state import LatestState
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.runs.run import Run
 from keras_interest.settings.declarations import takes
-from keras_interest.settings.sampling import training_sampling
+from keras_interest.settings.sampling import Head, training_sampling
 from keras_interest.settings.sections import Fitting
-from keras_interest.settings.types import (
-    File,
-)
+from keras_interest.settings.types import File
 from keras_interest.training.calibrating import calibrate
 from keras_interest.training.callbacks.checkpoint import Checkpoint
 from keras_interest.training.callbacks.epochs import EpochLog
@@ -38,7 +38,7 @@ from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferrin
 from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows, SwapInAverage
 from keras_interest.training.devices import spread_over
 from keras_interest.training.distilling import DistillationBatches
-from keras_interest.training.validating import settle_blend
+from keras_interest.training.validating import settle_mixer
 
 _logger = get_logger(__name__)
 
@@ -62,22 +62,23 @@ def fit(
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
     Without a validation split, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
-    too, the model has the best weights so far. A CTR model is then calibrated on validation, where
-    any other ranker gets the weight by which it is blended with its shortlist.
+    too, the model has the best weights so far. Validation then calibrates a CTR model, and chooses
+    the mixer's weight in any other `Recommender`.
 
     Args:
-        model: Built on `data.schema`.
+        model: Any Keras model that was built on `data.schema`. To train a retriever along with
+            a ranker, as `train` does, give `Recommender(ranker)`.
         data: The data. Its test split is never read.
         verbose: Whether to show progress.
         callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
             validation metric, such as `val_gauc`.
         initial_epoch: How many of the epochs the model has had already.
         checkpoint: A file to save each epoch's state to, and to resume from if it is there.
-        **settings: Those of fitting.
+        **settings: The settings of fitting, such as `epochs`.
 
     Returns:
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
-        A ranker that is blended also has its `ranker_weight`.
+        A `Recommender` that mixes also has its `ranker_weight`.
     """
     return fit_model(model, data, Fitting(**settings), callbacks, initial_epoch, checkpoint)
 
@@ -92,7 +93,7 @@ def fit_model(
     moments: Moments | None = None,
     epoch_steps: int | None = None,
 ) -> dict[str, Any]:
-    """`fit`, with its settings as a section.
+    """Do what `fit` does, with its settings as a section.
 
     To go on with a share of the events, give the optimizer's `moments`, and the `epoch_steps` that
     all events would take, by which the weight decay is scaled.
@@ -110,9 +111,7 @@ def fit_model(
     if moments:
         restore(model.optimizer, model.trainable_weights, moments)
 
-    # A branch that hasn't learned yet will have by the first validation.
-    all_items = branch_of(model) is not None or ranks_all_by_default(model, data)
-    objective = objective_for(data.schema, fitting.objective, all_items)
+    objective = objective_for(data.schema, fitting.objective, ranks_all_by_default(model, data))
     validated = data.validation is not None
     record = EpochLog(data, objective if validated else None, fitting.validation_samples)
     best = EarlyStopping(
@@ -129,7 +128,7 @@ def fit_model(
     ours: list[keras.callbacks.Callback] = [SettleRows()]
     ours += [SwapInAverage(swapped=done > 0)] if fitting.average_weights else []
     ours += [record, *([best] if validated else []), stop, *saving]
-    with deferring_ctrl_c(), record:
+    with deferring_ctrl_c(), record, ignoring_spare_inputs():
         model.fit(
             batches,
             epochs=0 if best.out_of_patience else fitting.epochs,
@@ -139,10 +138,23 @@ def fit_model(
             callbacks=[*ours, *callbacks],
         )
         calibrate(model, data)
-        blend = settle_blend(model, data, objective, fitting.validation_samples)
+        ranker_weight = settle_mixer(model, data, objective, fitting.validation_samples)
     best_epoch = initial_epoch + best.best + 1 if best.scores else fitting.epochs
     history = {"objective": objective, "best_epoch": best_epoch, "epochs": record.epochs}
-    return history if blend is None else history | {"ranker_weight": blend}
+    return history if ranker_weight is None else history | {"ranker_weight": ranker_weight}
+
+
+def head_of(model: keras.Model) -> Head:
+    """Return what lets a batch's rows share their candidates, or None if the model has nothing."""
+    if isinstance(model, Recommender) and model.retriever:
+        return "shortlist"
+    head = dot_head_of(model)
+    return head and ("cosine" if isinstance(head, CosineHead) else "dot")
+
+
+def is_causal(model: keras.Model) -> bool:
+    """Return whether one pass over a history gives the model's logits after each of its events."""
+    return head_of(model) in ("dot", "cosine") and any(layers_of(model, LatestState))
 
 
 def _check_tasks(model: keras.Model, data: Split) -> None:

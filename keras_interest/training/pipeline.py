@@ -1,4 +1,4 @@
-"""The whole way from a log to a run folder."""
+"""`train`: from a log to a run folder."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import keras
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.evaluation.report import evaluate
-from keras_interest.models.builders import note_unused, settings_for
+from keras_interest.models.builders import Builder, note_unused, settings_for, source_digest
 from keras_interest.progress import get_logger, progress
 from keras_interest.runs.job import TrainingJob
 from keras_interest.runs.ownership import UNFINISHED
@@ -19,10 +19,10 @@ from keras_interest.settings.resolving import Settings
 from keras_interest.training.building import Fitted, fit_new
 from keras_interest.training.calibrating import carry_calibration
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
-from keras_interest.training.catching_up import caught_up
 from keras_interest.training.devices import join_processes
+from keras_interest.training.final_fit import caught_up
 from keras_interest.training.preparing import Prepared, input_files, prepare
-from keras_interest.training.validating import carry_blend
+from keras_interest.training.validating import carry_mixer
 
 _logger = get_logger(__name__)
 
@@ -31,7 +31,7 @@ _EPOCHS = "epochs.npz"
 
 def train(
     events: Source,
-    model: str,
+    model: str | Builder,
     out: str | os.PathLike[str],
     *,
     items: Source | None = None,
@@ -42,14 +42,16 @@ def train(
 ) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
 
-    With a split by time, the model then catches up on the validation and test periods.
+    With a split by time, a final fit then teaches the model the validation and test periods too.
 
     Called again after a kill, it resumes from the last finished epoch. After Ctrl-C, it first
     writes the best model so far.
 
     Args:
         events: The log.
-        model: A name in `keras_interest.models.MODELS`.
+        model: A name in `keras_interest.models.MODELS`, or your own builder: a function from a
+            schema to a Keras model, or its name as `package.module:function`. Its keyword-only
+            arguments are settings. The run's model is a `Recommender` around what it returns.
         out: The run folder to write.
         items: The item table.
         users: The user table.
@@ -74,13 +76,13 @@ def train(
         _refitted(prepared, resolved, fitted, job.checkpoints)
         return None
     with progress.shown(verbose), job.locked(input_files(*tables, resolved)):
-        note_unused(settings or {}, model)
+        note_unused(settings or {}, resolved.builder)
         return train_into(job, prepare(*tables, resolved.reading, resolved.splitting), resolved)
 
 
 def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
     """Train and write a run, going on from any epochs that an earlier call finished there."""
-    plan = plan_for(prepared, settings.flat()) | {"model": settings.model}
+    plan = plan_for(prepared, settings.flat()) | builder_facts(settings)
     del plan["epochs"]
     job.begin(plan)
     with deferring_ctrl_c():
@@ -98,10 +100,15 @@ def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
 
 
 def plan_for(prepared: Prepared, values: Mapping[str, Any]) -> dict[str, Any]:
-    """What must stay the same for work with these settings to be resumed."""
+    """Return what must stay the same for work with these settings to be resumed."""
     teacher = values["teacher"] and Run(values["teacher"]).info["sha256"]["model.keras"]
     sources = {"data": prepared.fingerprint(), "backend": keras.config.backend()}
     return {**values, **sources, "teacher": teacher}
+
+
+def builder_facts(settings: Settings) -> dict[str, Any]:
+    """Return what a plan and a run record of the builder: its name, and its source's digest."""
+    return {"model": settings.model, "builder_sha256": source_digest(settings.builder)}
 
 
 class LastFits(NamedTuple):
@@ -114,7 +121,7 @@ class LastFits(NamedTuple):
 def last_fits(
     prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
 ) -> LastFits:
-    """Refit, and catch up, as the settings say. After Ctrl-C, the result isn't to be used."""
+    """Do the refit and the final fit that the settings ask for. Ctrl-C makes the result void."""
     refitted = None if interrupted() else _refitted(prepared, settings, fitted, checkpoints)
     if interrupted() or prepared.latest is None or not settings.catching_up.catch_up:
         return LastFits(refitted)
@@ -124,14 +131,14 @@ def last_fits(
 def _refitted(
     prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
 ) -> Fitted | None:
-    """With the setting `refit`, a new model that trains on the validation split too."""
+    """With the setting `refit`, train a new model on the validation split too."""
     if prepared.refit is None:
         return None
     _logger.info("Training again, with the validation split included.")
     epochs = fitted.history["best_epoch"]
     checkpoint = checkpoints and checkpoints / f"refit-{epochs}.npz"
     refitted = fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
-    carry_blend(fitted.model, refitted.model)
+    carry_mixer(fitted.model, refitted.model)
     carry_calibration(fitted.model, refitted.model, prepared.data)
     return refitted
 
@@ -149,7 +156,7 @@ def finish_run(
     if (shipped := last.caught_up) and prepared.latest:
         learned = Learned(shipped.model, prepared.latest.timeline, shipped.moments, measured.model)
         metrics["catch_up"] = shipped.history
-    info = {"model": settings.model, "log": prepared.summary, **notes}
+    info = {**builder_facts(settings), "log": prepared.summary, **notes}
     return write_run(out, learned, info, settings.flat(), metrics, prepared.titles)
 
 

@@ -1,4 +1,4 @@
-"""What training measures on the validation split, and the blend that it chooses there."""
+"""What training measures on the validation split, and the mixer's weight that it chooses there."""
 
 import keras
 
@@ -7,8 +7,8 @@ from keras_interest.data.splitting import Split
 from keras_interest.evaluation import catalogue
 from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.evaluation.report import evaluate
+from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.models.transforms.freezing import with_cached_items
-from keras_interest.models.transforms.graph import blend_of
 from keras_interest.progress import get_logger
 from keras_interest.recommending.searching import has_quick_search
 from keras_interest.training.devices import OneDevice, on_host
@@ -22,12 +22,11 @@ _SECONDARY_SAMPLES = 2_000
 def validate(
     model: keras.Model, data: Split, objective: str, samples: int
 ) -> dict[str, float | None]:
-    """Each objective's value after an epoch. A model that blends gets its best weight first."""
+    """Return each objective's value after an epoch. Any mixer gets its best weight first."""
     model, against_all = with_cached_items(model), {}
     events = min(samples, catalogue.default_samples(data, has_quick_search(model)))
-    if _blends(model, data):
-        ranked = catalogue.choose_blend(model, data, VALIDATION, events, _metric(objective))
-        against_all = ranked.means()
+    if mixer_of(model):
+        against_all = _fit_mixer(model, data, objective, events)
     elif objective.startswith(ALL_ITEMS):
         against_all = catalogue.against_all_items(model, data, VALIDATION, events).ours.means()
     if objective.startswith(ALL_ITEMS):
@@ -36,31 +35,30 @@ def validate(
     return objectives_in(report | {"all_items": against_all})
 
 
-def settle_blend(model: keras.Model, data: Split, objective: str, samples: int) -> float | None:
-    """The ranker's weight, chosen anew if `evaluate` measures more events than each epoch did."""
-    blend = blend_of(model)
-    if blend is None or not _blends(model, data) or data.validation is None:
+def settle_mixer(model: keras.Model, data: Split, objective: str, samples: int) -> float | None:
+    """Return the ranker's weight, chosen anew if `evaluate` has more events than each epoch had."""
+    mixer = mixer_of(model)
+    if mixer is None or data.validation is None:
         return None
     if min(len(data.rows(VALIDATION)), catalogue.default_samples(data, quick=True)) > samples:
         with OneDevice(model).model() as plain:
-            metric = _metric(objective)
-            catalogue.choose_blend(with_cached_items(plain), data, VALIDATION, None, metric)
-        carry_blend(plain, model)
-    weight = round(float(on_host(blend.ranker_weight)), 6)
-    _logger.info(f"Scores are {weight:g} of the ranker's and {1 - weight:g} of its shortlist's.")
+            _fit_mixer(with_cached_items(plain), data, objective, None)
+        carry_mixer(plain, model)
+    weight = round(float(on_host(mixer.ranker_weight)), 6)
+    _logger.info(f"Scores are {weight:g} of the ranker's and {1 - weight:g} of its retriever's.")
     return weight
 
 
-def carry_blend(source: keras.Model, target: keras.Model) -> None:
-    """Give `target` the weight of a model like it."""
-    if (theirs := blend_of(source)) and (ours := blend_of(target)):
+def carry_mixer(source: keras.Model, target: keras.Model) -> None:
+    """Give the mixer of `target` the weight of that of `source`, where they have one."""
+    if (theirs := mixer_of(source)) and (ours := mixer_of(target)):
         ours.ranker_weight.assign(on_host(theirs.ranker_weight))
 
 
-def _blends(model: keras.Model, data: Split) -> bool:
-    """A CTR model's probabilities stay its ranker's."""
-    return data.schema.task.implicit and blend_of(model) is not None
-
-
-def _metric(objective: str) -> str:
-    return objective.removeprefix(ALL_ITEMS) if objective.startswith(ALL_ITEMS) else "ndcg@10"
+def _fit_mixer(
+    model: keras.Model, data: Split, objective: str, samples: int | None
+) -> dict[str, float | None]:
+    metric = objective.removeprefix(ALL_ITEMS) if objective.startswith(ALL_ITEMS) else "ndcg@10"
+    weight, ranked = catalogue.best_mix(model, data, VALIDATION, samples, metric)
+    model.mixer.ranker_weight.assign(weight)
+    return ranked.means()

@@ -1,7 +1,6 @@
 """One hypermodel, for every builder."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,8 +9,13 @@ import keras_tuner
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.evaluation.objectives import direction_of, objective_for
-from keras_interest.models import Wiring
-from keras_interest.models.builders import builder_of, variable_settings
+from keras_interest.models.builders import (
+    Builder,
+    builder_of,
+    compose,
+    sources_of,
+    variable_settings,
+)
 from keras_interest.progress import shows_progress
 from keras_interest.settings.declarations import settings_of, space_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
@@ -44,7 +48,7 @@ class HyperModel(keras_tuner.HyperModel):
 
     def __init__(
         self,
-        model: str | Callable[..., keras.Model],
+        model: str | Builder,
         data: Split,
         *,
         settings: Mapping[str, Any] | None = None,
@@ -55,18 +59,15 @@ class HyperModel(keras_tuner.HyperModel):
         if data.validation is None:
             raise InputError("A search needs a validation split. Split the log without refit.")
         self.data = data
-        self._builder = builder_of(model) if isinstance(model, str) else model
-        parameters = inspect.signature(self._builder).parameters.values()
-        wired = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-        self._parts = (Wiring, self._builder) if wired else (self._builder,)
+        self._builder = builder_of(model)
 
-        fixed, variable = settings or {}, variable_settings(*self._parts)
+        fixed, variable = settings or {}, variable_settings(self._builder)
         known = variable | settings_of(Fitting)
         refuse_unknown(fixed, known)
         self._values = resolve(known, data.settings.flat("model") | dict(fixed))
         task, fitting = data.schema.task, Fitting.of(self._values)
 
-        usual = space_of(Splitting, Fitting, *self._parts) if default_space else {}
+        usual = space_of(Splitting, Fitting, *sources_of(self._builder)) if default_space else {}
         idle = idle_settings(task, Splitting.of(self._values), fitting)
         usual = {name: v for name, v in usual.items() if name not in {*fixed, *idle}}
         usual = {name: self._including_start(name, values) for name, values in usual.items()}
@@ -76,20 +77,19 @@ class HyperModel(keras_tuner.HyperModel):
         self.objective = keras_tuner.Objective(f"val_{metric}", direction_of(metric))
 
     def _including_start(self, name: str, values: Any) -> Any:
-        """The usual values, with the split's or the builder's own where that is another."""
+        """Add the split's or the builder's own value to a list of the usual ones."""
         start = self._values[name]
         return [*values, start] if isinstance(values, list) and start is not None else values
 
     def settings_of(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        """A trial's settings of batches, the model and fitting, as `training.train` takes them."""
+        """Return a trial's settings of batches, the model and fitting, as `training.train` takes them."""
         self.space.declare(hp)
         return self._values | self.space.read(hp)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        """A trial's model, which `fit` compiles."""
+        """Build a trial's `Recommender`, which `fit` compiles."""
         values = self.settings_of(hp)
-        options = {name: values[name] for name in settings_of(*self._parts)}
-        return self._builder(self._batched(values).schema, **options)
+        return compose(self._builder, self._batched(values).schema, values)
 
     def _batched(self, values: Mapping[str, Any]) -> Split:
         return self.data.varied(self.data.settings.updated(values))

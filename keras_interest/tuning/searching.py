@@ -1,4 +1,4 @@
-"""The whole way from a log, through a search, to a run folder."""
+"""`tune`: from a log, through a search, to a run folder."""
 
 import dataclasses
 import functools
@@ -15,8 +15,7 @@ import keras_tuner
 from keras_interest._staging import write_json
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
-from keras_interest.models import Wiring
-from keras_interest.models.builders import builder_of, note_unused, settings_for, variable_settings
+from keras_interest.models.builders import Builder, note_unused, settings_for, variable_settings
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.search_page import write_search_page
 from keras_interest.runs.job import SearchJob
@@ -38,6 +37,7 @@ from keras_interest.training.building import Fitted
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.pipeline import (
     LastFits,
+    builder_facts,
     finish_run,
     keep_interrupted,
     last_fits,
@@ -57,7 +57,7 @@ _logger = get_logger(__name__)
 @shows_progress
 def tune(
     events: Source,
-    model: str,
+    model: str | Builder,
     out: str | os.PathLike[str],
     *,
     trials: int = 20,
@@ -78,7 +78,7 @@ def tune(
 
     Args:
         events: The log.
-        model: A name in `keras_interest.models.MODELS`.
+        model: A name in `keras_interest.models.MODELS`, or your own builder, as for `train`.
         out: The run folder. It also gets `best_settings.json`, `search.json` and `search.html`.
         trials: How many in all. A search ends sooner if it has tried everything.
         items: The item table.
@@ -97,23 +97,27 @@ def tune(
         raise InputError(f"Give 1 or more trials, and a method among {get_args(Method)}.")
     given, job = dict(settings or {}), SearchJob(out, overwrite)
     resolved, is_worker = settings_for(model, given), _role() == "worker"
-    note_unused(given, model)
+    note_unused(given, resolved.builder)
     with ExitStack() as held:
         server = held.enter_context(own_port()) if _role() == "chief" else None
         if not is_worker:
             held.enter_context(job.locked(input_files(events, items, users, resolved)))
         prepared = prepare(events, items, users, resolved.reading, resolved.splitting)
-        taken = variable_settings(Wiring, builder_of(model)) | settings_of(Fitting)
+        taken = variable_settings(resolved.builder) | settings_of(Fitting)
         fixed = {n: value for n, value in resolved.flat().items() if n in given and n in taken}
         source = HyperModel(
-            model, prepared.data, settings=fixed, space=space, default_space=default_space
+            resolved.builder,
+            prepared.data,
+            settings=fixed,
+            space=space,
+            default_space=default_space,
         )
         # A trial that must score each item would choose another objective for itself.
         resolved = resolved.updated({"objective": source.objective.name.removeprefix("val_")})
         if not source.space.searched:
             raise InputError("Every setting is fixed. Give one several values, with --search.")
         oracle = new_oracle(method, source, trials, resolved.splitting.seed)
-        plan = plan_for(prepared, resolved.flat()) | {"model": model, "method": method}
+        plan = plan_for(prepared, resolved.flat()) | builder_facts(resolved) | {"method": method}
         plan["space"] = {
             name: dataclasses.asdict(entry) if isinstance(entry, Range) else entry
             for name, entry in source.space.values.items()
@@ -126,7 +130,7 @@ def tune(
 
         # Where every trial failed there is nothing to lose, and the cause may be gone.
         job.begin(plan, anew=_all_failed(folder))
-        report = functools.partial(_report, job.folder, model, source, prepared.counts)
+        report = functools.partial(_report, job.folder, resolved.model, source, prepared.counts)
         write_best = functools.partial(_write_best, job.folder, prepared, source, resolved, given)
         try:
             _search(Trials(oracle, folder, source, resolved, report), server)
@@ -153,7 +157,7 @@ def _write_best(
     best = best_of(finished, source.objective.direction)
     if best is None:
         raise InputError(f"Every trial failed. The first: {next(iter(finished.values()))['error']}")
-    settings = settings_for(settings.model, settings.flat() | finished[best]["settings"])
+    settings = settings_for(settings.builder, settings.flat() | finished[best]["settings"])
     with deferring_ctrl_c():
         network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
         fitted = Fitted(network, finished[best]["history"])
@@ -173,7 +177,7 @@ def _all_failed(folder: Path) -> bool:
 
 
 def _role() -> str | None:
-    """`"chief"`, `"worker"` or None, by KerasTuner's own rules."""
+    """Return `"chief"`, `"worker"` or None, by KerasTuner's own rules."""
     if "KERASTUNER_ORACLE_IP" not in os.environ:
         return None
     for name in ("KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"):

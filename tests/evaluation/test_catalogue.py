@@ -1,4 +1,4 @@
-"""Ranking against all items, the blend that is chosen there, and `recommend` in two stages."""
+"""Ranking against all items, the mix that is chosen there, and `recommend` in two stages."""
 
 import keras
 import numpy as np
@@ -7,10 +7,10 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.evaluation.baselines import popularity_scores
-from keras_interest.models.transforms.graph import blend_of
-from keras_interest.models.transforms.towers import branch_of
 from keras_interest.recommending.searching import Search
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
+
+pytestmark = pytest.mark.once
 
 SETTINGS = {"embedding_dim": 16, "head_units": (12,), "max_history": 4, "shortlist": 25}
 SETTINGS |= {"split": "leave-one-out", "exclude_seen": True, "learning_rate": 0.01}
@@ -25,7 +25,7 @@ def run(shop, tmp_path_factory):
 @pytest.fixture
 def halved(run):
     """The run's model, in which both parts count."""
-    weight = blend_of(run.model).ranker_weight
+    weight = run.model.mixer.ranker_weight
     chosen = float(weight)
     weight.assign(0.5)
     yield run.model
@@ -37,7 +37,7 @@ def in_order(run, rows):
     timeline, items = run.data.timeline, np.arange(2, run.data.schema.items.size, dtype="int32")
     inputs = {"history": timeline.inputs(run.data.schema, rows, 4)["history"]}
     inputs["candidates"] = np.tile(items, (len(rows), 1))
-    scores = (to_numpy(model(inputs)) for model in (run.model, branch_of(run.model).model))
+    scores = (to_numpy(model(inputs)) for model in (run.model, run.model.retriever))
     for seen, fine, rough in zip(timeline.has_seen(rows, items[None]), *scores, strict=True):
         first = [column for column in np.argsort(-rough) if not seen[column]]
         yield items[sorted(first[:25], key=lambda c: -fine[c]) + first[25:]], items[first]
@@ -47,20 +47,29 @@ def test_training_selects_and_reports_on_all_items(run):
     history, report = run.metrics["history"], run.metrics["validation"]["all_items"]
     assert history["objective"] == "all_items_ndcg@10"
     assert {"val_all_items_ndcg@10", "val_ndcg@10", "val_gauc"} <= history["epochs"][0].keys()
-    assert history["ranker_weight"] == pytest.approx(float(blend_of(run.model).ranker_weight))
+    assert history["ranker_weight"] == pytest.approx(float(run.model.mixer.ranker_weight))
     assert report["ndcg@10"] >= report["shortlist"]["ndcg@10"] > 1.5 * report["chance"]["ndcg@10"]
     assert run.metrics["test"]["ndcg@10"] > run.metrics["test"]["all_items"]["ndcg@10"]
 
 
-@pytest.mark.once
 def test_no_other_weight_validates_better(run, halved):
     for weight in (0.0, 0.5, 1.0):
-        blend_of(halved).ranker_weight.assign(weight)
+        halved.mixer.ranker_weight.assign(weight)
         report = ki.training.evaluate(halved, run.data, "validation")["all_items"]
         assert report["ndcg@10"] <= run.metrics["validation"]["all_items"]["ndcg@10"] + 1e-9
 
 
-@pytest.mark.once
+def test_the_ranker_alone_is_reported_beside_the_whole(run, halved):
+    report = ki.training.evaluate(halved, run.data, "validation")
+    alone = ki.training.evaluate(halved.ranker, run.data, "validation", all_items=False)
+    halved.mixer.ranker_weight.assign(1.0)
+    unmixed = ki.training.evaluate(halved, run.data, "validation")["all_items"]
+    for name in ("ndcg@10", "gauc", "log_loss"):
+        assert report["ranker"][name] == pytest.approx(alone[name], 1e-5)
+        assert report["ranker"][name] != report[name]
+    assert report["all_items"]["ranker"]["mrr"] == unmixed["mrr"] != report["all_items"]["mrr"]
+
+
 def test_the_metrics_are_those_of_sorting_everything(run, halved):
     rows, counts = run.data.rows(VALIDATION), popularity_scores(run.data)
     report = ki.training.evaluate(halved, run.data, "validation")["all_items"]
@@ -82,7 +91,6 @@ def test_the_metrics_are_those_of_sorting_everything(run, halved):
     assert report["coverage@10"] == len(first) / len(run.data.schema.items)
 
 
-@pytest.mark.once
 def test_python_and_the_export_recommend_what_is_measured(run, halved, tmp_path):
     timeline, catalogue, rows = run.data.timeline, run.data.schema.items, run.data.rows(VALIDATION)
     version = ki.serving.export(halved, tmp_path / "shop")
@@ -98,7 +106,6 @@ def test_python_and_the_export_recommend_what_is_measured(run, halved, tmp_path)
     assert len(client.recommend(history=history, k=60)) == 60
 
 
-@pytest.mark.once
 def test_a_ranker_that_must_score_a_large_catalogue_selects_on_sampled_negatives(tmp_path):
     data = ki.data.split(
         ki.data.read_events(*ki.data.write_shop(tmp_path, 12, 2100)), max_history=2
@@ -108,13 +115,11 @@ def test_a_ranker_that_must_score_a_large_catalogue_selects_on_sampled_negatives
     assert "all_items" not in ki.training.evaluate(model, data)
 
 
-@pytest.mark.once
-def test_a_branch_that_never_learned_picks_no_shortlist(run, rng, tmp_path):
-    """As after a training loop that leaves out `model.losses`."""
-    model = ki.models.Pooling(run.data.schema, embedding_dim=4, head_units=(4,), shortlist=5)
+def test_a_builders_model_alone_scores_every_item(run, rng, tmp_path):
+    model = ki.models.Pooling(run.data.schema, embedding_dim=4, head_units=(4,))
     randomise(model.get_layer("head"), rng)
     report = ki.training.evaluate(model, run.data, "validation")["all_items"]
-    assert "shortlist" not in report
+    assert not {"shortlist", "ranker"} & report.keys()
 
     items = list(run.data.schema.items.values)
     client = ki.serving.Client(ki.serving.export(model, tmp_path / "shop"))
@@ -122,10 +127,9 @@ def test_a_branch_that_never_learned_picks_no_shortlist(run, rng, tmp_path):
     assert_close([score for _, score in client.recommend(history=[], k=3)], best, 1e-4)
 
 
-@pytest.mark.once
 def test_seen_items_stay_out_of_a_slate_that_scores_depend_on(rng):
     schema = ki.Schema(ki.Vocabulary(range(6)), max_history=3, exclude_seen=True)
-    model = ki.models.DCGN(schema, **SMALL, cross_partners="candidates")
+    model = ki.models.DCGN(schema, **SMALL, cross_partners="candidates", shortlist=100)
     randomise(model, rng)
     history, items = np.array([[2, 3, 4]], "int32"), np.arange(2, 8, dtype="int32")
     ((_, scores),) = Search(model, schema, items).best({"history": history}, history, 3)
@@ -133,7 +137,6 @@ def test_seen_items_stay_out_of_a_slate_that_scores_depend_on(rng):
     assert_close(scores, np.sort(unseen)[::-1], 1e-4)
 
 
-@pytest.mark.once
 def test_a_subclassed_model_is_measured_on_sampled_negatives(run):
     class Popularity(keras.Model):
         def __init__(self):

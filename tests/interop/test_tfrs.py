@@ -70,7 +70,7 @@ def test_the_index_ranks_as_the_model_does_and_the_server_loads_it(example, repl
 
 def test_the_adapter(example):
     _, results = example
-    assert results["losses"] == [2, 0]  # DIEN's auxiliary loss, and its shortlist's.
+    assert results["losses"] == [1, 0]  # DIEN's auxiliary loss.
     assert results["weights"][0] == results["weights"][1]
     assert results["frozen"] == 0
 

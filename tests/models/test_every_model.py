@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import keras_interest as ki
 from keras_interest.data.schema_growing import with_items
-from keras_interest.models.parts.attention import kept_attention
-from keras_interest.models.transforms.graph import can_share_negatives
+from keras_interest.models.parts.inspecting import dot_head_of
+from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.growing import carry_over
 from keras_interest.settings.declarations import space_of
 from tests.helpers import (
@@ -156,7 +156,7 @@ def test_attention_can_be_seen(model):
     inputs |= {"history_age": np.zeros((4, 6), "float32")} if "history_age" in inputs else {}
     weights = ki.models.attention_of(model).predict_on_batch(inputs)
     np.testing.assert_array_equal(weights != 0, np.repeat(inputs["history"][:, None] != 0, 4, 1))
-    if kept_attention(model).relative:
+    if scoring_attention(model).relative:
         assert weights.min() >= 0
         assert weights.sum(axis=2).max() < 1 + 1e-5
 
@@ -173,8 +173,8 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
 
 @pytest.mark.once
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
-    assert can_share_negatives(model) == ("shared_negatives" in space_of(ki.models.MODELS[name]))
-    if can_share_negatives(model):
+    assert bool(dot_head_of(model)) == ("shared_negatives" in space_of(ki.models.MODELS[name]))
+    if dot_head_of(model):
         inputs = batch(model)
         one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))
         assert_close(model(one), model.predict_on_batch(each))
@@ -198,9 +198,7 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
     learned = (
-        w
-        for w in model.weights
-        if id(w) not in columns and w.name not in ("counts", "true", "ranker_weight")
+        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "true")
     )
     before = [(w, to_numpy(w)) for w in learned]
     for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):
@@ -311,9 +309,9 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
     keras.utils.clear_session(free_memory=False)  # Keras numbers its names from 0 in each process.
     model = build(name)
     views = {"ensemble": lambda model: ki.models.Ensemble([model, model])}
-    if kept_attention(model):
+    if scoring_attention(model):
         views["attention"] = ki.models.attention_of
-    if can_share_negatives(model):
+    if dot_head_of(model):
         views |= {"user": ki.models.user_tower, "item": ki.models.item_tower}
     for view in views.values():
         keras.utils.clear_session(free_memory=False)

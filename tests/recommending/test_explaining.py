@@ -5,7 +5,6 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli import output
-from keras_interest.models.transforms.graph import blend_of
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.once
@@ -18,7 +17,7 @@ def run(shop, tmp_path_factory):
     settings = {"epochs": 1, "embedding_dim": 8, "max_history": 4, "attention_softmax": False}
     folder = tmp_path_factory.mktemp("run")
     run = ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
-    blend_of(run.model).ranker_weight.assign(0.2)
+    run.model.mixer.ranker_weight.assign(0.2)
     return run
 
 
@@ -35,13 +34,13 @@ def test_weights_line_up_with_the_latest_events(run):
     assert found.label("p0001") == f"p0001: {run.titles['p0001']}"
 
 
-def test_a_score_that_is_the_shortlists_alone_is_explained_by_it(run):
+def test_a_score_that_is_the_retrievers_alone_is_explained_by_it(run):
     run = ki.training.Run(run.folder)
-    blend_of(run.model).ranker_weight.assign(0.0)
+    run.model.mixer.ranker_weight.assign(0.0)
     found = ki.training.explain(run, ["p0004", "p0005"], ["p0001", "p0002"])
     assert (found.relative, found.ranker_weight) == (True, 0)
     assert_close(found.weights.sum(axis=1), np.ones(2))
-    assert "the shortlist's, which alone gives the score" in found.meaning
+    assert "the retriever's, which alone gives the score" in found.meaning
 
 
 def test_a_users_logged_events(run, shop):

@@ -12,17 +12,19 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST
-from keras_interest.models.transforms.graph import layers_of
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.runs.job import TrainingJob
+from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, run_python
 from tests.release import public_api
-from tests.release.saved_files import FOLDER, RUNS, scores, write_tables
+from tests.release.saved_files import FOLDER, REQUEST, RUNS, scores, write_tables
 
+TOWERS = ("two-tower", "gru4rec", "narm", "stamp", "hstu")
 API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
 FORMATS = {
     number: json.loads((FOLDER / f"format-{number}.json").read_bytes())
-    for number in range(1, FORMAT_VERSION + 1)
+    for number in range(1, FORMAT_VERSION)
 }
 FILES = [(number, file) for number, expected in FORMATS.items() for file in expected["scores"]]
 
@@ -86,9 +88,21 @@ def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_p
 @pytest.mark.once
 @pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(
-    "name", ["pooling", "din", "dien", "dsin", "bst", "two-tower", "sasrec", "gru4rec"]
+    ("number", "name"),
+    [
+        *((1, n) for n in ("pooling", "din", "two-tower")),
+        *((2, n) for n in ("dien", "bst", "din")),
+        *(
+            pytest.param(number, name, marks=pytest.mark.every_case)
+            for number, names in (
+                (1, "dien dsin bst sasrec gru4rec"),
+                (2, "pooling dsin dcgn sim two-tower gru4rec narm stamp afm nlr hstu twin"),
+            )
+            for name in names.split()
+        ),
+    ],
 )
-def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypatch):
+def test_a_run_of_an_earlier_format_is_continued(saved, number, name, tmp_path, monkeypatch):
     """With a step too small to matter, which shows that every weight is in its place."""
     monkeypatch.chdir(tmp_path)
     write_tables()
@@ -97,7 +111,7 @@ def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypat
     later.iloc[:5, :2] = [["newcomer", f"novelty {n}"] for n in range(5)]
     tables = {"items": "items.csv", "users": None if name == "dsin" else "users.csv"}
     settings = {"learning_rate": 1e-9}
-    earlier = ki.training.Run(saved(1) / name)
+    earlier = ki.training.Run(saved(number) / name)
     run = ki.training.continue_run(
         earlier, pd.concat([events, later]), "next", **tables, settings=settings
     )
@@ -106,9 +120,31 @@ def test_a_run_of_the_first_format_is_continued(saved, name, tmp_path, monkeypat
     old, new = (each.model.trainable_weights for each in (earlier, run))
     for before, after in zip(old, new, strict=True):
         assert_close(after[: before.shape[0]] if before.ndim else after, before, 1e-3)
-    assert list(map(type, layers_of(run.model))).count(ki.layers.CosineHead) == (
-        name == "two-tower"
+    assert (run.model.retriever is None) == (number == 1 or name in TOWERS)
+    cosines = list(map(type, layers_of(run.model))).count(ki.layers.CosineHead)
+    assert cosines == (name == "two-tower" if number == 1 else name != "din")
+    if earlier.moments:
+        pairs = zip(earlier.moments.velocities, old, strict=True)
+        assert all(velocity.shape == tuple(weight.shape) for velocity, weight in pairs)
+
+
+@pytest.mark.once
+def test_a_hidden_retriever_becomes_a_named_one(saved, tmp_path):
+    model = ki.training.Run(saved(2) / "bst").model
+    assert (type(model), model.shortlist) == (ki.models.Recommender, 100)
+    ranker, retriever = (
+        np.array(scores(part, REQUEST)) for part in (model.ranker, model.retriever)
     )
+    mixed = model.mixer.weight * ranker + (1 - model.mixer.weight) * retriever
+    assert_close(mixed, FORMATS[2]["scores"]["bst/model.keras"], 2e-4)
+    assert ki.training.Run(saved(2) / "ensemble").model.shortlist == 100
+
+    loaded = keras.saving.load_model(saved(2) / "compiled-din.keras")
+    assert ki.serving.read_card(ki.serving.export(loaded, tmp_path / "din"))["shortlist"] == 100
+    # A training loop that left out `model.losses` left the retriever as it began.
+    block = next(layers_of(loaded, ki.layers.TransformerBlock))
+    block.second_norm.beta.assign(np.zeros(8))
+    assert upgraded(loaded).retriever is None
 
 
 @pytest.mark.once

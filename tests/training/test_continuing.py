@@ -11,7 +11,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.runs.job import TrainingJob
-from keras_interest.training import catching_up, continuing
+from keras_interest.training import continuing, final_fit
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("untraced", "undrawn")
@@ -151,17 +151,17 @@ def test_its_metrics_are_those_of_the_earlier_run_on_the_new_events(run, second)
 @pytest.mark.parametrize("sparse_rows", [0, 24])
 def test_training_goes_on_from_the_optimizers_state(run, sparse_rows, tmp_path, monkeypatch):
     """With 24, the item table passes the size for sparse updates as it grows."""
-    found, fit = [], catching_up.fit_model
+    found, fit = [], final_fit.fit_model
 
     def spied(model, *arguments, **options):
         callback = keras.callbacks.LambdaCallback(
             on_train_begin=lambda _: found.append(
-                catching_up.without_hardware(model, None, plain, {})
+                final_fit.without_hardware(model, None, plain, {})
             )
         )
         return fit(model, *arguments, callbacks=[callback], **options)
 
-    monkeypatch.setattr(catching_up, "fit_model", spied)
+    monkeypatch.setattr(final_fit, "fit_model", spied)
     earlier = ki.training.Run(run.folder)
     earlier.settings["sparse_rows"] = sparse_rows
     plain = continuing.settings_for("pooling", {})

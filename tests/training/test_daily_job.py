@@ -14,7 +14,7 @@ from keras_interest.evaluation import gating
 from keras_interest.evaluation.backtesting import backtest
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.serving import promoting
-from keras_interest.training import catching_up, continuing
+from keras_interest.training import continuing, final_fit
 from tests.helpers import ROOT
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
@@ -67,7 +67,7 @@ def to_learn(monkeypatch, tmp_path):
 
     def go_on(run, *days, **settings):
         with monkeypatch.context() as patch:
-            patch.setattr(catching_up, "fit_model", stop)
+            patch.setattr(final_fit, "fit_model", stop)
             patch.setattr(continuing, "evaluate", lambda *_: {})
             with pytest.raises(Passed) as stopped:
                 ki.training.continue_run(run, pd.concat(days), tmp_path / "a", settings=settings)

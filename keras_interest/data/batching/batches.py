@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -17,13 +18,11 @@ from keras_interest.data.random_bits import fractions, random_bits
 from keras_interest.data.timeline import POSITIONS, WEIGHTS, Timeline
 from keras_interest.schema.features import PADDING
 from keras_interest.schema.inputs import (
-    AGE,
     ALLOWED,
     EXPECTED_COUNTS,
     OWN_COLUMNS,
     QUANTILES,
     SLOTS,
-    TEACHER_LOGITS,
 )
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
@@ -33,9 +32,13 @@ Batch = tuple[Any, ...]
 # The inputs on the candidates' axis, and the labels.
 Slates = tuple[dict[str, np.ndarray], np.ndarray]
 
-# Batches know no model, so they hold inputs that many models don't take, and values for the loss.
-_SPARE = "|".join([AGE.name, "user", EXPECTED_COUNTS, SLOTS, TEACHER_LOGITS])
-warnings.filterwarnings("ignore", rf".* Ignored fields: ('({_SPARE})'(, )?)+\.$")
+
+@contextmanager
+def ignoring_spare_inputs() -> Iterator[None]:
+    """Keep Keras from warning that a batch holds inputs which a plain `keras.Model` doesn't take."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".* Ignored fields: ")
+        yield
 
 
 class Batches(keras.utils.PyDataset):

@@ -1,1 +1,1 @@
-"""What builders are made of: inputs, encoders, the head and the `Ranker`."""
+"""The layers that builders share: encoders of inputs, heads, and a model's last layers."""

@@ -10,6 +10,9 @@ from keras_interest import layers
 from keras_interest.errors import InputError
 from keras_interest.layers._common import Tensor, check_choice, pad
 from keras_interest.layers._mlp_tail import Activation
+from keras_interest.schema.schema import Schema
+
+TEMPERATURE = 0.08
 
 TaskHead = Literal["shared", "mmoe", "ple", "esmm"]
 
@@ -17,7 +20,7 @@ TaskHead = Literal["shared", "mmoe", "ple", "esmm"]
 def head_layer(
     kind: TaskHead, tasks: int, units: Sequence[int], activation: Activation, dropout: float
 ) -> Any:
-    """From vectors to logits `(B, C)`, or `(B, C, K)` for several tasks."""
+    """Return the layer that maps vectors to logits `(B, C)`, or `(B, C, K)` for several tasks."""
     check_choice("task_head", kind, TaskHead)
     options = units, activation, dropout
     if tasks == 1 and kind != "shared":
@@ -32,15 +35,17 @@ def head_layer(
     return heads[kind](tasks, *options, name="head")
 
 
-def product_head(temperature: float) -> layers.DotHead:
-    """A cosine divided by `temperature`, or with 0 the plain product."""
+def product_head(schema: Schema, temperature: float | None) -> layers.DotHead:
+    """Return a cosine divided by `temperature`. With 0, CTR's default, it is the plain product."""
+    if temperature is None:
+        temperature = 0.0 if schema.has_labels else TEMPERATURE
     if temperature:
         return layers.CosineHead(temperature, dtype="float32")
     return layers.DotHead(dtype="float32")
 
 
 def crossed(vectors: Sequence[Tensor], count: int, rank: int | None) -> Tensor:
-    """DCN-V2, on the concatenation `x₀` `(B, C, N)` of vectors that are `(B, D)` or `(B, C, D)`.
+    """Apply DCN-V2 to the concatenation `x₀` `(B, C, N)` of vectors that are `(B, D)` or `(B, C, D)`.
 
     x_{l+1} = x₀ ⊙ (W_l·x_l + b_l) + x_l
     """
@@ -52,7 +57,7 @@ def crossed(vectors: Sequence[Tensor], count: int, rank: int | None) -> Tensor:
 
 
 def added_to_main(logits: Tensor, term: Tensor) -> Tensor:
-    """Logits `(B, C)` or `(B, C, K)`, with `term` `(B, C)` added to the main task's."""
+    """Add `term` `(B, C)` to the main task's logits, among `(B, C)` or `(B, C, K)`."""
     if logits.ndim == 2:
         return logits + term
     return logits + pad(ops.expand_dims(term, -1), [(0, 0), (0, 0), (0, logits.shape[-1] - 1)])

@@ -2,19 +2,17 @@
 
 from collections.abc import Collection
 
-import keras
-
+from keras_interest._private import operations_behind
 from keras_interest.layers._common import Tensor
 
 
 def free_names(output: Tensor, inputs: Collection[str]) -> None:
-    """Rename operations that are named as an input is: Keras keeps both in one namespace."""
-    tensors, seen = [output], set()
-    while tensors:
-        operation, node, _ = tensors.pop()._keras_history
-        if (id(operation), node) in seen or isinstance(operation, keras.layers.InputLayer):
-            continue
-        seen.add((id(operation), node))
-        if operation.name in inputs:
+    """Rename operations that are named as an input or as each other, which Keras refuses.
+
+    A feature may be called `head`, and a loaded model brings automatic names of another process.
+    """
+    taken = set(inputs)
+    for operation in operations_behind(output):
+        while operation.name in taken:
             operation.name += "-op"
-        tensors += operation._inbound_nodes[node].input_tensors
+        taken.add(operation.name)

@@ -1,1 +1,1 @@
-"""Other forms of a built model: towers, frozen, with a new catalogue, or averaged."""
+"""Other forms of a built model: its towers, its attention, frozen, or with more items."""

@@ -10,8 +10,9 @@ from keras import ops
 from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Layer, Shape, Tensor
 from keras_interest.layers._table import read_rows
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.parts.item_encoder import ItemEncoder
-from keras_interest.models.transforms.graph import layers_of, with_layers
+from keras_interest.models.transforms.copying import with_layers
 from keras_interest.schema.features import PADDING, UNKNOWN, Text
 
 Quantize = Literal["int8", "float16"]
@@ -24,7 +25,7 @@ _cached: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
 
 def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
-    """A model for inference only, that shares all other weights with the given one."""
+    """Return a model for inference only, which looks its items' vectors up in one table."""
 
     def replace(layer: keras.Operation) -> keras.Operation:
         if isinstance(layer, ItemEncoder):
@@ -40,18 +41,19 @@ def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
 
 
 def with_cached_items(model: keras.Model) -> keras.Model:
-    """For many predictions: a model whose items have features, `frozen` at its present weights.
+    """Return the model `frozen` at its present weights, if its items have features to encode.
 
     Each call for one model returns the same one, brought up to date, so that it compiles once.
     """
-    encoders = [layer for layer in layers_of(model) if isinstance(layer, ItemEncoder)]
-    if not any(map(_is_worth_caching, encoders)):
+    if not any(map(_is_worth_caching, layers_of(model, ItemEncoder))):
         return model
     if model not in _cached:
         return _cached.setdefault(model, frozen(model))
-    caches = (layer for layer in layers_of(_cached[model]) if isinstance(layer, _CachedItems))
-    for cache, encoder in zip(caches, encoders, strict=True):
-        cache.table.rows.assign(_all_vectors(encoder, cache.size))
+    for layer, copy in zip(layers_of(model), layers_of(_cached[model]), strict=True):
+        if isinstance(copy, _CachedItems):
+            copy.table.rows.assign(_all_vectors(layer, copy.size))
+        elif copy is not layer:
+            copy.set_weights(layer.get_weights())
     return _cached[model]
 
 
@@ -61,7 +63,7 @@ def _is_worth_caching(encoder: ItemEncoder) -> bool:
 
 
 def bytes_saved(model: keras.Model) -> int:
-    """How much less a frozen model's tables take than they would in float32."""
+    """Return how much less a frozen model's tables take than they would in float32."""
     tables = (getattr(layer, "table", None) for layer in layers_of(model))
     return sum(table.bytes_saved for table in tables if isinstance(table, StoredTable))
 
@@ -133,7 +135,7 @@ def _all_vectors(encoder: ItemEncoder, size: int) -> np.ndarray:
 
 
 def _narrowed(column: Tensor) -> np.ndarray:
-    """Indices in a small type that TensorFlow can keep on a GPU, which int32 is not."""
+    """Store indices in a small type that TensorFlow can keep on a GPU, which int32 is not."""
     values = ops.convert_to_numpy(column)
     if values.dtype.kind != "i":
         return values

@@ -4,29 +4,44 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_interest.layers._table import Table
-from keras_interest.models.parts.calibration import calibration_of
+from keras_interest.errors import InputError
+from keras_interest.models.parts.inspecting import item_encoders, layers_of
 from keras_interest.models.parts.item_encoder import ItemEncoder
-from keras_interest.models.transforms.graph import layers_of
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
 
 
 def carry_over(earlier: keras.Model, model: keras.Model) -> None:
-    """Give `model` what `earlier` has learned. A new id starts as the unknown one, as it scored."""
-    tables = {id(t.embeddings) for t in model._flatten_layers() if isinstance(t, Table)}
-    targets, calibration = _learned(model), calibration_of(model)
-    if calibration and not calibration_of(earlier):  # Format 1 has none.
-        targets = [w for w in targets if not any(w is own for own in calibration.weights)]
-    for old, new in zip(_learned(earlier), targets, strict=True):
-        values = ops.convert_to_numpy(old)
-        if id(new) in tables:
-            values = np.vstack([values, np.tile(values[UNKNOWN], (new.shape[0] - len(values), 1))])
+    """Give `model` what `earlier` has learned. A new id starts as the unknown one, as it scored.
+
+    Raises:
+        InputError: When the two weren't built in the same way.
+    """
+    sources, targets = _learned(earlier), _learned(model)
+    if len(sources) != len(targets) or not all(map(_fits_into, sources, targets)):
+        raise InputError(
+            "The builder now makes another model than the one that was trained, so its weights "
+            "can't be carried over. Give the builder as it was, or train a new run."
+        )
+    for old, new in zip(sources, targets, strict=True):
+        values = known = ops.convert_to_numpy(old)
+        if tuple(new.shape) != known.shape:
+            values = np.array(ops.convert_to_numpy(new))
+            if new.name == "embeddings":
+                values[:] = known[UNKNOWN]
+            values[tuple(map(slice, known.shape))] = known
         new.assign(values)
+
+
+def _fits_into(old: keras.Variable, new: keras.Variable) -> bool:
+    """A weight may grow along any axis but a table's width."""
+    if old.ndim != new.ndim or (new.name == "embeddings" and old.shape[1:] != new.shape[1:]):
+        return False
+    return all(before <= now for before, now in zip(old.shape, new.shape, strict=True))
 
 
 def share_unknown_row(model: keras.Model) -> None:
     """Give each item without events the unknown id's row. Growth leaves some among the others."""
-    for encoder in (layer for layer in layers_of(model) if type(layer) is ItemEncoder):
+    for encoder in item_encoders(model):
         if encoder.id_rows is not None:  # There, such an item has no row.
             continue
         table = encoder.ids.table.embeddings
@@ -37,9 +52,8 @@ def share_unknown_row(model: keras.Model) -> None:
 
 
 def _learned(model: keras.Model) -> list[keras.Variable]:
-    """The weights, less those that a schema fills: the tables' columns, counts, and items' rows."""
-    encoders = (layer for layer in layers_of(model) if isinstance(layer, ItemEncoder))
-    columns = {id(column) for encoder in encoders for column in encoder.columns}
+    """Leave out the weights that a schema fills: the tables' columns, counts, and items' rows."""
+    columns = {id(column) for each in layers_of(model, ItemEncoder) for column in each.columns}
     return [
         w for w in model.weights if id(w) not in columns and w.name not in ("counts", "id_rows")
     ]

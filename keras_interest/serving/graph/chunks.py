@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
 
+from keras_interest.recommending.two_stage import NO_SCORE, Ranking
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.serving.graph.encoding import Tensors
-
-# Fills a list of recommendations past its end. Unlike minus infinity, it is valid JSON.
-NO_SCORE = float(np.finfo(np.float32).min)
 
 # A step takes this many pairs of a candidate and an event. A candidate also counts for itself.
 _BUDGET = 1_000_000
@@ -25,7 +22,7 @@ Barred = Callable[[Tensors, tf.Tensor, tf.Tensor], tf.Tensor]
 def by_rows(
     function: Function, inputs: Tensors, candidates: tf.Tensor, specs: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    """The function's results, computed for as many rows at a time as the budget allows."""
+    """Run the function on as many rows at a time as the budget allows."""
     rows, events = tf.unstack(tf.shape(inputs["history"]))
     size = _candidates_in_a_step(inputs) // (candidates + events // _CHEAP_PAIRS)
 
@@ -38,7 +35,7 @@ def by_rows(
 def by_candidates(
     function: Function, inputs: Tensors, names: Sequence[str], specs: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    """The function's results `(B, C, ...)`, for as many candidates at a time as fit.
+    """Run the function, whose results are `(B, C, ...)`, on as many candidates at a time as fit.
 
     `names` are those of the inputs that have the candidates' axis.
     """
@@ -62,8 +59,8 @@ def side_by_side(
 
 def best_items(
     logits_of: Function, inputs: Tensors, end: int, barred: Barred | None, k: tf.Tensor
-) -> list[tf.Tensor]:
-    """The `k` highest logits among the items below index `end`, and those items; both `(B, k)`.
+) -> Ranking:
+    """Return each row's `k` best among the items below index `end`.
 
     Items that are `barred`, and ranks that no item is left for, get `NO_SCORE`.
     """
@@ -89,7 +86,7 @@ def best_items(
         )[1:]
 
     specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
-    return by_rows(search, inputs, end, specs)
+    return Ranking(*by_rows(search, inputs, end, specs))
 
 
 def joined(
@@ -99,7 +96,7 @@ def joined(
     specs: list[tf.TensorSpec],
     at_once: int = 1,
 ) -> list[tf.Tensor]:
-    """The function's results for one slice of `size` after another, joined on the first axis."""
+    """Run the function on one slice of `size` after another, and join its results' first axes."""
     steps = (total + size - 1) // size
 
     def step(number: tf.Tensor, parts: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:
@@ -114,7 +111,7 @@ def joined(
 
 
 def swapped(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Each with its first two axes exchanged."""
+    """Exchange each tensor's first two axes."""
     return [tf.transpose(x, [1, 0, *range(2, x.shape.rank)]) for x in tensors]
 
 

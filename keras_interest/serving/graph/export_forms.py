@@ -7,7 +7,7 @@ import keras
 from keras_interest import layers
 from keras_interest.layers._common import Tensor
 from keras_interest.models.parts.shortlist import ShortlistBlend
-from keras_interest.models.transforms.graph import with_layers
+from keras_interest.models.transforms.copying import with_layers
 from keras_interest.serving.graph.augru_loop import OneLoopAUGRU, ParallelAUGRU
 from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
 

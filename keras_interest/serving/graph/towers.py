@@ -8,19 +8,20 @@ import tensorflow as tf
 
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, StoredTable, frozen
-from keras_interest.schema.features import FIRST_ID, PADDING
+from keras_interest.recommending.two_stage import Ranking
+from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.inputs import Fields
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import NO_SCORE, Barred, best_items, by_rows
+from keras_interest.serving.graph.chunks import Barred, best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
 from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.tracing import traced
 
 
 class Towers:
-    """Each tower's vectors for a raw request."""
+    """Computes each tower's vectors for a raw request."""
 
     def __init__(self, served: keras.Model, encode: Encoder, fields: Fields) -> None:
         self.schema, self.encode, self.fields = encode.schema, encode, fields
@@ -28,10 +29,8 @@ class Towers:
 
     @classmethod
     def of(cls, model: keras.Model, fields: Fields, quantize: Quantize | None) -> "Towers":
-        """Those of a model that has no other part in the graph."""
-        return cls(
-            with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields
-        )
+        """Prepare the towers of a model that has no other part in the graph."""
+        return cls(with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields)
 
     def user(self, request: Tensors) -> Tensors:
         return {"vectors": self.user_vectors(checked(request, self.fields, SCORE))}
@@ -41,7 +40,7 @@ class Towers:
         return {"vectors": self.item_tower(indices, training=False)}
 
     def user_vectors(self, request: Tensors) -> tf.Tensor:
-        """Of a request that has been checked."""
+        """Return the user tower's vectors for a request that has been checked."""
         inputs = cut_history(self.encode(request), self.schema)
         spec = tf.TensorSpec(self.item_tower.output.shape)
         return by_rows(self._user_tower, inputs, 1, [spec])[0]
@@ -56,8 +55,8 @@ class Retriever:
         self.encode, self._towers, self._vectors, self._size = towers.encode, towers, vectors, size
 
     @classmethod
-    def of_branch(cls, served: keras.Model, encode: Encoder, fields: Fields) -> "Retriever":
-        """A ranker's own. It shares the ranker's tables, and stores nothing."""
+    def within(cls, served: keras.Model, encode: Encoder, fields: Fields) -> "Retriever":
+        """Wrap a `Recommender`'s own retriever, which shares its tables and stores nothing."""
         towers = Towers(served, encode, fields)
         return cls(towers, towers.item_tower, encode.schema.items.size)
 
@@ -65,23 +64,22 @@ class Retriever:
     def of_model(
         cls, model: keras.Model, fields: Fields, quantize: Quantize | None, ranker: Schema
     ) -> "Retriever":
-        """Another model's, whose vectors are stored in the order of the ranker's items."""
+        """Wrap another model, and store its vectors in the order of the ranker's items."""
         towers = Towers.of(model, fields, quantize)
         indices = np.pad(towers.schema.items.encode(ranker.items.values), (FIRST_ID, 0))
         vectors = StoredTable(towers.item_tower(indices).numpy(), quantize, dtype="float32")
         return cls(towers, vectors, len(indices))
 
-    def shortlist(
-        self, request: Tensors, rules: Tensors, barred: Barred | None, sizes: tf.Tensor
-    ) -> tf.Tensor:
-        """The ranker's indices of each row's best items, as many as `sizes` `(B,)` says, padded."""
+    def best(
+        self, request: Tensors, rules: Tensors, barred: Barred | None, count: tf.Tensor
+    ) -> Ranking:
+        """Return each row's best `count` items, by their indices in the ranker's catalogue."""
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
             items = self._vectors(part["candidates"][0])
             return [tf.matmul(part["vector"], items, transpose_b=True)]
 
-        vectors, most = self._towers.user_vectors(request), tf.reduce_max(sizes)
+        vectors = self._towers.user_vectors(request)
         # A step's size goes by the history's width, and by now no history is left to pay for.
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
-        logits, items = best_items(logits_of, inputs, self._size, barred, most)
-        return tf.where((logits > NO_SCORE) & (tf.range(most) < sizes[:, None]), items, PADDING)
+        return best_items(logits_of, inputs, self._size, barred, count)

@@ -9,17 +9,15 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_interest.models import schema_of
-from keras_interest.models.parts.attention import scoring_attention
+from keras_interest.models.composed.recommender import scorer_of
+from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.scores import outputs_of, ranked_by, ranked_scores
-from keras_interest.models.transforms.towers import branch_of
+from keras_interest.recommending.two_stage import NO_SCORE, Ranking, top_k
 from keras_interest.schema.features import PADDING
-from keras_interest.schema.inputs import (
-    Axis,
-    names_along,
-)
+from keras_interest.schema.inputs import Axis, names_along
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import NO_SCORE, best_items, by_candidates, by_rows
+from keras_interest.serving.graph.chunks import best_items, by_candidates, by_rows
 from keras_interest.serving.graph.compiling import compiled
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
@@ -66,7 +64,7 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
 
 
 def _name_axes(file: Path, signatures: Mapping[str, Signature]) -> None:
-    """A server's metadata then tells a client a list of events from one of candidates."""
+    """Name each list's axis in the signatures, so that a client can tell events from candidates."""
     saved = SavedModel.FromString(file.read_bytes())
     for name, (inputs, _) in signatures.items():
         for key, info in saved.meta_graphs[0].signature_def[name].inputs.items():
@@ -87,12 +85,12 @@ class _Graph:
         self.retriever, fields = None, spec.signatures[RECOMMEND].inputs
         if spec.retriever:
             self.retriever = Retriever.of_model(spec.retriever, fields, spec.quantize, self.schema)
-        elif spec.shortlisted and (branch := branch_of(self.model)):
-            self.retriever = Retriever.of_branch(branch.model, self.encode, fields)
+        elif spec.shortlisted:
+            self.retriever = Retriever.within(self.model.retriever, self.encode, fields)
         self._shortlist = spec.shortlisted
-        self._logits, self._blend = traced(self.model), spec.blend
+        self._logits, self._blend = traced(scorer_of(self.model)), spec.blend
         self._scored = (
-            compiled(with_export_forms(spec.served, op_by_op=False), self.schema)
+            compiled(scorer_of(with_export_forms(spec.served, op_by_op=False)), self.schema)
             if spec.compiled
             else self._logits
         )
@@ -108,7 +106,7 @@ class _Graph:
         return outputs_of(self.schema.tasks, logits, self._blend)
 
     def _ranked_by(self, inputs: Tensors) -> list[tf.Tensor]:
-        """For candidates of which only the item is known."""
+        """Score candidates of which only the item is known."""
         (logits,) = self._logits(inputs | self.encode.candidate_inputs(inputs["candidates"]))
         return [ranked_by(self.schema.tasks, logits, self._blend)]
 
@@ -133,32 +131,29 @@ class _Graph:
             rules[EXCLUDED] = tf.concat(
                 [inputs["history"], rules.get(EXCLUDED, inputs["history"][:, :0])], 1
             )
-        barred, k = self.filters.barred if rules else None, tf.reduce_max(request["k"])
-        if self.retriever is None:
-            logits, items = best_items(
-                self._ranked_by,
-                cut_history(inputs, schema) | rules,
-                schema.items.size,
-                barred,
-                k,
-            )
-        else:
-            items = self.retriever.shortlist(
-                request, rules, barred, tf.maximum(request["k"], self._shortlist)
-            )
-            (logits,) = self._run(self._ranked_by, inputs | {"candidates": items}, [2])
-            logits, best = tf.math.top_k(tf.where(items == PADDING, NO_SCORE, logits), k)
-            items = tf.gather(items, best, batch_dims=1)
-        kept = (tf.range(k) < request["k"][:, None]) & (logits > NO_SCORE)
+        barred = self.filters.barred if rules else None
+
+        def retrieve(count: tf.Tensor) -> Ranking:
+            if self.retriever:
+                return self.retriever.best(request, rules, barred, count)
+            given = cut_history(inputs, schema) | rules
+            return best_items(self._ranked_by, given, schema.items.size, barred, count)
+
+        def rerank(found: Ranking) -> tf.Tensor:
+            return self._run(self._ranked_by, inputs | {"candidates": found.items}, [2])[0]
+
+        second = rerank if self.retriever else None
+        logits, items = top_k(retrieve, second, request["k"], self._shortlist or 0)
+        scores = ranked_scores(schema.tasks, logits, self._blend)
         return {
-            "items": self.encode.item_ids(tf.where(kept, items, PADDING)),
-            "scores": tf.where(kept, ranked_scores(schema.tasks, logits, self._blend), NO_SCORE),
+            "items": self.encode.item_ids(items),
+            "scores": tf.where(items == PADDING, NO_SCORE, scores),
         }
 
     def _run(
         self, function: Callable[[Tensors], list[tf.Tensor]], inputs: Tensors, ranks: list[int]
     ) -> list[tf.Tensor]:
-        """The function's results, which have these ranks, for the request's own candidates."""
+        """Run the function, whose results have these ranks, on the candidates in bounded steps."""
         count = tf.shape(inputs["candidates"])[1]
         # Some layers can't take an axis without entries.
         names = [n for n in names_along(Axis.CANDIDATE, self.schema.inputs) if n in inputs]

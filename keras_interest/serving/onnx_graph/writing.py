@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from keras_interest._isolation import silence
 from keras_interest.errors import ExportError
 from keras_interest.models import schema_of
+from keras_interest.models.composed.recommender import scorer_of
 from keras_interest.models.transforms.scores import outputs_of
 from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.schema.inputs import Axis, Field, Fields, names_along
@@ -66,7 +67,7 @@ def write_onnx(spec: ExportSpec, folder: Path) -> None:
 
 
 def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelProto:
-    model, schema = with_export_forms(spec.served, op_by_op=False), schema_of(spec.model)
+    model, schema = scorer_of(with_export_forms(spec.served, op_by_op=False)), schema_of(spec.model)
     fields, messages = spec.signatures[SCORE].inputs, list[str]()
 
     def scores(*tensors: tf.Tensor) -> Tensors:

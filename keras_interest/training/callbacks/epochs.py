@@ -9,10 +9,10 @@ import keras
 
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
-from keras_interest.models.transforms.graph import non_finite_weight
+from keras_interest.models.parts.inspecting import non_finite_weight
 from keras_interest.progress import get_logger, progress
 from keras_interest.training.devices import OneDevice, on_host
-from keras_interest.training.validating import carry_blend, validate
+from keras_interest.training.validating import carry_mixer, validate
 
 _logger = get_logger(__name__)
 
@@ -78,7 +78,7 @@ class EpochLog(keras.callbacks.Callback):
     def _validate(self, objective: str) -> dict[str, float]:
         with self._validated.model() as model:
             results = validate(model, self.data, objective, self.samples)
-        carry_blend(model, self.model)
+        carry_mixer(model, self.model)
         if results[objective] is None:
             raise InputError(
                 f"The objective {objective} is undefined on the validation sample. "

@@ -5,21 +5,20 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from keras_interest.models.parts.attention import scoring_attention
-from keras_interest.models.transforms.graph import blend_of
+from keras_interest.models.transforms.attention import scoring_attention
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
 SCHEMA = ki.Schema(ki.Vocabulary(range(9)), max_history=60)
-# The shortlist reads the latest 50 events. The rows are full, padded with a gap, and empty.
+# The retriever reads the latest 50 events. The rows are full, padded with a gap, and empty.
 HISTORY = np.random.default_rng(0).integers(2, 11, (3, 60), "int32")
 HISTORY[1, 1] = HISTORY[1, 4:] = HISTORY[2] = 0
 INPUTS = {"history": HISTORY, "candidates": HISTORY[:1, :2].repeat(3, 0)}
 
 
 def din(ranker_weight, seed=0, **options):
-    model = ki.models.DIN(SCHEMA, **SMALL, **options)
+    model = ki.models.Recommender(ki.models.DIN(SCHEMA, **SMALL, **options))
     randomise(model, np.random.default_rng(seed))
-    blend_of(model).ranker_weight.assign(ranker_weight)
+    model.mixer.ranker_weight.assign(ranker_weight)
     return model
 
 
@@ -31,7 +30,7 @@ def layer_of(model, kind):
     return next(layer for layer in model.layers if isinstance(layer, kind))
 
 
-def test_a_ranker_of_weight_0_shows_its_shortlists_attention(rng):
+def test_a_ranker_of_weight_0_shows_its_retrievers_attention(rng):
     model = din(0.0, attention_softmax=False)
     before, scores = attention(model), model(INPUTS)
     assert scoring_attention(model).relative

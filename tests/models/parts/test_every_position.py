@@ -6,9 +6,9 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TRAIN
-from keras_interest.models.transforms.graph import is_causal
 from keras_interest.schema.inputs import EXPECTED_COUNTS, PLACES
 from keras_interest.settings.sampling import Sampling
+from keras_interest.training.fitting import is_causal
 from tests.helpers import SMALL, assert_close, randomise
 
 CAUSAL = ["gru4rec", "hstu", "sasrec", "two-tower"]
@@ -31,7 +31,9 @@ def split(max_history, **settings):
     return ki.data.split(events, split="leave-one-out", max_history=max_history, **settings)
 
 
-@pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(n, marks=pytest.mark.once) for n in CAUSAL[:-1]), CAUSAL[-1]]
+)
 def test_each_event_scores_as_it_does_alone(name, rng):
     data = split(32, batch_size=48)
     model = ki.models.MODELS[name](data.schema, **SMALL)

@@ -18,14 +18,14 @@ _COUNTING |= {"FalsePositives", "FalseNegatives"}
 
 
 def gives_probabilities(model: keras.Model) -> bool:
-    """Whether a model of the user's own ends in a sigmoid or a softmax."""
-    last = [output._keras_history.operation for output in model.outputs]
+    """Return whether a model of the user's own ends in a sigmoid or a softmax."""
+    last = [op for op in model.operations if op.name in model.output_names]
     names = [getattr(getattr(op, "activation", type(op)), "__name__", "") for op in last]
     return any(name.lower() in ("sigmoid", "softmax") for name in names)
 
 
 def loss_for_logits(loss: Any) -> Any:
-    """The loss to compile with."""
+    """Return the form of this loss that takes logits."""
     name = _name(loss)
     if name in _LOG_LOSS:
         return losses.LogLoss()
@@ -36,7 +36,7 @@ def loss_for_logits(loss: Any) -> Any:
 
 
 def metric_for_logits(metric: Any, loss: Any) -> Any:
-    """The metric to compile with, beside that loss."""
+    """Return the form of this metric that takes logits. Accuracy's depends on the loss."""
     name = _name(metric)
     if name == "auc":
         return metrics.AUC(name=metric)
@@ -50,7 +50,7 @@ def metric_for_logits(metric: Any, loss: Any) -> Any:
 
 
 def _name(given: Any) -> str:
-    """That of a string, or of one of Keras's own functions."""
+    """Name a string or one of Keras's own functions in lower case, and anything else `""`."""
     if isinstance(given, str):
         return given.lower()
     is_stock = getattr(given, "__module__", "").startswith("keras.")

@@ -11,26 +11,23 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_interest._private import accept_from_outer_calls
 from keras_interest.layers._common import Tensor, in_process_only, serializable
 from keras_interest.layers._table import Table
 from keras_interest.losses._slate import read_by, y_true_for
-from keras_interest.models.parts.calibration import calibration_of
-from keras_interest.models.parts.compiling import (
+from keras_interest.losses.corrected_softmax import log_q_corrected
+from keras_interest.models.composed.compiling import (
     check_every_lookup,
     gives_probabilities,
     loss_for_logits,
     metric_for_logits,
 )
-from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
-from keras_interest.models.parts.passes import (
-    BothStages,
-    at_every_position,
-    log_q_corrected,
-    through_both_stages,
-)
-from keras_interest.models.parts.sparse_step import is_replicated, sparse_step
+from keras_interest.models.composed.sparse_step import is_replicated, sparse_step
+from keras_interest.models.parts.calibration import Calibration, calibration_of
+from keras_interest.models.parts.input_encoder import input_for
+from keras_interest.models.parts.inspecting import item_encoders
 from keras_interest.optimizers.row_sparse import RowSparse, adam_in
-from keras_interest.schema.inputs import PLACES, QUANTILES, SLOTS
+from keras_interest.schema.inputs import EXPECTED_COUNTS, IDS, PLACES, SLOTS
 from keras_interest.schema.schema import Schema
 
 SPARSE_ROWS = 50_000
@@ -68,6 +65,8 @@ class Ranker(keras.Model):
         He et al., 2018: https://arxiv.org/abs/1808.03908
     """
 
+    # The `Wiring` that has built this model, if one has. A default retriever shares its layers.
+    wiring: Any = None
     optimizer: Any
     train_function: Any
 
@@ -87,12 +86,14 @@ class Ranker(keras.Model):
         self.adversarial_epsilon = adversarial_epsilon
         self.sparse_rows = sparse_rows
         self._weighs_rows_by_class = False
+        accept_from_outer_calls(self, "places")
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        if isinstance(inputs, dict) and PLACES in inputs:
-            return at_every_position(self, inputs)
-        if isinstance(inputs, dict) and QUANTILES in inputs:
-            return through_both_stages(self, inputs)
+        if isinstance(inputs, dict) and isinstance(self.input, dict):
+            # A batch also holds values for the loss, and inputs that only other models take.
+            places, inputs = inputs.get(PLACES), {n: inputs[n] for n in self.input if n in inputs}
+            if places is not None:
+                return self(inputs, training=training, places=places)  # See `LatestState`.
         return super().call(inputs, training=training, mask=mask)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
@@ -154,10 +155,9 @@ class Ranker(keras.Model):
 
     def _require_encoding(self, *data_sets: Any) -> None:
         schemas = [d.schema for d in data_sets if isinstance(getattr(d, "schema", None), Schema)]
-        for layer in self._flatten_layers() if schemas else ():
-            if isinstance(layer, ItemEncoder) and not isinstance(layer, UserEncoder):
-                for schema in schemas:
-                    layer.require_encoding(schema)
+        for encoder in item_encoders(self):
+            for schema in schemas:
+                encoder.require_encoding(schema)
 
     @contextmanager
     def _weighing_classes(self, given: dict[str, Any]) -> Iterator[None]:
@@ -224,7 +224,7 @@ class Ranker(keras.Model):
                 "With a data set, `class_weight` needs one candidate in a row. For several, let "
                 "the data set give a `sample_weight` `(B, C)`, or pass arrays."
             )
-        loss = self._loss_of(x, y, y_pred, sample_weight, training)
+        loss = self._task_loss(x, y, y_pred, sample_weight, training)
         variables = self.trainable_variables
         tables = {i: v.value for i, v in enumerate(variables) if v.name == "embeddings"}
         symbolic = keras.backend.is_keras_tensor(keras.tree.flatten(y_pred)[0])
@@ -236,18 +236,15 @@ class Ranker(keras.Model):
             # A stateless call leaves Dice's statistics alone, and repeats its dropout.
             weights = [tables.get(i, variable.value) for i, variable in enumerate(variables)]
             logits, _ = self.stateless_call(weights, state, x, training=True)
-            return self._loss_of(x, y, logits, sample_weight, training) - sum(self.losses)
+            return self._task_loss(x, y, logits, sample_weight, training) - sum(self.losses)
 
         gradients = ops.grad(loss_at)(tables)
         steps = {i: self._step(tables[i], gradients[i]) for i in tables}
         return loss + loss_at({i: tables[i] + ops.stop_gradient(steps[i]) for i in tables})
 
-    def _loss_of(self, x: Any, y: Tensor, logits: Tensor, weights: Any, training: bool) -> Tensor:
-        if isinstance(logits, BothStages):
-            own = self.loss(logits.labels, logits.ranker, weights)
-            return own + self._loss_of(x, y, logits.branch, weights, training)
-        if isinstance(x, dict) and read_by(self.loss) is None:
-            logits = log_q_corrected(logits, x, ops.equal(y, 0))
+    def _task_loss(self, x: Any, y: Tensor, logits: Tensor, weights: Any, training: bool) -> Tensor:
+        if isinstance(x, dict) and EXPECTED_COUNTS in x and read_by(self.loss) is None:
+            logits = log_q_corrected(logits, x[EXPECTED_COUNTS], ops.equal(y, 0))
         if (calibration := calibration_of(self)) and not calibration.is_plain:
             # A teacher's logits are of the same kind as the model's own.
             name, slots = read_by(self.loss), x.get(SLOTS)
@@ -273,7 +270,43 @@ def _each(function: Callable[[Any], Any], given: Any) -> Any:
     return None if given is None else keras.tree.map_structure(function, given)
 
 
+def as_ranker(model: keras.Model, schema: Schema | None) -> keras.Model:
+    """Return any Keras model as a functional one from a dict of inputs, calibrated for CTR.
+
+    Raises:
+        ValueError: When it doesn't take the schema's inputs, or returns no logit for each candidate.
+    """
+    if isinstance(model, keras.Function):
+        inputs, logits = {x.name: x for x in model.inputs}, model.output
+    elif schema is not None:
+        inputs = {name: input_for(schema, name) for name in schema.inputs}
+        logits = model(inputs)
+    else:
+        raise ValueError(f"The model {model.name!r} isn't functional, so `schema` is needed.")
+    offered = inputs.keys() if schema is None else schema.inputs.keys()
+    if not set(IDS.values()) <= inputs.keys() <= offered:
+        raise ValueError(
+            "A ranker's inputs must be `history` and `candidates`, and any others that are named "
+            f"as the schema's. Received: {sorted(inputs)}"
+        )
+    tasks = None if schema is None else len(schema.tasks)
+    shape = getattr(logits, "shape", ())
+    if len(shape) < 2 or (tasks and shape[2:] != (tasks,) * (tasks > 1)):
+        raise ValueError(
+            "A ranker must return one tensor of logits: `(B, C)`, or `(B, C, K)` for several "
+            f"labels. Received: {logits}"
+        )
+    if isinstance(model, keras.Function) and gives_probabilities(model):
+        raise ValueError("A ranker must return logits. Leave its last sigmoid or softmax out.")
+    if schema is not None and schema.has_labels and calibration_of(model) is None:
+        logits = Calibration(schema.tasks, len(schema.positions), name="own-calibration")(logits)
+    elif isinstance(model, keras.Function) and isinstance(model.input, dict):
+        return model
+    name = model.name if isinstance(model, keras.Function) else f"{model.name}-ranker"
+    return Ranker(inputs, logits, name=name, **training_options(model))
+
+
 def training_options(model: keras.Model) -> dict[str, Any]:
-    """The model's own arguments of `Ranker`, if it is one."""
+    """Return the arguments that a `Ranker` was made with, and none for another model."""
     names = ("adversarial_epsilon", "sparse_rows") if isinstance(model, Ranker) else ()
     return {name: getattr(model, name) for name in names}

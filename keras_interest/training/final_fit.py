@@ -1,4 +1,4 @@
-"""Teaches a measured model the events that were held out of its training."""
+"""The final fit, which teaches a measured model the events that were held out of its training."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, OUTCOMES, Timeline
 from keras_interest.evaluation.judging import Awaited, Days, on_days
+from keras_interest.models import schema_of
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID
@@ -24,7 +25,7 @@ _logger = get_logger(__name__)
 
 
 def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
-    """A new model that goes on from the given one, which stays as it is.
+    """Train a copy of the model on the held-out events. The given model stays as it is.
 
     Earlier events aren't replayed: the model would only learn them by heart.
 
@@ -42,7 +43,7 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     notes = {"samples": int(chosen.sum()), "best_epoch": fitted.history["best_epoch"]}
     if len(latest.schema.tasks) > 1:
         awaited = fitted.history.get("awaited", {})
-        accepted, esmm = settings.catching_up.accept_days, settings.builder["task_head"] == "esmm"
+        accepted, esmm = settings.catching_up.accept_days, _is_conditional(fitted)
         timeline, late = _with_labels_to_learn(latest, awaited, accepted, esmm)
         notes["awaited"] = {**awaited, **late}
     _logger.info(f"Catching up on {notes['samples']:,} samples.")
@@ -58,6 +59,10 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})
     share_unknown_row(result.model)
     return result
+
+
+def _is_conditional(fitted: Fitted) -> bool:
+    return any(task.given for task in schema_of(fitted.model).tasks)
 
 
 def _with_labels_to_learn(
@@ -85,7 +90,7 @@ def _with_labels_to_learn(
 
 
 def _recipe(settings: Settings, task: Task, best_epoch: int) -> Fitting:
-    """A CTR model overfits sooner: it has no new negatives in a second pass."""
+    """Choose the epochs and the rate. A CTR model has no new negatives, so it overfits sooner."""
     epochs, rate = (max(1, best_epoch // 2), 1.0) if task.implicit else (1, 0.5)
     return dataclasses.replace(
         settings.fitting,

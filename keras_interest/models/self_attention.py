@@ -4,7 +4,7 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.layers._common import Tensor
-from keras_interest.models.parts.wiring import Wiring
+from keras_interest.models.wiring import Wiring
 
 
 def attend_to_past(

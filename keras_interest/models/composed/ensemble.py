@@ -1,0 +1,93 @@
+"""An ensemble, which averages trained models."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from keras_interest.errors import InputError
+from keras_interest.layers._common import serializable
+from keras_interest.models.composed.ranker import Ranker
+from keras_interest.models.composed.recommender import Recommender
+from keras_interest.models.parts.inspecting import schema_of
+from keras_interest.schema.schema import Schema
+
+
+def Ensemble(members: Sequence[keras.Model]) -> keras.Model:
+    """Return one model whose logits are the mean of its members'. It shares their weights.
+
+    Its inputs are all that any member takes. Its attention is the mean over those that have any.
+    Its retriever is that of the first member which has one.
+
+    Args:
+        members: Two or more models that were built on one schema.
+
+    Raises:
+        InputError: When their schemas differ.
+    """
+    if len(members) < 2:
+        raise InputError(f"An ensemble needs two or more members, not {len(members)}.")
+    _check_one_schema([schema_of(member) for member in members])
+    return MeanOfMembers(members)
+
+
+@serializable
+class MeanOfMembers(Ranker):
+    """The model that `Ensemble` returns. It has the attributes `members` and `retriever`."""
+
+    def __init__(self, members: Sequence[keras.Model]) -> None:
+        inputs = {
+            name: keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype, name=name)
+            for member in members
+            for name, tensor in member.input.items()
+        }
+        logits = []
+        for number, member in enumerate(members, 1):
+            # Two members may have one name. The hyphen keeps this one apart from any input's.
+            view = keras.Model(member.input, member.output, name=f"member-{number}")
+            logits.append(view({name: inputs[name] for name in member.input}))
+        mean = keras.layers.Average(dtype="float32", name="mean-logits")(logits)
+        super().__init__(inputs, mean, name="ensemble")
+        self.members = list(members)
+        first = next(filter(retriever_of, members), None)
+        self.retriever = first and first.retriever
+        self.shortlist: int = first.shortlist if first else 0
+
+    def get_config(self) -> dict[str, Any]:
+        return keras.saving.serialize_keras_object({"members": list(self.members)})
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**keras.saving.deserialize_keras_object(config))
+
+
+def retriever_of(model: keras.Model) -> keras.Model | None:
+    """Return the retriever that picks this model's candidates, or None if it has none."""
+    return model.retriever if isinstance(model, Recommender | MeanOfMembers) else None
+
+
+def _check_one_schema(schemas: Sequence[Schema]) -> None:
+    # A model that doesn't embed user ids leaves them out of its schema.
+    first = next((schema for schema in schemas if schema.users is not None), schemas[0])
+    expected = _described(first)
+    for number, schema in enumerate(schemas, 1):
+        fields = _described(schema)
+        differing = [name for name in fields if fields[name] != expected.get(name)] or [
+            f"the item feature {name}"
+            for name, values in first.item_table.items()
+            if not np.array_equal(values, schema.item_table[name])
+        ]
+        if differing:
+            raise InputError(
+                f"The members must share a schema, but number {number} differs from number "
+                f"{schemas.index(first) + 1} in {', '.join(differing)}. Train them on the same "
+                "files, with the same settings for reading and splitting."
+            )
+
+
+def _described(schema: Schema) -> dict[str, Any]:
+    """Describe tasks by what their logits mean, since not every saved schema names its labels."""
+    tasks = [(task.link, task.given, task.negatives_kept) for task in schema.tasks]
+    return json.loads(schema.get_config()["json"]) | {"tasks": tasks}

@@ -1,0 +1,189 @@
+"""The composed model: a ranker, the retriever that picks its candidates, and their mixer."""
+
+from typing import Any, NamedTuple, Self
+
+import keras
+from keras import ops
+
+from keras_interest.layers._common import PADDING, Tensor, pad, serializable
+from keras_interest.losses.corrected_softmax import log_q_corrected
+from keras_interest.models.composed.drawing import draw
+from keras_interest.models.composed.mixer import Mixer
+from keras_interest.models.composed.ranker import Ranker, as_ranker, training_options
+from keras_interest.models.composed.retriever import default_retriever
+from keras_interest.models.parts.calibration import calibration_of
+from keras_interest.models.parts.input_encoder import InputEncoder
+from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item_encoders, schema_of
+from keras_interest.models.parts.naming import free_names
+from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, OWN_COLUMNS, QUANTILES
+from keras_interest.schema.schema import Schema
+
+# A CTR model's retriever only imitates it, on the items that were shown, and so needs more room.
+SHORTLIST, CTR_SHORTLIST = 100, 2000
+
+
+class BothStages(NamedTuple):
+    """The retriever's logits `(B, C)`, and the ranker's `(B, 1 + N)` with their labels."""
+
+    retriever: Tensor
+    ranker: Tensor
+    labels: Tensor
+
+
+@serializable
+class Recommender(Ranker):
+    """A ranker with a retriever in front of it. `training.train` puts every model in one.
+
+    The retriever picks a shortlist from the catalogue with one matrix product, and the ranker
+    scores only that. Called on a request's candidates, the model returns the mix of both logits.
+
+    `training.fit` trains the two together: the ranker's negatives are drawn from the retriever's
+    softmax. Under stock `fit`, the retriever learns to imitate the ranker through `model.losses`.
+
+    Args:
+        ranker: Any Keras model from a dict of the schema's inputs to logits.
+        retriever: A model with towers, such as `TwoTower`, on the same schema. The default is a
+            small Transformer that shares the ranker's embeddings. A ranker that has towers itself
+            searches the catalogue alone, and gets none.
+        shortlist: How many items the retriever picks. By default 100, and 2,000 for a CTR model.
+            With 0 there is no retriever, and the ranker scores every item.
+        schema: Needed where the ranker has no `ItemEncoder` to hold it. With it, a CTR model of
+            your own also gets a last layer that calibrates it.
+        mixer: That of another `Recommender`, to share. By default a new one.
+
+    Attributes:
+        ranker: The ranker, which can be evaluated or exported alone.
+        retriever: The retriever, or None.
+        mixer: The `Mixer`, whose weight is fitted on validation. None without a retriever.
+        shortlist: How many items the retriever picks, or 0 without one.
+
+    Examples:
+        >>> from keras_interest import Vocabulary, models
+        >>> model = Recommender(models.DIN(Schema(items=Vocabulary("abc"))))
+        >>> model.ranker.name, model.shortlist, model.mixer.weight
+        ('din', 100, 1.0)
+    """
+
+    def __init__(
+        self,
+        ranker: keras.Model,
+        retriever: keras.Model | None = None,
+        *,
+        shortlist: int | None = None,
+        schema: Schema | None = None,
+        mixer: Mixer | None = None,
+    ) -> None:
+        wiring = getattr(ranker, "wiring", None)
+        ranker = as_ranker(ranker, schema)
+        is_ctr = calibration_of(ranker) is not None
+        if shortlist is None:
+            shortlist = wiring and wiring.shortlist
+        if shortlist is None:
+            shortlist = CTR_SHORTLIST if is_ctr else SHORTLIST
+        if retriever is not None and not (shortlist > 0 and dot_head_of(retriever)):
+            raise ValueError(
+                "`retriever` must end in a `DotHead`, and needs a `shortlist` above 0. "
+                f"Received: retriever={retriever.name}, shortlist={shortlist}"
+            )
+        if retriever is None and shortlist and not (dot_head_of(ranker) and item_encoders(ranker)):
+            encoded = wiring or InputEncoder(schema or schema_of(ranker), ranker)
+            retriever = default_retriever(encoded, wiring and wiring.temperature)
+
+        inputs, logits = dict(ranker.input), {"ranker": ranker.output}
+        output = ranker.output
+        if retriever is not None:
+            inputs = retriever.input | inputs
+            # Models that were built on the same inputs run their shared layers once.
+            is_apart = any(inputs[name] is not x for name, x in retriever.input.items())
+            own_inputs = {name: inputs[name] for name in retriever.input}
+            logits["retriever"] = retriever(own_inputs) if is_apart else retriever.output
+            mixer = mixer or Mixer(mixes=not is_ctr and ranker.output.ndim == 2)
+            output = mixer(logits["ranker"], logits["retriever"], inputs["candidates"])
+            free_names(output, inputs)
+        super().__init__(inputs, output, name=ranker.name, **training_options(ranker))
+        self.ranker, self.retriever, self.mixer = ranker, retriever, mixer
+        self.shortlist = 0 if retriever is None else shortlist
+        self._logits = tuple(logits.items())
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        if isinstance(inputs, dict) and QUANTILES in inputs:
+            return self._both_stages(inputs, training)
+        return super().call(inputs, training=training, mask=mask)
+
+    def _both_stages(self, batch: dict[str, Tensor], training: bool | None) -> BothStages:
+        """Let the retriever score the batch's shared candidates, and the ranker a draw of those.
+
+        With the logQ correction, the ranker's softmax over its few candidates estimates the one
+        over all of them.
+        """
+
+        def logits_of(model: keras.Model, candidates: Tensor) -> Tensor:
+            inputs = {name: batch[name] for name in model.input} | {"candidates": candidates}
+            return ops.cast(model(inputs, training=training), "float32")
+
+        shared, quantiles = batch["candidates"], batch[QUANTILES]
+        in_batch = batch.get(EXPECTED_COUNTS, ops.ones_like(shared, "float32"))
+        retrieved = logits_of(self.retriever, shared)
+        drawn, shares = draw(log_q_corrected(retrieved, in_batch, True), batch[ALLOWED], quantiles)
+
+        candidates = ops.take(shared[0], ops.concatenate([batch[OWN_COLUMNS], drawn], 1), axis=0)
+        # A row that has no negative, as one that fills up a device's share, is padding to Dice.
+        candidates = ops.where(ops.any(shares > 0, axis=1, keepdims=True), candidates, PADDING)
+        draws = ops.cast(ops.shape(quantiles)[1], "float32")
+        expected = draws * shares * ops.take(in_batch[0], drawn, axis=0)
+        own_first = [(0, 0), (1, 0)]
+        labels = pad(ops.cast(shares > 0, "float32") - 1, own_first, 1)
+        ranked = logits_of(self.ranker, candidates)
+        return BothStages(
+            retrieved, log_q_corrected(ranked, pad(expected, own_first), labels == 0), labels
+        )
+
+    def _task_loss(self, x: Any, y: Tensor, logits: Any, weights: Any, training: bool) -> Tensor:
+        if not isinstance(logits, BothStages):
+            return super()._task_loss(x, y, logits, weights, training)
+        of_ranker = self.loss(logits.labels, logits.ranker, weights)
+        return of_ranker + super()._task_loss(x, y, logits.retriever, weights, training)
+
+    def to_graph(self) -> keras.Model:
+        """Return one functional model that holds both parts, with an output named for each."""
+        return Ranker(self.input, dict(self._logits), name=self.name, **training_options(self))
+
+    @classmethod
+    def from_graph(cls, graph: keras.Model, shortlist: int, mixer: Mixer | None = None) -> Self:
+        """Compose the parts of what `to_graph` returned, or of a copy of that."""
+
+        def part(key: str, name: str) -> keras.Model:
+            logits = graph.output[key]
+            inputs = inputs_for(graph.input, logits)
+            return Ranker(inputs, logits, name=name, **training_options(graph))
+
+        retriever = None
+        if shortlist:
+            nested = graph.get_layer(graph.output_names[1])
+            is_apart = isinstance(nested, keras.Model)
+            retriever = nested if is_apart else part("retriever", "default-retriever")
+        return cls(part("ranker", graph.name), retriever, shortlist=shortlist, mixer=mixer)
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {"graph": self.to_graph(), "mixer": self.mixer}
+        return keras.saving.serialize_keras_object(parts) | {"shortlist": self.shortlist}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls.from_graph(**keras.saving.deserialize_keras_object(config))
+
+
+def mixer_of(model: keras.Model) -> Mixer | None:
+    """Return the model's mixer, or None if its logits are its ranker's alone."""
+    mixer = model.mixer if isinstance(model, Recommender) else None
+    return mixer if mixer and mixer.mixes else None
+
+
+def scorer_of(model: keras.Model) -> keras.Model:
+    """Return the least part of a trained model that gives its logits: the ranker, if that does."""
+    mixer = mixer_of(model)
+    return (
+        model
+        if not isinstance(model, Recommender) or (mixer and mixer.weight < 1)
+        else model.ranker
+    )

@@ -1,0 +1,17 @@
+"""What the settings of an earlier format mean today."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def built_with(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's settings, with the way its model was built where format 1 had no setting."""
+    return {"shortlist": 0, "temperature": 0.0, **settings}
+
+
+def read_with(settings: Mapping[str, Any], format_version: int) -> dict[str, Any]:
+    """Return a run's settings, with today's defaults where format 1's have come to mean more."""
+    if format_version > 1:
+        return dict(settings)
+    duplicates, quoted = settings["drop_duplicates"], settings["quoted"]
+    return {**settings, "drop_duplicates": duplicates or None, "quoted": quoted and None}

@@ -1,0 +1,183 @@
+"""A user's own builder gives a run that does all that a built-in model's does."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_interest as ki
+from keras_interest.data.schema_growing import with_items
+from keras_interest.models import builders
+from keras_interest.models.transforms.catalogue import with_catalogue
+from tests.helpers import COMMAND, assert_close, impressions
+from tests.training import own_models
+
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+
+QUICK = {"epochs": 1, "max_history": 4, "batch_size": 512}
+SCHEMA = ki.Schema(ki.Vocabulary("abc"))
+
+
+@pytest.fixture(scope="module")
+def run(small_shop, tmp_path_factory, untraced):
+    settings = QUICK | {"units": 4, "shortlist": 30}
+    return ki.training.train(
+        small_shop[0], own_models.plain, tmp_path_factory.mktemp("run"), settings=settings
+    )
+
+
+@pytest.fixture
+def later(small_shop):
+    events = pd.read_csv(small_shop[0])[-40:].eval("timestamp = timestamp + 3_000_000")
+    events.iloc[:5, 1] = [f"novelty {n}" for n in range(5)]
+    return events
+
+
+def test_it_recommends_and_exports_with_a_retriever_in_front(run, tmp_path):
+    assert (run.info["model"], run.settings["units"]) == ("tests.training.own_models:plain", 4)
+    assert run.model.ranker.get_layer("own-table").output_dim == 4
+    assert {"ranker", "shortlist"} <= run.metrics["test"]["all_items"].keys()
+    version = ki.serving.export(run, tmp_path / "own")
+    assert ki.serving.read_card(version)["shortlist"] == 30
+    ours = ki.training.recommend(run, ["p0001", "p0002"], k=5)
+    items, scores = zip(*ki.serving.Client(version).recommend(["p0001", "p0002"], k=5), strict=True)
+    assert list(items) == [each.item for each in ours]
+    assert_close(scores, [each.score for each in ours], 1e-4)
+
+
+def test_without_attention_it_explains_by_leaving_each_event_out(run):
+    history, candidates = list(run.data.schema.items.values[:3]), run.data.schema.items.values[3:5]
+    found = ki.training.explain(run, candidates, history)
+    for place in range(3):
+        without = ki.training.explain(run, candidates, history[:place] + history[place + 1 :])
+        assert_close(found.weights[:, place], found.scores - without.scores, 1e-4)
+    assert np.abs(found.weights).min() > 0
+    assert "left out" in found.meaning
+
+
+def test_it_continues_and_its_own_table_grows(run, later, tmp_path):
+    run = ki.training.Run(run.folder)
+    continued = ki.training.continue_run(run, later, tmp_path, settings={"learning_rate": 1e-9})
+    old, new = (r.model.get_layer("own-table").get_weights()[0] for r in (run, continued))
+    assert len(new) == len(old) + 5
+    assert_close(new, np.vstack([old, old[[1] * 5]]), 1e-5)
+    assert continued.info["model"] == run.info["model"]
+
+
+def test_a_run_never_chooses_code_to_import(run, later, tmp_path, monkeypatch):
+    monkeypatch.setattr(builders, "_given", {})
+    with pytest.raises(ki.InputError, match=r"--model tests\.training\.own_models:plain"):
+        ki.training.continue_run(run, later, tmp_path)
+    with pytest.raises(ki.InputError, match="makes another model"):
+        ki.training.continue_run(run, later, tmp_path, model=own_models.din)
+
+    monkeypatch.delitem(keras.saving.get_custom_objects(), "own_models>Product")
+    with pytest.raises(ki.InputError, match=r"--import tests\.training\.own_models"):
+        ki.training.Run(run.folder).model  # noqa: B018
+
+
+def test_the_command_line_imports_what_the_user_names(run):
+    command = [COMMAND, "--import", "own_models", "recommend", run.folder, "--user", "u0001"]
+    done = subprocess.run([*command, "--json"], cwd=Path(__file__).parent, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    expected = [each.item for each in ki.training.recommend(run, user="u0001")]
+    assert [each["item"] for each in json.loads(done.stdout)] == expected
+
+
+def test_a_built_in_model_has_no_privileges(small_shop, tmp_path):
+    settings = QUICK | {"embedding_dim": 8, "head_units": "4", "split": "leave-one-out"}
+    ours, theirs = (
+        ki.training.train(small_shop[0], model, tmp_path / str(n), settings=settings)
+        for n, model in enumerate(["din", "tests.training.own_models:din"])
+    )
+    assert ours.metrics["test"] == theirs.metrics["test"]
+    assert builders.name_of(ki.models.DIN) == "din"
+
+
+def test_a_plain_ctr_model_is_calibrated(tmp_path):
+    log = impressions().drop(columns="buy")
+    settings = QUICK | {"label_column": "click", "catch_up": False}
+    run = ki.training.train(log, own_models.plain, tmp_path, settings=settings)
+    # Its logits start near 0, which would predict half of all rows to be clicks.
+    assert run.metrics["validation"]["predicted_over_observed"] == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_tune_and_compare_take_it(small_shop, tmp_path):
+    settings = QUICK | {"split": "leave-one-out"}
+    space = {"space": {"units": [2, 3]}, "default_space": False}
+    run = ki.tuning.tune(
+        small_shop[0], own_models.plain, tmp_path / "search", trials=2, settings=settings, **space
+    )
+    assert run.model.get_layer("own-table").output_dim == run.settings["units"] < 4
+
+    models = [lambda s: own_models.plain(s, units=2), lambda s: own_models.plain(s, units=3)]
+    options = {"settings": settings, "seeds": 1, "baseline": "popularity"}
+    report = ki.comparing.compare(small_shop[0], models, tmp_path / "both", **options).report
+    rows = [row for row in report["models"] if row["runs"]]
+    assert len({row["parameters"] for row in rows}) == 2
+    assert all(0 <= row["ranker_alone"] <= 1 for row in rows)
+    edited = [lambda s: own_models.plain(s, units=4)]
+    with pytest.raises(ki.InputError, match="other values of: builder_sha256"):
+        ki.comparing.compare(small_shop[0], edited, tmp_path / "both", **options)
+
+
+def ending_in(layer):
+    def build(schema):
+        model = own_models.plain(schema)
+        return keras.Model(model.input, layer(model.output))
+
+    return build
+
+
+class Unregistered(keras.layers.Identity):
+    pass
+
+
+def with_another_input(schema):
+    model, price = own_models.plain(schema), keras.Input((1,), name="price")
+    return keras.Model([*model.input, price], model.output * price)
+
+
+@pytest.mark.parametrize(
+    ("builder", "settings", "message"),
+    [
+        ("no.such_module:build", {}, "can't be imported"),
+        (lambda schema: None, {}, "must return a Keras model"),
+        (lambda schema, *, units: None, {}, "needs a default"),
+        (ending_in(keras.layers.Lambda(lambda x: x, name="mine")), {}, "layer mine couldn't be"),
+        (ending_in(Unregistered()), {}, "layer Unregistered couldn't be"),
+        (ending_in(keras.layers.Activation("sigmoid")), {}, "must return logits"),
+        (ending_in(lambda x: x[:, 0]), {}, "one tensor of logits"),
+        (with_another_input, {}, "named as the schema's"),
+        (own_models.plain, {"shortlist": 0}, "needs an `ItemEncoder`"),
+    ],
+)
+def test_a_model_that_no_run_could_hold_is_refused_before_training(builder, settings, message):
+    def build():
+        resolved = builders.settings_for(builder, settings)
+        builders.compose(resolved.builder, SCHEMA, resolved.options)
+
+    with pytest.raises(ki.InputError, match=message):
+        build()
+
+
+def test_a_subclassed_model_is_composed_too():
+    model = builders.compose(
+        lambda schema: own_models.Popular(schema.items.size), SCHEMA, {"shortlist": 2}
+    )
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    inputs = {name: np.array([[2, 3]], "int32") for name in ("history", "candidates")}
+    assert_close(copy(inputs), model(inputs))
+
+
+def test_a_table_of_ones_own_has_no_row_for_an_added_item(run):
+    schema = ki.models.schema_of(run.model)
+    grown = with_items(schema, ki.Vocabulary([*schema.items.values, "new"]))
+    with pytest.raises(ki.InputError, match="own-table has a row for each item"):
+        with_catalogue(run.model, grown)
