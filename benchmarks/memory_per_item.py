@@ -32,7 +32,8 @@ def sizes(items: int, folder: Path) -> dict[str, float]:
     tracemalloc.stop()
 
     kind = ki.Categorical("category", ki.Vocabulary(range(CATEGORIES)))
-    model = ki.models.DIN(ki.Schema(ids, [kind], {"category": category(np.arange(items))}))
+    schema = ki.Schema(ids, [kind], {"category": category(np.arange(items))})
+    model = ki.models.Recommender(ki.models.DIN(schema))
     for quantize in (None, "int8"):
         version = ki.serving.export(model, folder / str(quantize), quantize=quantize)
         files = (version / "variables").iterdir()

@@ -1,4 +1,4 @@
-"""Times `recommend` over a large catalogue: rankers with their shortlists, beside two-tower.
+"""Times `recommend` over a large catalogue: rankers with their retrievers, beside two-tower.
 
 Usage: python benchmarks/retrieval_latency.py [--items 1000000] [--models two-tower din]
 
@@ -45,7 +45,7 @@ def main() -> None:
     schema = ki.Schema(ki.Vocabulary(range(options.items)), exclude_seen=True)
     print("| Model | ms |\n|---|---|")
     for name in options.models:
-        model = ki.models.MODELS[name](schema)
+        model = ki.models.Recommender(ki.models.MODELS[name](schema))
         model.compile("adam", ki.losses.SampledSoftmax())
         model.train_on_batch(dict.fromkeys(model.input, np.array([[2, 3]])), np.array([[1.0, 0]]))
         with tempfile.TemporaryDirectory() as folder:

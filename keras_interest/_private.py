@@ -31,6 +31,11 @@ class FreezesNewSublayers(keras.layers.Layer):
             layer.trainable = False
 
 
+def clear_losses(model: keras.Model) -> None:
+    """Forget the losses that the last call added. Keras does so only when the next one starts."""
+    model._clear_losses()
+
+
 def mask_of(tensor: Any) -> Any:
     """Return the mask that a layer attached to the tensor, or None.
 
@@ -125,7 +130,8 @@ def operations_behind(tensor: keras.KerasTensor) -> list[keras.Operation]:
     tensors, nodes, found = [tensor], set(), {}
     while tensors:
         operation, node, _ = tensors.pop()._keras_history
-        if (id(operation), node) not in nodes and not isinstance(operation, keras.layers.InputLayer):
+        is_input = isinstance(operation, keras.layers.InputLayer)
+        if not is_input and (id(operation), node) not in nodes:
             nodes.add((id(operation), node))
             found[id(operation)] = operation
             tensors += operation._inbound_nodes[node].input_tensors

@@ -20,7 +20,7 @@ DIM, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 FIRST_ID = 2
 STEPS, REQUESTS = 10, 20
 # What is timed beside our default.
-FORMS = {"score": ("Blended", "XLA", "ONNX"), "train": ("No shortlist", "XLA")}
+FORMS = {"score": ("With retriever", "XLA", "ONNX"), "train": ("With retriever", "XLA")}
 # Starts each line that the benchmark is to read, among whatever the libraries print.
 REPORT = "Result: "
 

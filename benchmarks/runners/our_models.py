@@ -11,16 +11,15 @@ AGES = 60 * _STEPS_BACK + 86_400 * (_STEPS_BACK // (HISTORY // SESSIONS))
 
 def build(job: Job, **options):
     import keras_interest as ki
-    from keras_interest.models.transforms.copying import blend_of
 
     kind = ki.Categorical("category", ki.Vocabulary(range(harness.CATEGORIES)))
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}
     schema = ki.Schema(ki.Vocabulary(range(job.items)), [kind], table, has_times=True)
     options |= {"block_dropout": 0.0} if job.model in ("dsin", "bst") else {}
-    options |= {"shortlist": 0} if job.form == "No shortlist" else {}
     model = ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
-    if job.form == "Blended":
-        blend_of(model).ranker_weight.assign(0.5)
+    if job.form == "With retriever":
+        model = ki.models.Recommender(model)
+        model.mixer.ranker_weight.assign(0.5)
     return model
 
 

@@ -16,8 +16,11 @@ BACKENDS = ("tensorflow", "jax", "torch")
 users_modules: list[str] = []
 
 
-def prepare_backend(name: str | None = None) -> None:
-    """Import Keras with this backend, or by default that of `KERAS_BACKEND` or `keras.json`."""
+def prepare_backend(name: str | None = None, models: str | None = None) -> None:
+    """Import Keras with this backend, or by default that of `KERAS_BACKEND` or `keras.json`.
+
+    Where `--import` or the `models` name the user's modules, the current folder is searched too.
+    """
     name = name or os.environ.get("KERAS_BACKEND")
     if name:
         if name not in BACKENDS:
@@ -31,8 +34,8 @@ def prepare_backend(name: str | None = None) -> None:
         importlib.import_module("keras")
     # It warns of TensorFlow's own doings, about which a user can do nothing.
     logging.getLogger("absl").setLevel(logging.ERROR)
-    # So that `--model` and `--import` find modules here. Last, so that none hides an installed one.
-    sys.path.append(str(Path.cwd()))
+    if users_modules or ":" in (models or ""):
+        sys.path.append(str(Path.cwd()))  # Last, so that no file here hides an installed module.
     for module in users_modules:
         try:
             importlib.import_module(module)

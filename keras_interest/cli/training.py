@@ -80,7 +80,7 @@ def train(
     options |= {"overwrite": overwrite, "verbose": True}
     if earlier is None and model is None:
         raise BadParameter("Give a model, or --from to go on from a run.", param_hint="--model")
-    prepare_backend(backend)
+    prepare_backend(backend, model)
     if earlier is None:
         run = ki.training.train(events, str(model), out, **options)
     else:
@@ -119,7 +119,7 @@ def tune(
     """Search for settings, and write the best model as a run folder. Run it again to resume."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
     space = args.parse_pairs(search)
-    prepare_backend(backend)
+    prepare_backend(backend, model)
     run = ki.tuning.tune(
         events,
         model,
@@ -166,7 +166,7 @@ def compare(
 ) -> None:
     """Train several models on equal terms, and compare them. Run it again to resume."""
     settings = args.given_settings(config, pairs, epochs=epochs, seed=seed, refit=refit or None)
-    prepare_backend(backend)
+    prepare_backend(backend, models)
     found = ki.comparing.compare(
         events,
         args.parse_models(models),

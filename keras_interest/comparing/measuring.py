@@ -113,7 +113,7 @@ def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str
 
 
 def _metrics(report: Mapping[str, Any], baseline: str | None = None) -> dict[str, float | None]:
-    """Pick the model's or a baseline's metrics. A further label's are named like `long_view/auc`."""
+    """Pick the model's or a baseline's metrics. A further label's have its name first."""
 
     def own(results: Mapping[str, Any]) -> Mapping[str, Any]:
         return results.get(baseline, {}) if baseline else results

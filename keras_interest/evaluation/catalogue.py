@@ -114,7 +114,7 @@ def best_mix(
 
 
 def _ordered(first: Ranking, logits: np.ndarray, size: int) -> Ranking:
-    """Rerank by these logits. An item without a score comes first, and so counts against a model."""
+    """Rerank by these logits. An item without a score comes first, which lowers the metrics."""
     return reranked(first, lambda _: np.where(np.isnan(logits), np.inf, logits), size, size)
 
 

@@ -85,7 +85,7 @@ class PairedRun:
         self.model = with_cached_items(run.measured_model)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the run's own inputs for these rows of the timeline, with the logged candidates."""
+        """Return the run's own inputs for these rows, with the logged candidates."""
         schema, timeline = self.schema, self._timeline
         inputs = timeline.inputs(schema, rows, timeline.widths(schema, rows).max())
         return inputs | timeline.own_candidates(schema, rows)

@@ -77,7 +77,7 @@ def sampled_protocol(data: Split, part: int, scored: Scored) -> Protocol:
 
 
 def slate_protocol(data: Split, part: int, rows: np.ndarray, scores: np.ndarray) -> Protocol:
-    """Put each click among the items shown with it. If most were shown alone, there are no slates."""
+    """Put each click among the items shown with it, unless most were shown alone."""
     timeline, items = data.timeline, len(data.sampler(part).pool)
     _, group, sizes = np.unique(timeline.groups[rows], return_inverse=True, return_counts=True)
     clicked = timeline.labels[rows]

@@ -143,7 +143,7 @@ def rank(protocol: Protocol, data: Split) -> Rankings:
 
 
 def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> dict[str, Any]:
-    """Report ranking metrics, coverage and slices under one protocol, beside popularity and chance."""
+    """Report ranking metrics, coverage and slices under one protocol, beside the baselines."""
     ours, theirs, chance, description, catalogue, stages = rankings
     coverage, rivals = f"coverage@{COVERED}", stages | {"popularity": theirs, "chance": chance}
 

@@ -88,7 +88,7 @@ def model_settings(builder: Builder) -> dict[str, Setting]:
 
 
 def known_settings(*builders: Builder) -> dict[str, Setting]:
-    """Return the settings of every section and of these builders; by default of all built-in ones."""
+    """Return the settings of every section and of these builders; by default the built-in ones."""
     declared = settings_of(Reading, Splitting)
     for builder in builders or MODELS.values():
         declared |= model_settings(builder)
@@ -143,11 +143,25 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
             raise InputError(f"{name}: {error}") from error
     if not item_encoders(model):
         raise InputError(f"With shortlist=0, {name} needs an `ItemEncoder` to hold the schema.")
-    registered = keras.saving.get_registered_object
+    _check_loadable(model, name)
+    return model
+
+
+def _check_loadable(model: keras.Model, name: str) -> None:
+    """Find out before training whether a saved run could be opened again."""
+    own, registered = custom_layers(model), keras.saving.get_registered_object
     lambdas = [layer.name for layer in layers_of(model, keras.layers.Lambda)]
-    for kind in lambdas + [kind for kind in custom_layers(model) if not registered(kind)]:
+    for kind in lambdas + [kind for kind in own if not registered(kind)]:
         raise InputError(
             f"{name}: A run holds no code, so the layer {kind} couldn't be loaded again. Write it "
             "as a class with the decorator `@keras.saving.register_keras_serializable()`."
         )
-    return model
+    try:
+        if own:
+            keras.models.clone_model(model)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[-1][:300]
+        raise InputError(
+            f"{name}: The model can't be made again from its config. Check that `get_config` "
+            f"returns every argument of {', '.join(own)}. {cause}"
+        ) from error

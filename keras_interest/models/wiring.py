@@ -22,6 +22,7 @@ from keras_interest.models.parts.head import (
     product_head,
 )
 from keras_interest.models.parts.input_encoder import InputEncoder, total
+from keras_interest.models.parts.inspecting import dot_head_of, inputs_for
 from keras_interest.models.parts.latest_state import LatestState
 from keras_interest.models.parts.naming import free_names
 from keras_interest.models.parts.outcomes import OutcomeCounts
@@ -110,7 +111,6 @@ class Wiring(InputEncoder):
             task_head, len(schema.tasks), head_units, head_activation, head_dropout
         )
         self._crosses = cross_layers, cross_rank
-        self._needs_head = bool(self.candidate_fields or cross_layers or others)
         self._training: dict[str, Any] = {
             "adversarial_epsilon": adversarial_epsilon,
             "sparse_rows": sparse_rows,
@@ -171,7 +171,8 @@ class Wiring(InputEncoder):
 
     def _with_any_head(self, logits: Tensor, interest: Tensor | None) -> Tensor:
         """Add the shared head where there are candidate features, several labels or crosses."""
-        if logits.ndim == 3 or not self._needs_head:
+        needed = self.candidate_fields or self._crosses[0] or len(self.schema.tasks) > 1
+        if logits.ndim == 3 or not needed:
             return logits
         interest = self.pooled() if interest is None else interest
         return added_to_main(self._headed([interest, self._match(interest)]), logits)
@@ -235,8 +236,10 @@ class Wiring(InputEncoder):
             relative: Whether those are shares of a whole, as a softmax gives.
             name: The model's name.
         """
-        # The order of a model's weights follows its graph's shape, which precision mustn't change.
-        if self._needs_head or logits.dtype != "float32":
+        free_names(logits, self.inputs)
+        has_towers = dot_head_of(keras.Model(inputs_for(self.inputs, logits), logits))
+        if not (has_towers and logits.dtype == "float32"):
+            # At any precision, since the order of a model's weights follows its graph's shape.
             logits = ops.cast(logits, "float32")
         return self._finished(self._with_any_head(logits, None), attention, relative, name)
 

@@ -81,7 +81,7 @@ class Explanation:
         return f"{item}: {self.titles[item]}" if item in self.titles else item or "(unknown item)"
 
     def strongest(self, count: int) -> np.ndarray:
-        """Return the indices of `count` events: each candidate's strongest, then each one's next."""
+        """Return the indices of `count` events: each candidate's strongest, then its next."""
         sizes = np.abs(self.weights)
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         return np.lexsort((-sizes.max(axis=0), ranks.min(axis=0)))[:count]
@@ -101,8 +101,8 @@ def explain(
 ) -> Explanation:
     """Score up to 100 candidates, and weigh each past event's part in each score.
 
-    The other arguments are `recommend`'s. `features` also holds a list for each candidate feature, such as
-    `candidate_price`.
+    The other arguments are `recommend`'s. `features` also holds a list for each candidate feature,
+    such as `candidate_price`.
     """
     ids = list(map(text_of, flat_list("candidates", candidates)))
     if not 1 <= len(ids) <= MAX_CANDIDATES:

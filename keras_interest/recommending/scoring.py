@@ -41,7 +41,7 @@ def score_items(
 def score_slates(
     model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
 ) -> list[np.ndarray]:
-    """Return the main logits `(B, C)` of each row's own `items`, as `whole_and_ranker` lists them."""
+    """Score each row's own `items` `(B, C)`, with each output of `whole_and_ranker`."""
     model, given = whole_and_ranker(model), {**inputs, **candidate_inputs(schema, items)}
     most = max(1, SCORING_BUDGET // (items.shape[1] * (inputs["history"].shape[1] + 8)))
     # Few shapes, so that JAX compiles seldom. The last part is filled up with the first rows.

@@ -65,7 +65,7 @@ class Search:
     def best(
         self, inputs: Inputs, seen: Sequence[np.ndarray], k: int
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return each row's best `k` items and their scores, less `seen` ones if the run says so."""
+        """Return each row's best `k` items and their scores, less any excluded `seen` ones."""
         if not len(self.items):
             return [(self.items, np.zeros(0))] * len(seen)
         logits = self.logits(inputs)

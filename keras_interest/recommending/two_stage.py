@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_interest.errors import InputError
 from keras_interest.layers._common import PADDING, Tensor
-from keras_interest.models.composed.drawing import of_each_row
+from keras_interest.models.composed.joint_pass import of_each_row
 from keras_interest.settings.types import MAX_CANDIDATES
 
 # The score of a rank that has no item. Unlike minus infinity, it is valid JSON.

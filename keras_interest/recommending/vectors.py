@@ -10,7 +10,7 @@ _ITEMS_AT_ONCE, _TEXTS_AT_ONCE = 16_384, 1024
 
 
 def item_vectors(model: keras.Model, items: np.ndarray) -> np.ndarray:
-    """Return the item tower's vectors `(N, D)`, or else those of each item encoder, side by side."""
+    """Return the item tower's vectors `(N, D)`, or else each item encoder's side by side."""
     encoders = item_encoders(model)
     size = _TEXTS_AT_ONCE if any(each.text_encoder for each in encoders) else _ITEMS_AT_ONCE
     encoders = [item_tower(model)] if dot_head_of(model) else encoders

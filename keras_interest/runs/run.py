@@ -149,7 +149,7 @@ class Run:
         return moments if is_as_saved else reordered(moments, self._saved_model, self.model)
 
     def later_reading(self, given: Mapping[str, Any]) -> Reading:
-        """Return how to read more files like the log: the given settings, and otherwise the run's."""
+        """Return how to read more files like the log: the given settings, or else the run's."""
         earlier = read_with(self.settings, self.info["format_version"]) | dict.fromkeys(
             VECTOR_FILES
         )
@@ -170,7 +170,8 @@ class Run:
             if keras.saving.get_registered_object(kind) is None:
                 raise InputError(
                     f"{self.folder}: Its model has your layer {kind}, and a run never chooses code "
-                    f"to import. Import {module} first, or run: keras-interest --import {module} ..."
+                    f"to import. Import {module} first, or start with: keras-interest --import "
+                    f"{module}"
                 )
         with self._reading(name) as path:
             return keras.saving.load_model(path, compile=False, safe_mode=True)

@@ -82,7 +82,7 @@ class HyperModel(keras_tuner.HyperModel):
         return [*values, start] if isinstance(values, list) and start is not None else values
 
     def settings_of(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        """Return a trial's settings of batches, the model and fitting, as `training.train` takes them."""
+        """Return a trial's settings of batches, the model and fitting, as `train` takes them."""
         self.space.declare(hp)
         return self._values | self.space.read(hp)
 

@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 
 import keras_interest as ki
 from keras_interest.models import Recommender
-from keras_interest.models.composed.drawing import draw
+from keras_interest.models.composed.joint_pass import draw
 from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, QUANTILES
 from keras_interest.settings.sampling import Sampling
 from tests.helpers import (

@@ -21,6 +21,9 @@ class Popular(keras.Model):
         super().__init__(**kwargs)
         self.logits = keras.layers.Embedding(items, 1)
 
+    def get_config(self):
+        return {"name": self.name, "items": self.logits.input_dim}
+
     def call(self, inputs):
         return self.logits(inputs["candidates"])[..., 0]
 

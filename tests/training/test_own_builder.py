@@ -138,6 +138,15 @@ class Unregistered(keras.layers.Identity):
     pass
 
 
+@keras.saving.register_keras_serializable("own_models")
+class Forgetful(keras.layers.Identity):
+    def __init__(self, needed, **kwargs):
+        super().__init__(**kwargs)
+
+    def get_config(self):
+        return {}
+
+
 def with_another_input(schema):
     model, price = own_models.plain(schema), keras.Input((1,), name="price")
     return keras.Model([*model.input, price], model.output * price)
@@ -151,6 +160,7 @@ def with_another_input(schema):
         (lambda schema, *, units: None, {}, "needs a default"),
         (ending_in(keras.layers.Lambda(lambda x: x, name="mine")), {}, "layer mine couldn't be"),
         (ending_in(Unregistered()), {}, "layer Unregistered couldn't be"),
+        (ending_in(Forgetful(1)), {}, "every argument of .*Forgetful"),
         (ending_in(keras.layers.Activation("sigmoid")), {}, "must return logits"),
         (ending_in(lambda x: x[:, 0]), {}, "one tensor of logits"),
         (with_another_input, {}, "named as the schema's"),

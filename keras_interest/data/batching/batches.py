@@ -35,7 +35,7 @@ Slates = tuple[dict[str, np.ndarray], np.ndarray]
 
 @contextmanager
 def ignoring_spare_inputs() -> Iterator[None]:
-    """Keep Keras from warning that a batch holds inputs which a plain `keras.Model` doesn't take."""
+    """Keep Keras from warning that a batch holds inputs which the model doesn't take."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".* Ignored fields: ")
         yield

@@ -1,33 +1,24 @@
 """The composed model: a ranker, the retriever that picks its candidates, and their mixer."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import keras
-from keras import ops
 
-from keras_interest.layers._common import PADDING, Tensor, pad, serializable
-from keras_interest.losses.corrected_softmax import log_q_corrected
-from keras_interest.models.composed.drawing import draw
+from keras_interest.layers._common import Tensor, serializable
+from keras_interest.models.composed.adopting import as_ranker
+from keras_interest.models.composed.joint_pass import BothStages, JointPass
 from keras_interest.models.composed.mixer import Mixer
-from keras_interest.models.composed.ranker import Ranker, as_ranker, training_options
+from keras_interest.models.composed.ranker import Ranker, training_options
 from keras_interest.models.composed.retriever import default_retriever
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.parts.input_encoder import InputEncoder
 from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item_encoders, schema_of
 from keras_interest.models.parts.naming import free_names
-from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, OWN_COLUMNS, QUANTILES
+from keras_interest.schema.inputs import QUANTILES
 from keras_interest.schema.schema import Schema
 
 # A CTR model's retriever only imitates it, on the items that were shown, and so needs more room.
 SHORTLIST, CTR_SHORTLIST = 100, 2000
-
-
-class BothStages(NamedTuple):
-    """The retriever's logits `(B, C)`, and the ranker's `(B, 1 + N)` with their labels."""
-
-    retriever: Tensor
-    ranker: Tensor
-    labels: Tensor
 
 
 @serializable
@@ -85,9 +76,16 @@ class Recommender(Ranker):
                 "`retriever` must end in a `DotHead`, and needs a `shortlist` above 0. "
                 f"Received: retriever={retriever.name}, shortlist={shortlist}"
             )
+        encodings = {}
         if retriever is None and shortlist and not (dot_head_of(ranker) and item_encoders(ranker)):
             encoded = wiring or InputEncoder(schema or schema_of(ranker), ranker)
             retriever = default_retriever(encoded, wiring and wiring.temperature)
+            if wiring:
+                encodings = {
+                    "items": wiring.history.items,
+                    "events": wiring.history.vectors,
+                    "candidates": wiring.candidate_items,
+                }
 
         inputs, logits = dict(ranker.input), {"ranker": ranker.output}
         output = ranker.output
@@ -104,39 +102,12 @@ class Recommender(Ranker):
         self.ranker, self.retriever, self.mixer = ranker, retriever, mixer
         self.shortlist = 0 if retriever is None else shortlist
         self._logits = tuple(logits.items())
+        self._joint = None if retriever is None else JointPass(inputs, logits, encodings)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        if isinstance(inputs, dict) and QUANTILES in inputs:
-            return self._both_stages(inputs, training)
+        if self._joint and isinstance(inputs, dict) and QUANTILES in inputs:
+            return self._joint(inputs)
         return super().call(inputs, training=training, mask=mask)
-
-    def _both_stages(self, batch: dict[str, Tensor], training: bool | None) -> BothStages:
-        """Let the retriever score the batch's shared candidates, and the ranker a draw of those.
-
-        With the logQ correction, the ranker's softmax over its few candidates estimates the one
-        over all of them.
-        """
-
-        def logits_of(model: keras.Model, candidates: Tensor) -> Tensor:
-            inputs = {name: batch[name] for name in model.input} | {"candidates": candidates}
-            return ops.cast(model(inputs, training=training), "float32")
-
-        shared, quantiles = batch["candidates"], batch[QUANTILES]
-        in_batch = batch.get(EXPECTED_COUNTS, ops.ones_like(shared, "float32"))
-        retrieved = logits_of(self.retriever, shared)
-        drawn, shares = draw(log_q_corrected(retrieved, in_batch, True), batch[ALLOWED], quantiles)
-
-        candidates = ops.take(shared[0], ops.concatenate([batch[OWN_COLUMNS], drawn], 1), axis=0)
-        # A row that has no negative, as one that fills up a device's share, is padding to Dice.
-        candidates = ops.where(ops.any(shares > 0, axis=1, keepdims=True), candidates, PADDING)
-        draws = ops.cast(ops.shape(quantiles)[1], "float32")
-        expected = draws * shares * ops.take(in_batch[0], drawn, axis=0)
-        own_first = [(0, 0), (1, 0)]
-        labels = pad(ops.cast(shares > 0, "float32") - 1, own_first, 1)
-        ranked = logits_of(self.ranker, candidates)
-        return BothStages(
-            retrieved, log_q_corrected(ranked, pad(expected, own_first), labels == 0), labels
-        )
 
     def _task_loss(self, x: Any, y: Tensor, logits: Any, weights: Any, training: bool) -> Tensor:
         if not isinstance(logits, BothStages):
@@ -180,10 +151,6 @@ def mixer_of(model: keras.Model) -> Mixer | None:
 
 
 def scorer_of(model: keras.Model) -> keras.Model:
-    """Return the least part of a trained model that gives its logits: the ranker, if that does."""
-    mixer = mixer_of(model)
-    return (
-        model
-        if not isinstance(model, Recommender) or (mixer and mixer.weight < 1)
-        else model.ranker
-    )
+    """Return the ranker if it alone gives a trained model's logits, and otherwise the model."""
+    is_mixed = (mixer := mixer_of(model)) and mixer.weight < 1
+    return model.ranker if isinstance(model, Recommender) and not is_mixed else model

@@ -17,7 +17,7 @@ Lookup = tuple[int, Tensor, Tensor]
 
 
 def is_replicated() -> bool:
-    """Whether TensorFlow's or PyTorch's own data parallelism is on. They sum whole gradients."""
+    """Return whether TensorFlow's or PyTorch's data parallelism, which sums whole tables, is on."""
     backend = keras.config.backend()
     if backend == "tensorflow":
         import tensorflow as tf
@@ -31,9 +31,9 @@ def is_replicated() -> bool:
 
 
 def sparse_step(model: keras.Model, tables: Sequence[Table], *arguments: Any) -> Any:
-    """`model.train_step(*arguments)`, for a model whose optimizer is a `RowSparse`.
+    """Do `model.train_step(*arguments)` for a model whose optimizer is a `RowSparse`.
 
-    On TensorFlow it is also the quicker step for plain Adam, without `tables`.
+    On TensorFlow, plain Adam takes this step too, without `tables`, for its dense gradients.
     """
     steps: dict[str, Any] = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}
     return steps[keras.config.backend()](model, tables, *arguments)
@@ -45,7 +45,7 @@ def _on_tensorflow(model: keras.Model, tables: Sequence[Table], data: Any) -> di
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
     with tf.GradientTape() as tape, _tapped(tables, lambda _, rows: rows) as lookups:
         logits = model(x, training=True)
-        loss = model._compute_loss(x, y, logits, weights, training=True)
+        loss = model.compute_loss(x, y, logits, weights, training=True)
         scaled = model.optimizer.scale_loss(loss)
     others = [v for v in model.trainable_variables if not (tables and model.optimizer.is_table(v))]
     dense, by_lookup = tape.gradient(scaled, (others, [rows for _, _, rows in lookups]))
@@ -142,7 +142,7 @@ def _gradients(
     lookups: Sequence[Lookup],
     by_lookup: Sequence[Tensor],
 ) -> list[Tensor | Rows | None]:
-    """One for each trainable variable. A table's sums those of its lookups, by id."""
+    """Return a gradient for each trainable variable. A table's sums its lookups' by id."""
     by_table = {}
     for number, table in enumerate(tables):
         found = [

@@ -45,7 +45,7 @@ def product_head(schema: Schema, temperature: float | None) -> layers.DotHead:
 
 
 def crossed(vectors: Sequence[Tensor], count: int, rank: int | None) -> Tensor:
-    """Apply DCN-V2 to the concatenation `x₀` `(B, C, N)` of vectors that are `(B, D)` or `(B, C, D)`.
+    """Apply DCN-V2 to the concatenation `x₀` `(B, C, N)` of vectors `(B, D)` or `(B, C, D)`.
 
     x_{l+1} = x₀ ⊙ (W_l·x_l + b_l) + x_l
     """

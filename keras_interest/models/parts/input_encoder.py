@@ -159,7 +159,7 @@ class InputEncoder:
         return events
 
     def _user_fields(self, user_id: bool, text_options: dict[str, Any]) -> list[Tensor]:
-        """Return a vector `(B, D)` for the user's id, one for the texts, and one for each feature."""
+        """Return a vector `(B, D)` for the user's id, for the texts, and for each feature."""
         schema, items, fields = self.schema, self.item_encoder, []
         if user_id:
             penalty = regularizer(schema.user_counts, items.l2, items.l2_counting)

@@ -5,9 +5,7 @@ import functools
 import keras
 
 from keras_interest import layers
-from keras_interest.layers._common import Tensor
-from keras_interest.models.parts.shortlist import ShortlistBlend
-from keras_interest.models.transforms.copying import with_layers
+from keras_interest.models.transforms.copying import copy_of, with_layers
 from keras_interest.serving.graph.augru_loop import OneLoopAUGRU, ParallelAUGRU
 from keras_interest.serving.graph.folded_mlp import StackedUnit, fold_dice
 
@@ -22,19 +20,8 @@ def with_export_forms(model: keras.Model, op_by_op: bool = True) -> keras.Model:
     return with_layers(model, functools.partial(_export_form, op_by_op=op_by_op))
 
 
-class _RankerAlone(ShortlistBlend):
-    """A blend of weight 1. The branch's ops then lead nowhere, and TensorFlow prunes them."""
-
-    def call(
-        self, ranker: Tensor, branch: Tensor, real: Tensor, training: bool | None = None
-    ) -> Tensor:
-        return ranker
-
-
 def _export_form(layer: keras.Operation, op_by_op: bool) -> keras.Operation:
     """Return a faster copy of the layer, or the layer itself if there is none."""
-    if type(layer) is ShortlistBlend and layer.ranker_weight.numpy() == 1:
-        return _RankerAlone.from_config(layer.get_config())
     forms: dict[type, type[keras.Layer]] = {
         layers.ActivationUnit: StackedUnit,
         layers.MLPHead: layers.MLPHead,
@@ -45,9 +32,7 @@ def _export_form(layer: keras.Operation, op_by_op: bool) -> keras.Operation:
         return layer
     if isinstance(layer, layers.ActivationUnit) and layer.score != "mlp":
         return layer
-    copy = forms[type(layer)].from_config(layer.get_config())
-    copy.build_from_config(layer.get_build_config())
-    copy.set_weights(layer.get_weights())
+    copy = copy_of(layer, forms[type(layer)])
     if isinstance(copy, layers.ActivationUnit | layers.MLPHead) and copy.activation == "dice":
         fold_dice(copy)
     return copy

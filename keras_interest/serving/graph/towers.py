@@ -30,7 +30,9 @@ class Towers:
     @classmethod
     def of(cls, model: keras.Model, fields: Fields, quantize: Quantize | None) -> "Towers":
         """Prepare the towers of a model that has no other part in the graph."""
-        return cls(with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields)
+        return cls(
+            with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields
+        )
 
     def user(self, request: Tensors) -> Tensors:
         return {"vectors": self.user_vectors(checked(request, self.fields, SCORE))}

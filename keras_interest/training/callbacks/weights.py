@@ -6,6 +6,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
+from keras_interest._private import averages_of
 from keras_interest.optimizers.row_sparse import RowSparse
 from keras_interest.training.devices import on_host
 
@@ -42,7 +43,7 @@ class SwapInAverage(keras.callbacks.Callback):
 
     def _swap(self) -> None:
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        averages = optimizer._model_variables_moving_average
+        averages = averages_of(optimizer)
         for weight, average in zip(self.model.trainable_weights, averages, strict=True):
             latest = ops.copy(weight)
             weight.assign(ops.copy(average))
