@@ -44,6 +44,11 @@ def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
 
 
+def takes_logits(metric: Any) -> bool | None:
+    """Return the `from_logits` of Keras's `AUC`, which its config leaves out; None for another."""
+    return getattr(metric, "_from_logits", None)
+
+
 def mark_higher_as_better(metric: keras.Metric) -> None:
     """Tell Keras's callbacks and KerasTuner to maximise the metric.
 

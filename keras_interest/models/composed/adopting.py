@@ -6,7 +6,7 @@ from keras_interest.models.composed.compiling import gives_probabilities
 from keras_interest.models.composed.ranker import Ranker, training_options
 from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.parts.input_encoder import input_for
-from keras_interest.schema.inputs import IDS
+from keras_interest.schema.inputs import AGE, IDS
 from keras_interest.schema.schema import Schema
 
 
@@ -19,7 +19,8 @@ def as_ranker(model: keras.Model, schema: Schema | None) -> keras.Model:
     if isinstance(model, keras.Function):
         inputs, logits = {x.name: x for x in model.inputs}, model.output
     elif schema is not None:
-        inputs = {name: input_for(schema, name) for name in schema.inputs}
+        names = (name for name in schema.inputs if name != AGE.name or schema.has_ages)
+        inputs = {name: input_for(schema, name) for name in names}
         logits = model(inputs)
     else:
         raise ValueError(f"The model {model.name!r} isn't functional, so `schema` is needed.")

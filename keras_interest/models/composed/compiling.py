@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from keras_interest import losses, metrics
+from keras_interest._private import takes_logits
 
 _LOG_LOSS = {"binary_crossentropy", "binarycrossentropy", "bce"}
 _SOFTMAX_LOSS = {"categorical_crossentropy", "categoricalcrossentropy"}
@@ -62,7 +63,7 @@ def _refuse_probabilities(given: Any) -> None:
     if not getattr(given, "__module__", "").startswith("keras."):
         return
     config = given.get_config() if hasattr(given, "get_config") else {}
-    from_logits = config.get("from_logits", getattr(given, "_from_logits", None))
+    from_logits = config.get("from_logits", takes_logits(given))
     if from_logits is False or (not config and "crossentropy" in name):
         remedy = "Use `keras_interest.losses.LogLoss()` or `keras_interest.metrics.AUC()`, or give "
         remedy += "it `from_logits=True`"
