@@ -83,7 +83,7 @@ Replace = Annotated[bool, Option("--overwrite", help="Replace that file.")]
 def given_settings(
     config: Path | None, pairs: Sequence[str] | None, **flags: Any
 ) -> dict[str, Any]:
-    """The settings that the user gave. Flags outrank `--set`, which outranks the file."""
+    """Merge the user's settings. Flags outrank `--set`, which outranks the file."""
     settings: Any = {}
     if config is not None:
         try:
@@ -103,7 +103,7 @@ def given_query(
     user: str | None,
     features: Sequence[str] | None,
 ) -> dict[str, Any]:
-    """What `recommend` and `explain` are told of the user."""
+    """Parse the arguments that describe a request to `recommend` or `explain`."""
     return {
         "history": None if history is None else parse_list(history),
         "times": None if times is None else [parse_time(t) for t in parse_list(times)],
@@ -114,7 +114,7 @@ def given_query(
 
 
 def given_ids(lists: Sequence[str] | None, file: Path | None) -> list[str] | None:
-    """The ids of some `ID,ID,...` arguments, and those on a file's lines. None without either."""
+    """Gather the ids of `ID,ID,...` arguments and of a file's lines, or None if neither."""
     if not lists and file is None:
         return None
     try:
@@ -125,7 +125,7 @@ def given_ids(lists: Sequence[str] | None, file: Path | None) -> list[str] | Non
 
 
 def given_values(pairs: Sequence[str] | None) -> dict[str, list[str]]:
-    """`KEY=VALUE` arguments, of which several may have one key."""
+    """Parse `KEY=VALUE` arguments, of which several may have one key."""
     values: dict[str, list[str]] = {}
     for pair in pairs or ():
         ((key, value),) = parse_pairs([pair]).items()
@@ -134,12 +134,12 @@ def given_values(pairs: Sequence[str] | None) -> dict[str, list[str]]:
 
 
 def given_blend(text: str | None) -> dict[str, Any]:
-    """`LABEL=WEIGHT` pairs between commas. As in a setting, a colon may stand for the sign."""
+    """Parse `LABEL=WEIGHT` pairs between commas. A colon may stand for the equals sign."""
     return parse_pairs(parse_list((text or "").replace(":", "=")))
 
 
 def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
-    """`KEY=VALUE` arguments."""
+    """Parse `KEY=VALUE` arguments."""
     for pair in pairs or ():
         if "=" not in pair:
             raise InputError(f"{pair!r} has no value. Write it as KEY=VALUE.")
@@ -147,12 +147,12 @@ def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
 
 
 def parse_list(text: str) -> list[str]:
-    """Values between commas."""
+    """Split a text at its commas."""
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def parse_models(text: str) -> list[str]:
-    """Names between commas. A comma before a digit belongs to a setting, as in `200,80`."""
+    """Split names at commas. A comma before a digit belongs to a setting, as in `200,80`."""
     return [part.strip() for part in re.split(r",(?!\d)", text) if part.strip()]
 
 

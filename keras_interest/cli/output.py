@@ -37,7 +37,7 @@ def show_json(value: Any) -> None:
 
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
-    """A table for each protocol, and for each further label, with the model beside baselines."""
+    """Print the model beside its baselines, in a table for each protocol and further label."""
     show(
         f"\nThe {report['part']} split: {report['samples']:,} samples, of which "
         f"{report['unknown_user_share']:.1%} have unknown users and "
@@ -87,7 +87,7 @@ def _show_metrics(results: Mapping[str, Any], model: str) -> None:
 
 
 def provenance(run: "Run") -> str:
-    """Which model a run's metrics are of, and which one it ships."""
+    """Say which model a run's metrics were measured with, and which one it ships."""
     if run.info.get("kept_metrics"):
         measured = f"No event was a later one, so the metrics are {run.info['continued_from']}'s."
     elif "continued_from" in run.info:
@@ -105,7 +105,7 @@ def _beside(rivals: Iterable[str], results: Mapping[str, Any], name: str) -> lis
 
 
 def show_search(report: Mapping[str, Any]) -> None:
-    """The best trial's score and settings, beside the first one's."""
+    """Print the best trial's score and settings beside the first one's."""
     from keras_interest.settings.text import brief
 
     trials = {trial["number"]: trial for trial in report["trials"]}
@@ -121,7 +121,7 @@ def show_search(report: Mapping[str, Any]) -> None:
 
 
 def show_comparison(report: Mapping[str, Any]) -> None:
-    """The table, and what its columns mean."""
+    """Print a comparison's table, and what its columns mean."""
     from keras_interest.reports.comparison_table import comparison_table
 
     headers, rows, notes = comparison_table(report)
@@ -135,7 +135,7 @@ def show_comparison(report: Mapping[str, Any]) -> None:
 
 
 def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:
-    """Items with their scores, and titles where there are any."""
+    """Print items with their scores, and their titles where there are any."""
     rows = list(rows)
     titled = any(title for _, _, title in rows)
     table = _table("Rank", "Item", "Score", *(["Title"] if titled else []), numeric=(0, 2))
@@ -146,7 +146,7 @@ def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:
 
 
 def show_explanation(found: "Explanation", top: int) -> None:
-    """The candidates, then a heat map of the events that they weigh most."""
+    """Print the candidates, and then a heat map of the events that they weigh most."""
     table = _table("", "Candidate", "Score", numeric=(2,))
     for number, (item, score) in enumerate(zip(found.candidates, found.scores, strict=True), 1):
         table.add_row(f"#{number}", one_line(found.label(item), 80), f"{score:.4f}")
@@ -172,7 +172,7 @@ def show_explanation(found: "Explanation", top: int) -> None:
 
 
 def note_export(card: Mapping[str, Any]) -> None:
-    """What an export holds, and what quantising it did."""
+    """Say what an export holds, and what quantising did to it."""
     outputs = "vectors" if card["tower"] else "scores"
     written = "ONNX file" if card["format"] == "onnx" else "SavedModel"
     note(f"Loaded the {written} again; its {outputs} match the model's.")
@@ -200,7 +200,7 @@ def note_export(card: Mapping[str, Any]) -> None:
 
 
 def show_findings(findings: "list[Finding]") -> None:
-    """What `check` found, and what a failure means."""
+    """Print what `check` found, and what a failure means."""
     table = _table("Signature", "Sent", "Requests", "Difference", "Allowed", "", numeric=(2, 3, 4))
     for found in findings:
         sent = "many at once" if found.together else "alone"

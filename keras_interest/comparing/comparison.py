@@ -39,7 +39,7 @@ class Comparison:
         self.report: dict[str, Any] = json.loads((self.folder / REPORT).read_bytes())
 
     def difference(self, first: str, second: str, metric: str | None = None) -> Difference:
-        """The first model's test metric minus the second's, with its 95% interval over users.
+        """Return the first model's test metric minus the second's, with a 95% interval.
 
         Args:
             first: A name in the table, `"popularity"` included.
@@ -61,7 +61,7 @@ def summarise(
     baseline: str,
     objective: str,
 ) -> dict[str, Any]:
-    """The report's `metric`, `protocols`, and `models` in order of validation."""
+    """Return the report's `metric`, its `protocols`, and its `models` in order of validation."""
     by_name: dict[str, list[dict[str, Any]]] = {
         entry.name: [{"folder": p} | read_record(folder / p)[0] for p in map(entry.place, seeds)]
         for entry in entries

@@ -25,7 +25,7 @@ Record = Mapping[str, np.ndarray]
 def difference(
     folder: Path, rows: Mapping[str, Any], first: str, second: str, metric: str
 ) -> Difference:
-    """The first row's metric minus the second's. Each is a mean over the seeds."""
+    """Return the first row's metric minus the second's. Each is a mean over the seeds."""
     some_run = next(run for row in rows.values() for run in row["runs"])
     facts, common = read_record(folder / some_run["folder"])
 
@@ -57,7 +57,7 @@ def difference(
 def _by_weights(
     records: list[Record], common: Record, kind: str, number: int
 ) -> Callable[[np.ndarray], float]:
-    """A label's AUC or log loss, as a function of how often each row was drawn."""
+    """Return a label's AUC or log loss as a function of how often each row was drawn."""
     labels = common["rows/labels"][:, number]
     weights = common["rows/weights"] * (labels >= 0)
     if kind == "auc":

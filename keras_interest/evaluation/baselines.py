@@ -18,14 +18,15 @@ _EVER = np.array(-(2**34))
 
 
 def popularity_scores(data: Split) -> np.ndarray:
-    """Each item's positive events in training."""
+    """Count each item's positive events in training."""
     return data.item_counts(TRAIN, positives=True).astype(np.float32)
 
 
 def rate_logits(data: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """`(N, K)` for these rows: each label's rate in training, and its item's and user's so far.
+    """Return logits `(N, K)` of each label's rate: in training, for the item, and for the user.
 
-    Those count every earlier sample, as live counters would, and are smoothed towards the first.
+    The last two count every earlier sample, as live counters would. They are smoothed towards the
+    first.
     """
     timeline, trained = data.timeline, blocks.thinned(data.rows(TRAIN))
     positives, negatives = (each.sum(axis=0) for each in _counts(timeline, trained))
@@ -42,7 +43,7 @@ def rate_logits(data: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
 def _earlier_counts(
     timeline: Timeline, rows: np.ndarray, by_item: bool, samples: np.ndarray
 ) -> np.ndarray:
-    """`(2, N, K)`: the `_counts` of the samples that came before each row, of its item or user."""
+    """Sum the `_counts` of each row's item's or user's earlier samples, as `(2, N, K)`."""
     asked, owners = (
         timeline.items[r] if by_item else timeline.users_of(r) for r in (rows, samples)
     )
@@ -59,7 +60,7 @@ def _earlier_counts(
 
 
 def _counts(timeline: Timeline, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`(N, K)`: each row's weight as a positive, and as a negative."""
+    """Return each row's weight `(N, K)` as a positive, and as a negative."""
     labels, weights = timeline.outcomes(rows), timeline.weights(rows)[:, None].astype(np.float64)
     if len(rows):  # The smoothing counts rows, whatever unit their weights have.
         weights /= weights[labels[:, 0] > 0].mean() if (labels[:, 0] > 0).any() else 1

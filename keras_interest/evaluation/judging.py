@@ -139,7 +139,7 @@ class Days:
                     yield day, f"{who} {busy.sum():,} of the {counts.sum():,} {noun}"
 
     def _rates(self, number: int) -> dict[str, tuple[int, float, float]]:
-        """For each day: its `_Rate.side`, its rate, and the usual one."""
+        """Return each day's `_Rate.side`, its rate, and the usual rate."""
         timeline, odds, name = self._timeline, _MOST_ODDS[number > 0], self._tasks[number].name
         incomplete = [day for day, names in self._awaited.items() if name in names]
         rows = self._recent[~on_days(timeline.seconds[self._recent], incomplete)]

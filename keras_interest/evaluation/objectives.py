@@ -11,9 +11,10 @@ OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 
 def objective_for(schema: Schema, objective: Objective | None, all_items: bool = True) -> Objective:
-    """The given one. By default NDCG@10, against all items if they can be ranked; for CTR, AUC.
+    """Return the given objective, or by default NDCG@10, and for a CTR model AUC.
 
-    With positions it is log loss: AUC would favour a model that mistakes slots for items.
+    NDCG is against all items if they can be ranked. With positions, a CTR model's is log loss:
+    AUC would favour a model that mistakes slots for items.
     """
     if objective or schema.task.implicit:
         return objective or ("all_items_ndcg@10" if all_items else "ndcg@10")
@@ -21,11 +22,11 @@ def objective_for(schema: Schema, objective: Objective | None, all_items: bool =
 
 
 def objectives_in(report: Mapping[str, Any]) -> dict[str, float | None]:
-    """Each one's value in a report of `evaluate`."""
+    """Return each objective's value in a report of `evaluate`."""
     flat = {**report, **{ALL_ITEMS + name: v for name, v in report.get("all_items", {}).items()}}
     return {name: flat.get(name) for name in OBJECTIVES}
 
 
 def direction_of(objective: str) -> Literal["min", "max"]:
-    """Which end is better."""
+    """Return whether the objective is to be minimised or maximised."""
     return "min" if objective == "log_loss" else "max"

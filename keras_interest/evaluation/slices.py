@@ -24,7 +24,7 @@ class Slice(NamedTuple):
 
 
 def slices_of(data: Split, rows: np.ndarray, by: str | None = None) -> dict[str, Slice]:
-    """The usual slices of these rows, and one for each value of the context feature `by`."""
+    """Return the usual slices of these rows, and one for each value of the context feature `by`."""
     popularity = popularity_scores(data)
     counts = np.sort(popularity[popularity > 0])[::-1]
     least = int(counts[math.ceil(_HEAD_SHARE * len(counts)) - 1]) if len(counts) else 1
@@ -44,7 +44,7 @@ def slices_of(data: Split, rows: np.ndarray, by: str | None = None) -> dict[str,
 
 
 def sliced_feature(data: Split, name: str) -> Categorical | Numeric:
-    """The context feature of this name, or of this column's."""
+    """Return the context feature that has this name, or came from a column of this name."""
     usable = [f for f in data.schema.context_features if isinstance(f, Categorical | Numeric)]
     for feature in (f for f in usable if plain(f.name) == plain(name)):
         return feature
@@ -55,7 +55,7 @@ def sliced_feature(data: Split, name: str) -> Categorical | Numeric:
 
 
 def _by_value(data: Split, rows: np.ndarray, feature: Categorical | Numeric) -> dict[str, Slice]:
-    """The same slices whatever the `rows`: those of the held-out samples' values."""
+    """Slice by the values of all held-out samples, so that any `rows` get the same slices."""
     every, name = data.timeline.features[feature.name], feature.name
     held_out = every[data.timeline.is_sample & (data.timeline.parts != TRAIN)]
     if isinstance(feature, Numeric):

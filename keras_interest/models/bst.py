@@ -72,7 +72,7 @@ def BST(
 
 
 def _with_positions(x: Wiring, position: Position, width: int) -> tuple[Tensor, Tensor]:
-    """The history and the candidates, each beside its distance from the request, embedded."""
+    """Join an embedded distance from the request to the history and to the candidates."""
     check_choice("position", position, Position)
     if position == "none":
         return x.history.vectors, x.candidates

@@ -69,7 +69,7 @@ def evolve(
     auxiliary_score: AuxiliaryScore = "dot",
     variant: Variant = "augru",
 ) -> tuple[Tensor, Tensor]:
-    """DIEN's two GRUs: each candidate's last state `(B, C, D)`, and its weights `(B, C, T)`."""
+    """Run DIEN's two GRUs. Returns each candidate's last state `(B, C, D)` and its attention."""
     states = layers.InterestExtractor(x.embedding_dim)(history.vectors, mask=history.mask)
     if auxiliary_weight:
         negatives = layers.RandomNegatives(x.item_encoder.ids.input_dim)(history.ids)

@@ -19,7 +19,7 @@ def GRU4Rec(
     Args:
         schema: The features.
         gru_units: Dimension of the state.
-        position: That of `Wiring`. Only without one does one pass train every position.
+        position: As for `InputEncoder`. With `"none"`, one pass over a history trains every event.
         **shared: The options of `Wiring`.
 
     Returns:

@@ -16,7 +16,7 @@ def attend_to_past(
     category_bias: bool,
     by_distance: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The states `(B, T, D)` after causal blocks, and the latest one's attention `(B, T)`."""
+    """Run causal blocks. Returns the states `(B, T, D)`, and the latest one's attention."""
     history, states = x.history, x.history.vectors
     bias = x.bias_by_category(history.ids) if category_bias else history.bias
     if bias is not None:

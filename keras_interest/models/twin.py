@@ -70,7 +70,7 @@ def TWIN(
 
 
 def _own_features(x: Wiring) -> Tensor:
-    """`(B, T, M, F)`: each event's recency, any age, and event features, embedded one by one."""
+    """Embed each event's recency, any age, and its features one by one, as `(B, T, M, F)`."""
     schema = x.schema
     recency = ops.minimum(later_events(x.history.mask), schema.max_history - 1)
     features = [keras.layers.Embedding(schema.max_history, _FEATURE_DIM)(recency)]

@@ -40,7 +40,7 @@ def TwoTower(
     Args:
         schema: The features. `read_events` includes free text only with `text=True`.
         text: Whether to read the schema's text.
-        embedding_dropout: That of `Wiring`.
+        embedding_dropout: Dropout rate on the encoded history and candidates.
         temperature: Divides the cosine.
         position: `"time"`, `"recency"` or `"none"`. By default a bias by distance.
         blocks: The user tower's Transformer blocks. The full size has two.

@@ -204,7 +204,7 @@ def _user_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
 def _users(
     run: Run, doing: str, size: int, time: int | None, features: Mapping[str, Any] | None
 ) -> Iterator[tuple[np.ndarray, Iterator[Any]]]:
-    """Blocks of the run's users, each with batches of its users, their inputs and their items."""
+    """Yield blocks of the run's users, each with its batches of users, inputs and seen items."""
     data, total = run.latest_data, len(run.latest_data.timeline.user_ids)
     shared = encode_query(run, None, None, None, time, features).inputs
 
@@ -226,7 +226,7 @@ def _users(
 
 
 def _scores(model: keras.Model, data: Split, requests: Requests, blend: Blend | None) -> np.ndarray:
-    """A column for each of `output_names`; NaN in a row that isn't usable."""
+    """Score the rows, with a column for each of `output_names`. An unusable row gets NaN."""
     schema, timeline = data.schema, data.timeline
     (user_ids, user_codes), (item_ids, item_codes) = requests.users, requests.items
     # A stranger stands as one more user, who has no events and no profile.
@@ -277,7 +277,7 @@ def _by_length(lengths: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _plain(values: np.ndarray) -> list[float | None]:
-    """Python's numbers, as short as float32 allows. NaN is missing."""
+    """Convert to Python's numbers, as short as float32 allows. NaN becomes None."""
     return [
         None if text == "nan" else float(text) for text in values.astype(np.float32).astype(str)
     ]

@@ -23,7 +23,7 @@ def allowed_items(
     among: Collection[Any] | None,
     where: Mapping[str, Any] | None,
 ) -> np.ndarray:
-    """The indices of the items that pass every filter, in order. `recommend` explains those."""
+    """Return the sorted indices of the items that pass the filters of `recommend`."""
     allowed = np.ones(len(schema.items), bool)
     if exclude is not None:
         allowed &= ~_listed(schema, "exclude", exclude)

@@ -126,7 +126,7 @@ def by_input_name(run: Run, features: Mapping[str, Any] | None) -> dict[str, Any
 
 
 def _inputs_by_column(run: Run) -> dict[str, str]:
-    """An input's name holds few kinds of character, so it pairs up with its column by order."""
+    """Map columns' names to inputs' names. They pair up by order, since names are simplified."""
     schema, log, settings = run.latest_data.schema, run.column_roles["log"], run.settings
     spelled = {plain(column): column for column in log.columns}
 
@@ -152,12 +152,12 @@ def _inputs_by_column(run: Run) -> dict[str, str]:
 
 
 def _cell(feature: Feature, value: Any) -> Any:
-    """Several values of a multi-valued feature are one cell, and no further axis."""
+    """Write several values of a multi-valued feature as one cell, and not as a further axis."""
     return text_of(value) if isinstance(feature, MultiValued) else value
 
 
 def values_for(name: str, feature: Feature, given: Any, count: int, noun: str) -> list[Any]:
-    """A feature's list, which may be written with commas. One value stands for all."""
+    """Return a feature's `count` values, from a list or from commas. One value stands for all."""
     values = list(given) if is_list(given) else text_of(given).split(",")
     if len(values) not in (1, count):
         raise InputError(f"There are {count} {noun}s, and {name} has {len(values)} values.")
@@ -182,7 +182,7 @@ def check_k(k: int) -> None:
 def logged_inputs(
     data: Split, users: np.ndarray, starts: np.ndarray, ends: np.ndarray, now: ArrayLike | None
 ) -> dict[str, np.ndarray]:
-    """The profiles of these users, and their histories, which are these spans of the timeline's."""
+    """Return the profiles of these users, and their histories from these spans of the timeline."""
     schema, timeline = data.schema, data.timeline
     now = None if now is None else np.broadcast_to(now, users.shape)
     width = padded_width(schema, ends - starts).max()
@@ -190,7 +190,7 @@ def logged_inputs(
 
 
 def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:
-    """The items' indices, with a note on any that are unknown."""
+    """Return the items' indices, and mention any that the model doesn't know."""
     indices = run.latest_data.schema.items.encode(ids)
     if unknown := [id_ for id_, index in zip(ids, indices, strict=True) if index == UNKNOWN]:
         _logger.info(f"Note: the model doesn't know the items {', '.join(unknown)}.")

@@ -43,7 +43,7 @@ def recommend(
     verbose: bool = False,
     blend: Mapping[str, float] | None = None,
 ) -> list[Recommendation]:
-    """The `k` best items, best first, without the history's own where the run excludes those.
+    """Return the `k` best items, best first. Seen items are left out if the run excludes them.
 
     Args:
         run: A trained run.
@@ -71,7 +71,7 @@ def recommend(
 
 
 def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
-    """The `k` other items whose vectors are closest to this one's.
+    """Return the `k` other items whose vectors are closest to this one's.
 
     The score is the cosine, and the vectors are those of `write_embeddings`.
     """

@@ -18,7 +18,7 @@ class Table(NamedTuple):
 
 
 def comparison_table(report: Mapping[str, Any]) -> Table:
-    """The table for the content of a `comparison.json`."""
+    """Lay out the content of a `comparison.json` as a table."""
     measured = [row for row in report["models"] if "error" not in row]
     rows = [_cells(report, row) for row in measured]
     failures = [f"{r['name']} failed: {r['error']}" for r in report["models"] if "error" in r]

@@ -30,7 +30,7 @@ _COUNTS = ("kind", "events", "users", "items", "dropped")
 
 
 def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """The card of a version, or of a model's latest one."""
+    """Return the card of a version, or of a model's latest version."""
     path = version_folder(Path(folder)) / _FILE
     if not path.is_file():
         raise InputError(f"{folder}: There is no card here. Give a folder that export wrote.")
@@ -38,7 +38,7 @@ def read_card(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def counts_of(summary: dict[str, Any]) -> dict[str, Any]:
-    """What a card may say of the log that has this summary."""
+    """Return what a card may say of the log that has this summary."""
     return {name: summary[name] for name in _COUNTS}
 
 
@@ -90,7 +90,7 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
 
 
 def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
-    """The inputs of a small request, with items that the model knows, and no user's values."""
+    """Make up a small request, with items that the model knows, and no user's values."""
     now, ids = int(datetime.now(UTC).timestamp()), schema.items.values
     if "history" not in fields:
         return {"items": ids[:2]}

@@ -20,7 +20,7 @@ _UNLISTED = ("", "7", "1234", "café", "aLongerValue")
 
 
 def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np.ndarray]:
-    """A raw request, the same each time.
+    """Return a raw request that exercises the model, and is the same each time.
 
     Its histories are too long, full of gaps, of one event, and empty; some ids are unknown, and
     some numbers missing.
@@ -43,7 +43,7 @@ def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np
 
 
 def anonymous(probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The request, with users and categories missing or unknown. Its numbers are made up anyway."""
+    """Replace the request's users and categories with missing or unknown ones."""
     return probe | {
         name: np.resize(np.array(["", _UNKNOWN], object), values.shape)
         for name, values in probe.items()
@@ -52,13 +52,13 @@ def anonymous(probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def encoded(schema: Schema, probe: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The inputs of a model of this schema. The probe may hold a retriever's features too."""
+    """Encode the probe for a model of this schema, leaving out any retriever's features."""
     own = probe.keys() & known_fields(schema)
     return encode_request(schema, {name: probe[name] for name in own})
 
 
 def keras_logits(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
-    """Those that Keras gives the probe request."""
+    """Return the logits that Keras gives the probe request."""
     inputs = encoded(schema, probe)
     logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
     shape = (_ROWS, _CANDIDATES, len(schema.tasks))[: 2 + (len(schema.tasks) > 1)]

@@ -43,7 +43,7 @@ class Sampling:
 def training_sampling(
     schema: Schema, splitting: Splitting, fitting: Fitting, head: Head
 ) -> Sampling:
-    """What a model with this head trains on.
+    """Decide which negatives, and which loss, a model with this head trains on.
 
     Raises:
         InputError: For a setting that this task or this model can't follow.
@@ -71,17 +71,17 @@ def training_sampling(
 
 
 def evaluation_negatives(task: Task) -> int:
-    """How many are sampled for each event. With 0, the labels are the log's own."""
+    """Return how many negatives each event is measured against, or 0 for a log with labels."""
     return EVALUATION_NEGATIVES if task.implicit else 0
 
 
 def equal_negatives(given: int | None, models: Iterable[tuple[Head, Fitting]]) -> int | None:
-    """The setting `negatives` for models that are compared: all share theirs, or none does."""
+    """Return the setting `negatives` for compared models, so that all share theirs or none does."""
     return given if all(_can_share(*model) for model in models) else given or TRAINING_NEGATIVES
 
 
 def idle_settings(task: Task, splitting: Splitting, fitting: Fitting) -> set[str]:
-    """The settings of sampling that would have no effect, whatever the model."""
+    """Return the settings of sampling that would have no effect, whatever the model."""
     if not task.implicit:
         return {"negatives", "shared_negatives"}
     return {"shared_negatives"} if splitting.negatives or not _can_share("dot", fitting) else set()
@@ -92,7 +92,7 @@ def _can_share(head: Head, fitting: Fitting) -> bool:
 
 
 def _shares(head: Head, splitting: Splitting, fitting: Fitting) -> bool:
-    """A setting that says how each event's negatives are drawn keeps them the event's own."""
+    """Return whether a batch shares its negatives. A setting for each event's draws prevents it."""
     if head == "shortlist":
         own = bool(splitting.negative_power or splitting.hard_negatives)
     else:

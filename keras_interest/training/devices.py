@@ -24,7 +24,7 @@ _SENT_AT_ONCE = 2**26
 
 @takes(Hardware)
 def hardware(**settings: Any) -> AbstractContextManager[None]:
-    """A context in which to build a model and fit it.
+    """Return a context in which to build and fit a model in mixed precision or on many devices.
 
     Args:
         **settings: `precision` and `distribute`.
@@ -34,7 +34,7 @@ def hardware(**settings: Any) -> AbstractContextManager[None]:
 
 @contextmanager
 def running_on(hardware: Hardware) -> Iterator[None]:
-    """`hardware`, with its settings as a section."""
+    """Do what `hardware` does, with its settings as a section."""
     set_memory_options()
     distribute = hardware.distribute
     policy = keras.config.dtype_policy()
@@ -61,7 +61,7 @@ def join_processes(distribute: Distribute) -> bool:
 
 
 def is_only_process() -> bool:
-    """Whether no other process trains along with this one."""
+    """Return whether no other process trains along with this one."""
     if keras.config.backend() != "jax":
         return True
     import jax
@@ -70,7 +70,7 @@ def is_only_process() -> bool:
 
 
 def is_first_process() -> bool:
-    """Whether this is the one that writes files."""
+    """Return whether this process is the one that writes files."""
     if is_only_process():
         return True
     import jax
@@ -79,7 +79,7 @@ def is_first_process() -> bool:
 
 
 def from_first_process(path: Path) -> BinaryIO | None:
-    """The first process's file, if it has one. All must ask, and they needn't share a disk."""
+    """Open the first process's file, if it has one. All call this, on any disk."""
     if is_only_process():
         return path.open("rb") if path.is_file() else None
     from jax.experimental.multihost_utils import broadcast_one_to_all
@@ -114,7 +114,7 @@ def _layout(distribute: Distribute) -> distribution.ModelParallel:
 
 @contextmanager
 def spread_over(layout: Any) -> Iterator[None]:
-    """A context with this `keras.distribution`, or with None on one device."""
+    """Use this `keras.distribution` within a context, or with None one device."""
     earlier = distribution.distribution()
     distribution.set_distribution(layout)
     try:
@@ -124,7 +124,7 @@ def spread_over(layout: Any) -> Iterator[None]:
 
 
 def on_host(variable: keras.Variable) -> np.ndarray:
-    """The whole value. Where other processes hold a part, each of them must ask too."""
+    """Return a variable's whole value. Where other processes hold a part, all must call this."""
     if getattr(variable.value, "is_fully_addressable", True):
         return keras.ops.convert_to_numpy(variable)
     from jax.experimental import multihost_utils
@@ -133,7 +133,7 @@ def on_host(variable: keras.Variable) -> np.ndarray:
 
 
 def global_generators() -> list[Any]:
-    """PyTorch's, from which its dropout draws. Other backends keep that state in the layers."""
+    """Return the generators of PyTorch's dropout. On other backends, layers hold their own."""
     if keras.config.backend() != "torch":
         return []
     import torch
@@ -166,7 +166,7 @@ class OneDevice:
 
     @contextmanager
     def model(self) -> Iterator[keras.Model]:
-        """The model itself, or a copy with its present weights."""
+        """Yield the model itself, or a copy on one device with its present weights."""
         distributed = distribution.distribution() is not None
         with spread_over(None):
             yield copy_weights(self._model, self._copy) if distributed else self._model

@@ -31,7 +31,7 @@ class Prepared:
     Attributes:
         data: The split on which models are chosen.
         refit: With the setting `refit`, the data whose training split includes validation.
-        latest: Of a split by time: the same, or that, in a schema that has grown by all events.
+        latest: For a split by time, the data of the final fit: its schema has every event's ids.
         summary: How the log was read, as `EventLog.record` gives it.
         titles: Each item's title, where there are any.
         description: The summary, as lines of text.

@@ -34,13 +34,13 @@ Trial = dict[str, Any]
 
 
 def finished_trials(folder: Path) -> dict[Path, Trial]:
-    """Each finished trial by its folder, in order."""
+    """Return each finished trial by its folder, in order."""
     trials = {p.parent: read_state(p) for p in folder.glob(f"trial_*/{RESULT}")}
     return dict(sorted(trials.items(), key=lambda entry: entry[1]["number"]))
 
 
 def best_of(trials: Mapping[Path, Trial], direction: str) -> Path | None:
-    """The best trial's folder; of equal ones, the earliest's."""
+    """Return the best trial's folder; of equal ones, the earliest's."""
     scored = [folder for folder, trial in trials.items() if "score" in trial]
     best = max if direction == "max" else min
     return best(scored, key=lambda folder: trials[folder]["score"], default=None)
@@ -80,7 +80,7 @@ class Trials(BaseTuner):
         self.on_result = on_result
 
     def save(self) -> None:
-        """The oracle has saved itself, and a tuner has no state of its own."""
+        """Do nothing: the oracle has saved itself, and this tuner has no state of its own."""
 
     def run_trial(self, trial: Any) -> float:
         folder = Path(self.get_trial_dir(trial.trial_id))

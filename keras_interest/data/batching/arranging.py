@@ -15,10 +15,10 @@ class Arrangement:
     dealt into blocks at random, so that each block is a fair sample of the whole.
 
     Args:
-        widths: Each sample's.
-        groups: A rising number for each. By default each sample is alone.
-        size: Of a batch.
-        random: Shuffles.
+        widths: Each sample's padded history length.
+        groups: Each sample's group, as a rising number. By default each sample is alone.
+        size: Samples in a batch.
+        random: The generator that shuffles, or None to keep the order.
     """
 
     def __init__(

@@ -107,7 +107,7 @@ class Batches(keras.utils.PyDataset):
         return self._rows[np.concatenate([self._batches[n] for n in range(len(self))])]
 
     def rows_in(self, index: int) -> np.ndarray:
-        """The timeline's row for each sample of one batch."""
+        """Return the timeline's row for each sample of one batch."""
         return self._rows[self._batches[index]]
 
     def __len__(self) -> int:
@@ -117,7 +117,7 @@ class Batches(keras.utils.PyDataset):
         return self.cut(index)
 
     def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
-        """These rows of one batch, as they are in the whole of it."""
+        """Return these rows of one batch, with the negatives that they have in the whole of it."""
         rows, width = self.rows_in(index), self._widths[self._batches[index]].max()
         if self._windows:
             # See `Arrangement`: the first two batches must differ in their number of windows too.
@@ -131,7 +131,7 @@ class Batches(keras.utils.PyDataset):
         return inputs | candidates, labels, weights[:, None]
 
     def _weights(self, rows: np.ndarray) -> np.ndarray:
-        """The loss makes up for the task's own down-sampling, so these don't."""
+        """Return the rows' weights, without the down-sampling that the loss makes up for."""
         weights, skipped = self.timeline.weights(rows), self.timeline.outcomes(rows)[:, 0] == 0
         weights = np.where(skipped, weights * self.schema.task.negatives_kept, weights)
         by_item = self.item_weights

@@ -38,7 +38,7 @@ class HardNegatives:
         self._groups = values[np.arange(len(values)), order.argmin(axis=1)]
 
     def draw(self, rows: np.ndarray, seed: int) -> np.ndarray:
-        """`(B, count)` distinct items, padded where the draws found fewer."""
+        """Return `(B, count)` distinct items, padded where the draws found fewer."""
         groups = self._groups[self.sampler.timeline.items[rows]][:, None]
         sizes = self._sizes[groups]
         bits = random_bits(seed + 1, rows, 3 * self.count + 8)

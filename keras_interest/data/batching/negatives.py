@@ -29,12 +29,12 @@ class NegativeSampler:
     weights: np.ndarray | None = None
 
     def allowed(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Whether each of `items` `(B, N)` may be a negative for its row."""
+        """Return whether each of `items` `(B, N)` may be a negative for its row."""
         allowed = items != self.timeline.items[rows][:, None]
         return allowed & ~self.timeline.has_seen(rows, items) if self.exclude_seen else allowed
 
     def draw(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """`(B, count)` items, padded where fewer are allowed."""
+        """Return `(B, count)` items, padded where fewer are allowed."""
         draws = self._draws(rows, count + count // 2 + 8, seed)
         negatives = self.first_allowed(rows, draws, count)
 
@@ -59,13 +59,13 @@ class NegativeSampler:
         return self.pool[np.searchsorted(self._edges, fractions(bits))]
 
     def draw_for_all(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """`(N,)` items for a whole batch, in order: `count`, or all there are."""
+        """Return `count` sorted items for a whole batch to share, or all that there are."""
         random = np.random.default_rng([seed, rows[0]])
         shares = None if self.weights is None else self.weights / self.weights.sum()
         return np.sort(random.choice(self.pool, min(count, len(self.pool)), False, shares))
 
     def allowed_among(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """As `allowed`, for the same sorted `items` `(N,)` in every row."""
+        """Return whether each row may take each of the same sorted `items` as a negative."""
         allowed = items != self.timeline.items[rows][:, None]
         if self.exclude_seen:
             # Each row looks the fewer up among the more: its user's items, or the given ones.
@@ -86,7 +86,7 @@ class NegativeSampler:
         return totals[:-1] / totals[-1]
 
     def first_allowed(self, rows: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
-        """Of each row's `draws`, the first `count` distinct ones that are allowed, padded."""
+        """Return each row's first `count` distinct `draws` that are allowed, padded."""
         order = np.argsort(draws, axis=1, kind="stable")
         fresh = np.diff(np.take_along_axis(draws, order, axis=1), axis=1, prepend=-1) != 0
         usable = np.empty_like(fresh)

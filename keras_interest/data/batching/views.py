@@ -20,15 +20,15 @@ class BatchesView(keras.utils.PyDataset):
 
     @property
     def schema(self) -> Schema:
-        """That of the inputs."""
+        """The schema that encoded the inputs."""
         return self.batches.schema
 
     def rows_in(self, index: int) -> np.ndarray:
-        """As in `Batches`."""
+        """Return these rows of one batch."""
         return self.batches.rows_in(index)
 
     def cut(self, index: int, indices: np.ndarray | slice = slice(None)) -> Batch:
-        """As in `Batches`."""
+        """Return these rows of one batch."""
         return self.batches.cut(index, indices)
 
     def __len__(self) -> int:

@@ -15,8 +15,8 @@ class Windows:
     sample sees at least half of `max_history` events, and the user's latest sees the whole.
 
     Attributes:
-        numbers: For each of the `rows`, its window's.
-        widths: Likewise its `padded_width`.
+        numbers: The number of each row's window.
+        widths: The `padded_width` of each row's window.
     """
 
     def __init__(self, timeline: Timeline, schema: Schema, rows: np.ndarray) -> None:
@@ -40,12 +40,12 @@ class Windows:
         ]
 
     def together(self, rows: np.ndarray) -> np.ndarray:
-        """`(B, B)`: whether two of the timeline's rows share a window."""
+        """Return whether each pair of these rows of the timeline shares a window, as `(B, B)`."""
         numbers = self.numbers[np.searchsorted(self._rows, rows.astype(self._rows.dtype))]
         return numbers[:, None] == numbers
 
     def inputs(self, samples: np.ndarray, width: int, spare: int) -> dict[str, np.ndarray]:
-        """The samples' own inputs, their windows `(W, T)`, and each one's place in those.
+        """Return the samples' own inputs, their windows `(W, T)`, and their places in those.
 
         `W` is rounded up to one of a few even numbers, so that JAX compiles seldom, plus `spare`.
         """
@@ -67,6 +67,6 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 
 def _latest(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each value, the greatest in its run of equal `groups`."""
+    """Return, for each value, the greatest in its run of equal `groups`."""
     changes = _changes(groups)
     return np.maximum.reduceat(values, np.flatnonzero(changes))[np.cumsum(changes) - 1]

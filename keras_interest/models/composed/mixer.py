@@ -44,7 +44,7 @@ class Mixer(Layer):
     def call(
         self, ranker: Tensor, retriever: Tensor, candidates: Tensor, training: bool | None = None
     ) -> Tensor:
-        """`ranker` is `(B, C)` or `(B, C, K)`. The other logits and the items are `(B, C)`."""
+        """Mix `ranker`, `(B, C)` or `(B, C, K)`, with `retriever` `(B, C)` for these items."""
         if training:
             main = ops.stop_gradient(ranker[..., 0] if len(ranker.shape) == 3 else ranker)
             real = ops.not_equal(candidates, PADDING)

@@ -40,7 +40,7 @@ class Recommender(Ranker):
             With 0 there is no retriever, and the ranker scores every item.
         schema: Needed where the ranker has no `ItemEncoder` to hold it. With it, a CTR model of
             your own also gets a last layer that calibrates it.
-        mixer: That of another `Recommender`, to share. By default a new one.
+        mixer: Another `Recommender`'s mixer, to share. By default a new one.
 
     Attributes:
         ranker: The ranker, which can be evaluated or exported alone.

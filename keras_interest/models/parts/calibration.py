@@ -25,7 +25,7 @@ class Calibration(Layer):
     training stays calibrated, instead of being corrected twice.
 
     Args:
-        tasks: The schema's.
+        tasks: The schema's tasks.
         slots: How many positions items were shown in. Each but the first gets a term.
     """
 
@@ -54,17 +54,17 @@ class Calibration(Layer):
         return np.array([math.log(task.negatives_kept) for task in self.tasks], np.float32)
 
     def call(self, logits: Tensor) -> Tensor:
-        """`logits` are `(B, C)`, or `(B, C, K)` for several tasks."""
+        """Calibrate `logits`, which are `(B, C)`, or `(B, C, K)` for several tasks."""
         return logits * self.slope + self.offset
 
     def position_terms(self, slots: Tensor) -> Tensor:
-        """`(..., K)`: what being shown in each slot, and not in the first, adds to a logit."""
+        """Return what being shown in each slot, and not in the first, adds to each task's logit."""
         table = ops.convert_to_tensor(self.by_slot)
         terms = _SLOT_SCALE * self.slope * (table - table[:1])
         return ops.matmul(ops.one_hot(slots, self.slots + 1, dtype="float32"), terms)
 
     def as_logged(self, logits: Tensor, slots: Tensor | None) -> Tensor:
-        """The logits of the log's own labels, down-sampled and in their slots: `(B·K, C)`."""
+        """Return logits `(B·K, C)` for the labels as logged: down-sampled, and in their slots."""
         logits = with_task_axis(logits)
         if self.slots and slots is not None:
             logits = logits + self.position_terms(slots)
@@ -72,7 +72,7 @@ class Calibration(Layer):
         return _row_by_task(unconditional(self.tasks, logits) - shift)
 
     def loss_rows(self, labels: Tensor, weights: Any, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The labels and the weights that go with `as_logged`."""
+        """Return the labels and the weights that go with the logits of `as_logged`."""
         labels = with_task_axis(ops.reshape(ops.cast(labels, "float32"), ops.shape(logits)))
         main = labels[..., :1]
         columns = [
@@ -100,7 +100,7 @@ class Calibration(Layer):
 
 
 def unconditional(tasks: Sequence[Task], logits: Tensor) -> Tensor:
-    """Logits `(..., K)`, with that of both outcomes in the place of a conditional one."""
+    """Replace each conditional logit among `(..., K)` with the logit of both outcomes."""
     if not any(task.given for task in tasks):
         return logits
     columns = ops.split(logits, len(tasks), axis=-1)
@@ -109,7 +109,7 @@ def unconditional(tasks: Sequence[Task], logits: Tensor) -> Tensor:
 
 
 def with_task_axis(values: Tensor) -> Tensor:
-    """`(B, C, K)`, from that or from the `(B, C)` of one task."""
+    """Give the values `(B, C)` of one task the shape `(B, C, K)` that several have."""
     return values if len(values.shape) == 3 else values[..., None]
 
 
@@ -118,5 +118,5 @@ def _row_by_task(values: Tensor) -> Tensor:
 
 
 def calibration_of(model: keras.Model) -> Calibration | None:
-    """The model's own, if it has one."""
+    """Return the model's own `Calibration`, or None if it has none."""
     return next((layer for layer in model.layers if isinstance(layer, Calibration)), None)

@@ -20,14 +20,14 @@ from keras_interest.schema.features import (
 
 
 def trained_ids(vocabulary: Vocabulary, counts: np.ndarray | None) -> int:
-    """How many of the first ids get a row. The rest have no events, which would train theirs."""
+    """Return how many of the first ids get a row. The rest have no events to train one with."""
     return len(vocabulary) if counts is None else len(np.trim_zeros(counts, "b"))
 
 
 def regularizer(
     counts: np.ndarray | None, strength: float, counting: Counting
 ) -> MiniBatchAwareL2 | None:
-    """A penalty for a vocabulary whose values have these counts; None at strength 0."""
+    """Return a penalty for a vocabulary whose values have these counts, or None at strength 0."""
     if not strength:
         return None
     if counts is None:
@@ -45,7 +45,7 @@ def feature_encoder(
     penalty: MiniBatchAwareL2 | None = None,
     **kwargs: Any,
 ) -> keras.layers.Layer:
-    """A layer that maps the feature's encoded values to vectors. Missing values give zeros."""
+    """Return a layer that maps the feature's encoded values to vectors, and missing ones to 0."""
     if isinstance(feature, Categorical | MultiValued):
         pool = isinstance(feature, MultiValued)
         return IdEmbedding(

@@ -27,7 +27,7 @@ class History:
     bias: Tensor | None
 
     def at(self, places: Tensor) -> "History":
-        """The selected events. The axes of `places` take the place of `(B, T)`."""
+        """Select the events at these indices. The axes of `places` take the place of `(B, T)`."""
 
         def take(values: Tensor) -> Tensor:
             return None if values is None else layers.TakeEvents()(values, places)[0]
@@ -36,11 +36,11 @@ class History:
         return History(ids, vectors, items, places >= 0, bias)
 
     def last(self, values: Tensor) -> Tensor:
-        """Of `values` `(B, T, ...)`, the latest event's `(B, ...)`; zeros for an empty history."""
+        """Return the latest event's `(B, ...)` of `values` `(B, T, ...)`, or zeros without one."""
         return layers.TakeEvents()(values, layers.LatestEvents(1)(self.mask))[0][:, 0]
 
     def faded(self) -> Tensor:
-        """The vectors, shortened by any time decay. For layers that take no `attention_bias`."""
+        """Return the vectors scaled by any time decay, for layers without `attention_bias`."""
         if self.bias is None:
             return self.vectors
         return self.vectors * ops.expand_dims(ops.exp(self.bias), -1)

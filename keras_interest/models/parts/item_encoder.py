@@ -134,7 +134,7 @@ class ItemEncoder(Layer):
         return self._schema.category(self.category_feature, "The setting prototype_events")
 
     def _penalty(self, feature: Feature) -> MiniBatchAwareL2 | None:
-        """A value of a feature occurs in training as often as the items that have it."""
+        """Return a feature's penalty. Each value counts as often as the items that have it."""
         counts = self._schema.item_counts
         if counts is None or not self.l2 or not isinstance(feature, Categorical | MultiValued):
             return None
@@ -162,7 +162,7 @@ class ItemEncoder(Layer):
             self.counts = self._add_column(counts, "counts")
 
     def _values(self, feature: Feature) -> np.ndarray:
-        """The feature's encoded values for each index, padding and unknown included."""
+        """Return the feature's encoded values for each index, padding and unknown included."""
         values = all_missing(feature, self._schema.items.size)
         given = self._schema.item_table.get(feature.name)
         if given is None or np.shape(given) != values[FIRST_ID:].shape:
@@ -343,7 +343,7 @@ class UserEncoder(ItemEncoder):
 
     @classmethod
     def of(cls, schema: Schema, embedding_dim: int, text: TextEncoder | None) -> "UserEncoder":
-        """The encoder of the schema's `user_texts`."""
+        """Return the encoder of the schema's `user_texts`."""
         assert schema.users is not None
         # Without counts of their own, all users share one id embedding.
         users = Schema(

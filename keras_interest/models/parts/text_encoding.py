@@ -32,7 +32,7 @@ class TextEncoder(Layer):
     Args:
         sentences: The one encoder of all the texts.
         max_tokens: How many of each text's first tokens it reads. By default all.
-        alignment_weight: Of the `VectorAlignment` with each target.
+        alignment_weight: The weight of the `VectorAlignment` with each target.
     """
 
     def __init__(
@@ -95,10 +95,10 @@ def text_encoder(
     text_pooling: Pooling = "mean",
     alignment_weight: NonNegativeFloat = 1.0,
 ) -> TextEncoder | None:
-    """An encoder for those of the features that are `Text`; None if there are none.
+    """Return an encoder for those of the features that are `Text`, or None if there are none.
 
     Args:
-        features: Of an item or a user.
+        features: An item's or a user's features.
         output_dim: Dimension of the result.
         text_size: Gives the next four their defaults. `"small"` suits a CPU: dimension 64, one
             block of 2 heads, 32 tokens. `"full"` is 512, 4 blocks of 8 heads, and all tokens.
@@ -111,7 +111,7 @@ def text_encoder(
         text_weighting: `"softmax"` or `"relu"`; see `TransformerBlock`.
         text_reduced_init: Whether queries and keys start with less variance.
         text_pooling: The tokens' `"mean"`, or a `StructuredPooling`'s `"attention"`.
-        alignment_weight: Of the loss that pulls an item's text towards its target vectors.
+        alignment_weight: Weight of the loss that pulls an item's text towards its target vectors.
     """
     check_choice("text_size", text_size, Size)
     check_choice("text_attention", text_attention, Attention)

@@ -33,7 +33,7 @@ def carry_over(earlier: keras.Model, model: keras.Model) -> None:
 
 
 def _fits_into(old: keras.Variable, new: keras.Variable) -> bool:
-    """A weight may grow along any axis but a table's width."""
+    """Return whether a weight has only grown, which it may along any axis but a table's width."""
     if old.ndim != new.ndim or (new.name == "embeddings" and old.shape[1:] != new.shape[1:]):
         return False
     return all(before <= now for before, now in zip(old.shape, new.shape, strict=True))

@@ -16,19 +16,19 @@ _LINKS = {"identity": ops.convert_to_tensor, "sigmoid": ops.sigmoid}
 
 
 def main_logits(logits: Tensor) -> Tensor:
-    """`(B, C)`, from a model's result."""
+    """Return the main task's logits `(B, C)` from a model's output."""
     return logits[..., 0] if len(logits.shape) == 3 else logits
 
 
 def scores_of(task: Task, logits: Tensor) -> Tensor:
-    """One task's logits, through its link."""
+    """Turn one task's logits into scores: probabilities for a label, and otherwise themselves."""
     return _LINKS[task.link](logits)
 
 
 def outputs_of(
     tasks: Sequence[Task], logits: Tensor, blend: Blend | None = None
 ) -> dict[str, Tensor]:
-    """Scores `(B, C)` for each of `output_names`."""
+    """Return the scores `(B, C)` for each of `output_names`."""
     outputs = {"scores": scores_of(tasks[0], main_logits(logits))}
     for number, task in enumerate(tasks if len(tasks) > 1 else ()):
         own = outputs[task.name] = scores_of(task, logits[..., number])
@@ -40,17 +40,17 @@ def outputs_of(
 
 
 def ranked_by(tasks: Sequence[Task], logits: Tensor, blend: Blend | None) -> Tensor:
-    """`(B, C)`: what orders recommendations. Unlike probabilities, large logits don't tie."""
+    """Return what orders recommendations. That is the logit, since large probabilities tie."""
     return outputs_of(tasks, logits, blend)["blend"] if blend else main_logits(logits)
 
 
 def ranked_scores(tasks: Sequence[Task], values: Tensor, blend: Blend | None) -> Tensor:
-    """The scores that go with some of those values."""
+    """Return the scores to show for some of the values of `ranked_by`."""
     return ops.convert_to_tensor(values) if blend else scores_of(tasks[0], values)
 
 
 def checked_blend(tasks: Sequence[Task], given: Mapping[str, object] | None) -> Blend | None:
-    """A user's weights, by the tasks' names."""
+    """Check a user's label weights, and return them by the tasks' names."""
     if not given:
         return None
     if len(tasks) == 1:

@@ -18,17 +18,17 @@ Rule = tuple[tf.Tensor, str, list[tf.Tensor]]
 
 
 def checked(request: Tensors, fields: Fields, signature: str) -> Tensors:
-    """The request, once it has passed."""
+    """Return the request, which nothing can read until it has passed its rules."""
     return obeying(request, rules_for(request, fields, signature))
 
 
 def rules_for(request: Tensors, fields: Fields, signature: str) -> list[Rule]:
-    """Those of the request's sizes and shapes."""
+    """Return the rules for the request's sizes and shapes."""
     return [*_sizes(request, signature), *_shapes(request, fields)]
 
 
 def obeying(tensors: Tensors, rules: list[Rule]) -> Tensors:
-    """The tensors, which nothing can read before the rules have passed, in their order."""
+    """Return the tensors, which nothing can read until the rules have passed in their order."""
     earlier: list[tf.Operation] = []
     for holds, message, numbers in rules:
         with tf.control_dependencies(earlier):
@@ -61,7 +61,7 @@ def _sizes(request: Tensors, signature: str) -> Iterator[Rule]:
 
 
 def _shapes(request: Tensors, fields: Fields) -> Iterator[Rule]:
-    """On a GPU, a gather past the end of a shorter input would give zeros, not an error."""
+    """Require equal lengths. On a GPU, a gather past a shorter input's end would give zeros."""
     for name in sorted(request.keys() - {"history"}):
         axis = fields[name].axis
         if axis is Axis.FILTER:

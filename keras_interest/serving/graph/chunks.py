@@ -50,7 +50,7 @@ def by_candidates(
 def side_by_side(
     function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, parts: tf.Tensor
 ) -> tf.Tensor:
-    """The function's result `(B, C, ·)` for `x` `(B, C, ·)`, from parts that may run at once."""
+    """Apply the function to `x` `(B, C, ·)` in parts of the candidates, which may run at once."""
     total, specs = tf.shape(x)[1], [tf.TensorSpec([None] * 3)]
     size = (total + parts - 1) // parts
     whole = joined(lambda part: swapped([function(x[:, part])]), total, size, specs, at_once=4)

@@ -16,7 +16,7 @@ SHAPES = ((16, 16), (1, 16), (1, 64), (1, 128), (1, 256), (1, 512))
 
 
 def compiled(model: keras.Model, schema: Schema) -> Callable[[Tensors], list[tf.Tensor]]:
-    """As `traced`, for a history that has been cut. The server compiles each of `SHAPES` once."""
+    """Return the model as `traced` does, but compiled by XLA once for each of `SHAPES`."""
     logits_of, specs = traced(model, jit_compile=True), [tf.TensorSpec(model.outputs[0].shape)]
     events, candidates = (names_along(axis, schema.inputs) for axis in (Axis.EVENT, Axis.CANDIDATE))
 
@@ -43,7 +43,7 @@ def compiled(model: keras.Model, schema: Schema) -> Callable[[Tensors], list[tf.
 
 
 def _shape_for(rows: tf.Tensor, count: tf.Tensor) -> list[tf.Tensor]:
-    """The first that has room for the candidates and is at least half full of rows; or the last."""
+    """Pick the first shape that fits the candidates and is half full of rows, or else the last."""
     heights, widths = tf.unstack(tf.constant(SHAPES), axis=1)
     fits = (count <= widths) & (2 * rows >= heights)
     first = tf.reduce_min(tf.where(fits, tf.range(len(SHAPES)), len(SHAPES) - 1))

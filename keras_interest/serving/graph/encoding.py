@@ -42,7 +42,7 @@ class Encoder:
         return with_derived(inputs, request)
 
     def candidate_inputs(self, items: tf.Tensor) -> Tensors:
-        """As its namesake: the inputs of candidates `(B, C)` of which only the item is known."""
+        """Return the inputs of candidates `(B, C)` of which only the item is known."""
         inputs = {"candidates": items}
         for name, feature in self.schema.candidate_inputs.items():
             shape = [*tf.unstack(tf.shape(items)), *feature.shape]
@@ -50,11 +50,11 @@ class Encoder:
         return inputs
 
     def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
-        """The indices of items."""
+        """Look up the indices of items' raw ids."""
         return look_up(self.tables[self.schema.items], ids)
 
     def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
-        """The raw ids of items; `""` for padding."""
+        """Return the raw ids of items, and `""` for padding."""
         return tf.gather(self._keys[self.schema.items], tf.maximum(indices - UNKNOWN, 0))
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
@@ -81,7 +81,7 @@ class Encoder:
 
 
 def with_derived(inputs: Tensors, request: Tensors) -> Tensors:
-    """The looked-up inputs, after what follows from the request's lengths and times."""
+    """Add what follows from the request's lengths and times to the looked-up inputs."""
     inputs = dict(inputs)
     if "history_length" in request:
         indices = tf.range(tf.shape(inputs["history"], tf.int64)[1])
@@ -97,7 +97,7 @@ def with_derived(inputs: Tensors, request: Tensors) -> Tensors:
 
 
 def cut_history(inputs: Tensors, schema: Schema) -> Tensors:
-    """The inputs with each row's latest real events only, and padding on the right."""
+    """Keep each row's latest real events only, with padding on the right."""
     indices, cut = _latest_indices(inputs["history"], schema.max_history), {}
     for name in sorted(inputs.keys() & names_along(Axis.EVENT, schema.inputs)):
         pad_first = [(0, 0), (1, 0)] + [(0, 0)] * (inputs[name].shape.rank - 2)
@@ -114,14 +114,14 @@ def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
 
 
 def lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
-    """From `keys`, which are `""` and the vocabulary's values, to their indices."""
+    """Return a table from `keys`, which are `""` and the vocabulary's values, to their indices."""
     indices = vocabulary.encode(["", *vocabulary.values])
     entries = tf.lookup.KeyValueTensorInitializer(keys, indices)
     return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
 
 
 def _latest_indices(history: tf.Tensor, limit: int) -> tf.Tensor:
-    """Where each row's latest real events stand, oldest first, counted from 1; 0 is padding.
+    """Return the places of each row's latest events, oldest first, from 1; 0 is padding.
 
     The result is as wide as the longest history, and at least 1, which a recurrent layer needs.
     """

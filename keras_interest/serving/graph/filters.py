@@ -39,7 +39,7 @@ class Filters:
             self._features = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=0)
 
     def encoded(self, request: Tensors) -> Tensors:
-        """What `barred` needs, with a row for each of the request's."""
+        """Encode the request's filters as the rules that `barred` takes."""
         exclude, among, where = (_given(request, name) for name in ("exclude", "among", "where"))
         names = tf.strings.regex_replace(where, "(?s)=.*", "")
         asked = names[..., None] == tf.constant(self._names, tf.string, [len(self._names)])
@@ -65,7 +65,7 @@ class Filters:
         return obeying(rules, [(tf.reduce_all(found | (where == "")), message, [])])
 
     def barred(self, rules: Tensors, start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """`(B, count)`: whether each item from index `start` on fails one of its row's rules."""
+        """Return whether each of `count` items from index `start` fails one of its row's rules."""
         barred = _marks(rules[EXCLUDED] - start, count) > 0
         if _AMONG not in rules:
             return barred
@@ -80,7 +80,7 @@ class Filters:
 
 
 def _given(request: Tensors, name: str) -> tf.Tensor:
-    """A list, less what a server that batches has padded it with."""
+    """Return one of the request's lists, without what a batching server has padded it with."""
     values = request[name]
     if length_of(name) not in request:
         return values
@@ -89,7 +89,7 @@ def _given(request: Tensors, name: str) -> tf.Tensor:
 
 
 def _marks(indices: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
-    """`(B, width)`: how often each row has each index. Those out of range are ignored."""
+    """Count how often each row has each index, as `(B, width)`. Those out of range are ignored."""
     rows = tf.shape(indices)[0]
     cells = tf.where(
         (indices >= 0) & (indices < width), indices + tf.range(rows)[:, None] * width, -1

@@ -11,7 +11,7 @@ from keras_interest.serving.graph.encoding import Tensors
 
 
 def traced(model: keras.Model, jit_compile: bool = False) -> Callable[[Tensors], list[tf.Tensor]]:
-    """The model's outputs in float32, from those of the tensors that it takes."""
+    """Return the model as a graph function, which ignores spare inputs and returns float32."""
     specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
 
     @functools.partial(
@@ -24,13 +24,13 @@ def traced(model: keras.Model, jit_compile: bool = False) -> Callable[[Tensors],
 
 
 def specs_of(fields: Fields) -> dict[str, tf.TensorSpec]:
-    """A request's."""
+    """Return the `TensorSpec` of each of a request's fields."""
     return {name: tf.TensorSpec(field.shape, field.dtype, name) for name, field in fields.items()}
 
 
 def traced_once(
     function: Callable[[Tensors], Tensors], fields: Fields
 ) -> Callable[[Tensors], Tensors]:
-    """The function as a graph. Saving traces an endpoint again, which then costs one call."""
+    """Trace the function now. Saving traces an endpoint again, which then costs only one call."""
     graph = tf.function(function, autograph=False).get_concrete_function(specs_of(fields))
     return lambda request: graph(request)

@@ -103,7 +103,7 @@ def _rules(request: Tensors, fields: Fields, max_history: int) -> list[Rule]:
 
 
 def _obeying(request: Tensors, rules: list[Rule]) -> Tensors:
-    """The request, once each rule has reshaped a zero. A broken one's shape doesn't fit."""
+    """Make the request depend on a reshape for each rule, which fails where the rule is broken."""
     zero = tf.constant([0])
     for number, (holds, *_) in enumerate(rules):
         zero = tf.reshape(zero, [1 + tf.cast(~holds, tf.int32)], name=f"{_GUARD}{number}")
@@ -114,6 +114,6 @@ def _obeying(request: Tensors, rules: list[Rule]) -> Tensors:
 
 
 def _declared(name: str, field: Field) -> onnx.ValueInfoProto:
-    """A free dimension is named for its axis, which tells a client how to pad it."""
+    """Declare an input or an output. Its free dimensions' names tell a client how to pad it."""
     free = ["rows"] + [field.dimension] * (field.axis is not Axis.REQUEST)
     return helper.make_tensor_value_info(name, _TYPES[field.dtype], [*free, *field.value_shape])

@@ -16,13 +16,13 @@ _pressed = threading.Event()
 
 
 def interrupted() -> bool:
-    """Whether a Ctrl-C is waiting."""
+    """Return whether a Ctrl-C is waiting to be raised."""
     return _pressed.is_set()
 
 
 @contextmanager
 def deferring_ctrl_c() -> Iterator[None]:
-    """The first Ctrl-C is raised when the outermost such context ends, and a second one at once."""
+    """Hold the first Ctrl-C back until the outermost such context ends. A second one is raised."""
 
     def defer(*_: Any) -> None:
         if interrupted():

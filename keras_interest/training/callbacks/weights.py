@@ -84,7 +84,7 @@ class EarlyStopping(keras.callbacks.Callback):
         return waited >= self._patience
 
     def _least_gain(self, score: float) -> float:
-        """Against a large catalogue, a whole metric may be little more than the usual gain."""
+        """Return the least gain that counts. For a small metric, it is a share of that."""
         return min(_GAIN, _SHARE * abs(score)) if self._min_gain is None else self._min_gain
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
