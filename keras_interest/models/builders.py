@@ -12,7 +12,7 @@ import keras
 
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Recommender, Wiring
-from keras_interest.models.parts.inspecting import custom_layers, item_encoders, layers_of
+from keras_interest.models.parts.inspecting import item_encoders
 from keras_interest.progress import get_logger
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import Setting, settings_of
@@ -132,36 +132,36 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
     Raises:
         InputError: When no run could hold that model.
     """
-    options = {name: values[name] for name in settings_of(*sources_of(builder))}
-    model, name = builder(schema, **options), name_of(builder)
+    declared = settings_of(*sources_of(builder))
+    model = builder(schema, **{key: values[key] for key in declared if key != "shortlist"})
+    name, shortlist = name_of(builder), values["shortlist"]
     if not isinstance(model, keras.Model):
         raise InputError(f"{name} must return a Keras model. It returned {model!r:.80}.")
-    if not isinstance(model, Recommender):
+    if isinstance(model, Recommender) and model.retriever and shortlist != 0:
+        model.shortlist = shortlist or model.shortlist
+    else:
         try:
-            model = Recommender(model, shortlist=values["shortlist"], schema=schema)
+            model = Recommender(model, shortlist=shortlist, schema=schema)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from error
     if not item_encoders(model):
         raise InputError(f"With shortlist=0, {name} needs an `ItemEncoder` to hold the schema.")
-    _check_loadable(model, name)
+    if name not in MODELS:
+        _check_loadable(model, name)
     return model
 
 
 def _check_loadable(model: keras.Model, name: str) -> None:
     """Find out before training whether a saved run could be opened again."""
-    own, registered = custom_layers(model), keras.saving.get_registered_object
-    lambdas = [layer.name for layer in layers_of(model, keras.layers.Lambda)]
-    for kind in lambdas + [kind for kind in own if not registered(kind)]:
-        raise InputError(
-            f"{name}: A run holds no code, so the layer {kind} couldn't be loaded again. Write it "
-            "as a class with the decorator `@keras.saving.register_keras_serializable()`."
-        )
     try:
-        if own:
-            keras.models.clone_model(model)
+        keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model))
     except (NotImplementedError, TypeError, ValueError) as error:
-        cause = str(error).strip().splitlines()[-1][:300]
+        first: BaseException = error
+        while first.__context__:
+            first = first.__context__
+        cause = str(first).strip().partition("\n")[0].partition(". ")[0][:200]
         raise InputError(
-            f"{name}: The model can't be made again from its config. Check that `get_config` "
-            f"returns every argument of {', '.join(own)}. {cause}"
+            f"{name}: A run holds no code, and this model couldn't be loaded from its config "
+            f"({cause}). Use no `Lambda`. Give each class of your own the decorator "
+            "`@keras.saving.register_keras_serializable()`, and a `get_config` with its arguments."
         ) from error

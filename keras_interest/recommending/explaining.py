@@ -148,12 +148,20 @@ def _effects(
     model: keras.Model, schema: Schema, inputs: dict[str, np.ndarray], events: int
 ) -> np.ndarray:
     """Return by how much each candidate's logit falls without each event, as `(1, C, T)`."""
-    rows = {name: np.repeat(values, 1 + events, axis=0) for name, values in inputs.items()}
-    # Row 0 is whole. In each other one, the later events move up, and padding follows them.
-    places = np.arange(inputs["history"].shape[1])
-    places = places + (places >= np.r_[len(places), :events][:, None])
-    for name in inputs.keys() & names_along(Axis.EVENT, schema.inputs):
-        rows[name] = np.concatenate([inputs[name][0], np.zeros_like(inputs[name][0, :1])])[places]
-    size = max(1, SCORING_BUDGET // (inputs["candidates"].size * places.shape[1]))
-    logits = main_logits(np.asarray(model.predict(rows, size, verbose=0), np.float32))
-    return (logits[0] - logits[1:]).T[None]
+    width = inputs["history"].shape[1]
+    # An event is left out by moving the later ones up, and this step of padding comes last.
+    by_event = {
+        name: np.concatenate([inputs[name][0], np.zeros_like(inputs[name][0, :1])])
+        for name in inputs.keys() & names_along(Axis.EVENT, schema.inputs)
+    }
+
+    def without(left_out: np.ndarray) -> np.ndarray:
+        places = np.arange(width) + (np.arange(width) >= left_out[:, None])
+        rows = {name: np.repeat(values, len(places), axis=0) for name, values in inputs.items()}
+        rows |= {name: values[places] for name, values in by_event.items()}
+        return main_logits(np.asarray(model.predict_on_batch(rows), np.float32))
+
+    size = max(1, SCORING_BUDGET // (inputs["candidates"].size * width))
+    parts = np.split(np.r_[width, :events], range(size, 1 + events, size))
+    whole, *others = np.concatenate(list(map(without, parts)))
+    return (whole - np.array(others)).T[None]

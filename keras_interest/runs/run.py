@@ -21,7 +21,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
-from keras_interest.models.parts.inspecting import custom_layers, non_finite_weight
+from keras_interest.models.parts.inspecting import custom_objects, non_finite_weight
 from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.optimizers.moments import Moments
 from keras_interest.runs.migrations.column_roles import with_column_roles
@@ -166,10 +166,10 @@ class Run:
         return self.measured_model if same else None
 
     def _load(self, name: str) -> keras.Model:
-        for kind, module in self.info.get("custom_layers", {}).items():
+        for kind, module in self.info.get("custom_objects", {}).items():
             if keras.saving.get_registered_object(kind) is None:
                 raise InputError(
-                    f"{self.folder}: Its model has your layer {kind}, and a run never chooses code "
+                    f"{self.folder}: Its model needs your {kind}, and a run never chooses code "
                     f"to import. Import {module} first, or start with: keras-interest --import "
                     f"{module}"
                 )
@@ -259,7 +259,7 @@ def write_run(
             "format_version": FORMAT_VERSION,
             "backend": keras.config.backend(),
             "versions": {name: version(name) for name in ("keras_interest", "keras")},
-            "custom_layers": custom_layers(learned.model),
+            "custom_objects": custom_objects(learned.model),
             "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
         }
         if "history" in metrics:

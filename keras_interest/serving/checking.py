@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_interest.errors import ExportError, InputError
 from keras_interest.models import schema_of
-from keras_interest.models.parts.inspecting import custom_layers, non_finite_weight
+from keras_interest.models.parts.inspecting import custom_objects, layers_of, non_finite_weight
 from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.serving.spec import ExportSpec
 
@@ -62,7 +62,8 @@ def _has_accelerator() -> bool:
 
 def _convert_elsewhere(spec: ExportSpec, version: Path) -> np.ndarray:
     """Convert in a TensorFlow process that sees no GPU."""
-    modules = {module for model in spec.models for module in custom_layers(model).values()}
+    modules = {type(layer).__module__ for model in spec.models for layer in layers_of(model)}
+    modules |= {module for model in spec.models for module in custom_objects(model).values()}
     if "__main__" in modules:
         raise InputError(
             "The model has a layer that is defined in the running script, and export loads the "

@@ -158,9 +158,13 @@ def with_another_input(schema):
         ("no.such_module:build", {}, "can't be imported"),
         (lambda schema: None, {}, "must return a Keras model"),
         (lambda schema, *, units: None, {}, "needs a default"),
-        (ending_in(keras.layers.Lambda(lambda x: x, name="mine")), {}, "layer mine couldn't be"),
-        (ending_in(Unregistered()), {}, "layer Unregistered couldn't be"),
-        (ending_in(Forgetful(1)), {}, "every argument of .*Forgetful"),
+        (
+            ending_in(keras.layers.Lambda(lambda x: x, name="mine")),
+            {},
+            "couldn't be loaded .*Lambda.* layer",
+        ),
+        (ending_in(Unregistered()), {}, "locate class 'Unregistered'"),
+        (ending_in(Forgetful(1)), {}, "positional argument: 'needed'"),
         (ending_in(keras.layers.Activation("sigmoid")), {}, "must return logits"),
         (ending_in(lambda x: x[:, 0]), {}, "one tensor of logits"),
         (with_another_input, {}, "named as the schema's"),
@@ -174,6 +178,17 @@ def test_a_model_that_no_run_could_hold_is_refused_before_training(builder, sett
 
     with pytest.raises(ki.InputError, match=message):
         build()
+
+
+def test_a_builder_may_compose_its_own_recommender():
+    def build(schema, **shared):
+        return ki.models.Recommender(ki.models.DIN(schema, **shared), ki.models.GRU4Rec(schema))
+
+    for shortlist, expected in [(None, 100), (7, 7), (0, 0)]:
+        settings = builders.settings_for(build, {"shortlist": shortlist})
+        model = builders.compose(build, SCHEMA, settings.options)
+        assert (model.shortlist, model.ranker.name) == (expected, "din")
+        assert getattr(model.retriever, "name", None) == ("gru4rec" if expected else None)
 
 
 def test_a_subclassed_model_is_composed_too():

@@ -32,7 +32,8 @@ class Recommender(Ranker):
     softmax. Under stock `fit`, the retriever learns to imitate the ranker through `model.losses`.
 
     Args:
-        ranker: Any Keras model from a dict of the schema's inputs to logits.
+        ranker: Any Keras model from the schema's inputs to logits. Of a `Recommender`, only its
+            own ranker is taken.
         retriever: A model with towers, such as `TwoTower`, on the same schema. The default is a
             small Transformer that shares the ranker's embeddings. A ranker that has towers itself
             searches the catalogue alone, and gets none.
@@ -64,10 +65,13 @@ class Recommender(Ranker):
         schema: Schema | None = None,
         mixer: Mixer | None = None,
     ) -> None:
+        if isinstance(ranker, Recommender):
+            shortlist = ranker.shortlist if shortlist is None and retriever is None else shortlist
+            ranker = ranker.ranker
         wiring = getattr(ranker, "wiring", None)
         ranker = as_ranker(ranker, schema)
         is_ctr = calibration_of(ranker) is not None
-        if shortlist is None:
+        if shortlist is None and retriever is None:
             shortlist = wiring and wiring.shortlist
         if shortlist is None:
             shortlist = CTR_SHORTLIST if is_ctr else SHORTLIST

@@ -1,6 +1,7 @@
 """Answers questions about any Keras model: its schema, its last layers, and its weights."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -68,14 +69,15 @@ def inputs_for(inputs: Mapping[str, Tensor], tensor: Tensor) -> dict[str, Tensor
     return {name: x for name, x in inputs.items() if id(x) in sources}
 
 
-def custom_layers(model: keras.Model) -> dict[str, str]:
-    """Return the module of each of the user's own layer classes, by its registered name."""
-    kinds = {type(layer) for layer in (*model.layers, *layers_of(model))}
-    return {
-        keras.saving.get_registered_name(kind): kind.__module__
-        for kind in kinds
-        if kind.__module__.partition(".")[0] not in ("keras", "keras_rs", "keras_interest")
+def custom_objects(model: keras.Model) -> dict[str, str]:
+    """Return the module of each registered class or function of the user's that the model needs."""
+    own = {
+        name: each.__module__
+        for name, each in keras.saving.get_custom_objects().items()
+        if each.__module__.partition(".")[0] not in ("keras", "keras_rs", "keras_interest")
     }
+    config = json.dumps(keras.saving.serialize_keras_object(model)) if own else ""
+    return {name: module for name, module in own.items() if json.dumps(name) in config}
 
 
 def non_finite_weight(

@@ -4,6 +4,7 @@ Format 2 kept a ranker's retriever inside the ranker's own graph, behind the two
 loads such a file as it is, since its weights are stored by their places in that graph.
 """
 
+import re
 from typing import Any
 
 import keras
@@ -57,8 +58,7 @@ def upgraded(model: keras.Model) -> keras.Model:
     """Return a model of today's classes with the same scores, or the given one if it is that."""
     if type(model) is not Ranker:
         return model
-    if model.name == "ensemble":
-        views = (layer for layer in model.layers if isinstance(layer, keras.Model))
+    if views := [layer for layer in model.layers if re.fullmatch(r"member-\d+", layer.name)]:
         return MeanOfMembers(
             [upgraded(Ranker(view.input, view.output["logits"])) for view in views]
         )
