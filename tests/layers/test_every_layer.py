@@ -83,6 +83,7 @@ def test_every_layer_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_case("jax")
 def test_saves_and_loads(name, tmp_path, rng):
     model, values = wrap(name)
     randomise(model, rng)

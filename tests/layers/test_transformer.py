@@ -122,6 +122,7 @@ def test_a_candidate_is_the_last_position_of_its_sequence(kind, history, candida
     assert_close(actual[1], weights, 1e-4)
 
 
+@pytest.mark.every_case("jax")
 def test_takes_its_mask_from_keras_with_or_without_candidates():
     embed, block = keras.layers.Embedding(9, 4, mask_zero=True), layers.TransformerBlock(2)
     padded, plain, candidates = map(np.array, ([[3, 0, 5]], [[3, 5]], [[4]]))

@@ -33,6 +33,7 @@ def test_follows_the_equations(k, heads, candidates, rng):
     assert ((to_numpy(actual[1]) > 0).sum(2) == np.minimum(mask.sum(1), k)[:, None]).all()
 
 
+@pytest.mark.every_case("jax")
 def test_the_heads_take_turns_and_skip_what_is_found():
     layer = layers.TWINAttention(4, heads=2)
     # The heads rank the events 0, 1, 2, 3, 4, 5 and 0, 5, 4, 3, 2, 1.
@@ -44,6 +45,7 @@ def test_the_heads_take_turns_and_skip_what_is_found():
     assert np.flatnonzero(to_numpy(weights)).tolist() == [0, 1, 2, 5]
 
 
+@pytest.mark.every_case("jax")
 def test_of_equal_scores_the_latest_are_found_wherever_padding_is(rng):
     mask = rng.random((3, 300)) < 0.5
     _, weights = built(rng, 20)(

@@ -40,6 +40,7 @@ def test_nan_counts_against_the_model(scores, expected):
 @pytest.mark.parametrize(
     "metric", [metrics.NDCG(3), metrics.HitRate(2), metrics.Precision(2), metrics.MRR()]
 )
+@pytest.mark.every_case("jax")
 def test_ties_count_as_the_mean_over_all_their_orders(metric, rng):
     labels = np.c_[np.ones(30), rng.integers(-1, 2, (30, 4))]
     scores = rng.integers(2, size=(30, 5)).astype("float32")
@@ -55,6 +56,7 @@ def test_a_row_without_a_negative_ranks_nothing():
         metrics.NDCG()(labels[:, :1], scores[:, :1])
 
 
+@pytest.mark.every_case("jax")
 def test_ndcg_matches_scikit_learn_across_batches_and_weights(rng):
     labels, scores, weights = rng.random((40, 30)) < 0.3, rng.random((40, 30)), rng.random(40)
     metric = metrics.NDCG(5)
