@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from keras_interest._environment import set_memory_options
 from keras_interest._isolation import Failed, isolated
 from keras_interest._staging import write_json
 from keras_interest.comparing import measuring
@@ -71,6 +72,7 @@ def compare(
         overwrite: Whether to replace an earlier comparison, once the new one is finished.
         verbose: Whether to show progress.
     """
+    set_memory_options()
     given, baseline = dict(settings or {}), " ".join(baseline.split())
     entries = _entries([baseline, *models], given)
     if seeds < 1:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_interest._environment import set_memory_options
 from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, date_of
 from keras_interest.data.log import Dropped, EventLog, iso
@@ -100,6 +101,7 @@ def continue_run(
         InputError: When a day is far from what the run expected. The settings `skip_days` and
             `accept_days` leave it out or accept it.
     """
+    set_memory_options()
     given, job = dict(settings or {}), TrainingJob(out, overwrite)
     resolved, reading = _settings(run, model, given), reading_for(run, given)
     if job.out.resolve().is_relative_to(run.folder.resolve()):

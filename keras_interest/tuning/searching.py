@@ -12,6 +12,7 @@ from typing import Any, get_args
 import keras
 import keras_tuner
 
+from keras_interest._environment import set_memory_options
 from keras_interest._staging import write_json
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
@@ -93,6 +94,7 @@ def tune(
     Returns:
         The run; in a worker, None.
     """
+    set_memory_options()
     if trials < 1 or method not in get_args(Method):
         raise InputError(f"Give 1 or more trials, and a method among {get_args(Method)}.")
     given, job = dict(settings or {}), SearchJob(out, overwrite)
