@@ -56,6 +56,9 @@ class Recommender(Ranker):
         ('din', 100, 1.0)
     """
 
+    ranker: keras.Model
+    shortlist: int
+
     def __init__(
         self,
         ranker: keras.Model,
