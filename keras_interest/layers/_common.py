@@ -1,5 +1,6 @@
 """What every layer shares: a base class, types, registration, argument checks and masking."""
 
+import inspect
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, get_args
@@ -24,6 +25,16 @@ in_process_only = ContextVar("in_process_only", default=False)
 
 class Layer(FreezesNewSublayers):
     """The base class of this package's layers."""
+
+    def get_config(self) -> dict[str, Any]:
+        """Return each argument of the constructors, from the attribute of the same name.
+
+        A layer adds to this only the arguments that it keeps in another form.
+        """
+        ours = (kind for kind in type(self).__mro__ if kind.__module__.startswith("keras_interest"))
+        inits = (vars(kind)["__init__"] for kind in ours if "__init__" in vars(kind))
+        names = (name for init in inits for name in inspect.signature(init).parameters)
+        return super().get_config() | {n: getattr(self, n) for n in names if hasattr(self, n)}
 
 
 class MaskConsumingLayer(Layer):

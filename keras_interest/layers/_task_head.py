@@ -62,10 +62,6 @@ class TaskHead(MaskConsumingLayer):
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return (*joined_shape(inputs_shape)[:2], self.tasks)
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("tasks", "units", "activation", "dropout")
-        return super().get_config() | {name: getattr(self, name) for name in names}
-
 
 class Experts(MaskConsumingLayer):
     """Computes `count` layers `activation(W_i·x + b_i)` in one product, `(B, C, count, units)`."""

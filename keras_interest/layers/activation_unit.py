@@ -193,15 +193,6 @@ class ActivationUnit(MaskConsumingLayer):
         weights = keras.KerasTensor((*candidate.shape[:-1], length), self.compute_dtype)
         return (interest, weights) if return_attention_scores else interest
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "score": self.score,
-            "softmax": self.softmax,
-            "units": self.units,
-            "activation": self.activation,
-        }
-
 
 def _by_candidate(x: Tensor) -> Tensor:
     """Give `(B, T)` an axis for the candidates, which `(B, C, T)` has."""

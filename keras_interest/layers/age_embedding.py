@@ -43,6 +43,3 @@ class AgeEmbedding(Layer):
 
     def compute_output_shape(self, ages_shape: Shape) -> Shape:
         return (*ages_shape, self.output_dim)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "output_dim": self.output_dim, "buckets": self.buckets}

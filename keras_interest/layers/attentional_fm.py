@@ -81,6 +81,3 @@ class AttentionalFM(MaskConsumingLayer):
 
     def compute_output_shape(self, fields_shape: Shape, candidates_shape: Shape) -> Shape:
         return tuple(candidates_shape[:2])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units}

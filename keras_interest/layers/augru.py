@@ -97,9 +97,6 @@ class AUGRU(MaskConsumingLayer):
     def compute_output_shape(self, sequence_shape: Shape, attention_shape: Shape) -> Shape:
         return (*attention_shape[:-1], self.units)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "variant": self.variant}
-
 
 class _CandidatesCell(AUGRUCell):
     """Steps a state `(B, C, units)` with `[projected input, mask, C attention scores]`."""

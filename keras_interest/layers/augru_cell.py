@@ -91,9 +91,6 @@ class AUGRUCell(Layer):
             update = attention * update
         return state + update * (proposal - state)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "variant": self.variant}
-
 
 def _product(state: Tensor, weights: Tensor) -> Tensor:
     """Return `state·weights` as a 2-D product. In a loop, XLA refuses a 3-D one's gradient."""

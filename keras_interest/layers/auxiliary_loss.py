@@ -112,11 +112,3 @@ class AuxiliaryLoss(Layer):
 
     def compute_output_shape(self, states_shape: Shape) -> Shape:
         return states_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "weight": self.weight,
-            "score": self.score,
-            "units": self.units,
-        }

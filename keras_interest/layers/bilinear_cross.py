@@ -86,6 +86,3 @@ class BilinearCross(Layer):
 
     def compute_output_shape(self, candidates_shape: Shape) -> Shape:
         return (*candidates_shape[:2], self.kernel.shape[1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "partners": self.partners}

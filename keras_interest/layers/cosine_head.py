@@ -28,6 +28,3 @@ class CosineHead(DotHead):
 
     def item_side(self, candidates: Tensor) -> Tensor:
         return unit_length(candidates)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "temperature": self.temperature}

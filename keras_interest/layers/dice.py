@@ -99,6 +99,3 @@ class Dice(Layer):
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return x_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "momentum": self.momentum, "epsilon": self.epsilon}

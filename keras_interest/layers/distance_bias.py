@@ -55,6 +55,3 @@ class DistanceBias(Layer):
 
     def compute_output_shape(self, real_shape: Shape) -> Shape:
         return (real_shape[0], self.heads, real_shape[1], real_shape[1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "heads": self.heads, "max_distance": self.max_distance}

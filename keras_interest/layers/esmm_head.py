@@ -63,9 +63,6 @@ class ESMMHead(TaskHead):
         a, b = logits[..., :1], logits[..., 1:]
         return ops.concatenate([a, joint_logits(a, b)], axis=-1)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"joint": self.joint}
-
 
 def joint_logits(a: Tensor, b: Tensor) -> Tensor:
     """Return the logits of `σ(a)·σ(b)`, whose odds against are `e⁻ᵃ + e⁻ᵇ + e⁻ᵃ⁻ᵇ`."""

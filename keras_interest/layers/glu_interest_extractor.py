@@ -68,6 +68,3 @@ class GLUInterestExtractor(Layer):
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:
         return history_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "max_positions": self.max_positions}

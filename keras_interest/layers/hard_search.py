@@ -117,6 +117,3 @@ class HardSearch(MaskConsumingLayer):
         self, history: Tensor, candidates: Tensor, history_mask: Tensor | None = None
     ) -> Tensor:
         return keras.KerasTensor((*candidates.shape[:2], None if self.trim else self.k), "int32")
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.k, "input_dim": self.input_dim, "trim": self.trim}

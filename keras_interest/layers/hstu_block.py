@@ -191,14 +191,6 @@ class HSTUBlock(MaskConsumingLayer):
         weights = keras.KerasTensor((*shape[:2], sequence.shape[1]), self.compute_dtype)
         return (x, weights) if return_attention_scores else x
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "heads": self.heads,
-            "max_history": self.max_history,
-            "dropout": self.dropout,
-        }
-
 
 def _normalized(x: Tensor) -> Tensor:
     """Apply a layer norm without weights, in float32, since `A·V` can have a tiny variance."""

@@ -95,16 +95,8 @@ class IdEmbedding(Layer):
         return (*(ids_shape[:-1] if self.pool else ids_shape), self.output_dim)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "input_dim": self.input_dim,
-            "output_dim": self.output_dim,
-            "unknown_rate": self.unknown_rate,
-            "pool": self.pool,
-            "seed": self.seed,
-            "regularizer": keras.saving.serialize_keras_object(self.regularizer),
-            "mask_zero": self.mask_zero,
-        }
+        regularizer = keras.saving.serialize_keras_object(self.regularizer)
+        return super().get_config() | {"regularizer": regularizer}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "IdEmbedding":

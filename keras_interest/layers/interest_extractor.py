@@ -85,9 +85,4 @@ class InterestExtractor(Layer):
         return (*history_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "cell": self.cell_name,
-            "bidirectional": self.bidirectional,
-        }
+        return super().get_config() | {"cell": self.cell_name}

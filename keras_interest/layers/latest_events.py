@@ -46,6 +46,3 @@ class LatestEvents(Layer):
 
     def compute_output_spec(self, real: Tensor) -> Tensor:
         return keras.KerasTensor((real.shape[0], None if self.trim else self.k), "int32")
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.k, "trim": self.trim}

@@ -122,13 +122,6 @@ class LogicNetwork(MaskConsumingLayer):
     def compute_output_spec(self, history: Tensor, candidates: Tensor, *_: Any, **__: Any) -> Any:
         return keras.KerasTensor(candidates.shape[:2], self.compute_dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "logic_weight": self.logic_weight,
-            "length_weight": self.length_weight,
-        }
-
 
 def _truth(a: Tensor, b: Tensor) -> Tensor:
     """Return `10·cos(a, b)` in float32, and 0 where either is zero."""

@@ -30,6 +30,3 @@ class LowRankTransformerBlock(TransformerBlock):
 
     def _widths(self, width: int) -> tuple[int, int]:
         return self.rank, self.rank
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "rank": self.rank}

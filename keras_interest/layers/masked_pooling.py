@@ -69,6 +69,3 @@ class MaskedPooling(MaskConsumingLayer):
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return (*x_shape[:-2], x_shape[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "mode": self.mode}

@@ -80,12 +80,7 @@ class MiniBatchAwareL2(Layer):
         return keras.KerasTensor(rows.shape, rows.dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "counts": ops.convert_to_numpy(self.counts),
-            "strength": self.strength,
-            "counting": self.counting,
-        }
+        return super().get_config() | {"counts": ops.convert_to_numpy(self.counts)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "MiniBatchAwareL2":

@@ -60,11 +60,3 @@ class MLPHead(MaskConsumingLayer):
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return joined_shape(inputs_shape)[:2]
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "activation": self.activation,
-            "dropout": self.dropout,
-        }

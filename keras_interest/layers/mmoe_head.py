@@ -53,6 +53,3 @@ class MMoEHead(TaskHead):
     def bottom(self, inputs: Tensor, mask: Tensor | None, training: bool | None) -> list[Tensor]:
         experts = self.shared(inputs, mask=mask, training=training)
         return [gate(inputs, experts) for gate in self.gates]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"experts": self.experts}

@@ -67,12 +67,3 @@ class NumericEmbedding(Layer):
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return (*(x_shape[:-1] if self.vector else x_shape), self.output_dim)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "output_dim": self.output_dim,
-            "mean": self.mean,
-            "scale": self.scale,
-            "vector": self.vector,
-        }

@@ -69,9 +69,6 @@ class PLEHead(TaskHead):
             states = level.extract(states, mask, training)
         return states
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"experts": self.experts, "levels": self.levels}
-
 
 class _Level(Layer):
     """Each task's experts and gate, and then the shared ones. The last has no shared gate."""

@@ -45,6 +45,3 @@ class RandomNegatives(Layer):
 
     def compute_output_spec(self, ids: Tensor, training: bool | None = None) -> Tensor:
         return keras.KerasTensor(ids.shape, "int32")
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "input_dim": self.input_dim, "seed": self.seed}

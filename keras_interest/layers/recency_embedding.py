@@ -53,6 +53,3 @@ class RecencyEmbedding(Layer):
 
     def compute_output_shape(self, history_shape: Shape) -> Shape:
         return history_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "max_positions": self.max_positions}

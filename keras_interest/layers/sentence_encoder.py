@@ -114,14 +114,8 @@ class SentenceEncoder(Layer):
         return (vectors, shares) if return_token_weights else vectors
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "input_dim": self.input_dim,
-            "output_dim": self.output_dim,
-            "token_dim": self.token_dim,
-            "blocks": [keras.saving.serialize_keras_object(block) for block in self.blocks],
-            "pooling": keras.saving.serialize_keras_object(self.pooling),
-        }
+        parts = {"blocks": list(self.blocks), "pooling": self.pooling}
+        return super().get_config() | keras.saving.serialize_keras_object(parts)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SentenceEncoder":

@@ -73,10 +73,3 @@ class SequenceConvolution(MaskConsumingLayer):
     def compute_output_shape(self, events_shape: Shape) -> Shape:
         rows, length, width = events_shape
         return (rows, length * self.horizontal_filters + width * self.vertical_filters)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "horizontal_filters": self.horizontal_filters,
-            "vertical_filters": self.vertical_filters,
-        }

@@ -63,9 +63,5 @@ class SessionEncoder(Layer):
         return (*sessions_shape[:2], sessions_shape[3])
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "heads": self.block.heads,
-            "hidden_dim": self.block.hidden_dim,
-            "dropout": self.block.dropout,
-        }
+        names = "heads", "hidden_dim", "dropout"
+        return super().get_config() | {name: getattr(self.block, name) for name in names}

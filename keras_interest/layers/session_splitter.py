@@ -67,11 +67,3 @@ class SessionSplitter(MaskConsumingLayer):
 
     def compute_output_spec(self, ages: Tensor, mask: Tensor | None = None) -> Tensor:
         return keras.KerasTensor((ages.shape[0], self.max_sessions, self.session_length), "int32")
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "gap": self.gap,
-            "max_sessions": self.max_sessions,
-            "session_length": self.session_length,
-        }

@@ -47,6 +47,3 @@ class SimilarityBias(MaskConsumingLayer):
 
     def compute_output_shape(self, queries_shape: Shape, events_shape: Shape) -> Shape:
         return (*queries_shape[:2], events_shape[1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "initial_strength": self.initial_strength}

@@ -83,11 +83,3 @@ class StructuredPooling(MaskConsumingLayer):
         pooled = keras.KerasTensor((rows, self.hops * width), self.compute_dtype)
         weights = keras.KerasTensor((rows, self.hops, length), self.compute_dtype)
         return (pooled, weights) if return_attention_scores else pooled
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "hops": self.hops,
-            "units": self.units,
-            "penalty_weight": self.penalty_weight,
-        }

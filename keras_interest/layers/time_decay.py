@@ -51,6 +51,3 @@ class TimeDecay(Layer):
 
     def compute_output_shape(self, ages_shape: Shape) -> Shape:
         return ages_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "initial_rate": self.initial_rate}

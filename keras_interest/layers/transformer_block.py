@@ -254,18 +254,6 @@ class TransformerBlock(MaskConsumingLayer):
         weights = keras.KerasTensor((*shape[:2], sequence.shape[1]), self.compute_dtype)
         return (x, weights) if return_attention_scores else x
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "heads": self.heads,
-            "hidden_dim": self.hidden_dim,
-            "dropout": self.dropout,
-            "activation": self.activation,
-            "normalize_first": self.normalize_first,
-            "weighting": self.weighting,
-            "reduced_init": self.reduced_init,
-        }
-
 
 def _for_all_heads(bias: Tensor | None) -> Tensor:
     if bias is None or len(bias.shape) == 4:

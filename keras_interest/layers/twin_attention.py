@@ -185,9 +185,6 @@ class TWINAttention(MaskConsumingLayer):
         weights = keras.KerasTensor((*candidates.shape[:2], length), self.compute_dtype)
         return (interest, weights) if return_attention_scores else interest
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.k, "heads": self.heads}
-
 
 def _latest_first(x: Tensor, axis: int) -> Tensor:
     """Reverse the events, as `top_k` prefers the first of equals, and add a slot, so `T > 0`."""

@@ -46,6 +46,3 @@ class VectorAlignment(Layer):
         self, x: Tensor, targets: Tensor, training: bool | None = None
     ) -> Tensor:
         return keras.KerasTensor(x.shape, x.dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "weight": self.weight}

@@ -68,6 +68,3 @@ class WindowTransformerBlock(TransformerBlock):
             bias = in_pieces(bias, near)[:, None, None]
         attended = joined(ops.matmul(self._weights(queries, keys, visible, bias), values))
         return take(ops.reshape(attended, (rows, pieces * size, attended.shape[2])), rank), None
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "window": self.window}

@@ -59,9 +59,6 @@ class Mixer(Layer):
     def compute_output_spec(self, ranker: Tensor, *_: Any, **__: Any) -> Tensor:
         return keras.KerasTensor(ranker.shape, "float32")
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"mixes": self.mixes}
-
 
 def mixed(weight: Tensor, ranker: Tensor, retriever: Tensor) -> Tensor:
     """Return the logits that a `Mixer` gives with this weight, for tensors or NumPy arrays."""

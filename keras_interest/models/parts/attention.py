@@ -36,9 +36,6 @@ class KeepAttention(Layer):
     def compute_output_spec(self, logits: Tensor, attention: Tensor) -> Tensor:
         return keras.KerasTensor(logits.shape, logits.dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "relative": self.relative}
-
 
 @serializable
 class RepeatAttention(Layer):

@@ -95,8 +95,7 @@ class Calibration(Layer):
         return logits_shape
 
     def get_config(self) -> dict[str, Any]:
-        tasks = list(map(dataclasses.asdict, self.tasks))
-        return super().get_config() | {"tasks": tasks, "slots": self.slots}
+        return super().get_config() | {"tasks": list(map(dataclasses.asdict, self.tasks))}
 
 
 def unconditional(tasks: Sequence[Task], logits: Tensor) -> Tensor:

@@ -307,20 +307,8 @@ class ItemEncoder(Layer):
         )
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "schema": self.schema,
-            "embedding_dim": self.embedding_dim,
-            "unknown_rate": self.unknown_rate,
-            "scale": self.scale,
-            "max_norm": self.max_norm,
-            "l2": self.l2,
-            "l2_counting": self.l2_counting,
-            "text_encoder": keras.saving.serialize_keras_object(self.text_encoder),
-            "prototype_events": self.prototype_events,
-            "category_feature": self.category_feature,
-            "mask_zero": self.mask_zero,
-        }
+        text_encoder = keras.saving.serialize_keras_object(self.text_encoder)
+        return super().get_config() | {"text_encoder": text_encoder}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ItemEncoder":

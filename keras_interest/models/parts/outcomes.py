@@ -43,6 +43,3 @@ class OutcomeCounts(Layer):
 
     def compute_output_spec(self, labels: Sequence[Tensor], real: Tensor) -> Tensor:
         return keras.KerasTensor((real.shape[0], 1 + len(self.rates)), self.compute_dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"rates": self.rates}

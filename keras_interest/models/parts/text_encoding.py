@@ -67,12 +67,8 @@ class TextEncoder(Layer):
         return total / TOKEN_SCALE  # The size of the id's embedding, to which it is added.
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "sentences": keras.saving.serialize_keras_object(self.sentences),
-            "max_tokens": self.max_tokens,
-            "alignment_weight": self.alignment_weight,
-        }
+        sentences = keras.saving.serialize_keras_object(self.sentences)
+        return super().get_config() | {"sentences": sentences}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TextEncoder":

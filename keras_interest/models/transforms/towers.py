@@ -91,11 +91,7 @@ class HeadSide(Layer):
 
     def get_config(self) -> dict[str, Any]:
         parts = {"head": self.head, "calibration": self.calibration}
-        return {
-            **super().get_config(),
-            **keras.saving.serialize_keras_object(parts),
-            "tower": self.tower,
-        }
+        return super().get_config() | keras.saving.serialize_keras_object(parts)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "HeadSide":

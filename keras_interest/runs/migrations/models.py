@@ -50,9 +50,6 @@ class ShortlistBlend(Mixer):
         self.mixes = len(ranker.shape) == 2
         return super().call(ranker, branch, ops.cast(real, "int32"), training)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"size": self.size}
-
 
 def upgraded(model: keras.Model) -> keras.Model:
     """Return a model of today's classes with the same scores, or the given one if it is that."""
