@@ -7,25 +7,35 @@ theme:
 extra_css: [tables.css]
 nav:
   - index.md
-  - Manual:
+  - Get started:
+      - tutorial.md
+      - concepts.md
+  - Tasks:
       - data.md
       - models.md
       - training.md
       - ctr.md
       - evaluation.md
       - tuning.md
+      - recommending.md
       - text.md
       - retrieval.md
+      - your-own-model.md
       - serving.md
       - runtimes.md
       - daily.md
       - scaling.md
-      - your-own-model.md
-      - layers.md
-      - deepctr.md
-      - settings.md
   - Reference:
+      - settings.md
       - reference/files.md
+      - reference/models.md
+      - layers.md
+      - reference/training.md
+      - reference/ctr.md
+      - reference/metrics.md
+      - reference/serving.md
+      - reference/daily.md
+      - deepctr.md
   - Measurements:
       - results.md
       - performance.md

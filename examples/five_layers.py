@@ -1,7 +1,7 @@
 """A model of your own from Dice, ActivationUnit, AUGRU, SessionEncoder and GLUInterestExtractor.
 
 It gates the history, sums each session up, and follows the sessions towards each candidate.
-It trains on the package's data pipeline, and exports into the current folder.
+It trains alone, without a retriever or a run folder, and exports into the current folder.
 """
 
 import keras

@@ -16,7 +16,8 @@ log = ki.data.read_events(*files)
 print(log.describe())
 
 data = ki.data.split(log, max_history=16)
-model = ki.models.DIEN(data.schema, embedding_dim=32)
+# The `Recommender` adds a retriever, with which the export can search a large catalogue.
+model = ki.models.Recommender(ki.models.DIEN(data.schema, embedding_dim=32))
 model.compile(
     keras.optimizers.Adam(3e-3, global_clipnorm=5),
     ki.losses.SampledSoftmax(),

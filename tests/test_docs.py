@@ -19,7 +19,7 @@ from keras_interest.models.builders import known_settings
 from keras_interest.settings.text import spell
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_OWN_TESTS = {"daily_job", "dcgn_experiment", "language_model_vectors", "with_tfrs"}
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem not in WITH_OWN_TESTS)
 
