@@ -20,6 +20,7 @@ from keras_interest.settings.text import spell
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 WITH_OWN_TESTS = {"daily_job", "dcgn_experiment", "language_model_vectors", "with_tfrs"}
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem not in WITH_OWN_TESTS)
 
@@ -50,7 +51,9 @@ def test_docstring_examples():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda p: p.name
+)
 def test_python_blocks(page, workspace):
     names = {}
     for code in blocks(page, "python"):
@@ -66,13 +69,16 @@ def test_every_layer_has_an_example_in_the_manual():
 
 @pytest.mark.once
 @pytest.mark.usefixtures("in_process")
-def test_the_readmes_commands(workspace):
+def test_the_tutorial_and_the_readmes_commands(workspace):
     for file in workspace.glob("*.csv"):  # These ids are MovieLens's.
-        file.write_text(re.sub(r"p0*(\d+)", r"\1", file.read_text()).replace("\n7,", "\n1210,"))
-    lines = "".join(blocks(ROOT / "README.md", "sh")).splitlines()
+        text = re.sub(r"p0*(\d+)", r"\1", file.read_text())
+        file.write_text(text.replace("\n7,", "\n1210,").replace("\n8,", "\n3114,"))
+    typed = re.findall(r"^\$ (.*)", "".join(blocks(TUTORIAL, "console")), re.M)
+    lines = dict.fromkeys([*typed, *"".join(blocks(ROOT / "README.md", "sh")).splitlines()])
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("keras-interest ")]
     for arguments in commands:
         app(arguments, standalone_mode=False)
+    exec(*blocks(TUTORIAL, "python"), {})
     for result in ("saved_models/movies/1", "why.png", "runs/tuned/search.html", "runs/compared"):
         assert (workspace / result).exists()
 
