@@ -32,11 +32,12 @@ def updated_catalogue(
             "The model has no item features, so it couldn't tell new items apart. Train it with "
             "an item table first."
         )
-    reading, warnings = reading or Reading(), list[str]()
+    reading = reading or Reading()
     known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
     optional = (REVIEWS, ITEM_VECTORS)
-    table = read_newer_table(items, "item", id_column, known, kinds, reading, warnings, optional)
-    vectors = read_newer_vectors(schema, id_column, {*known, *table.ids}, reading, warnings)
+    table = read_newer_table(items, "item", id_column, known, kinds, reading, optional)
+    vectors = read_newer_vectors(schema, id_column, {*known, *table.ids}, reading)
+    warnings = [warning for each in (table, *vectors.values()) for warning in each.warnings]
 
     new = sorted(set(table.ids) - known)
     _logger.info(

@@ -1,11 +1,12 @@
 """Leaves out rare users and items, until every one that is left has enough events."""
 
+import copy
 import dataclasses
 
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.log import Dropped, EventLog
+from keras_interest.data.log import EventLog
 from keras_interest.errors import InputError
 
 
@@ -16,7 +17,7 @@ def k_core(log: EventLog, counted: np.ndarray | None = None) -> EventLog:
         log: The events.
         counted: Whether each row takes part. The others don't count, and stay. By default all do.
     """
-    dropped = Dropped(dict(log.dropped), dict(log.dropped_examples))
+    dropped = copy.deepcopy(log.dropped)
     kept = blocks.numbers(len(log)) if counted is None else blocks.where(np.asarray, counted)
     sides = {"user": (log.users, log.user_ids), "item": (log.items, log.item_ids)}
     before = -1
@@ -31,18 +32,15 @@ def k_core(log: EventLog, counted: np.ndarray | None = None) -> EventLog:
                 common = blocks.take(counts >= minimum, blocks.take(codes, kept))
                 kept = blocks.apply(np.compress, common, kept)
     if not len(kept):
-        why = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.counts.items())
         raise InputError(
-            f"{log.source}: Every row was dropped ({why}). Lower the settings min_user_events and "
-            "min_item_events."
+            f"{log.source}: Every row was dropped ({dropped.listed()}). Lower the settings "
+            "min_user_events and min_item_events."
         )
     if counted is not None:
         stays = ~counted
         stays[kept] = True
         kept = blocks.where(np.asarray, stays)
-    return dataclasses.replace(
-        _of_rows(log, kept), dropped=dropped.counts, dropped_examples=dropped.examples
-    )
+    return dataclasses.replace(_of_rows(log, kept), dropped=dropped)
 
 
 def renumbered(ids: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:

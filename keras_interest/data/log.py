@@ -23,20 +23,24 @@ YEAR_1973 = 10**8 * SECOND
 
 _BY_EVENT: tuple[str, ...] = ("users", "items", "nanoseconds", "labels", "repeats", "impressions")
 _BY_EVENT += ("outcomes", "weights", "positions", "history_lengths")
+_HEADINGS = {"Columns": "columns", "Item table": "item_columns", "User table": "user_columns"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Dropped:
-    """Counts the rows that were left out by reason, and describes the first row of each reason."""
+class Dropped(dict[str, int]):
+    """The number of rows that were left out, by reason. `examples` describes the first of each."""
 
-    counts: dict[str, int] = dataclasses.field(default_factory=dict)
-    examples: dict[str, str] = dataclasses.field(default_factory=dict)
+    def __init__(self) -> None:
+        self.examples: dict[str, str] = {}
 
     def add(self, reason: str, count: int, example: str) -> None:
         """Count more rows that were left out for a reason."""
         if count:
-            self.counts[reason] = self.counts.get(reason, 0) + int(count)
+            self[reason] = self.get(reason, 0) + int(count)
             self.examples.setdefault(reason, example)
+
+    def listed(self) -> str:
+        """Return the counts for a message."""
+        return "; ".join(f"{reason}: {count:,}" for reason, count in self.items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,12 +51,14 @@ class SideTable:
         ids: The id in each row.
         columns: Its features. Each has an extra last row that is missing.
         roles: What each of the table's columns is used for.
+        warnings: What looked wrong as it was read, as sentences.
         titles: A name to show for each row, if the table has any.
     """
 
     ids: np.ndarray
     columns: list[Column]
     roles: ColumnRoles
+    warnings: list[str]
     titles: np.ndarray | None = None
 
     def rows_of(self, ids: Any) -> np.ndarray:
@@ -106,7 +112,6 @@ class EventLog:
         user_table: The user table, if one was given.
         roles: What each of the log's columns is used for.
         dropped: The number of rows left out, by reason.
-        dropped_examples: A description of the first such row, by reason.
         warnings: What was guessed, and what looks wrong, as sentences.
         reviews: Each event's review, if a column was named.
         item_vectors: A table for each file of vectors, by the name of the setting that gave it.
@@ -135,8 +140,7 @@ class EventLog:
     labels: np.ndarray
     repeats: np.ndarray
     roles: ColumnRoles
-    dropped: dict[str, int]
-    dropped_examples: dict[str, str]
+    dropped: Dropped
     warnings: list[str]
     impressions: np.ndarray | None = None
     event_columns: list[Column] = dataclasses.field(default_factory=list)
@@ -229,8 +233,8 @@ class EventLog:
             "columns": phrases["log"],
             "item_columns": phrases["item"] | vectors,
             "user_columns": phrases["user"],
-            "dropped": self.dropped,
-            "dropped_examples": self.dropped_examples,
+            "dropped": dict(self.dropped),
+            "dropped_examples": self.dropped.examples,
             "warnings": self.warnings,
         }
 
@@ -261,18 +265,13 @@ class EventLog:
         ]
         if others := len(self.item_ids) - summary["items"]:
             lines += [f"  {others:,} more items in histories"]
-        headings = {
-            "columns": "Columns",
-            "item_columns": "Item table",
-            "user_columns": "User table",
-        }
-        for key, heading in headings.items():
+        for heading, key in _HEADINGS.items():
             width = max(map(len, summary[key]), default=0)
             lines += [heading] if summary[key] else []
             lines += [f"  {column:{width}}  {role}" for column, role in summary[key].items()]
         for reason, count in self.dropped.items():
             rows = "1 row" if count == 1 else f"{count:,} rows"
-            lines += [f"Dropped {rows}: {reason}, such as {self.dropped_examples[reason]}"]
+            lines += [f"Dropped {rows}: {reason}, such as {self.dropped.examples[reason]}"]
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
 
     def titles(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, busy_until, end_of
 from keras_interest.data.column_roles import ROLES
-from keras_interest.data.log import Dropped, EventLog, iso
+from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later_logs import read_later_log
@@ -103,7 +103,7 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
     ahead = np.flatnonzero(past.seconds > max(busy_until(past.seconds), seconds.max()) + DAY)
     if len(ahead) and seconds.max() > horizon:
         example = f"one of the run's own, dated {iso(past.seconds[ahead].max() * 10**9)}"
-        Dropped(log.dropped, log.dropped_examples).add("wrong clock", len(ahead), example)
+        log.dropped.add("wrong clock", len(ahead), example)
         superseded = np.union1d(superseded, ahead)
     _logger.info(log.describe())
     return Later(log, past, learned, known, superseded, horizon)

@@ -11,7 +11,7 @@ import numpy as np
 from keras_interest._environment import set_memory_options
 from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, date_of
-from keras_interest.data.log import Dropped, EventLog, iso
+from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later_logs import (
@@ -165,7 +165,7 @@ def _joined(
     skipped = on_days(log.nanoseconds // 10**9, days.skip_days)
     if days.skip_days:
         example = f"those of {days.skip_days[0]}"
-        Dropped(log.dropped, log.dropped_examples).add("skipped day", skipped.sum(), example)
+        log.dropped.add("skipped day", skipped.sum(), example)
         _logger.info(f"Left out {skipped.sum():,} events of {', '.join(days.skip_days)}.")
         held_out = on_days(past.seconds, days.skip_days) & (past.parts != TRAIN)
         superseded = np.union1d(superseded, np.flatnonzero(held_out))
@@ -249,7 +249,7 @@ def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -
 def _with_newer_tables(
     log: EventLog, run: Run, items: Source | None, users: Source | None, reading: Reading
 ) -> EventLog:
-    schema, columns, warnings = run.latest_data.schema, log.roles.column_of, list[str]()
+    schema, columns = run.latest_data.schema, log.roles.column_of
     known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
     tables: dict[str, Any] = {}
     for role, source in {"item": items, "user": users}.items():
@@ -263,11 +263,11 @@ def _with_newer_tables(
             )
         ids = known[role] or {*run.latest_data.timeline.user_ids, *log.user_ids}
         key = roles.column_of[role]
-        table = read_newer_table(source, role, key, ids, roles.kinds, reading, warnings)
+        table = read_newer_table(source, role, key, ids, roles.kinds, reading)
         known[role].update(table.ids)
         tables[f"{role}_table"] = table
-    vectors = read_newer_vectors(schema, columns["item"], known["item"], reading, warnings)
-    for warning in warnings:
+    vectors = read_newer_vectors(schema, columns["item"], known["item"], reading)
+    for warning in (w for table in (tables | vectors).values() for w in table.warnings):
         _logger.warning(warning)
     return dataclasses.replace(log, **tables, item_vectors=vectors)
 

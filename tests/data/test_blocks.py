@@ -74,7 +74,7 @@ def test_the_split_is_the_same(case, monkeypatch):
     assert not is_mapped(splits[0].timeline.items)
 
     assert large.summary() | {"dropped_examples": 0} == log.summary() | {"dropped_examples": 0}
-    assert large.dropped_examples["missing item"] == log.dropped_examples["missing item"]
+    assert large.dropped.examples["missing item"] == log.dropped.examples["missing item"]
     for ours, whole in zip(others, splits, strict=True):
         assert ours.timeline.equals(whole.timeline)
         assert ours.schema.items == whole.schema.items

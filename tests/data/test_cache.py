@@ -32,7 +32,7 @@ def test_a_kept_log_gives_the_same_batches_unread(shop, cache_root, settings, mo
     batching = {"max_history": 7, "seed": 3, "batch_size": 9}
     prepare(shop, **settings)
     with monkeypatch.context() as patch:
-        patch.setattr("keras_interest.data.reading.events.connect", None)
+        patch.setattr("keras_interest.data.reading.events.open_log", None)
         kept = prepare(shop, **settings, **batching)
     monkeypatch.setenv(cache.VARIABLE, "")
     fresh = prepare(shop, **settings, **batching)

@@ -82,7 +82,7 @@ def test_anothers_file_stops_a_command_before_any_work(
 ):
     out = finished(command)
     theirs, before = put(shop[0], out / name), contents(out)
-    monkeypatch.setattr("keras_interest.data.reading.events.connect", None)
+    monkeypatch.setattr("keras_interest.data.reading.events.open_log", None)
     with pytest.raises(
         ki.InputError, match="This input lies" if is_input else "No record"
     ) as caught:

@@ -1,11 +1,12 @@
-"""Refuses settings that don't suit the log, and labels from which nothing could be learned."""
+"""Refuses settings and labels that don't suit the log, and warns of what would spoil a model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.log import LogKind
+from keras_interest.data.log import DAY, YEAR_1973, EventLog, LogKind, iso
+from keras_interest.data.reading.features import feature_columns
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.rows import Rows
@@ -16,6 +17,8 @@ from keras_interest.settings.sections import Reading
 _LISTS = ("_features", "_columns", "_names", "target_events")
 # The roles whose columns may be event features too. Only an offset may be any other feature.
 _ALSO_EVENT_FEATURES = ("rating", "type", "position", "weight")
+# Fewer rows than `_FEW` prove nothing, and a sample of `_ENOUGH` suffices.
+_FEW, _ENOUGH = 100, 200_000
 
 
 def check_arguments(reading: Reading, sides: Mapping[str, Source]) -> None:
@@ -27,15 +30,9 @@ def check_arguments(reading: Reading, sides: Mapping[str, Source]) -> None:
         files_of(source)
 
 
-def check_settings(
-    table: Table,
-    kind: LogKind,
-    features: Mapping[str, list[str]],
-    sides: Collection[str],
-    reading: Reading,
-) -> None:
+def check_settings(table: Table, kind: LogKind, sides: Collection[str]) -> None:
     """Refuse settings, side tables and feature columns that this log has no place for."""
-    roles = table.roles.column_of
+    roles, reading = table.roles.column_of, table.reading
     if reading.time_format and "time" not in roles and reading.time_column is None:
         raise table.error("The setting time_format needs a time_column. Name it.")
     if "user" in sides and "user" not in roles:
@@ -55,7 +52,7 @@ def check_settings(
                 f"The setting {name} describes past events, and the histories in column "
                 f"{roles['history']!r} have ids alone. Leave it out, or leave history_column empty."
             )
-    for group, columns in features.items():
+    for group, columns in feature_columns(table).items():
         allowed = ("offset", *(_ALSO_EVENT_FEATURES if group == "event" else ()))
         for role, column in roles.items():
             if column in columns and role not in allowed:
@@ -66,18 +63,61 @@ def check_settings(
                 )
 
 
-def check_classes(rows: Rows, like_threshold: float | None, continues: bool) -> None:
+def check_classes(rows: Rows) -> None:
     """Raise unless each label has both classes, or some rating is a like."""
+    table, like_threshold = rows.table, rows.table.reading.like_threshold
     columns = [rows.labels] if rows.outcomes is None else rows.outcomes.T
     # One day may well be without a rare outcome, and late rows may all be positives.
-    for name, values in zip(() if continues else rows.table.roles.labels, columns, strict=False):
+    for name, values in zip(() if table.earlier else table.roles.labels, columns, strict=False):
         if not {0, 1} <= set(blocks.apply(np.unique, blocks.take(values, rows.kept))):
-            raise rows.table.error(
+            raise table.error(
                 f"The label in column {name!r} lacks a class, and learning needs both classes. "
                 "Add rows of the other, or leave it out of label_column. With that setting empty, "
                 "every row is an event to learn from."
             )
     if like_threshold is not None and not blocks.take(rows.labels, rows.kept).any():
-        raise rows.table.error(
-            f"No rating reaches {like_threshold}. Lower the setting like_threshold."
+        raise table.error(f"No rating reaches {like_threshold}. Lower the setting like_threshold.")
+
+
+def diagnose(log: EventLog) -> list[str]:
+    """Return a sentence or two for each oddity of the log's users and times."""
+    return [*_about_users(log), *(_about_times(log) if log.has_times else ())]
+
+
+def _about_users(log: EventLog) -> Iterator[str]:
+    actor = log.roles.actor
+    column, missing = log.roles.column_of[actor], log.dropped.get(f"missing {actor}", 0)
+    if missing >= (rows := len(log) + sum(log.dropped.values())) / 2:
+        yield (
+            f"The {actor} column {column!r} is mostly empty: {missing:,} of {rows:,} rows were "
+            f"dropped for it. Name another with {actor}_column. For anonymous visits, name a "
+            "session_column and leave user_column empty."
+        )
+    counts = np.diff(log.offsets)
+    if len(counts) >= _FEW and counts.max() > len(log) / 4:
+        yield (
+            f"One {actor}, {log.user_ids[counts.argmax()]!r:.40}, has {counts.max():,} of the "
+            f"{len(log):,} events. If it stands for strangers, or is a robot, remove its rows."
+        )
+
+
+def _about_times(log: EventLog) -> Iterator[str]:
+    column, times = log.roles.column_of["time"], log.nanoseconds
+    if times.max() < YEAR_1973:
+        yield (
+            f"Every time in column {column!r} is before 1974, so it counts steps, and events "
+            "are sorted by it. If it isn't a time, name another column with time_column."
+        )
+        return
+    if len(log) >= _FEW and times.min() == times.max():
+        yield (
+            f"Every time in column {column!r} is the same, so events stay in file order. Name "
+            "another column with time_column."
+        )
+    early, late = np.quantile(times[:: 1 + len(log) // _ENOUGH], [0.01, 0.99])
+    reach = max(3 * (late - early), 365 * DAY)
+    if len(far := blocks.apply(lambda t: t[(t < early - reach) | (t > late + reach)], times)):
+        yield (
+            f"{len(far):,} times in column {column!r} are years from all others, such as "
+            f"{iso(far[0])}. If they are wrong, correct or remove those rows."
         )

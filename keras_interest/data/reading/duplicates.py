@@ -19,13 +19,13 @@ _LONG_BLOCK = 4
 _WIDESPREAD = 0.25
 
 
-def treat_duplicates(rows: Rows, drop: bool | None) -> str | None:
+def treat_duplicates(rows: Rows) -> str | None:
     """Drop or mark the copies in a block of rows that is sorted by user and time.
 
-    `drop=True` drops the doubtful rows too, and `drop=False` takes every row for a real event. If
-    rows were marked, the result is a phrase for `warn_of_repeats`, such as "on the same day".
+    `drop_duplicates=True` drops the doubtful rows too, and False takes every row for a real event.
+    If rows were marked, the result is a phrase for `warn_of_repeats`, such as "on the same day".
     """
-    if drop is False:
+    if (drop := rows.table.reading.drop_duplicates) is False:
         return None
     if {"label", "time"} <= rows.roles.keys() and rows.weights is None:
         _join_labels(rows)

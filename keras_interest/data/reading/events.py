@@ -1,6 +1,7 @@
 """Reads a log, with its item and user tables, into an `EventLog`."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,16 +11,8 @@ from keras_interest.data import blocks
 from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.k_core import k_core, renumbered
 from keras_interest.data.log import EventLog, LogKind
-from keras_interest.data.reading.checks import check_arguments, check_classes, check_settings
-from keras_interest.data.reading.diagnostics import diagnose
+from keras_interest.data.reading import checks, features
 from keras_interest.data.reading.duplicates import treat_duplicates, warn_of_repeats
-from keras_interest.data.reading.features import (
-    feature_columns,
-    refuse_outcomes,
-    refuse_varying_contexts,
-    with_features,
-)
-from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.histories import with_ready_histories
 from keras_interest.data.reading.leaks import without_leaks
@@ -72,39 +65,34 @@ def read_log(
     day of events can't be expected to pass are then skipped.
     """
     sides = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
-    check_arguments(reading, sides)
-    with connect() as database:
-        table, named = open_log(database, events, reading, earlier)
-        features = feature_columns(table, reading)
-        kind = load_by_role(table, named, features, reading)
-        check_settings(table, kind, features, sides, reading)
-        rows = read_rows(table, reading, earlier)
-        _sort_and_treat_duplicates(rows, reading)
-        check_classes(rows, reading.like_threshold, continues=earlier is not None)
-        log = _kept_events(rows, kind, reading)
-        log = with_ready_histories(log, rows)
-        log = with_features(log, rows, features, reading)
-    log = _with_side_tables(log, sides, reading)
-    log = _with_vectors(log, rows.item_ids, reading)
+    checks.check_arguments(reading, sides)
+    with open_log(events, reading, earlier) as table:
+        kind = load_by_role(table, [*itertools.chain(*features.feature_columns(table).values())])
+        checks.check_settings(table, kind, sides)
+        rows = read_rows(table)
+        _sort_and_treat_duplicates(rows)
+        checks.check_classes(rows)
+        log = with_ready_histories(_kept_events(rows, kind), rows)
+        log = features.with_features(log, rows)
+    log = _with_side_tables(log, sides, rows.item_ids, reading)
     log = with_requests(log, reading.request_gap)
     if earlier is None:  # A model that exists has its inputs, whatever one more day suggests.
-        refuse_varying_contexts(log.first_block())
-        refuse_outcomes(log.first_block(), reading.known_features)
-    for warning in diagnose(log):
+        features.refuse_varying_contexts(log.first_block())
+        features.refuse_outcomes(log.first_block(), reading.known_features)
+    for warning in checks.diagnose(log):
         table.warn(warning)
     log = without_leaks(log, reading)
     return dataclasses.replace(k_core(log), unfiltered=log) if max(log.min_events) > 1 else log
 
 
-def _sort_and_treat_duplicates(rows: Rows, reading: Reading) -> None:
+def _sort_and_treat_duplicates(rows: Rows) -> None:
     """Sort the kept rows by user and time, and drop or mark those that were logged twice."""
-    files = rows.table.files(np.array([len(rows.numbers) - 1]))[0] + 1
-    sort, repeated = Sorter(reading.tie_order, files), []
+    sort, repeated = Sorter(rows.table), []
 
     def treated() -> Iterator[np.ndarray]:
         for start, block in rows.by_block():
             sort(block)
-            repeated.append(treat_duplicates(block, reading.drop_duplicates))
+            repeated.append(treat_duplicates(block))
             yield start + block.kept
 
     rows.kept = blocks.joined(treated())
@@ -112,16 +100,16 @@ def _sort_and_treat_duplicates(rows: Rows, reading: Reading) -> None:
         warn_of_repeats(rows, when)
 
 
-def _kept_events(rows: Rows, kind: LogKind, reading: Reading) -> EventLog:
+def _kept_events(rows: Rows, kind: LogKind) -> EventLog:
     """Return the kept rows as a log that has no features or tables yet."""
-    table, kept, roles = rows.table, rows.kept, rows.roles
+    table, kept, reading = rows.table, rows.kept, rows.table.reading
     user_ids, users = renumbered(rows.user_ids, rows.users, kept)
     item_ids, items = renumbered(rows.item_ids, rows.items, kept)
 
     def taken(values: np.ndarray | None) -> Any:
         return None if values is None else blocks.take(values, kept)
 
-    slots = roles.get("position")
+    slots = rows.roles.get("position")
     return EventLog(
         source=table.name,
         kind=kind,
@@ -133,11 +121,10 @@ def _kept_events(rows: Rows, kind: LogKind, reading: Reading) -> EventLog:
         labels=blocks.apply(lambda some: rows.labels[some] > 0, kept),
         repeats=taken(rows.repeats),
         roles=table.roles,
-        dropped=table.dropped.counts,
-        dropped_examples=table.dropped.examples,
+        dropped=table.dropped,
         warnings=table.warnings,
         impressions=taken(rows.impressions),
-        day_first=table.day_first.get(roles.get("time", "")),
+        day_first=table.day_first.get(rows.roles.get("time", "")),
         outcomes=taken(rows.outcomes),
         weights=taken(rows.weights),
         positions=rows.of_kept(read_positions(table, slots)) if slots else None,
@@ -146,24 +133,23 @@ def _kept_events(rows: Rows, kind: LogKind, reading: Reading) -> EventLog:
     )
 
 
-def _with_side_tables(log: EventLog, sides: Mapping[str, Source], reading: Reading) -> EventLog:
-    """Return the log with its item table and its user table, where they were given."""
+def _with_side_tables(
+    log: EventLog, sides: Mapping[str, Source], logged_items: np.ndarray, reading: Reading
+) -> EventLog:
+    """Return the log with its item table, user table and vector files, where they were given."""
     tables = {role: read_side_table(source, role, log, reading) for role, source in sides.items()}
     present = set(log.roles.columns).union(*(table.roles.columns for table in tables.values()))
     for name in (reading.feature_kinds or {}).keys() - present:
         raise InputError(
             f"{log.source}: The setting feature_kinds names {name!r}, which no table has."
         )
-    return dataclasses.replace(log, item_table=tables.get("item"), user_table=tables.get("user"))
-
-
-def _with_vectors(log: EventLog, logged_items: np.ndarray, reading: Reading) -> EventLog:
-    """Return the log with the vector files that the settings name."""
-    known = logged_items, log.item_ids, log.item_table.ids if log.item_table else ()
-    vectors = read_vector_files(reading, log.roles.column_of["item"], known, log.warnings)
+    items, users = tables.get("item"), tables.get("user")
+    known = logged_items, log.item_ids, items.ids if items else ()
+    vectors = read_vector_files(reading, log.roles.column_of["item"], *known)
+    log.warnings.extend(w for table in (tables | vectors).values() for w in table.warnings)
     for name, found in vectors.items():
         if lacking := int((found.rows_of(log.item_ids) < 0).sum()):
             log.warnings.append(
                 f"{log.source}: {lacking:,} of its items have no vector in the file of {name}."
             )
-    return dataclasses.replace(log, item_vectors=vectors)
+    return dataclasses.replace(log, item_table=items, user_table=users, item_vectors=vectors)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from keras_interest.data.reading.names import plain
 from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.features import infer_kind, read_column
 from keras_interest.errors import InputError
-from keras_interest.settings.sections import Reading
 from keras_interest.settings.types import Kind
 
+_GROUPS = ("event", "context", "candidate")
 # Without impression ids, two requests of one user may share an instant by chance.
 _BY_CHANCE, _FEW_INSTANTS = 0.05, 2
 # Where slates are under this share of the instants, chance explains more of them.
@@ -31,22 +31,16 @@ _RESPONSE = re.compile(
 )
 
 
-def feature_columns(table: Table, reading: Reading) -> dict[str, list[str]]:
+def feature_columns(table: Table) -> dict[str, list[str]]:
     """Return the columns that the settings name as features of each group, and as the review."""
-    groups = {
-        "event": reading.event_features,
-        "context": reading.context_features,
-        "candidate": reading.candidate_features,
-        "review": [reading.review_column or ""],
-    }
-    return {group: table.named_columns(names) for group, names in groups.items()}
+    named = {group: getattr(table.reading, f"{group}_features") for group in _GROUPS}
+    named["review"] = [table.reading.review_column or ""]
+    return {group: table.named_columns(names) for group, names in named.items()}
 
 
-def with_features(
-    log: EventLog, rows: Rows, features: Mapping[str, list[str]], reading: Reading
-) -> EventLog:
-    """Return the log with these `feature_columns`. An event's type, if used, is a feature too."""
-    table, groups = rows.table, dict(features)
+def with_features(log: EventLog, rows: Rows) -> EventLog:
+    """Return the log with its `feature_columns`. An event's type, if used, is a feature too."""
+    table, reading, groups = rows.table, rows.table.reading, feature_columns(rows.table)
     review = next(iter(groups.pop("review")), None)
     typed = [rows.roles["type"]] if reading.target_events else []
     groups["event"] = list(dict.fromkeys(typed + groups["event"]))

@@ -1,14 +1,12 @@
 """Reads later files as a run's own were read: the same columns, in the same roles and kinds."""
 
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
-
-import duckdb
 
 from keras_interest.data.column_roles import ROLES, ColumnRoles
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.events import read_log
-from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, plain
@@ -21,15 +19,11 @@ from keras_interest.settings.sections import Reading
 
 
 def open_later_log(
-    database: duckdb.DuckDBPyConnection,
-    source: Source,
-    reading: Reading,
-    earlier: ColumnRoles,
-    column_of: Mapping[str, str],
-) -> Table:
+    source: Source, reading: Reading, earlier: ColumnRoles, column_of: Mapping[str, str]
+) -> AbstractContextManager[Table]:
     """Open a later file, and unnest it by the same item and history columns as the run's log."""
     same = {f"{role}_column": column_of.get(role, "") for role in ("item", "history")}
-    return open_log(database, source, reading.updated(same), earlier)[0]
+    return open_log(source, reading.updated(same), earlier)
 
 
 def read_later_log(
@@ -47,9 +41,8 @@ def read_later_log(
     roles = {role: names.get(column, column) for role, column in earlier.column_of.items()}
     kinds = {names.get(column, column): kind for column, kind in earlier.kinds.items()}
     used = list(dict.fromkeys([*roles.values(), *kinds]))
-    with connect() as database:
-        table = open_later_log(database, events, reading, earlier, roles)
-    notes = _compare_columns(table, earlier.columns, used)
+    with open_later_log(events, reading, earlier, roles) as table:
+        notes = _compare_columns(table, earlier.columns, used)
     pinned: dict[str, Any] = {f"{role}_column": roles.get(role, "") for role in ROLES}
     pinned |= dict.fromkeys(["item_features", "user_features", "review_column", *VECTOR_FILES])
     pinned |= {
@@ -105,10 +98,10 @@ def _compare_columns(table: Table, earlier: Collection[str], used: list[str]) ->
 
 
 def read_newer_vectors(
-    schema: Schema, id_column: str, known: Collection[str], reading: Reading, warnings: list[str]
+    schema: Schema, id_column: str, known: Collection[str], reading: Reading
 ) -> dict[str, SideTable]:
     """Read the vector files that the settings name, for a model that was trained with such."""
     for name in VECTOR_FILES:
         if getattr(reading, name) and name not in schema.item_table:
             raise InputError(f"The model wasn't trained with {name}. Leave them out.")
-    return read_vector_files(reading, id_column, [known], warnings)
+    return read_vector_files(reading, id_column, known)

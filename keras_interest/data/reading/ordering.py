@@ -8,34 +8,28 @@ import dataclasses
 import functools
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_interest.data.random_bits import random_bits
+from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.rows import Rows
 from keras_interest.data.reading.values.patterns import FEW
-from keras_interest.settings.types import TieOrder
 
 _NEARLY_ALL = 0.9
-
-
-class _Ties(NamedTuple):
-    """How to order tied rows: reversed in the files marked `backwards`, then perhaps shuffled."""
-
-    backwards: np.ndarray
-    random: bool
 
 
 class Sorter:
     """Sorts each block's kept rows by user and time. Without times, all of a user's rows tie.
 
-    The first block that has ties decides their order for all.
+    The first block that has ties decides their order for all: they are reversed in the files that
+    run backwards, and then perhaps shuffled.
     """
 
-    def __init__(self, tie_order: TieOrder | None, files: int) -> None:
-        self._tie_order, self._files = tie_order, files
-        self._ties: _Ties | None = None
+    def __init__(self, table: Table) -> None:
+        self._tie_order = tie_order = table.reading.tie_order
+        self._backwards = np.full(table.files(len(table) - 1) + 1, tie_order == "reversed")
+        self._random, self._decided = tie_order == "random", bool(tie_order)
 
     def __call__(self, rows: Rows) -> None:
         in_file = rows.kept
@@ -43,32 +37,25 @@ class Sorter:
         rows.kept = by_user[np.lexsort((rows.times[by_user], rows.users[by_user]))]
         if self._tie_order == "file" or not _tied(rows, rows.kept).any():
             return
-        self._ties = self._ties or self._decided(dataclasses.replace(rows), in_file, by_user)
-        if self._ties.backwards.any():
-            rows.kept = _turned(rows, self._ties.backwards)
-        if self._ties.random:
+        if not self._decided:
+            self._decide(dataclasses.replace(rows), in_file, by_user)
+        if self._backwards.any():
+            rows.kept = _turned(rows, self._backwards)
+        if self._random:
             rows.kept = _with_ties_by(rows, functools.partial(_random_keys, rows))
         if "time" not in rows.roles:  # Places in the file stand for times.
             rows.times[rows.kept] = rows.times[by_user]
 
-    def _decided(self, rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> _Ties:
-        tie_order = self._tie_order
-        if tie_order:
-            return _Ties(np.full(self._files, tie_order == "reversed"), tie_order == "random")
-        backwards = np.zeros(self._files, bool)
-        if "time" in rows.roles:
-            found = _written_backwards(rows, in_file, by_user)
-            backwards[: len(found)] = found
-        if backwards.any():
+    def _decide(self, rows: Rows, in_file: np.ndarray, by_user: np.ndarray) -> None:
+        if "time" in rows.roles and (backwards := _written_backwards(rows, in_file, by_user)).any():
             turned = _turned(rows, backwards)
             # A stable sort by falling time leaves each day's own rows forwards.
-            backwards &= _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW
-        if backwards.any():
-            rows.kept = turned
-            _explain(rows, "The newest rows come first", "were reversed")
+            if _continuations(rows, rows.kept) < 2 * _continuations(rows, turned) + FEW:
+                rows.kept, self._backwards[: len(backwards)] = turned, backwards
+                _explain(rows, "The newest rows come first", "were reversed")
         if cause := _sorted_otherwise(rows, by_user):
             _explain(rows, cause, "were put in a random order")
-        return _Ties(backwards, bool(cause))
+        self._random, self._decided = bool(cause), True
 
 
 def _turned(rows: Rows, backwards: np.ndarray) -> np.ndarray:

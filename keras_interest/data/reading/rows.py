@@ -1,27 +1,20 @@
 """Turns a loaded log into arrays of the rows that can be used, and accounts for the others."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.clocks import last_true_time
-from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.columns import Column
 from keras_interest.data.log import SECOND, YEAR_1973
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed
 from keras_interest.data.reading.values.ids import read_ids, read_numbered_ids
-from keras_interest.data.reading.values.labels import (
-    read_labels,
-    read_optional_labels,
-    read_ratings,
-    read_weights,
-)
+from keras_interest.data.reading.values.labels import read_labels, read_ratings, read_weights
 from keras_interest.data.reading.values.times import NO_TIME, read_moments
-from keras_interest.settings.sections import Reading
 
 _BY_ROW: tuple[str, ...] = ("users", "items", "times", "labels", "impressions", "repeats")
 _BY_ROW += ("numbers", "types", "outcomes", "weights")
@@ -98,28 +91,26 @@ class Rows:
             )
             self.kept = blocks.apply(lambda kept, bad: kept[~bad], self.kept, faulty)
         if not len(self.kept):
-            why = "; ".join(f"{r}: {count:,}" for r, count in self.table.dropped.counts.items())
+            why = self.table.dropped.listed()
             raise self.table.error(f"Every row was dropped ({why}). Check the columns.")
 
 
-def read_rows(table: Table, reading: Reading, earlier: ColumnRoles | None) -> Rows:
+def read_rows(table: Table) -> Rows:
     """Parse each role's column, and keep the rows in which all of them can be read."""
     roles = table.roles.column_of
-    if reading.target_events and earlier is None:  # A later log may lack a type.
-        _check_types(table, roles["type"], reading.target_events)
     user_ids, users = read_ids(table, roles[table.roles.actor])
     item_ids, items = read_ids(table, roles["item"])
     count = len(items)
     given = {"users": users, "items": items, "numbers": blocks.numbers(count)}
     if "time" in roles:
-        given["times"] = read_moments(table, roles["time"], roles.get("offset"), reading)
+        given["times"] = read_moments(table, roles["time"], roles.get("offset"))
     else:
         given["times"] = blocks.numbers(count)
     if len(labels := table.roles.labels) > 1:
-        columns = [read_optional_labels(table, column, earlier) for column in labels]
+        columns = [read_labels(table, column, optional=True) for column in labels]
         given["labels"], given["outcomes"] = blocks.each_joined(blocks.each(_outcomes, *columns))
     else:
-        given["labels"] = _labels(table, roles, reading, count)
+        given["labels"] = _labels(table)
     if request := roles.get("impression") or roles.get("order"):
         given["impressions"] = read_numbered_ids(table, request)
     if "type" in roles:
@@ -168,25 +159,20 @@ def _outcomes(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(unread, np.nan, outcomes[:, 0] > 0), np.nan_to_num(outcomes).astype(np.int8)
 
 
-def _labels(table: Table, roles: Mapping[str, str], reading: Reading, rows: int) -> np.ndarray:
-    like_threshold, target_events = reading.like_threshold, reading.target_events
+def _labels(table: Table) -> np.ndarray:
+    roles, threshold = table.roles.column_of, table.reading.like_threshold
     if "label" in roles:
         return read_labels(table, roles["label"])
-    if like_threshold is not None:
+    if threshold is not None:
         ratings = read_ratings(table, roles["rating"])
-        return blocks.apply(lambda r: np.where(np.isnan(r), np.nan, r >= like_threshold), ratings)
-    if not target_events:
-        return blocks.joined(np.ones(s.stop - s.start, np.float16) for s in blocks.spans(rows))
+        return blocks.apply(lambda r: np.where(np.isnan(r), np.nan, r >= threshold), ratings)
+    if not (wanted := [name.lower() for name in table.reading.target_events]):
+        return blocks.apply(np.copy, np.broadcast_to(np.float16(1), len(table)))
     types, codes = table.coded(f"lower({table.ref(roles['type'])})")
-    wanted = np.isin(types, [name.lower() for name in target_events])
-    return blocks.take(wanted.astype(np.float16), codes)
-
-
-def _check_types(table: Table, column: str, target_events: Collection[str]) -> None:
-    """Raise if a type to predict is absent, as a misspelt one is."""
-    (types,) = table.one(f"list(DISTINCT lower({table.ref(column)}))")
-    for name in (name.lower() for name in target_events if name.lower() not in types):
+    # An absent type was misspelt, but a later log may well lack one.
+    for name in (name for name in wanted if name not in types and not table.earlier):
         raise table.error(
-            f"No event in column {column!r} is of the type {name!r}. Choose target_events "
-            f"among {listed(sorted(filter(None, types)))}."
+            f"No event in column {roles['type']!r} is of the type {name!r}. Choose target_events "
+            f"among {listed(types[types != ''].tolist())}."
         )
+    return blocks.take(np.isin(types, wanted).astype(np.float16), codes)

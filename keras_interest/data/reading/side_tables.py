@@ -12,7 +12,6 @@ import numpy as np
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.files.database import connect
-from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.sources import Source, is_on_disk
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.names import listed, plain, usual_columns
@@ -36,7 +35,7 @@ def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) 
     features, kinds = getattr(reading, f"{role}_features"), reading.feature_kinds or {}
     trains_text = reading.teacher_vectors or reading.image_vectors
     text = True if reading.text is None and trains_text else reading.text
-    with _opened(source, known, reading, log.warnings) as table:
+    with _opened(source, known, reading) as table:
         named = table.named_columns(features or ())
         chosen = without_index(table) if features is None else named
         ids, rows = _load(table, role, log_column, known, chosen)
@@ -46,7 +45,7 @@ def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) 
             if column := _feature(table, name, kind, rows, name in named or name in kinds, text):
                 columns.append(column)
         titles = _titles(table, rows) if role == "item" else None
-    found = SideTable(ids, columns, table.roles, titles)
+    found = SideTable(ids, columns, table.roles, table.warnings, titles)
     _check_coverage(table, found, role, log_column, known)
     return found
 
@@ -58,7 +57,6 @@ def read_newer_table(
     known: Collection[str],
     kinds: Mapping[str, Any],
     reading: Reading,
-    warnings: list[str],
     optional: Collection[str] = (),
 ) -> SideTable:
     """Read a newer item or user table for a trained model, which has the features in `kinds`.
@@ -66,7 +64,7 @@ def read_newer_table(
     The result has those columns, in that order and under those names. Only the `optional` ones may
     be absent.
     """
-    with _opened(source, known, reading, warnings) as table:
+    with _opened(source, known, reading) as table:
         wanted = [name for name in kinds if name in table.columns or name not in optional]
         if absent := [name for name in wanted if not table.find(name)]:
             raise table.error(
@@ -78,19 +76,17 @@ def read_newer_table(
         table.roles.kinds.update({column.name: column.kind for column in read.values()})
         titles = _titles(table, rows) if role == "item" else None
     columns = [dataclasses.replace(c.take(np.append(rows, -1)), name=n) for n, c in read.items()]
-    return SideTable(ids, columns, table.roles, titles)
+    return SideTable(ids, columns, table.roles, table.warnings, titles)
 
 
 @contextmanager
-def _opened(
-    source: Source, known: Collection[str], reading: Reading, warnings: list[str]
-) -> Iterator[Table]:
+def _opened(source: Source, known: Collection[str], reading: Reading) -> Iterator[Table]:
     """Open a table. A first line that starts with a `known` id is a row, even if it is all text."""
-    dialect = Dialect(reading.separator, reading.quoted, reading.encoding)
+    dialect = Reading(separator=reading.separator, quoted=reading.quoted, encoding=reading.encoding)
     with connect() as database:
-        table = Table(database, source, dialect, warnings)
+        table = Table(database, source, dialect)
         if table.has_header and is_on_disk(source) and table.columns[0] in known:
-            table = Table(database, source, dataclasses.replace(dialect, header=False), warnings)
+            table = Table(database, source, dataclasses.replace(dialect, header=False))
         yield table
 
 
@@ -186,7 +182,7 @@ def _report_left_out(table: Table, ids: np.ndarray, codes: np.ndarray) -> None:
     dropped.add("missing id", unnamed.sum(), table.where(int(unnamed.argmax())))
     repeats = (counts - 1) * (ids != "")
     dropped.add("repeated id", repeats.sum(), f"{ids[repeats.argmax()]!r:.40}")
-    for reason, count in dropped.counts.items():
+    for reason, count in dropped.items():
         remedy = " Give each id one row, with lists as a|b." * (reason == "repeated id")
         example = dropped.examples[reason]
         table.warn(f"{count:,} rows were left out: {reason}, such as {example}.{remedy}")

@@ -1,12 +1,11 @@
 """Opens a log as a flat table, unnesting rows that list a slate, a session or a user's events."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-
-import duckdb
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from keras_interest.data.column_roles import ColumnRoles
-from keras_interest.data.reading.files.delimited import Dialect
+from keras_interest.data.reading.files.database import connect
 from keras_interest.data.reading.files.scans import literal
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.files.tables import Derived, Table
@@ -34,43 +33,25 @@ _MIND = ("impression_id", "user_id", "time", "history", "impressions")
 _DIEN = ("label", "user_id", "item_id", "category", "history", "category_history")
 
 
-def open_log(
-    database: duckdb.DuckDBPyConnection,
-    source: Source,
-    reading: Reading,
-    earlier: ColumnRoles | None,
-) -> tuple[Table, Roles]:
+@contextmanager
+def open_log(source: Source, reading: Reading, earlier: ColumnRoles | None) -> Iterator[Table]:
     """Open a log as a table with one row for each event or shown item.
 
-    Returns the table, and the column of each role that the settings or the log's layout decide.
-    `earlier` is the record of a log that this one continues.
+    Its `reading` also names the columns whose roles the log's layout decides. `earlier` is the
+    record of a log that this one continues.
     """
-    ids = [reading.user_column or reading.session_column, reading.item_column]
-    dialect = Dialect(
-        reading.separator,
-        reading.quoted,
-        reading.encoding,
-        header=reading.header,
-        column_names=reading.column_names,
-        expected=earlier.columns if earlier else (),
-        named=() if reading.column_names else list(filter(None, ids)),
-        is_log=True,
-    )
-    table = Table(database, source, dialect, [])
-    named = named_roles(reading, table.columns)
-    if not table.has_header:
-        _name_published_columns(table)
-    passed = {table.find(name) for name in (*reading.ignored_columns, named["history"])}
-    free = [column for column in table.columns if column not in passed]
-    if table.has_header and (column := _list_of_items(table, named, free, earlier)):
-        of_rows = [*reading.event_features, *reading.candidate_features]
-        return _unnested(table, column, free, named, of_rows)
-    return table, named
+    with connect() as database:
+        table = Table(database, source, reading, is_log=True, earlier=earlier)
+        named = named_roles(reading, table.columns)
+        if not table.has_header:
+            _name_published_columns(table)
+        passed = {table.find(name) for name in (*reading.ignored_columns, named["history"])}
+        free = [column for column in table.columns if column not in passed]
+        column = table.has_header and _list_of_items(table, named, free)
+        yield _unnested(table, column, free, named) if column else table
 
 
-def _unnested(
-    table: Table, column: str, free: Sequence[str], named: Roles, of_rows: Collection[str]
-) -> tuple[Table, Roles]:
+def _unnested(table: Table, column: str, free: Sequence[str], named: Roles) -> Table:
     """Give each item in `column` a row, with its own value of the lists that go with it."""
     table.require([column])
     table.load(table.columns)
@@ -83,7 +64,7 @@ def _unnested(
     else:
         past = [c for c in others if names_a_history(c) and not names_a_history(column)]
         roles["item"], others = column, [name for name in others if name not in past]
-        items, lists = as_lists(table, column), _of_lists(table, column, others, roles, of_rows)
+        items, lists = as_lists(table, column), _of_lists(table, column, others, roles)
         beside = [_members(table, name) for name in others if name in lists]
         timed, labelled = any(map(looks_like_times, beside)), any(mostly(FLAG, v) for v in beside)
 
@@ -97,7 +78,9 @@ def _unnested(
     is_bare = not any(cell.startswith(("[", "{", "(")) for cell in table.sample[column])
     if column in cells and is_bare and (separator := separator_in(table, column)):
         flat.roles.separators[column] = separator
-    return flat, roles
+    decided = {f"{role}_column": name for role, name in roles.items() if name != named[role]}
+    flat.reading = table.reading.updated(decided)
+    return flat
 
 
 def _name_published_columns(table: Table) -> None:
@@ -116,13 +99,11 @@ def _name_published_columns(table: Table) -> None:
         table.warn(f"There is no header, so the columns were taken as {', '.join(names)}.")
 
 
-def _list_of_items(
-    table: Table, roles: Roles, free: Sequence[str], earlier: ColumnRoles | None
-) -> str | None:
+def _list_of_items(table: Table, roles: Roles, free: Sequence[str]) -> str | None:
     """Return the column that lists a row's events or shown items, or None if rows are flat."""
     if named := table.find(roles["item"]):
         # A few rows don't show by themselves that they are lists.
-        separator = earlier.separators.get(str(roles["item"])) if earlier else None
+        separator = table.earlier and table.earlier.separators.get(str(roles["item"]))
         again = separator and separator in "".join(table.sample[named])
         return named if again or _holds_items(table, named) else None
     if roles["item"] is not None:  # It may name a field of the events.
@@ -197,9 +178,7 @@ def _members(table: Table, column: str) -> list[str]:
     return [value for values in sampled_lists(table, column)[:100] for value in values[:20]]
 
 
-def _of_lists(
-    table: Table, column: str, others: Sequence[str], roles: Roles, of_rows: Collection[str]
-) -> dict[str, str]:
+def _of_lists(table: Table, column: str, others: Sequence[str], roles: Roles) -> dict[str, str]:
     """Return SQL for the items and each list that runs parallel to them, by column.
 
     If one of the lists turns out to be the label, that is recorded in `roles`.
@@ -210,6 +189,7 @@ def _of_lists(
         roles["label"] = label = roles["label"] or _unused("label", table)
         lists[label] = f"list_transform({items}, lambda x: regexp_extract(x, '[^-]*$'))"
         lists[column] = f"list_transform({items}, lambda x: regexp_replace(x, '-[^-]*$', ''))"
+    of_rows = [*table.reading.event_features, *table.reading.candidate_features]
     needed = {table.find(name) for name in (*roles.values(), *of_rows)}
     labels = {table.find(name) for role, name in roles.items() if role.startswith("label")}
     if roles["label"] is None:

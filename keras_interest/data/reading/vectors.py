@@ -11,7 +11,6 @@ from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.columns import Column
 from keras_interest.data.log import SideTable
 from keras_interest.data.reading.files.database import connect
-from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.side_tables import id_column, without_index
 from keras_interest.data.reading.values.features import read_column
@@ -25,7 +24,7 @@ VECTOR_FILES = (ITEM_VECTORS, "teacher_vectors", "image_vectors")
 
 
 def read_vector_files(
-    reading: Reading, log_column: str, known: Iterable[Iterable[str]], warnings: list[str]
+    reading: Reading, log_column: str, *known: Iterable[str]
 ) -> dict[str, SideTable]:
     """Return a table of one column for each setting that names a file of vectors.
 
@@ -35,21 +34,22 @@ def read_vector_files(
     Args:
         reading: The settings.
         log_column: The name of the log's item column.
-        known: Groups of item ids. A file may have no other ids.
-        warnings: The list to add warnings to.
+        *known: Groups of item ids. A file may have no other ids.
     """
     files = {name: os.fspath(file) for name in VECTOR_FILES if (file := getattr(reading, name))}
     ids = set[str]().union(*known) if files else set()
-    return {name: _read(file, name, log_column, ids, warnings) for name, file in files.items()}
+    return {name: _read(file, name, log_column, ids) for name, file in files.items()}
 
 
-def _read(file: str, name: str, log_column: str, known: set[str], warnings: list[str]) -> SideTable:
+def _read(file: str, name: str, log_column: str, known: set[str]) -> SideTable:
+    warnings: list[str] = []
     if file.lower().endswith(".npz"):
         ids, vectors = _from_arrays(file)
     else:
         with connect() as database:
-            table = Table(database, file, Dialect(), warnings)
+            table = Table(database, file, Reading())
             ids, vectors = _from_table(table, log_column, known)
+            warnings = table.warnings
     if unknown := [id_ for id_ in ids if id_ not in known]:
         raise InputError(
             f"{file}: {len(unknown):,} of its {len(ids):,} ids, such as {unknown[0]!r:.80}, aren't "
@@ -61,7 +61,8 @@ def _read(file: str, name: str, log_column: str, known: set[str], warnings: list
             f"{file}: The id {distinct[counts.argmax()]!r:.80} has several vectors. Give each one."
         )
     values = np.vstack([vectors, np.full_like(vectors[:1], np.nan)])
-    return SideTable(ids, [Column(name, "vector", values, np.arange(len(values)))], ColumnRoles())
+    column = Column(name, "vector", values, np.arange(len(values)))
+    return SideTable(ids, [column], ColumnRoles(), warnings)
 
 
 def _from_arrays(file: str) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +95,7 @@ def _from_table(
     else:
         vectors = np.column_stack([read_column(table, c, "numeric").values[:-1] for c in columns])
     gaps = np.isnan(vectors)
-    if uneven := sum(table.dropped.counts.values()) + (gaps.any(axis=1) & ~gaps.all(axis=1)).sum():
+    if uneven := sum(table.dropped.values()) + (gaps.any(axis=1) & ~gaps.all(axis=1)).sum():
         raise table.error(
             f"{uneven:,} rows don't have the {vectors.shape[1]} numbers that the others have. Make "
             "the vectors equally wide."

@@ -217,7 +217,7 @@ def test_a_date_and_a_time_of_day_in_two_columns(write, cells):
 
 def test_a_dropped_row_is_found_by_its_own_file(write):
     files = [write(MANY + MANY, "a.csv"), write("user,item,time\na,x,1\n,x,2\n", "b.csv")]
-    assert read_events(files).dropped_examples["missing user"].startswith(f"row 2 of {files[1]}")
+    assert read_events(files).dropped.examples["missing user"].startswith(f"row 2 of {files[1]}")
 
 
 def test_lists_in_braces_or_between_commas_are_lists(write):

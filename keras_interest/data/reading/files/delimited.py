@@ -12,40 +12,23 @@ import json
 import re
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_interest.data.reading.files.sources import unpacked
-from keras_interest.data.reading.limits import MAX_COLUMNS, MAX_LINE
 from keras_interest.data.reading.names import is_usual
 from keras_interest.errors import InputError
+from keras_interest.settings.sections import Reading
 
+# The bytes in a line of delimited text. DuckDB's own limit on a JSON record is 16 MB.
+_MAX_LINE = 2_000_000
+_MAX_COLUMNS = 5_000
 _SEPARATORS = ("\t", ";", ",", "::", "|")
 # Matches a number or a date, which a header would not have.
 _NUMBER = re.compile(r"[-+]?\d[-+\d.,:/ TZeE]*")
 _SAMPLED_LINES = 50
 _CHUNK = 2**18
-TOO_LONG = f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten or remove it."
-
-
-@dataclasses.dataclass(frozen=True)
-class Dialect:
-    """The user's choices of how delimited text is written. A choice that is None is detected.
-
-    Attributes:
-        expected: Columns that an earlier log had, which one partition's folder may give now.
-        named: Columns that the settings name. A first row that has them all is the header.
-        is_log: Whether a line may list all of a user's items.
-    """
-
-    separator: str | None = None
-    quoted: bool | None = None
-    encoding: str = "utf-8"
-    header: bool | None = None
-    column_names: Sequence[str] = ()
-    expected: Collection[str] = ()
-    named: Collection[str] = ()
-    is_log: bool = False
+TOO_LONG = f"A line is longer than the limit of {_MAX_LINE:,} bytes. Shorten or remove it."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,39 +52,39 @@ class Shape:
     above: list[str]
 
 
-def copy_as_plain_text(path: Path, copy: Path, dialect: Dialect) -> Shape:
-    """Write the file for DuckDB to read, and say how its table is laid out."""
-    chunks, quoted = _chunks(path, dialect.encoding), dialect.quoted is not False
+def copy_as_plain_text(path: Path, copy: Path, reading: Reading, is_log: bool) -> Shape:
+    """Write the file for DuckDB to read, and find its layout. A log's lines may list items."""
+    chunks, quoted = _chunks(path, reading.encoding), reading.quoted is not False
     first = next(chunks, "").removeprefix("\ufeff")
     if not first.strip():
         raise InputError(f"{path}: The file is empty. Give one that has rows.")
-    separator = dialect.separator or _separator(_head(first), quoted)
+    separator = reading.separator or _separator(_head(first), quoted)
     separator = "\t" if separator == r"\t" else separator
-    aligned = separator == " " and not dialect.separator
+    aligned = separator == " " and not reading.separator
     head = _head(_single_spaced(first) if aligned else first)
-    if dialect.is_log and not dialect.header and _lists_items(head, separator, dialect):
+    if is_log and not reading.header and _lists_items(head, separator, reading):
         return _copy_with_lists(itertools.chain([first], chunks), copy, separator)
-    shape = _shape(path, head, separator, dialect)
+    shape = _shape(path, head, separator, reading)
 
     with copy.open("w", encoding="utf-8", newline="") as plain:
         for text in itertools.chain([first], chunks):
             text = _single_spaced(text) if aligned else text
             # DuckDB would keep a copy of a line for each cell that it has too many.
-            if text.count(separator) >= text.count("\n") * shape.columns + MAX_COLUMNS:
+            if text.count(separator) >= text.count("\n") * shape.columns + _MAX_COLUMNS:
                 bare = (line for line in text.split("\n") if '"' not in line)
                 check_width(path, 1 + max((line.count(separator) for line in bare), default=0))
             plain.write(text)
     return shape
 
 
-def _lists_items(lines: list[str], separator: str, dialect: Dialect) -> bool:
+def _lists_items(lines: list[str], separator: str, reading: Reading) -> bool:
     """Return whether each line is a user and then their items, as in `1 12 7 31`."""
     rows = [list(filter(None, row)) for row in _cells(lines, separator, False) if any(row)]
     widths = Counter(map(len, rows))
     if not rows or any(re.search('[ "]', cell) for row in rows for cell in row):
         return False
-    if dialect.column_names or _names_ids(rows[0]):
-        return list(dialect.column_names[1:]) == ["items"] and max(widths) > 2
+    if reading.column_names or _names_ids(rows[0]):
+        return list(reading.column_names[1:]) == ["items"] and max(widths) > 2
     numbers = [re.fullmatch(r"\D{0,20}(\d{1,18})", row[0]) for row in rows]
     users = [int(number[1]) if number else -1 for number in numbers]
     ragged = len(widths) > 2 and max(widths.values()) <= len(rows) / 2
@@ -120,9 +103,9 @@ def _copy_with_lists(chunks: Iterable[str], copy: Path, separator: str) -> Shape
 
 def check_width(name: object, columns: int) -> None:
     """Raise if a table has more columns than the limit."""
-    if columns > MAX_COLUMNS:
+    if columns > _MAX_COLUMNS:
         raise InputError(
-            f"{name}: There are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some "
+            f"{name}: There are {columns:,} columns, and the limit is {_MAX_COLUMNS:,}. Leave some "
             "out."
         )
 
@@ -152,10 +135,10 @@ def _separator(lines: list[str], quoted: bool) -> str:
     return " " if spaced > 10 * fit(best)[0] else best
 
 
-def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Shape:
-    rows = _cells(lines, separator, dialect.quoted is not False)
+def _shape(path: Path, lines: list[str], separator: str, reading: Reading) -> Shape:
+    rows = _cells(lines, separator, reading.quoted is not False)
     check_width(path, max(map(len, rows)))
-    header, skip = _start_of_table(rows, dialect)
+    header, skip = _start_of_table(rows, reading)
     widths = Counter(len(row) for row in rows[skip:] if any(row))
     (columns, alike), *_ = widths.most_common(1) or [(1, 0)]
     if len(widths) > 2 and alike <= widths.total() / 2:
@@ -175,21 +158,22 @@ def _shape(path: Path, lines: list[str], separator: str, dialect: Dialect) -> Sh
     return Shape(separator, spaced, columns, header, skip, [" ".join(r).strip() for r in above])
 
 
-def _start_of_table(rows: list[list[str]], dialect: Dialect) -> tuple[bool, int]:
+def _start_of_table(rows: list[list[str]], reading: Reading) -> tuple[bool, int]:
     """Return whether the table has a header, and the row at which the table starts."""
     # A title fills one cell, or at least fewer than the table's rows. pandas's header lacks one.
     first = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0)
     usual = statistics.median_low([_filled(row[1:]) for row in rows[first:] if any(row)] or [0])
     full = next(n for n in range(first, len(rows)) if _filled(rows[n][1:]) >= usual)
-    if dialect.header is False:
+    if reading.header is False:
         return False, first
+    ids = set(filter(None, [reading.user_column or reading.session_column, reading.item_column]))
     for n in range(first, full + 1):
-        named = dialect.named and set(dialect.named) <= set(rows[n])
+        named = ids and not reading.column_names and ids <= set(rows[n])
         if (named or _names_ids(rows[n])) and len(rows[n]) >= len(rows[full]) - 1:
             return True, n
     # In a table of text alone, the first row is a header, unless the user has named the columns.
     numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows[full:]]
-    header = dialect.header or not (numbers[0] or (dialect.column_names and not any(numbers)))
+    header = reading.header or not (numbers[0] or (reading.column_names and not any(numbers)))
     return (True, full) if header else (False, first)
 
 
@@ -204,8 +188,8 @@ def _chunks(path: Path, encoding: str) -> Iterator[str]:
     try:
         with unpacked(path, encoding) as file:
             while chunk := file.read(_CHUNK):
-                rest = file.readline(MAX_LINE)
-                if len(rest) == MAX_LINE:
+                rest = file.readline(_MAX_LINE)
+                if len(rest) == _MAX_LINE:
                     raise InputError(f"{path}: {TOO_LONG}")
                 yield chunk + rest
     except UnicodeError as error:

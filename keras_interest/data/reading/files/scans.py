@@ -5,29 +5,28 @@ import mmap
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from keras_interest.data.reading.files.delimited import (
-    TOO_LONG,
-    Dialect,
-    Shape,
-    check_width,
-    copy_as_plain_text,
-)
+from keras_interest.data.log import Dropped
+from keras_interest.data.reading.files.delimited import TOO_LONG, check_width, copy_as_plain_text
 from keras_interest.data.reading.files.sources import is_gzipped, name_of, scannable, unpacked
 from keras_interest.data.reading.names import listed, plain
 from keras_interest.errors import InputError
+from keras_interest.settings.sections import Reading
 
 # RecBole's atomic files give each column's type after its name.
 _DECLARED = re.compile(r"(.+):(token|token_seq|float|float_seq)")
 _UNREADABLE = (".xls", ".xlsx", ".ods", ".zip", ".7z", ".bz2", ".xz", ".zst", ".pkl", ".feather")
 # Where a type no longer holds every whole number, and the digits that it does hold.
 _EXACT_BELOW = {"FLOAT": (2**24, "%.6e"), "DOUBLE": (2**53, "%.16e")}
+# What DuckDB does with a line of delimited text that doesn't fit.
+_SKIP = "ignore_errors = true"
+_REJECT = "store_rejects = true, rejects_table = 'rejects', rejects_scan = 'scans'"
 _STRAY_QUOTE = (
     "A quote opens a cell in line {}, and swallows the lines after it. Close it, or give the "
     "setting quoted=false if quotes are ordinary characters."
@@ -39,23 +38,21 @@ class Scan:
 
     Attributes:
         name: How messages refer to it.
-        format: `"text"`, `"json"`, or `"typed"` for Parquet and DataFrames.
         columns: The names of its columns, then those that its folders give.
         declared: The types that its header gives, by column.
         has_header: False when the names are made up: `column0`, `column1` and so on.
-        above: Lines above the table that could have been rows.
     """
 
     def __init__(
         self,
         database: duckdb.DuckDBPyConnection,
         source: Any,
-        dialect: Dialect,
+        reading: Reading,
+        is_log: bool,
         partition: Mapping[str, str],
     ) -> None:
-        self.name, self.format, self.has_header = name_of(source), "typed", True
-        self.above: list[str] = []
-        self._database, self._dialect = database, dialect
+        self.name, self._format, self.has_header = name_of(source), "typed", True
+        self._database, self._reading, self._is_log = database, reading, is_log
         self._parameters: dict[str, Any] = {}
         with self._explained():
             if isinstance(source, Path):
@@ -63,7 +60,7 @@ class Scan:
             else:
                 self._sql = f"frame{id(source)}"
                 database.register(self._sql, scannable(source))
-        if self.format == "text":
+        if self._format == "text":
             names = self._header()
             kinds = ["VARCHAR"] * len(names)
         else:
@@ -78,7 +75,7 @@ class Scan:
     def _named(self, names: list[str]) -> list[str]:
         typed = [match for name in names if (match := _DECLARED.fullmatch(name))]
         self.declared = {match[1]: match[2] for match in typed}
-        if given := list(self._dialect.column_names):
+        if given := list(self._reading.column_names):
             if len(given) != len(names) or len(set(given)) < len(given):
                 raise self.error(
                     f"There are {len(names)} columns, and the setting column_names has "
@@ -87,20 +84,32 @@ class Scan:
             self.has_header = True
         return given or (list(self.declared) if len(self.declared) == len(names) else names)
 
-    def run(self, before: str, after: str = "", whole: bool = False) -> duckdb.DuckDBPyConnection:
-        """Run a statement, given as the SQL on either side of its `FROM`.
-
-        With `whole`, it reads every line, and `rejects` then tells of those that didn't fit.
-        """
-        faults = "store_rejects = true, rejects_table = 'rejects', rejects_scan = 'scans'"
-        source = self._sql.format(faults=faults if whole else "ignore_errors = true")
+    def run(self, before: str, after: str = "", faults: str = _SKIP) -> duckdb.DuckDBPyConnection:
+        """Run a statement, given as the SQL on either side of its `FROM`."""
+        source = self._sql.format(faults=faults)
         with self._explained():
-            if whole:
-                self._database.execute("DROP TABLE IF EXISTS rejects; DROP TABLE IF EXISTS scans")
             return self._database.execute(f"{before} FROM {source} {after}", self._parameters)
 
-    def rejects(self) -> tuple[int, str]:
-        """Count the lines of the latest `run` that didn't fit, and describe the first."""
+    def load(self, table: str, texts: Sequence[str], dropped: Dropped) -> None:
+        """Add these SQL `texts` of each filled row to a table, and count lines that are no rows."""
+        cells = ", ".join(f"#{n + 1}" for n in range(len(self._types)))
+        insert = f"INSERT INTO {table} SELECT {', '.join(texts)}, {self._swallowed(cells)}"
+        if self._format == "typed":
+            self.run(insert)
+        elif self._format == "json":  # DuckDB gives a line that it can't parse as an empty record.
+            ((rows,),) = self.run(insert, f"WHERE concat({cells}) <> ''").fetchall()
+            ((lines,),) = self.run("SELECT count(*)").fetchall()
+            dropped.add("malformed line", lines - rows, f"one in {self.name} that isn't JSON")
+        else:
+            self._database.execute("DROP TABLE IF EXISTS rejects; DROP TABLE IF EXISTS scans")
+            self.run(insert, rf"WHERE regexp_matches(concat({cells}), '\S')", _REJECT)
+            dropped.add("malformed line", *self._rejects())
+            self._refuse_swallowed(table)
+            for line in self._shape.above:
+                dropped.add("line above the table", 1, f"{line!r:.80} in {self.name}")
+
+    def _rejects(self) -> tuple[int, str]:
+        """Count the lines that `load` has rejected, and describe the first."""
         count, line, text, cause, too_long, unclosed = self._database.execute(
             "SELECT count(DISTINCT line), min(line), arg_min(csv_line[:200], line), "
             "arg_min(error_message, line), bool_or(error_type = 'LINE SIZE OVER MAXIMUM'), "
@@ -114,42 +123,39 @@ class Scan:
             raise self.error(_STRAY_QUOTE.format(unclosed))
         return count, f"line {line} of {self.name}, {(text or '').strip()!r:.80} ({cause})"
 
-    def row(self) -> str:
-        """Return SQL that joins all of a row's cells into one text."""
-        return f"concat({', '.join(f'#{n + 1}' for n in range(len(self._types)))})"
-
-    def swallowed(self) -> str:
+    def _swallowed(self, cells: str) -> str:
         """Return SQL for the start of a cell that two stray quotes made of several rows, or NULL.
 
         Such a cell holds about a row's separators for each of its line ends. Prose has fewer, and
         puts a space after them.
         """
-        if self.format != "text" or self._dialect.quoted is not None or len(self._types) < 2:
+        if self._format != "text" or self._reading.quoted is not None or len(self._types) < 2:
             return "NULL"
-        row, width = self.row(), len(self._types) - 1
+        row, width = f"concat({cells})", len(self._types) - 1
 
         def count(part: str) -> str:
             return f"((strlen({row}) - strlen(replace({row}, {part}, ''))) / strlen({part}))"
 
         loose = "0" if self._shape.spaced else count("$separator || ' '")
         share = f"({count('$separator')} - {loose}) / {count('chr(10)')} / {width}"
-        cells = ", ".join(f"#{n + 1}" for n in range(len(self._types)))
         return (
             f"CASE WHEN contains({row}, chr(10)) THEN CASE WHEN {share} BETWEEN 0.6 AND 1.1 THEN "
             f"list_filter([{cells}], lambda c: contains(c, chr(10)) AND c NOT LIKE '%\"%')[1][:200]"
             " END END"
         )
 
-    def stray_quote(self, swallowed: str) -> InputError:
-        """Return the error that names the line of a cell which `swallowed` found."""
-        with (
-            self._copy.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
-        ):
-            line = 1 + text[: max(text.find(f'"{swallowed}'.encode()), 0)].count(b"\n")
-        return self.error(
-            f"{_STRAY_QUOTE.format(line)} If the cell does have several lines, give quoted=true."
-        )
+    def _refuse_swallowed(self, table: str) -> None:
+        """Raise if `_swallowed` has found a cell, and name its line."""
+        query = f"SELECT swallowed FROM {table} WHERE swallowed <> '' LIMIT 1"
+        for (cell,) in self._database.execute(query).fetchall():
+            with self._copy.open("rb") as file:
+                text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            with text:
+                line = 1 + text[: max(text.find(f'"{cell}'.encode()), 0)].count(b"\n")
+            raise self.error(
+                f"{_STRAY_QUOTE.format(line)} If the cell does have several lines, give "
+                "quoted=true."
+            )
 
     def text(self, column: str | None, strict: bool = False) -> str:
         """Return SQL for a column of any type as text, so that every format reads as a CSV would.
@@ -201,7 +207,7 @@ class Scan:
             raise self.error("This isn't Parquet, or it is damaged. Fetch or export it again.")
         if suffix not in (".json", ".jsonl", ".ndjson"):
             return self._delimited(path)
-        self.format = "json"
+        self._format = "json"
         self._parameters["packing"] = "gzip" if is_gzipped(path) else "uncompressed"
         # At depth 1, values stay as written: DuckDB would rewrite dates and UUIDs.
         options = "sample_size = -1, maximum_depth = 1, ignore_errors = true"
@@ -217,12 +223,11 @@ class Scan:
         return self._copy
 
     def _delimited(self, path: Path) -> str:
-        self._shape: Shape = copy_as_plain_text(path, self._new_copy(), self._dialect)
-        shape, self.format = self._shape, "text"
-        self.has_header, self.above = shape.header, shape.above
+        shape = copy_as_plain_text(path, self._new_copy(), self._reading, self._is_log)
+        self._shape, self._format, self.has_header = shape, "text", shape.header
         self._parameters |= {
             "separator": shape.separator,
-            "quote": "" if self._dialect.quoted is False else '"',
+            "quote": "" if self._reading.quoted is False else '"',
             "skip": shape.skip,
             "header": shape.header,
             "columns": {f"column{place}": "VARCHAR" for place in range(shape.columns)},

@@ -5,7 +5,7 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -53,24 +53,25 @@ def files_of(source: Source) -> list[Path]:
     raise InputError(f"{name_of(source)}: The file is empty. Give one that has rows.")
 
 
-def partitions_of(files: Sequence[Path], expected: Collection[str] = ()) -> list[dict[str, str]]:
-    """Return the columns that folders such as `date=2024-01-31` give each file.
+def partitioned(source: Source, expected: Collection[str]) -> list[tuple[Any, dict[str, str]]]:
+    """Return each file, or the DataFrame, with the columns of folders such as `date=2024-01-31`.
 
     A value that all files share tells no rows apart, and is left out unless it is `expected`.
     """
-    found = []
-    for file in files:
+    if not is_on_disk(source):
+        return [(source, {})]
+    found: dict[Path, dict[str, str]] = {}
+    for file in files_of(source):
         pairs = (folder.partition("=") for folder in file.absolute().parent.parts)
         values = {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
         values = {k: "" if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in values.items()}
         if {"year", "month", "day"} <= values.keys():
             values.setdefault("date", "-".join(map(values.pop, ("year", "month", "day"))))
-        found.append(values)
-    keys = {key for values in found for key in values}
-    varying = {key for key in keys if len({values.get(key) for values in found}) > 1}
-    return [
-        {k: value for k, value in values.items() if k in {*varying, *expected}} for values in found
-    ]
+        found[file] = values
+    keys = {key for values in found.values() for key in values}
+    varying = {key for key in keys if len({values.get(key) for values in found.values()}) > 1}
+    kept = {*varying, *expected}
+    return [(file, {k: v for k, v in own.items() if k in kept}) for file, own in found.items()]
 
 
 def is_gzipped(path: Path) -> bool:

@@ -15,18 +15,14 @@ import numpy as np
 from keras_interest.data import blocks
 from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.log import Dropped
-from keras_interest.data.reading.files.delimited import Dialect
 from keras_interest.data.reading.files.scans import Scan
-from keras_interest.data.reading.files.sources import (
-    Source,
-    files_of,
-    is_on_disk,
-    name_of,
-    partitions_of,
-)
-from keras_interest.data.reading.limits import MAX_UNREADABLE
+from keras_interest.data.reading.files.sources import Source, name_of, partitioned
 from keras_interest.data.reading.names import listed, plain
 from keras_interest.errors import InputError
+from keras_interest.settings.sections import Reading
+
+# Past this share, unreadable rows mean a misread file rather than a few bad lines.
+MAX_UNREADABLE = 0.05
 
 _SAMPLED_ROWS, _SAMPLED_CELLS, _SAMPLED_FILES, _SAMPLED_LENGTH = 1000, 100_000, 4, 500
 
@@ -37,10 +33,12 @@ class Table:
     """A source's rows in DuckDB. After `load`, they are in the table `sql`, numbered by `rowid`.
 
     Attributes:
+        reading: The settings that it is read with.
+        earlier: How a run's own log was read, if this is a log that continues it.
         name: How messages refer to the source.
         columns: The names of the columns that any of its files has.
         roles: What its columns are used for. Each step of reading adds what it has found.
-        warnings: The list that `warn` adds to. The tables of one log share it.
+        warnings: What `warn` was told.
         declared: The types that its header gives, by column.
         has_header: False when those names are made up: `column0`, `column1` and so on.
         dropped: The lines that `load` could not take as rows.
@@ -51,21 +49,18 @@ class Table:
         self,
         database: duckdb.DuckDBPyConnection,
         source: Source,
-        dialect: Dialect,
-        warnings: list[str],
+        reading: Reading,
+        is_log: bool = False,
+        earlier: ColumnRoles | None = None,
     ) -> None:
-        self.database = database
+        self.database, self.reading, self.earlier = database, reading, earlier
         self.sql = f"table{next(_table_numbers)}"
         self.name = name_of(source)
         self.dropped = Dropped()
         self.day_first: dict[str, bool] = {}
-        self.warnings = warnings
-        if is_on_disk(source):
-            files = files_of(source)
-            parts = zip(files, partitions_of(files, dialect.expected), strict=True)
-            self._scans = [Scan(database, file, dialect, values) for file, values in parts]
-        else:
-            self._scans = [Scan(database, source, dialect, {})]
+        self.warnings: list[str] = []
+        parts = partitioned(source, earlier.columns if earlier else ())
+        self._scans = [Scan(database, part, reading, is_log, values) for part, values in parts]
         self._starts: list[int] = []
         self._answers: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
         first = self._scans[0]
@@ -141,14 +136,11 @@ class Table:
         fields = ", ".join(f"{self.ref(column)} VARCHAR" for column in columns)
         self.database.execute(f"CREATE TABLE {self.sql} ({fields}, swallowed VARCHAR)")
         for scan, names in zip(self._scans, self._own_names, strict=True):
-            self._starts.append(self.one("count(*)")[0])
-            self._load(scan, [names.get(column) for column in columns], strict)
-        rows, row, swallowed = self.one(
-            "count(*), min(rowid) FILTER (swallowed IS NOT NULL), arg_min(swallowed, rowid)"
-        )
-        if swallowed:
-            raise self._scans[bisect.bisect_right(self._starts, row) - 1].stray_quote(swallowed)
-        malformed = self.dropped.counts.get("malformed line", 0)
+            self._starts.append(len(self))
+            texts = [scan.text(names.get(column), strict) for column in columns]
+            scan.load(self.sql, texts, self.dropped)
+            self._answers.clear()
+        rows, malformed = len(self), self.dropped.get("malformed line", 0)
         if malformed > max(1, MAX_UNREADABLE * (rows + malformed)):
             raise self.error(
                 f"{malformed:,} lines don't fit the columns, such as "
@@ -158,22 +150,11 @@ class Table:
         if not rows:
             raise self.error("There are no rows. Give a table that has some.")
 
-    def _load(self, scan: Scan, columns: list[str | None], strict: bool) -> None:
-        row, texts = scan.row(), ", ".join(scan.text(column, strict) for column in columns)
-        filled = {"text": rf"regexp_matches({row}, '\S')", "json": f"{row} <> ''", "typed": "true"}
-        insert = f"INSERT INTO {self.sql} SELECT {texts}, {scan.swallowed()}"
-        ((rows,),) = scan.run(insert, f"WHERE {filled[scan.format]}", whole=True).fetchall()
-        self._answers.clear()
-        if scan.format == "text":
-            self.dropped.add("malformed line", *scan.rejects())
-        elif scan.format == "json":  # DuckDB gives a line that it can't parse as an empty record.
-            ((lines,),) = scan.run("SELECT count(*)").fetchall()
-            self.dropped.add("malformed line", lines - rows, f"one in {scan.name} that isn't JSON")
-        for line in scan.above:
-            self.dropped.add("line above the table", 1, f"{line!r:.80} in {scan.name}")
+    def __len__(self) -> int:
+        return self.one("count(*)")[0]
 
-    def files(self, rows: np.ndarray) -> np.ndarray:
-        """Return the number of the file that each of these rows came from."""
+    def files(self, rows: Any) -> Any:
+        """Return the number of the file that a row, or each of an array of rows, came from."""
         return np.searchsorted(self._starts, rows, side="right") - 1
 
     def delete(self, reason: str, condition: str, **parameters: Any) -> None:
@@ -181,7 +162,7 @@ class Table:
         (rows,) = self.one(f"list(rowid ORDER BY rowid) FILTER ({condition})", **parameters)
         if not rows:
             return
-        if len(rows) == self.one("count(*)")[0]:
+        if len(rows) == len(self):
             raise self.error("There are no rows. Give a table that has some.")
         self.dropped.add(reason, len(rows), self.where(rows[0]))
         self._starts = [start - bisect.bisect_left(rows, start) for start in self._starts]
@@ -191,7 +172,7 @@ class Table:
 
     def where(self, row: int) -> str:
         """Return how messages refer to a row: by its number among the rows of its own file."""
-        part = bisect.bisect_right(self._starts, row) - 1
+        part = self.files(row)
         file = f" of {self._scans[part].name}" * (len(self._scans) > 1)
         return f"row {row - self._starts[part] + 1:,}{file}"
 
@@ -222,7 +203,7 @@ class Table:
         )
 
     def _by_block(self, query: str, parameters: Any = None) -> Iterator[dict[str, np.ndarray]]:
-        for span in blocks.spans(self.one("count(*)")[0]):
+        for span in blocks.spans(len(self)):
             within = f"{query} WHERE rowid >= {span.start} AND rowid < {span.stop}"
             yield self.database.execute(within, parameters).fetchnumpy()
 
@@ -268,8 +249,9 @@ class Derived(Table):
 
     def __init__(self, parent: Table, query: str, columns: Sequence[str]) -> None:
         rows = parent.database.sql(f"SELECT * EXCLUDE (origin) FROM ({query})")
-        super().__init__(parent.database, rows, Dialect(column_names=columns), parent.warnings)
-        self.name, self.dropped = parent.name, parent.dropped
+        reading = parent.reading.updated({"column_names": columns})
+        super().__init__(parent.database, rows, reading, earlier=parent.earlier)
+        self.name, self.dropped, self.warnings = parent.name, parent.dropped, parent.warnings
         self._parent, self._query = parent, query
 
     def where(self, row: int) -> str:

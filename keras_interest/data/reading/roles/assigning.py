@@ -1,6 +1,5 @@
 """Finds which column of a log holds the user, the item, the time and so on."""
 
-import itertools
 from collections.abc import Collection, Mapping
 
 from keras_interest.data.column_roles import ROLES, label_role
@@ -30,25 +29,15 @@ _UNUSED_WHEN = {
 _IDS = ("user", "item", "session", "impression")
 
 
-def load_by_role(
-    table: Table,
-    named: Mapping[str, str | None],
-    features: Mapping[str, list[str]],
-    reading: Reading,
-) -> LogKind:
-    """Find the column of each role, load the columns that are needed, and return the log's kind.
+def load_by_role(table: Table, features: list[str]) -> LogKind:
+    """Find the column of each role, load those and the `features`, and return the log's kind.
 
     The columns are recorded in `table.roles`. Reading stops where a role has no column, and an
     unused one could fill it.
-
-    Args:
-        table: The log.
-        named: The user's choice for each role: a column, `""` for none, or None to look for one.
-        features: The feature columns to load too, by group.
-        reading: The settings.
     """
-    picking, loaded = _picking_role(table, reading), list(itertools.chain(*features.values()))
-    ignored, given = table.named_columns(reading.ignored_columns), _given_columns(table, named)
+    named, picking = named_roles(table.reading, table.columns), _picking_role(table)
+    ignored = table.named_columns(table.reading.ignored_columns)
+    given = _given_columns(table, named)
     open_roles = [role for role, name in named.items() if name is None and role != "history"]
     free = [column for column in table.columns if column not in (*given.values(), *ignored)]
 
@@ -56,23 +45,23 @@ def load_by_role(
     if table.has_header:
         found = _by_name(free, open_roles)
     else:
-        found = layouts.by_place(table, free, open_roles, loaded)
+        found = layouts.by_place(table, free, open_roles, features)
     roles = given | {role: columns[0] for role, columns in found.items() if columns}
     ids = _check_roles(table, roles, picking)
     free = [c for c in free if c not in (roles.get(role) for role in _IDS)]
-    free = _find_history(table, roles, named["history"], free, loaded)
+    free = _find_history(table, roles, named["history"], free, features)
 
     # The time and the label are chosen by all their values, so each candidate is loaded.
-    times = TimeColumns(table, free, loaded) if "time" in open_roles else None
-    labels = LabelColumns(table, free, loaded) if "label" in open_roles and not picking else None
-    needed = [*ids.values(), *given.values(), *loaded]
+    times = TimeColumns(table, free, features) if "time" in open_roles else None
+    labels = LabelColumns(table, free, features) if "label" in open_roles and not picking else None
+    needed = [*ids.values(), *given.values(), *features]
     needed += [column for role, column in roles.items() if role in (picking, "history")]
     table.require(needed)
     optional = [roles[r] for r in ("session", "impression", "order", "offset") if r in roles]
     table.load(needed + optional + [c for each in (times, labels) if each for c in each.candidates])
     _drop_repeated_headers(table, ids)
     ids = _check_loaded_ids(table, roles, ids, given)
-    if times and (time := times.choose(ids, reading)):
+    if times and (time := times.choose(ids)):
         roles["time"] = time
         if "offset" in open_roles and "offset" not in roles and (offset := times.offset(time)):
             roles["offset"] = offset
@@ -99,11 +88,11 @@ def named_roles(reading: Reading, columns: Collection[str]) -> dict[str, str | N
     return named | {role: named[role] or "" for role in ("position", "weight")}
 
 
-def _picking_role(table: Table, reading: Reading) -> str | None:
+def _picking_role(table: Table) -> str | None:
     """Return `"rating"` or `"type"`, if that role picks the events to predict."""
-    if reading.like_threshold is None:
-        return "type" if reading.target_events else None
-    if reading.target_events:
+    if table.reading.like_threshold is None:
+        return "type" if table.reading.target_events else None
+    if table.reading.target_events:
         raise table.error("Give either of like_threshold and target_events, not both.")
     return "rating"
 

@@ -18,7 +18,6 @@ from keras_interest.data.reading.values.patterns import (
 )
 from keras_interest.data.reading.values.times import NO_TIME, read_times
 from keras_interest.schema.normalisation import PACKED_DATE
-from keras_interest.settings.sections import Reading
 
 _REMEDY = "Name it with the setting time_column, or leave that empty to keep the file's order."
 _CLOCK_WORDS = {"time", "hour", "hr", "clock"}
@@ -57,7 +56,7 @@ class TimeColumns:
         self._counters = [column for column in unused if _counts(column, sample[column])]
         self.candidates = [*self._named[:1], *self._fitting, *self._clocks, *self._counters]
 
-    def choose(self, ids: Mapping[str, str], reading: Reading) -> str | None:
+    def choose(self, ids: Mapping[str, str]) -> str | None:
         """Return the time column, or None. `ids` has the columns of the item and of who acted."""
         table, named = self._table, self._named
         owners = [column for role, column in ids.items() if role != "session"]
@@ -86,7 +85,7 @@ class TimeColumns:
             raise table.error(
                 f"The columns {listed([named[0], *fitting])} could each be the time. {_REMEDY}"
             )
-        return fitting[0] if len(fitting) == 1 else self._finest(fitting, reading)
+        return fitting[0] if len(fitting) == 1 else self._finest(fitting)
 
     def offset(self, time: str) -> str | None:
         """Return the column of the time of day if `time` gives only the day, or else None."""
@@ -103,16 +102,16 @@ class TimeColumns:
             )
         return next(iter(clocks), None)
 
-    def _finest(self, columns: list[str], reading: Reading) -> str:
+    def _finest(self, columns: list[str]) -> str:
         """Return the finest of several columns that agree, such as a date and its Unix time."""
         table, named = self._table, columns[0] in self._sure
         # A column that is often empty, such as the time of a purchase, isn't every event's.
         filled = [c for c in columns if table.one(f"count({table.ref(c)}) > 0.95 * count(*)")[0]]
         table.require([column for column in columns if column in self._named])
         first, *others = filled or columns
-        times, agreeing = blocks.thinned(read_times(table, first, reading)), [first]
+        times, agreeing = blocks.thinned(read_times(table, first)), [first]
         for column in others:
-            own = blocks.thinned(read_times(table, column, reading))
+            own = blocks.thinned(read_times(table, column))
             both = (own != NO_TIME) & (times != NO_TIME)
             # A date may be a local one.
             if np.mean(np.abs(own[both] - times[both]) < 2 * DAY) > 0.95:

@@ -5,7 +5,6 @@ import numpy as np
 from keras_interest.data import blocks
 from keras_interest.data.columns import MAX_VALUES, Column
 from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.limits import MAX_FIELD_VALUES
 from keras_interest.data.reading.names import names_a_code, words
 from keras_interest.data.reading.values.lists import list_separator
 from keras_interest.data.reading.values.numbers import with_points
@@ -25,6 +24,8 @@ _TEXT_WORDS = {"title", "description", "summary", "review", "text", "headline", 
 _MISSING_NUMBERS = "('na', 'n/a', 'nan', 'null', 'none', '\\n', '-', '?')"
 # Chinese and Japanese are written without spaces.
 _SEVERAL_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}]{4}"
+# The values in one cell that holds a list or a vector.
+_MAX_FIELD_VALUES = 20_000
 _FEW_VALUES = 32
 _SHORT_LIST = 8
 _LAST_YEAR = 2100
@@ -182,10 +183,10 @@ def _vector_widths(table: Table, column: str) -> tuple[int, ...]:
 
 def _checked(table: Table, column: str, most: int) -> int:
     """Return `most`, the number of values in the longest cell, or raise if it is over the limit."""
-    if most > MAX_FIELD_VALUES:
+    if most > _MAX_FIELD_VALUES:
         raise table.error(
             f"A cell in column {column!r} has {most:,} values, and the limit is "
-            f"{MAX_FIELD_VALUES:,}. Shorten it, or leave the column out."
+            f"{_MAX_FIELD_VALUES:,}. Shorten it, or leave the column out."
         )
     return most
 

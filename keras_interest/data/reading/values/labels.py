@@ -3,48 +3,30 @@
 import numpy as np
 
 from keras_interest.data import blocks
-from keras_interest.data.column_roles import ColumnRoles
-from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.limits import MAX_SLOTS, MAX_UNREADABLE
+from keras_interest.data.reading.files.tables import MAX_UNREADABLE, Table
 from keras_interest.data.reading.values.numbers import with_points
 
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 FLAG = rf"(?i:{'|'.join((*TRUE, *FALSE))}|(-1|0|1)([.,]0+)?)"
 _MISSING = ("null", "na", "n/a", "nan", "none", "<na>")
+# The distinct values of a position column.
+_MAX_SLOTS = 1_000
 
 
-def read_labels(table: Table, column: str) -> np.ndarray:
-    """Parse 1/0, true/false or yes/no. In a column without any 0, −1 or an empty cell means 0."""
-    return _labels(table, column, _says_no(table, column), optional=False)
+def read_labels(table: Table, column: str, optional: bool = False) -> np.ndarray:
+    """Parse 1/0, true/false or yes/no. In a column without any 0, −1 or an empty cell means 0.
 
-
-def read_optional_labels(table: Table, column: str, earlier: ColumnRoles | None) -> np.ndarray:
-    """Parse one of several labels, where −1 or an empty cell may mean that it isn't known yet.
-
-    Such cells become −1 if the column has any 0, and otherwise 0. A later log may have no label at
-    all yet, so it counts as having zeros if the `earlier` log had them.
+    One of several labels is `optional`: beside zeros, such cells aren't known yet, and become −1.
+    A later log may have no label at all yet, so it counts as having zeros if the earlier log had.
     """
-    says_no = bool(earlier and column not in earlier.without_zeros) or _says_no(table, column)
-    if not says_no:
-        table.roles.without_zeros.append(column)
-    return _labels(table, column, says_no, optional=True)
-
-
-def _parts(table: Table, column: str) -> tuple[str, str, str]:
-    """Return SQL for the cell, for its number, and for whether it means 0."""
     cell = f"lower({with_points(table, column)})"
     number = f"TRY_CAST({cell} AS DOUBLE)"
-    return cell, number, f"{number} = 0 OR {cell} IN {FALSE}"
-
-
-def _says_no(table: Table, column: str) -> bool:
-    return bool(table.one(f"bool_or({_parts(table, column)[2]})")[0])
-
-
-def _labels(table: Table, column: str, says_no: bool, optional: bool) -> np.ndarray:
-    cell, number, no = _parts(table, column)
-    if not says_no:
+    no = f"{number} = 0 OR {cell} IN {FALSE}"
+    had_zeros = optional and table.earlier and column not in table.earlier.without_zeros
+    if not (had_zeros or table.one(f"bool_or({no})")[0]):
         no = f"{number} = -1" if table.one(f"bool_or({number} = -1)")[0] else f"{cell} IS NULL"
+        if optional:
+            table.roles.without_zeros.append(column)
     remedy = (
         "A label is 1/0, true/false or yes/no. Name another column with the setting label_column, "
         "or leave that empty to learn from events alone. For ratings or counts, name the column "
@@ -85,8 +67,8 @@ def read_positions(table: Table, column: str) -> np.ndarray:
     parsed = f"CASE WHEN {absent} THEN -1 WHEN {number} >= 0 AND {number} % 1 = 0 THEN {number} END"
     positions = _numbers(table, column, "positions", remedy, parsed)
     slots = np.unique(blocks.apply(lambda some: np.unique(some[some >= 0]), positions))
-    if not 0 < len(slots) <= MAX_SLOTS:
-        raise table.error(f"The column {column!r} must have 1 to {MAX_SLOTS:,} slots. {remedy}")
+    if not 0 < len(slots) <= _MAX_SLOTS:
+        raise table.error(f"The column {column!r} must have 1 to {_MAX_SLOTS:,} slots. {remedy}")
     return blocks.apply(lambda some: np.where(some < 0, np.nan, some), positions)
 
 

@@ -9,12 +9,10 @@ import numpy as np
 
 from keras_interest.data import blocks
 from keras_interest.data.log import DAY, SECOND
-from keras_interest.data.reading.files.tables import Table
-from keras_interest.data.reading.limits import MAX_UNREADABLE
+from keras_interest.data.reading.files.tables import MAX_UNREADABLE, Table
 from keras_interest.data.reading.names import words
 from keras_interest.data.reading.values.labels import check_readable
 from keras_interest.schema.normalisation import PACKED_DATE, TIME_UNITS
-from keras_interest.settings.sections import Reading
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -36,9 +34,9 @@ _PLAIN_DATES = ["%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/
 _CLOCKS = [" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H", " %I:%M %p", " %I:%M:%S %p", " %I %p"]
 
 
-def read_moments(table: Table, column: str, offset: str | None, reading: Reading) -> np.ndarray:
+def read_moments(table: Table, column: str, offset: str | None) -> np.ndarray:
     """Parse the time column, and add the `offset` column's time of day if there is one."""
-    times = read_times(table, column, reading)
+    times = read_times(table, column)
     return blocks.apply(_plus, times, _read_offsets(table, offset)) if offset else times
 
 
@@ -46,20 +44,20 @@ def _plus(times: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.where((times == NO_TIME) | (offsets == NO_TIME), NO_TIME, times + offsets)
 
 
-def read_times(table: Table, column: str, reading: Reading) -> np.ndarray:
+def read_times(table: Table, column: str) -> np.ndarray:
     """Parse Unix times, ISO 8601, a spreadsheet's days, written dates, or the `time_format`.
 
     A time that is missing, unreadable or a mere placeholder becomes `NO_TIME`.
     """
     cell = table.ref(column)
-    if time_format := reading.time_format:
+    if time_format := table.reading.time_format:
         try:
             parsed = _exact(f"try_strptime({cell}, $format)")
             times = _array(table, parsed, format=time_format)
         except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
             raise table.error(f"The time_format {time_format!r} is invalid. {_REMEDY}") from error
     else:
-        times = _array(table, _any_form(table, column, reading.day_first))
+        times = _array(table, _any_form(table, column))
     earliest = times.min(where=times != NO_TIME, initial=_SERIALS[1])
     if _SERIALS[0] <= earliest <= times.max() < _SERIALS[1]:
         times = blocks.apply(_from_serials, times)
@@ -89,7 +87,7 @@ def _array(table: Table, nanoseconds: str, **parameters: Any) -> np.ndarray:
     return table.array(f"coalesce({nanoseconds}, '{NO_TIME}'::BIGINT)", **parameters)
 
 
-def _any_form(table: Table, column: str, day_first: bool | None) -> str:
+def _any_form(table: Table, column: str) -> str:
     cell = table.ref(column)
     is_rounded = rf"regexp_full_match({cell}, '\d([.,]\d{{1,6}})?[eE]\+\d\d')"
     rows, packed, rounded, example = table.one(
@@ -104,7 +102,7 @@ def _any_form(table: Table, column: str, day_first: bool | None) -> str:
     if (packed or 0) > rows / 2:
         forms = (f"WHEN {len(f) + 2} THEN try_strptime({cell}, '{f}')" for f in _PACKED)
         return _exact(f"CASE length({cell}) {' '.join(forms)} END")
-    written = _written(cell, _ORDERS[_order(table, column, day_first)])
+    written = _written(cell, _ORDERS[_order(table, column)])
     others = _written(cell, _PLAIN_DATES)
     number = rf"""CASE WHEN regexp_full_match({cell}, '\d+([,.\pZ]\d{{3}}){{2,}}')
         THEN regexp_replace({cell}, '\D', '', 'g') ELSE replace({cell}, ',', '.') END"""
@@ -164,10 +162,10 @@ def _written(cell: str, dates: list[str]) -> str:
     return f"CASE WHEN {real} THEN try_strptime({_tidied(cell)}, {formats}) END"
 
 
-def _order(table: Table, column: str, day_first: bool | None) -> str:
+def _order(table: Table, column: str) -> str:
     """Return which part comes first in dates such as 01/02/2024: the order that reads the most."""
-    if day_first is not None:
-        return "day" if day_first else "month"
+    if table.reading.day_first is not None:
+        return "day" if table.reading.day_first else "month"
     date = rf"regexp_extract({table.ref(column)}, '^\d\d?[-./] ?\d\d?[-./] ?\d+')"
     readings = ", ".join(f"epoch({_written('date', dates)})" for dates in _ORDERS.values())
     dates = table.query(
