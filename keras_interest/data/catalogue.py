@@ -7,7 +7,7 @@ from keras_interest.data.reading.files.sources import Source, name_of
 from keras_interest.data.reading.later_logs import read_newer_vectors
 from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.reading.vectors import ITEM_VECTORS
-from keras_interest.data.schema_growing import with_item_values, with_items
+from keras_interest.data.schema_growing import with_items
 from keras_interest.data.texts import REVIEWS
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
@@ -47,8 +47,7 @@ def updated_catalogue(
     given = {*vectors, *(column.name for column in table.columns)}
     if new and ITEM_VECTORS in kinds.keys() - given:
         warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
-    schema = with_items(schema, Vocabulary([*schema.items.values, *new]))
-    schema = with_item_values(schema, [table, *vectors.values()])
+    schema = with_items(schema, Vocabulary([*schema.items.values, *new]), table, *vectors.values())
     for warning in (*warnings, *_lost_values(schema, table)):
         _logger.warning(warning)
     return schema

@@ -1,7 +1,6 @@
 """Fits a schema to a log's training split, and encodes the log with it."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,10 +12,10 @@ from keras_interest.data.columns import Column
 from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
-from keras_interest.data.schema_growing import event_values, with_rows
+from keras_interest.data.schema_growing import counted_items, event_values, with_rows
 from keras_interest.data.texts import fit_texts, gather_reviews
 from keras_interest.errors import InputError
-from keras_interest.schema.features import FIRST_ID, Feature, HashedVocabulary, Numeric, Vocabulary
+from keras_interest.schema.features import FIRST_ID, HashedVocabulary, Numeric, Vocabulary
 from keras_interest.schema.inputs import candidate_input, event_input
 from keras_interest.schema.schema import Schema, taken_names
 from keras_interest.schema.tasks import NEXT_ITEM, OTHER_OUTPUTS, Task
@@ -35,11 +34,15 @@ def encode(
         The schema; the log's user ids, then the user table's others; the encoded features, by
         input name; and the rows whose reviews went into the schema's tables.
     """
-    items, item_counts = _catalogue(log, training)
+    items, item_counts = counted_items(Vocabulary(()), np.zeros(0, np.int64), log, training)
+    if np.count_nonzero(item_counts) < 2:
+        raise InputError(
+            f"{log.source}: The training split has only one item, so there is nothing to rank. "
+            "Check which column is the item, with the setting item_column."
+        )
     user_ids, anonymous = list(log.user_ids), log.roles.actor != "user"
     if log.user_table:
         user_ids += sorted(set(log.user_table.ids) - set(user_ids))
-    user_counts = blocks.counts(log.users, len(log.user_ids), training)
 
     item_columns, targets = _joined(log.item_table, items.values), list[Column]()
     for name, table in log.item_vectors.items():
@@ -58,13 +61,14 @@ def encode(
     user_texts = [column for column in user_columns if column.kind == "text"]
     users, user_fields = np.zeros(0, int), dict[str, Any]()
     if not anonymous:
-        users, user_fields = _users(user_ids, user_counts, bool(user_texts), splitting)
+        counts = blocks.counts(log.users, len(log.user_ids), training)
+        users, user_fields = _users(user_ids, counts, bool(user_texts), splitting)
     schema = Schema(
         items=items,
         item_counts=item_counts,
         **user_fields,
         **_table_fields(item_columns, targets, [c.take(users) for c in user_texts], splitting),
-        **_request_fields(log, training, profiles, np.flatnonzero(user_counts), splitting),
+        **_request_fields(log, training, profiles, splitting),
         max_history=splitting.max_history,
         has_times=log.has_times,
         ready_histories=log.history_lengths is not None,
@@ -94,15 +98,12 @@ def _users(
 
 
 def _table_fields(
-    item_columns: list[Column],
-    targets: list[Column],
-    user_texts: list[Column],
-    splitting: Splitting,
+    columns: list[Column], targets: list[Column], user_texts: list[Column], splitting: Splitting
 ) -> dict[str, Any]:
     """Return the schema's fields for the features that a model looks up by item or user id."""
-    item_texts = [column for column in item_columns if column.kind == "text"]
+    item_texts = [column for column in columns if column.kind == "text"]
     texts = fit_texts(item_texts + user_texts, splitting)
-    of_items = [_fitted(c, _buckets(splitting, c.name)) for c in item_columns if c.kind != "text"]
+    of_items = [_fitted(c, _buckets(splitting, c.name)) for c in columns if c.kind != "text"]
     of_items += texts[: len(item_texts)]
     of_users, of_targets = texts[len(item_texts) :], list(map(_fitted, targets))
     return {
@@ -115,11 +116,7 @@ def _table_fields(
 
 
 def _request_fields(
-    log: EventLog,
-    training: np.ndarray,
-    profiles: list[Column],
-    trained_users: np.ndarray,
-    splitting: Splitting,
+    log: EventLog, training: np.ndarray, profiles: list[Column], splitting: Splitting
 ) -> dict[str, Any]:
     """Return the schema's fields for the tasks, and for the features that a request carries."""
     tasks, every = _tasks(log), keeps_every_impression(log, splitting.history_events)
@@ -127,8 +124,18 @@ def _request_fields(
     # With a mean of 1, an event counts as liked where a request doesn't say.
     liked = [Numeric("liked", mean=1.0)] if log.kind == "ratings" else []
     names = {event_input(feature.name) for feature in (*liked, *history_labels)}
-    fit = functools.partial(_fit, names, splitting)
+
+    def fit(column: Column, rows: Any, input_name: Callable[[str], str] = str) -> Any:
+        """Fit a feature to the column's rows, under an input name that isn't taken."""
+        name = _tensor_name(column.name, len(names))
+        while input_name(name) in {*taken_names(), *names}:
+            name += "_feature"
+        names.add(input_name(name))
+        feature = column.take(rows).fit(splitting.min_count, _buckets(splitting, column.name))
+        return dataclasses.replace(feature, name=name)
+
     requests = training if log.history_lengths is None else training[log.logged[training]]
+    trained_users = np.flatnonzero(blocks.counts(log.users, len(log.user_ids), training))
     slots = np.zeros(0)
     if log.positions is not None:
         slots = np.unique(blocks.apply(np.unique, blocks.take(log.positions, requests)))
@@ -136,10 +143,10 @@ def _request_fields(
     return {
         "tasks": tasks,
         "history_labels": history_labels,
-        "event_features": [*liked, *fit(log.event_columns, training, event_input)],
-        "user_features": fit(profiles, trained_users),
-        "context_features": fit(log.context_columns, requests),
-        "candidate_features": fit(log.candidate_columns, requests, candidate_input),
+        "event_features": liked + [fit(c, training, event_input) for c in log.event_columns],
+        "user_features": [fit(c, trained_users) for c in profiles],
+        "context_features": [fit(c, requests) for c in log.context_columns],
+        "candidate_features": [fit(c, requests, candidate_input) for c in log.candidate_columns],
         "positions": [int(slot) for slot in slots[np.isfinite(slots)]],
         "exclude_seen": _are_new(log, training, every) if exclude_seen is None else exclude_seen,
     }
@@ -209,39 +216,6 @@ def _check_columns(item_columns: list[Column], targets: list[Column]) -> None:
             f"The setting {targets[0].name} trains the items' text encoder, and no text was read. "
             "Give an item table that has some, or use the vectors as item_vectors."
         )
-
-
-def _catalogue(log: EventLog, training: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-    """Return training's items, commonest first, then the item table's others; and their counts."""
-    counts = blocks.counts(log.items, len(log.item_ids), training)
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    if len(order) < 2:
-        raise InputError(
-            f"{log.source}: The training split has only one item, so there is nothing to rank. "
-            "Check which column is the item, with the setting item_column."
-        )
-    trained = list(log.item_ids[order])
-    others = sorted(set(log.item_table.ids) - set(trained)) if log.item_table else []
-    return Vocabulary(trained + others), np.pad(counts[order], (0, len(others)))
-
-
-def _fit(
-    names: set[str],
-    splitting: Splitting,
-    columns: list[Column],
-    rows: np.ndarray,
-    input_name: Callable[[str], str] = str,
-) -> list[Feature]:
-    """Fit a feature to each column's `rows`, under an input name that is new to `names`."""
-    features = []
-    for column in columns:
-        name = _tensor_name(column.name, len(names))
-        while input_name(name) in {*taken_names(), *names}:
-            name += "_feature"
-        names.add(input_name(name))
-        renamed = dataclasses.replace(column, name=name)
-        features.append(renamed.fit(rows, splitting.min_count, _buckets(splitting, column.name)))
-    return features
 
 
 def _tensor_name(column: str, number: int) -> str:

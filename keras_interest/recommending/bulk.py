@@ -11,7 +11,6 @@ import numpy as np
 
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.reading.requests import Requests, read_requests
-from keras_interest.data.schema_growing import encoded
 from keras_interest.data.splitting import SCORING_BUDGET, Split
 from keras_interest.data.table_writing import (
     INTEGER,
@@ -245,9 +244,9 @@ def _scores(model: keras.Model, data: Split, requests: Requests, blend: Blend | 
         f"{np.mean(items == UNKNOWN):.1%} of unknown items."
     )
     pairs = zip(schema.context_features, requests.contexts, strict=True)
-    features = {feature.name: encoded(column, feature) for feature, column in pairs}
+    features = {feature.name: column.encode(feature) for feature, column in pairs}
     own = zip(schema.candidate_inputs.items(), requests.candidates, strict=True)
-    features |= {name: encoded(column, feature)[:, None] for (name, feature), column in own}
+    features |= {name: column.encode(feature)[:, None] for (name, feature), column in own}
     outputs, usable = output_names(schema.tasks, bool(blend)), np.flatnonzero(requests.usable)
     scores = np.full((len(items), len(outputs)), np.nan, np.float32)
     size = int(np.clip(SCORING_BUDGET // schema.max_history, 1, 1024))
