@@ -12,7 +12,12 @@ from keras_interest.data.columns import Column
 from keras_interest.data.histories import keeps_every_impression
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.vectors import ITEM_VECTORS
-from keras_interest.data.schema_growing import counted_items, event_values, with_rows
+from keras_interest.data.schema_growing import (
+    counted_items,
+    event_values,
+    profile_values,
+    with_rows,
+)
 from keras_interest.data.texts import fit_texts, gather_reviews
 from keras_interest.errors import InputError
 from keras_interest.schema.features import FIRST_ID, HashedVocabulary, Numeric, Vocabulary
@@ -25,14 +30,14 @@ from keras_interest.settings.sections import Splitting
 _RARE_REPEATS = 0.01
 
 
-def encode(
+def fit_schema(
     log: EventLog, training: np.ndarray, splitting: Splitting
-) -> tuple[Schema, list[str], dict[str, np.ndarray], np.ndarray]:
-    """Fit a schema to the `training` rows and the side tables, and encode the whole log with it.
+) -> tuple[Schema, list[str], np.ndarray]:
+    """Fit a schema to the `training` rows and the side tables.
 
     Returns:
-        The schema; the log's user ids, then the user table's others; the encoded features, by
-        input name; and the rows whose reviews went into the schema's tables.
+        The schema; the log's user ids, then the user table's others; and the rows whose reviews
+        went into the schema's tables.
     """
     items, item_counts = counted_items(Vocabulary(()), np.zeros(0, np.int64), log, training)
     if np.count_nonzero(item_counts) < 2:
@@ -75,10 +80,17 @@ def encode(
         min_count=splitting.min_count,
         item_buckets=_buckets(splitting, "item"),
     )
-    schema = with_rows(schema)
-    values = event_values(schema, log)
-    values |= {f.name: c.encode(f) for f, c in zip(schema.user_features, profiles, strict=True)}
-    return schema, user_ids, values, np.concatenate(reviewed)
+    return with_rows(schema), user_ids, np.concatenate(reviewed)
+
+
+def encoded(schema: Schema, log: EventLog, user_ids: list[str]) -> dict[str, Any]:
+    """Return the attributes of the log's `Timeline` that depend on the schema."""
+    profiles = profile_values(schema, {}, user_ids, log.user_table)
+    return {
+        "items": blocks.take(schema.items.encode(log.item_ids), log.items),
+        "user_indices": schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
+        "features": event_values(schema, log) | profiles,
+    }
 
 
 def _users(

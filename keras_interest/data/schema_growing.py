@@ -187,8 +187,8 @@ def _updated(
 ) -> dict[str, np.ndarray]:
     """Return the features' values for each of `ids`: a table's, or else the earlier `values`."""
     updated = {feature.name: all_missing(feature, len(ids)) for feature in features}
-    for name, cells in updated.items():
-        cells[tuple(map(slice, values[name].shape))] = values[name]
+    for name in updated.keys() & values.keys():
+        updated[name][tuple(map(slice, values[name].shape))] = values[name]
     for table in filter(None, tables):
         rows, columns = table.rows_of(ids), {column.name: column for column in table.columns}
         for feature in (feature for feature in features if feature.name in columns):

@@ -13,7 +13,7 @@ from keras_interest.data.batching.batches import Batches, InBatchBatches, Shared
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.batching.negatives import MatchedSampler, NegativeSampler
 from keras_interest.data.batching.views import ForStockKeras
-from keras_interest.data.encoding import encode
+from keras_interest.data.encoding import encoded, fit_schema
 from keras_interest.data.histories import with_history_rows
 from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import PART_NAMES, TEST, TRAIN, VALIDATION
@@ -209,19 +209,19 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
     """Split a log as `split` does, with the settings given as one object."""
     log = with_history_rows(partitioning.without_rare(log, splitting))
     groups, cutoffs, parts, is_sample, held = _divided(log, splitting)
-    schema, user_ids, features, reviewed = encode(
-        log, blocks.where(lambda some: some == TRAIN, parts), splitting
-    )
+    training = blocks.where(lambda some: some == TRAIN, parts)
+    schema, user_ids, reviewed = fit_schema(log, training, splitting)
     is_sample[reviewed] = False
     if not (is_sample & (parts == TRAIN)).any():
         raise InputError(
             f"{log.source}: Every training event's review became a feature, so none is left to "
             "learn from. Give a longer log, or leave the setting review_column out."
         )
-    usable = in_histories(schema, log.labels, features)
+    arrays = encoded(schema, log, user_ids)
+    usable = in_histories(schema, log.labels, arrays["features"])
     timeline = Timeline(
+        **arrays,
         offsets=np.pad(log.offsets, (0, len(user_ids) - len(log.user_ids)), mode="edge"),
-        items=blocks.take(schema.items.encode(log.item_ids), log.items),
         seconds=blocks.apply(lambda some: some // (10**9 if log.has_times else 1), log.nanoseconds),
         labels=log.labels,
         parts=parts,
@@ -229,9 +229,7 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
         groups=groups,
         cutoffs=cutoffs,
         history_rows=blocks.where(lambda fit, new: fit & (new == TRAIN), usable, held),
-        user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
-        features=features,
     )
     if not len(timeline.history_rows):
         raise InputError(f"{log.source}: Every history is empty. Check the setting history_column.")
@@ -267,20 +265,11 @@ def _adjusted(schema: Schema, settings: Splitting) -> Schema:
 
 def with_latest_events(data: Split, log: EventLog) -> Split:
     """Return the same split, under a schema that also knows the held-out events' ids and values."""
-    timeline, user_ids, log = data.timeline, data.timeline.user_ids, with_history_rows(log)
+    timeline, log = data.timeline, with_history_rows(log)
+    held_out = blocks.where(lambda some: some != TRAIN, timeline.parts)
     # The schema has all of the item table already.
-    later = dataclasses.replace(log, item_table=None)
-    schema = schema_growing.grown(
-        data.schema, later, blocks.where(lambda some: some != TRAIN, timeline.parts)
-    )
-    timeline = timeline.changed(
-        items=blocks.take(schema.items.encode(log.item_ids), log.items),
-        user_indices=schema.users.encode(user_ids) if schema.users else timeline.user_indices,
-        features=timeline.features
-        | schema_growing.event_values(schema, log)
-        | schema_growing.profile_values(schema, timeline.features, user_ids, log.user_table),
-    )
-    return Split(schema, timeline, data.settings)
+    schema = schema_growing.grown(data.schema, dataclasses.replace(log, item_table=None), held_out)
+    return Split(schema, timeline.changed(**encoded(schema, log, timeline.user_ids)), data.settings)
 
 
 def _check_parts(log: EventLog, kind: SplitKind, parts: np.ndarray, is_sample: np.ndarray) -> None:
