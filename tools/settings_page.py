@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keras_interest.models import MODELS, Wiring, text_encoder
 from keras_interest.settings.declarations import Setting, settings_of, space_of
-from keras_interest.settings.sections import CatchingUp, Fitting, Hardware, Reading, Splitting
+from keras_interest.settings.sections import FinalFit, Fitting, Hardware, Reading, Splitting
 from keras_interest.settings.spaces import Range
 from keras_interest.settings.text import spell
 
@@ -35,7 +35,7 @@ def page() -> str:
         "Reading: `ki.data.read_events`": rows(Reading),
         "Splitting: `ki.data.split`": rows(Splitting),
         "Fitting: `ki.training.fit`": rows(Fitting),
-        "Catching up and continuing: `settings` of `ki.training.train`": rows(CatchingUp),
+        "The final fit and continued runs: `settings` of `ki.training.train`": rows(FinalFit),
         "Hardware: `ki.training.hardware`": rows(Hardware),
         "Every model: `ki.models.Wiring`": rows(Wiring, but=text),
         "Text, in every model: `ki.models.text_encoder`": rows(text_encoder),

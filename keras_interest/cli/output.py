@@ -40,12 +40,13 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """Print the model beside its baselines, in a table for each protocol and further label."""
     show(
         f"\nThe {report['part']} split: {report['samples']:,} samples, of which "
-        f"{report['unknown_user_share']:.1%} have unknown users and "
-        f"{report['unknown_item_share']:.1%} unknown items"
+        f"{report['unknown_user_share']:.1%} are of users who weren't in training, and "
+        f"{report['unknown_item_share']:.1%} of unknown items"
     )
     wide = [report[key] for key in ("all_items", "retrieved") if key in report]
     cold = [report["new_items"]] if "new_items" in report else []
     for results in [report, *cold, *wide] if "labels" in report else [*wide, report, *cold]:
+        show("")
         _show_metrics(results, model)
     labels = list(report.get("labels", {}).items())
     for name, results in labels[1:]:
@@ -95,7 +96,7 @@ def provenance(run: "Run") -> str:
     elif "history" in run.metrics:
         measured = f"The metrics are those of epoch {run.metrics['history']['best_epoch']}."
     else:
-        measured = "The metrics are from before the members caught up."
+        measured = "The metrics are from before the members' final fits."
     return measured + " The saved model has since learned the held-out events too." * run.caught_up
 
 

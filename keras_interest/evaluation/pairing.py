@@ -22,7 +22,7 @@ def require_unseen(model: keras.Model, data: Split) -> None:
     """Raise if the model would misread the split, or has learned what it holds out."""
     if _has_learned_more(model, data):
         raise InputError(
-            "The model has caught up on events that this split holds out, so no metric on them "
+            "The model has learned events that this split holds out, so no metric on them "
             "would be honest. Use its run's `measured_model`; or for later events, `evaluate_on` "
             "and `continue_run`."
         )
@@ -35,7 +35,7 @@ def measurable(model: keras.Model, data: Split) -> keras.Model:
         return model
     earlier = data.stand_in and data.stand_in(model)
     require_unseen(earlier or model, data)
-    _logger.info("Measuring the model as it was before it caught up on these events.")
+    _logger.info("Measuring the model as it was before its final fit on these events.")
     return earlier
 
 

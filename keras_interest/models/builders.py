@@ -17,7 +17,7 @@ from keras_interest.progress import get_logger
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import Setting, settings_of
 from keras_interest.settings.resolving import Settings, refuse_unknown, resolve
-from keras_interest.settings.sections import CatchingUp, Fitting, Hardware, Reading, Splitting
+from keras_interest.settings.sections import FinalFit, Fitting, Hardware, Reading, Splitting
 
 _logger = get_logger(__name__)
 
@@ -92,7 +92,7 @@ def known_settings(*builders: Builder) -> dict[str, Setting]:
     declared = settings_of(Reading, Splitting)
     for builder in builders or MODELS.values():
         declared |= model_settings(builder)
-    return declared | settings_of(Fitting, CatchingUp, Hardware)
+    return declared | settings_of(Fitting, FinalFit, Hardware)
 
 
 def variable_settings(builder: Builder) -> dict[str, Setting]:
@@ -114,7 +114,7 @@ def settings_for(model: str | Builder, given: Mapping[str, Any]) -> Settings:
         Splitting.of(values),
         {name: values[name] for name in model_settings(builder)},
         Fitting.of(values),
-        CatchingUp.of(values),
+        FinalFit.of(values),
         Hardware.of(values),
     )
 

@@ -44,7 +44,8 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
     if report["labels"]:
         ranked = any(each["test"]["ndcg@10"] for each in report["models"] if "error" not in each)
         others = ["auc", "log_loss", "predicted_over_observed", "gauc", *["ndcg@10"] * ranked]
-    cells |= {_name(name): _number(test[name]) for name in others if name != metric}
+    sampled = {} if report["labels"] else {n: f"{n}, sampled" for n in ("ndcg@10", "hr@10")}
+    cells |= {sampled.get(n, _name(n)): _number(test[n]) for n in others if n != metric}
     for label, own in row["label_gains"].items():
         cells[f"{label} auc"] = _number(test[f"{label}/auc"])
         cells[f"{label} gain"] = _interval(own)

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_interest.errors import InputError
 from keras_interest.settings.declarations import Setting
-from keras_interest.settings.sections import CatchingUp, Fitting, Hardware, Reading, Splitting
+from keras_interest.settings.sections import FinalFit, Fitting, Hardware, Reading, Splitting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Settings:
     splitting: Splitting
     options: Mapping[str, Any]
     fitting: Fitting
-    catching_up: CatchingUp
+    final_fit: FinalFit
     hardware: Hardware
 
     def flat(self) -> dict[str, Any]:
         """Return each value by its key, as a run's `settings.json` holds them."""
         before, after = (
             (self.reading, self.splitting),
-            (self.fitting, self.catching_up, self.hardware),
+            (self.fitting, self.final_fit, self.hardware),
         )
         parts = [*(s.flat() for s in before), self.options, *(s.flat() for s in after)]
         return {name: value for part in parts for name, value in part.items()}
@@ -47,7 +47,7 @@ class Settings:
             self.splitting.updated(values),
             {name: values.get(name, value) for name, value in self.options.items()},
             self.fitting.updated(values),
-            self.catching_up.updated(values),
+            self.final_fit.updated(values),
             self.hardware.updated(values),
         )
 

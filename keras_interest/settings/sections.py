@@ -291,7 +291,7 @@ class Fitting(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CatchingUp(Section):
+class FinalFit(Section):
     """How a model that has been measured learns the latest events, in a new or a continued run."""
 
     scope = "protocol"

@@ -91,7 +91,7 @@ def continue_run(
         out: The run folder to write.
         items: A newer item table. Items that it lacks keep their values.
         users: A newer user table, likewise.
-        settings: Changes to the run's settings of fitting, catching up and the files' format.
+        settings: Changes to the run's settings of fitting, the final fit and the files' format.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
         model: For a run of your own builder, that builder. A run never chooses code to import, so
@@ -116,7 +116,7 @@ def continue_run(
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
         anonymous, earlier = log.roles.actor != "user", run.latest_data.schema
         timeline, forgotten = timeline_extending.pruned(
-            timeline, schema, resolved.catching_up.keep_days, anonymous
+            timeline, schema, resolved.final_fit.keep_days, anonymous
         )
         _logger.info(
             f"{np.count_nonzero(timeline.parts != TRAIN):,} events to learn, "
@@ -125,7 +125,7 @@ def continue_run(
         )
 
         measured = Split(earlier, timeline.known_to(earlier), resolved.splitting)
-        test, accepted = run.metrics["test"], resolved.catching_up.accept_days
+        test, accepted = run.metrics["test"], resolved.final_fit.accept_days
         refuse_bad_days(with_cached_items(run.model), measured, test, awaited, accepted)
         only_late = not len(measured.rows(TEST))
         test = test if only_late else evaluate(run.model, measured)
@@ -161,7 +161,7 @@ def _joined(
         awaited, and the days whose labels have been corrected so far.
     """
     log, past, learned, known, superseded, horizon = later
-    schema, days = run.latest_data.schema, settings.catching_up
+    schema, days = run.latest_data.schema, settings.final_fit
     skipped = on_days(log.nanoseconds // 10**9, days.skip_days)
     if days.skip_days:
         example = f"those of {days.skip_days[0]}"
@@ -239,7 +239,7 @@ def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -
         _logger.info("Note: a continued run takes catch_up_epochs in place of the setting epochs.")
     # The settings of reading that are handed on are those that are in force.
     reading = reading_for(run, given).flat()
-    accepted = sorted({*run.settings.get("accept_days", ()), *resolved.catching_up.accept_days})
+    accepted = sorted({*run.settings.get("accept_days", ()), *resolved.final_fit.accept_days})
     resolved = resolved.updated({"accept_days": accepted})
     return resolved.updated(
         _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted", "day_first")}

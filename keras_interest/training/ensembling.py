@@ -39,7 +39,7 @@ def ensemble(
     check_run_folder(out, overwrite)
     if len({run.caught_up for run in runs}) > 1:
         raise InputError(
-            "Some of the runs have caught up on their held-out events, and some haven't. Train the "
+            "Some of the runs have learned their held-out events, and some haven't. Train the "
             "members with the same settings split and catch_up."
         )
     model = measured = Ensemble([run.model for run in runs])

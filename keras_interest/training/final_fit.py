@@ -43,10 +43,10 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     notes = {"samples": int(chosen.sum()), "best_epoch": fitted.history["best_epoch"]}
     if len(latest.schema.tasks) > 1:
         awaited = fitted.history.get("awaited", {})
-        accepted, esmm = settings.catching_up.accept_days, _is_conditional(fitted)
+        accepted, esmm = settings.final_fit.accept_days, _is_conditional(fitted)
         timeline, late = _with_labels_to_learn(latest, awaited, accepted, esmm)
         notes["awaited"] = {**awaited, **late}
-    _logger.info(f"Catching up on {notes['samples']:,} samples.")
+    _logger.info(f"Final fit: learning the {notes['samples']:,} latest samples too.")
 
     timeline = timeline.changed(parts=np.zeros_like(timeline.parts), is_sample=chosen)
     data = Split(latest.schema, timeline, latest.settings).varied(settings.splitting)
@@ -94,6 +94,6 @@ def _recipe(settings: Settings, task: Task, best_epoch: int) -> Fitting:
     epochs, rate = (max(1, best_epoch // 2), 1.0) if task.implicit else (1, 0.5)
     return dataclasses.replace(
         settings.fitting,
-        epochs=settings.catching_up.catch_up_epochs or epochs,
+        epochs=settings.final_fit.catch_up_epochs or epochs,
         learning_rate=rate * settings.fitting.learning_rate,
     )

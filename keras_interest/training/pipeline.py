@@ -56,7 +56,7 @@ def train(
         items: The item table.
         users: The user table.
         settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder, `fit` and
-            `hardware`, and the settings of catching up. With `refit`, a second model trains on the
+            `hardware`, and those of the final fit. With `refit`, a second model trains on the
             validation split too, for as many epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
@@ -65,7 +65,7 @@ def train(
         The run. Where several processes train together, all but the first return None.
     """
     resolved = settings_for(model, settings or {})
-    if resolved.catching_up.skip_days:
+    if resolved.final_fit.skip_days:
         raise InputError("The setting skip_days is for a continued run. Leave those files out.")
     tables = events, items, users
     job = TrainingJob(out, overwrite)
@@ -123,7 +123,7 @@ def last_fits(
 ) -> LastFits:
     """Do the refit and the final fit that the settings ask for. Ctrl-C makes the result void."""
     refitted = None if interrupted() else _refitted(prepared, settings, fitted, checkpoints)
-    if interrupted() or prepared.latest is None or not settings.catching_up.catch_up:
+    if interrupted() or prepared.latest is None or not settings.final_fit.catch_up:
         return LastFits(refitted)
     return LastFits(refitted, caught_up(refitted or fitted, prepared.latest, settings))
 
@@ -161,7 +161,7 @@ def finish_run(
 
 
 def keep_interrupted(prepared: Prepared, settings: Settings, fitted: Fitted, out: Path) -> Run:
-    """After Ctrl-C, write the best model so far as a run, without refitting or catching up."""
+    """After Ctrl-C, write the best model so far as a run, without a refit or a final fit."""
     settings = settings.updated({"refit": False})
     if holds_finished_run(out):  # That gives way only to another.
         out = out / UNFINISHED / "best"

@@ -45,7 +45,7 @@ def settle_mixer(model: keras.Model, data: Split, objective: str, samples: int) 
             _fit_mixer(with_cached_items(plain), data, objective, None)
         carry_mixer(plain, model)
     weight = round(float(on_host(mixer.ranker_weight)), 6)
-    _logger.info(f"Scores are {weight:g} of the ranker's and {1 - weight:g} of its retriever's.")
+    _logger.info(f"Validation chose the mix: {weight:.0%} ranker and {1 - weight:.0%} retriever.")
     return weight
 
 

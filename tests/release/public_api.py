@@ -36,7 +36,8 @@ def signature(function):
 def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("keras_interest")]
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    described = re.findall(r"^ {8}(\w+):", kind.__doc__.partition("Attributes:")[2], re.M)
+    attributes = "".join((base.__doc__ or "").partition("Attributes:")[2] for base in ours)
+    described = re.findall(r"^ {8}(\w+):", attributes, re.M)
     names = {*fields, *described, *(name for base in ours for name in vars(base))}
     return sorted(name for name in names if not HIDDEN.match(name))
 

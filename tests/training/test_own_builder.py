@@ -13,7 +13,7 @@ import keras_interest as ki
 from keras_interest.data.schema_growing import with_items
 from keras_interest.models import builders
 from keras_interest.models.transforms.catalogue import with_catalogue
-from tests.helpers import COMMAND, assert_close, impressions
+from tests.helpers import COMMAND, assert_close, impressions, to_numpy
 from tests.training import own_models
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
@@ -102,6 +102,7 @@ def test_a_plain_ctr_model_is_calibrated(tmp_path):
     log = impressions().drop(columns="buy")
     settings = QUICK | {"label_column": "click", "catch_up": False}
     run = ki.training.train(log, own_models.plain, tmp_path, settings=settings)
+    assert to_numpy(run.model.calibration.offset) < 0
     # Its logits start near 0, which would predict half of all rows to be clicks.
     assert run.metrics["validation"]["predicted_over_observed"] == pytest.approx(1, abs=0.2)
 

@@ -10,7 +10,7 @@ from keras_interest.models.composed.joint_pass import BothStages, JointPass
 from keras_interest.models.composed.mixer import Mixer
 from keras_interest.models.composed.ranker import Ranker, training_options
 from keras_interest.models.composed.retriever import default_retriever
-from keras_interest.models.parts.calibration import calibration_of
+from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.parts.input_encoder import InputEncoder
 from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item_encoders, schema_of
 from keras_interest.models.parts.naming import free_names
@@ -110,6 +110,11 @@ class Recommender(Ranker):
         self.shortlist = 0 if retriever is None else shortlist
         self._logits = tuple(logits.items())
         self._joint = None if retriever is None else JointPass(inputs, logits, encodings)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """A CTR ranker's last layer, which validation fits in place of the mixer; else None."""
+        return calibration_of(self.ranker)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if self._joint and isinstance(inputs, dict) and QUANTILES in inputs:

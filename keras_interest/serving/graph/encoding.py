@@ -20,7 +20,12 @@ from keras_interest.schema.inputs import (
 from keras_interest.schema.normalisation import SEPARATOR, VALUE_RULES
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.graph.hashing import bucket_indices
-from keras_interest.serving.graph.spelling import look_up, rewritten, standard_lists, unix_seconds
+from keras_interest.serving.graph.normalisation import (
+    look_up,
+    rewritten,
+    standard_lists,
+    unix_seconds,
+)
 
 Tensors = dict[str, tf.Tensor]
 

@@ -8,7 +8,7 @@ from keras_interest.schema.features import FIRST_ID, PADDING, Vocabulary
 from keras_interest.schema.inputs import length_of
 from keras_interest.serving.graph.checks import obeying
 from keras_interest.serving.graph.encoding import Encoder, Tensors, lookup_table
-from keras_interest.serving.graph.spelling import rewritten
+from keras_interest.serving.graph.normalisation import rewritten
 
 # The hyphens keep these names apart from any input's.
 EXCLUDED, _AMONG, _VALUES, _ASKED = "items-out", "items-in", "values-in", "features-asked"
