@@ -36,6 +36,17 @@ def usually(cases, *usual):
     return [pytest.param(case, marks=() if case in usual else rare) for case in cases]
 
 
+def by_backend(cases, tensorflow=(), jax=(), torch=()):
+    """The cases as parameters. Without `--every-case`, a backend runs those that it is given."""
+    usual = {"tensorflow": tensorflow, "jax": jax, "torch": torch}
+    assert all(case in cases for each in usual.values() for case in each)
+    rare = pytest.mark.every_case
+    return [
+        pytest.param(case, marks=[rare(name) for name in usual if case not in usual[name]])
+        for case in cases
+    ]
+
+
 def skip_tracing(patch):
     if keras.config.backend() == "tensorflow":
         patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))

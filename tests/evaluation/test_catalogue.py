@@ -10,7 +10,7 @@ from keras_interest.evaluation.baselines import popularity_scores
 from keras_interest.recommending.searching import Search
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
 
 SETTINGS = {"embedding_dim": 16, "head_units": (12,), "max_history": 4, "shortlist": 25}
 SETTINGS |= {"split": "leave-one-out", "exclude_seen": True, "learning_rate": 0.01}

@@ -114,6 +114,7 @@ def test_an_impression_of_one_row_ranks_nothing():
 
 
 @pytest.mark.parametrize("grouped", [True, False])
+@pytest.mark.every_case("jax", "torch")
 def test_impressions(grouped, rng):
     sizes = rng.integers(2, 7, 100)
     impression = np.repeat(np.arange(100), sizes)

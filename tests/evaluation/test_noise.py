@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
+from tests.helpers import usually
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
 
 USERS, EVENTS, START = 1200, 6, 1_700_000_000
 SETTINGS = {"epochs": 2, "max_history": 4, "embedding_dim": 16, "learning_rate": 0.01}
@@ -79,9 +80,10 @@ def impressions(slate=None):
     return log.sort_values("label"), tables | {"settings": {"test_fraction": 0.4}}
 
 
-@pytest.mark.parametrize(
-    "make", [events, days_sorted_by_item, no_times, sessions, ratings, typed, impressions, slates]
-)
+LOGS = [events, days_sorted_by_item, no_times, sessions, ratings, typed, impressions, slates]
+
+
+@pytest.mark.parametrize("make", usually(LOGS, events, days_sorted_by_item, impressions, slates))
 def test_noise_scores_chance(make, tmp_path):
     log, given = make()
     settings = SETTINGS | given.pop("settings", {})

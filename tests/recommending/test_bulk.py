@@ -14,7 +14,7 @@ from keras_interest.cli.commands import app
 from keras_interest.recommending import bulk
 from tests.helpers import assert_close
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 ITEMS = ["007", "=1+1", "-5", '新 "品", 2', *(f"p{n}" for n in range(16))]
 TABLE = pd.DataFrame({"item": ITEMS, "size": ["1", "2"] * 10, "tags": ["a|b", "b", "c", ""] * 5})

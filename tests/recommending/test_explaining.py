@@ -7,7 +7,7 @@ import keras_interest as ki
 from keras_interest.cli import output
 from tests.helpers import assert_close
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 TITLE = r"[bold]$5 \frac{ tea$ <b>茶</b>" + "\x1b[2J\nnext"
 
@@ -15,6 +15,7 @@ TITLE = r"[bold]$5 \frac{ tea$ <b>茶</b>" + "\x1b[2J\nnext"
 @pytest.fixture(scope="module")
 def run(shop, tmp_path_factory):
     settings = {"epochs": 1, "embedding_dim": 8, "max_history": 4, "attention_softmax": False}
+    settings |= {"batch_size": 1024}
     folder = tmp_path_factory.mktemp("run")
     run = ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
     run.model.mixer.ranker_weight.assign(0.2)

@@ -12,7 +12,7 @@ from keras_interest.recommending.queries import by_input_name, encode_query
 from keras_interest.runs.run import Learned, write_run
 from tests.helpers import SMALL, impressions
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.runs.job import TrainingJob
 from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import FORMAT_VERSION
-from tests.helpers import ROOT, assert_close, run_python
+from tests.helpers import by_backend, usually, ROOT, assert_close, run_python
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, REQUEST, RUNS, scores, write_tables
 
@@ -27,6 +27,8 @@ FORMATS = {
     for number in range(1, FORMAT_VERSION)
 }
 FILES = [(number, file) for number, expected in FORMATS.items() for file in expected["scores"]]
+ON_JAX = [(1, "compiled-dien.keras"), (2, "din/model.keras")]
+ON_TORCH = [(1, "compiled-din.keras"), (2, "dien/model.keras")]
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +43,14 @@ def saved(tmp_path_factory):
     return unpacked
 
 
-def case(number, *values):
-    """The backends read a file alike, so the oldest format is enough to show that on each."""
-    return pytest.param(number, *values, marks=[pytest.mark.once] * (number > 1))
+def case(number, file):
+    """TensorFlow wrote the scores. By default JAX and PyTorch repeat those of a few files."""
+    usual = {"jax": ON_JAX, "torch": ON_TORCH}
+    rare = [backend for backend, files in usual.items() if (number, file) not in files]
+    return pytest.param(number, file, marks=list(map(pytest.mark.every_case, rare)))
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(("number", "file"), [case(*file) for file in FILES])
 def test_a_saved_file_scores_the_same(saved, number, file):
     path, expected = saved(number) / file, FORMATS[number]
@@ -64,7 +69,7 @@ def test_a_saved_file_scores_the_same(saved, number, file):
     )
 
 
-@pytest.mark.parametrize("number", [case(number) for number in FORMATS])
+@pytest.mark.parametrize("number", by_backend(FORMATS, FORMATS, torch=[1]))
 def test_each_saved_layer_gives_the_same(saved, number):
     files = sorted(saved(number).glob("layers/*.keras"))
     assert len(files) > 30
@@ -76,7 +81,7 @@ def test_each_saved_layer_gives_the_same(saved, number):
 
 @pytest.mark.once
 @pytest.mark.parametrize("number", FORMATS)
-@pytest.mark.parametrize("name", ["pooling", "din"])
+@pytest.mark.parametrize("name", usually(["pooling", "din"], "pooling"))
 def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_path):
     run = ki.training.Run(saved(number) / name)
     report = ki.training.evaluate(run.model, run.data)
@@ -86,7 +91,7 @@ def test_a_saved_run_evaluates_recommends_and_exports(saved, number, name, tmp_p
 
 
 @pytest.mark.once
-@pytest.mark.usefixtures("untraced")
+@pytest.mark.usefixtures("untraced", "undrawn")
 @pytest.mark.parametrize(
     ("number", "name"),
     [

@@ -9,7 +9,7 @@ import keras_interest as ki
 from keras_interest.evaluation.ctr import predictions
 from keras_interest.training.calibrating import calibrate
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 
 @pytest.mark.parametrize(

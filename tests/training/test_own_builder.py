@@ -16,14 +16,14 @@ from keras_interest.models.transforms.catalogue import with_catalogue
 from tests.helpers import COMMAND, assert_close, impressions, to_numpy
 from tests.training import own_models
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
 QUICK = {"epochs": 1, "max_history": 4, "batch_size": 512}
 SCHEMA = ki.Schema(ki.Vocabulary("abc"))
 
 
 @pytest.fixture(scope="module")
-def run(small_shop, tmp_path_factory, untraced):
+def run(small_shop, tmp_path_factory):
     settings = QUICK | {"units": 4, "shortlist": 30}
     return ki.training.train(
         small_shop[0], own_models.plain, tmp_path_factory.mktemp("run"), settings=settings

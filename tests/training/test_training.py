@@ -10,10 +10,12 @@ import keras_interest as ki
 from keras_interest.models.builders import known_settings
 from keras_interest.settings.resolving import resolve
 from keras_interest.training.callbacks.weights import EarlyStopping
-from tests.helpers import SMALL, assert_close, to_numpy
+from tests.helpers import skip_tracing, usually, SMALL, assert_close, to_numpy
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
 QUICK |= {"split": "leave-one-out"}
+# A few steps, for tests in which nothing need be learned.
+BRIEF = {"epochs": 1, "batch_size": 1024}
 
 
 def train(shop, out, model="pooling", overwrite=False, **settings):
@@ -31,12 +33,13 @@ def test_a_run_beats_popularity_and_holds_all_it_needs(run):
     test = run.metrics["test"]
     assert test["ndcg@10"] > 1.5 * test["popularity"]["ndcg@10"]
     assert ki.training.evaluate(run.model, run.data)["ndcg@10"] == pytest.approx(test["ndcg@10"])
-    assert (run.info["format_version"], run.info["model"]) == (2, "din")
-    assert run.settings.keys() == known_settings("din").keys()
+    assert (run.info["format_version"], run.info["model"]) == (3, "din")
+    assert run.settings.keys() == known_settings(ki.models.DIN).keys()
     assert (run.folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert [path.name for path in run.folder.parent.iterdir()] == ["run"]
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_saved_settings_and_seed_repeat_a_run(run, shop, tmp_path):
     again = train(shop, tmp_path / "again", "din", **run.settings)
     assert again.metrics["test"]["log_loss"] == pytest.approx(run.metrics["test"]["log_loss"], 1e-3)
@@ -102,6 +105,7 @@ def test_a_dot_head_trains_on_shared_negatives_and_only_tables_decay(shop):
         assert_close(weight, old * (1 - 0.6 * 0.02 * (weight.name == "embeddings")))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):
     def fit(average_weights):
         keras.utils.set_random_seed(0)
@@ -117,8 +121,10 @@ def test_averaging_changes_the_weights_that_are_kept_but_not_training(shop):
     assert not np.allclose(weights, plain_weights, atol=1e-4)
 
 
-def test_a_fitted_model_predicts_and_still_saves_with_its_optimizer(shop, tmp_path):
-    data = ki.data.split(ki.data.read_events(shop[0]), max_history=4, refit=True)
+@pytest.mark.every_case("torch")
+def test_a_fitted_model_predicts_and_still_saves_with_its_optimizer(small_shop, tmp_path):
+    log = ki.data.read_events(small_shop[0])
+    data = ki.data.split(log, max_history=4, refit=True, batch_size=1024, group_by_length=False)
     model, inputs = ki.models.STAMP(data.schema, **SMALL), data.test[0][0]
     ki.training.fit(model, data, epochs=1)
     scores = model.predict_on_batch(inputs)
@@ -127,7 +133,7 @@ def test_a_fitted_model_predicts_and_still_saves_with_its_optimizer(shop, tmp_pa
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("loss", ["log", "pairwise"])
+@pytest.mark.parametrize("loss", usually(["log", "pairwise"], "pairwise"))
 def test_the_other_losses_learn(shop, tmp_path, loss):
     test = train(shop, tmp_path / "run", loss=loss, epochs=4).metrics["test"]
     assert test["gauc"] > test["popularity"]["gauc"] + 0.05
@@ -162,8 +168,9 @@ def test_runs_that_make_no_ensemble(run, tmp_path):
 
 
 @pytest.mark.once
-def test_refit_trains_on_validation_too(run, shop, tmp_path):
-    refit = train(shop, tmp_path / "refit", epochs=1, refit=True)
+def test_refit_trains_on_validation_too(run, shop, tmp_path, monkeypatch):
+    skip_tracing(monkeypatch)
+    refit = train(shop, tmp_path / "refit", **BRIEF, refit=True)
     assert len(refit.data.train.rows) == len(run.data.train.rows) + len(run.data.validation.rows)
     assert refit.metrics["validation"]["samples"] == refit.metrics["test"]["samples"] == 150
     with pytest.raises(ki.InputError, match="refit"):
@@ -171,17 +178,18 @@ def test_refit_trains_on_validation_too(run, shop, tmp_path):
 
 
 @pytest.mark.once
-def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop, tmp_path):
+def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop, tmp_path, monkeypatch):
+    skip_tracing(monkeypatch)
     folder = shutil.copytree(run.folder, tmp_path / "run")
     with pytest.raises(ki.InputError, match="--overwrite"):
         train(shop, folder)
     with pytest.raises(ki.InputError, match="not a run folder"):
         train(shop, tmp_path, overwrite=True)
     with pytest.raises(ki.InputError, match=r"loss became nan.*learning_rate"):
-        train(shop, folder, overwrite=True, learning_rate=1e30)
+        train(shop, folder, overwrite=True, **BRIEF, learning_rate=1e30)
     (folder / "notes.txt").touch()
     assert ki.training.Run(folder).info["model"] == "din"
-    assert train(shop, folder, overwrite=True, epochs=1).info["model"] == "pooling"
+    assert train(shop, folder, overwrite=True, **BRIEF).info["model"] == "pooling"
     assert (folder / "notes.txt").exists()
 
 
@@ -223,6 +231,14 @@ def test_recommend_ranks_the_unseen_catalogue(run, shop):
         i.item for i in found[:10]
     ]
     assert len(ki.training.recommend(run, user="a stranger")) == 10
+
+
+def test_explain_gives_the_scores_that_recommend_does(run):
+    history = run.data.schema.items.values[:3]
+    best = ki.training.recommend(run, history, k=2)
+    found = ki.training.explain(run, [each.item for each in best], history)
+    assert_close(found.scores, [each.score for each in best], 1e-4)
+    assert_close(found.weights.sum(axis=1), np.ones(2))
 
 
 @pytest.mark.once

@@ -9,7 +9,7 @@ import keras_interest as ki
 from keras_interest.data.batching.hard_negatives import HardNegatives
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 
 @pytest.fixture(scope="module")
