@@ -34,7 +34,7 @@ def request(model, history, candidates, ages=None):
 
 @pytest.mark.parametrize("position", [None, "recency"])
 def test_bst_is_the_plain_transformer_over_history_and_candidate(position, rng):
-    model = ki.models.BST(SCHEMA, **SMALL, position=position, shortlist=0)
+    model = ki.models.BST(SCHEMA, **SMALL, position=position)
     randomise(model, rng, 0.3)
     block = only(model, ki.layers.TransformerBlock)
     read_out = keras.Model(model.input, only(model, keras.layers.Dense).input)

@@ -1,7 +1,7 @@
-"""The suite that every entry in the model table passes, on every backend.
+"""The suite that every entry in the model table passes on every backend, as does a `Recommender`.
 
-Each model learns on JAX and PyTorch, and compiles under TensorFlow's XLA. That it scores there as
-on TensorFlow is shown in `tests/release`, so the other checks of its scores take a few models.
+By default TensorFlow runs the cheap checks for every model, and the costly ones for a few. JAX and
+PyTorch run a few cases of what depends on the backend. `--every-case` runs the rest.
 """
 
 import contextlib
@@ -23,10 +23,10 @@ from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.growing import carry_over
 from keras_interest.settings.declarations import space_of
 from tests.helpers import (
-    FEW,
     SMALL,
     assert_close,
     attends,
+    by_backend,
     model_inputs,
     randomise,
     raw_request,
@@ -35,9 +35,19 @@ from tests.helpers import (
     to_numpy,
 )
 
-SCHEMAS = {
-    name: rotating_schema(n) for n, name in enumerate(dict.fromkeys(["din", *ki.models.MODELS]))
-}
+
+def recommender(schema, **options):
+    """DIN with its default retriever. Both count in the score."""
+    model = ki.models.Recommender(ki.models.DIN(schema, **options))
+    model.mixer.ranker_weight.assign(0.5)
+    return model
+
+
+BUILDERS = {**ki.models.MODELS, "recommender": recommender}
+ALL = list(dict.fromkeys(["din", *BUILDERS]))
+# One with both stages, and one with a loop.
+BOTH, LOOP = ["recommender"], ["dien"]
+SCHEMAS = {name: rotating_schema(n) for n, name in enumerate(ALL)}
 ITEMS = SCHEMAS["din"].items
 LABELS = np.tile([1.0, 0, 0, 0], (4, 1)).astype("float32")
 LENGTHS = [6, 3, 1, 0]
@@ -52,7 +62,7 @@ EAGER = keras.config.backend() == "tensorflow"
 
 
 def build(name, **options):
-    return ki.models.MODELS[name](SCHEMAS[name], **SMALL, user_id=True, **options)
+    return BUILDERS[name](SCHEMAS[name], **SMALL, user_id=True, **options)
 
 
 def batch(model, lengths=LENGTHS, seed=0):
@@ -74,19 +84,20 @@ def randomised(name):
     return model
 
 
-@pytest.fixture(scope="module", params=ki.models.MODELS)
-def name(request):
-    return request.param
+def models(tensorflow=ALL, jax=(), torch=()):
+    """Run a test for every model. By default, each backend takes only those that are named."""
+    return pytest.mark.parametrize("name", by_backend(ALL, tensorflow, jax, torch))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def model(name):
     return randomised(name)
 
 
-@pytest.mark.few("jax", "torch")
+@models(jax=BOTH + LOOP, torch=BOTH + LOOP)
 @given(places=st.permutations(range(9)), seed=st.integers(0, 99))
-def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
+def test_the_place_and_content_of_padding_dont_matter(name, places, seed):
+    model = randomised(name)
     inputs, places = batch(model), sorted(places[:6])
     padded = dict(inputs)
     noise = batch(model, [6] * 4, seed)
@@ -98,6 +109,7 @@ def test_the_place_and_content_of_padding_dont_matter(model, places, seed):
 
 
 @pytest.mark.once
+@models()
 def test_other_rows_and_candidates_dont_matter(model):
     inputs = batch(model)
     alone = {key: value[1:2] for key, value in inputs.items()}
@@ -106,6 +118,7 @@ def test_other_rows_and_candidates_dont_matter(model):
 
 
 @pytest.mark.once
+@models()
 def test_every_input_matters(model):
     inputs = batch(model, [6] * 4)
     scores = model.predict_on_batch(inputs)
@@ -114,8 +127,8 @@ def test_every_input_matters(model):
         assert np.abs(changed - scores).max() > 1e-5, key
 
 
-@pytest.mark.few("jax", "torch")
 @pytest.mark.parametrize("width", [0, 1])
+@models(jax=BOTH, torch=BOTH + LOOP)
 def test_users_without_history_fall_back_on_profile_and_item(model, width):
     inputs = batch(model, [0] * 4)
     inputs |= {key: inputs[key][:, :width] for key in per_event(inputs)}
@@ -126,7 +139,7 @@ def test_users_without_history_fall_back_on_profile_and_item(model, width):
     assert np.ptp(scores, axis=1).min() > 1e-5
 
 
-@pytest.mark.few("jax", "torch")
+@models(jax=BOTH, torch=BOTH + LOOP)
 def test_ids_outside_the_tables_are_unknown(model):
     inputs = batch(model)
     unknown = inputs | {key: np.ones_like(inputs[key]) for key in ("history", "candidates", "user")}
@@ -135,6 +148,7 @@ def test_ids_outside_the_tables_are_unknown(model):
 
 
 @pytest.mark.once
+@models()
 def test_one_item_table_and_no_training_only_input(model, name):
     assert [w.shape for w in model.trainable_weights].count((ITEMS.size, 8)) == 1
     assert set(model.input) <= {
@@ -147,6 +161,7 @@ def test_one_item_table_and_no_training_only_input(model, name):
 
 
 @pytest.mark.once
+@models()
 def test_attention_can_be_seen(model):
     if not attends(model):
         with pytest.raises(ValueError, match="no attention"):
@@ -161,7 +176,7 @@ def test_attention_can_be_seen(model):
         assert weights.sum(axis=2).max() < 1 + 1e-5
 
 
-@pytest.mark.few("jax", "torch")
+@models(jax=["bst"], torch=["bst"])
 def test_equal_and_out_of_order_times_give_finite_scores(model):
     inputs = batch(model, [6] * 4)
     ages = np.array(
@@ -172,8 +187,9 @@ def test_equal_and_out_of_order_times_give_finite_scores(model):
 
 
 @pytest.mark.once
+@models()
 def test_shared_candidates_score_as_each_rows_own_do(model, name):
-    assert bool(dot_head_of(model)) == ("shared_negatives" in space_of(ki.models.MODELS[name]))
+    assert bool(dot_head_of(model)) == ("shared_negatives" in space_of(BUILDERS[name]))
     if dot_head_of(model):
         inputs = batch(model)
         one, each = (inputs | {"candidates": inputs["candidates"][rows]} for rows in ([0], [0] * 4))
@@ -181,6 +197,7 @@ def test_shared_candidates_score_as_each_rows_own_do(model, name):
 
 
 @pytest.mark.once
+@models(BOTH + LOOP)
 def test_two_models_combine(model, name):
     other, inputs = build(name), batch(model)
     other.name = "other"
@@ -188,7 +205,7 @@ def test_two_models_combine(model, name):
     assert_close(both(inputs), model(inputs) + other(inputs))
 
 
-@pytest.mark.few("jax", "torch")
+@models(torch=BOTH)
 def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(name):
     model = build(name, unknown_rate=0.3, **TECHNIQUES)
     assert "history_age" in model.input
@@ -198,7 +215,9 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
     unknown_row = to_numpy(model.get_layer("items").ids.table.embeddings)[1]
     columns = {id(column) for column in model.get_layer("items").columns}
     learned = (
-        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "true")
+        w
+        for w in model.weights
+        if id(w) not in columns and w.name not in ("counts", "true", "ranker_weight")
     )
     before = [(w, to_numpy(w)) for w in learned]
     for lengths in ([6, 6, 3, 1], [6, 6, 3, 1], [0] * 4, [1] * 4):
@@ -210,27 +229,27 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
 
 @pytest.fixture
 def tracing(name, request, quick_compiler):
-    """PyTorch takes minutes to trace them all, so by default most run the same step untraced."""
+    """PyTorch takes long to trace a model, so by default it runs the same step untraced."""
     if keras.config.backend() != "torch":
         yield
         return
     import torch
 
-    traced = name in FEW or request.config.getoption("--every-case")
+    traced = request.config.getoption("--every-case")
     stance = contextlib.nullcontext() if traced else torch.compiler.set_stance("force_eager")
     # Keras's RNNs break the graph, but DIN has none.
-    with stance, torch._dynamo.error_on_graph_break(name == "din"):
+    with stance, torch._dynamo.error_on_graph_break(name in ("din", "recommender")):
         yield
 
 
-@pytest.mark.few("tensorflow")
 @pytest.mark.usefixtures("tracing")
+@models(BOTH + LOOP, jax=LOOP, torch=BOTH)
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
     rng, parity = np.random.default_rng(0), ki.MultiValued("parity", ki.Vocabulary("01"), 1)
     table = {"parity": parity.encode(list("01" * 4))}
     schema = ki.Schema(ki.Vocabulary(range(8)), [parity], table, max_history=3, has_times=True)
-    model = ki.models.MODELS[name](schema, **SMALL, embedding_dropout=0.0, unknown_rate=0.0)
+    model = BUILDERS[name](schema, **SMALL, embedding_dropout=0.0, unknown_rate=0.0)
     candidates = 2 + rng.permuted(np.tile(np.arange(8), (512, 1)), axis=1)[:, :4]
     history = candidates[:, :1] * [1, 1, 0]
     inputs = {"history": history, "candidates": candidates, "history_age": history * 0.0}
@@ -249,12 +268,10 @@ def test_learns_from_the_history_under_jit(name):
 @pytest.mark.once
 @pytest.mark.parametrize(
     ("policy", "options"),
-    [
-        ("mixed_float16", {"sparse_rows": 10}),
-        pytest.param("float32", {"adversarial_epsilon": 0.1}, marks=pytest.mark.few("tensorflow")),
-    ],
+    [("mixed_float16", {"sparse_rows": 10}), ("float32", {"adversarial_epsilon": 0.1})],
     ids=["sparse", "adversarial"],
 )
+@models(BOTH + LOOP)
 def test_xla_takes_a_step_of_free_shapes(name, policy, options):
     """TensorFlow compiles such a step wherever there is a GPU."""
     import tensorflow as tf
@@ -262,7 +279,7 @@ def test_xla_takes_a_step_of_free_shapes(name, policy, options):
     keras.config.set_dtype_policy(policy)
     kind = ki.Categorical("kind", ki.Vocabulary("a"))
     schema = ki.Schema(ITEMS, [kind], {"kind": np.full(20, 2)}, has_times=True)
-    model = ki.models.MODELS[name](schema, **SMALL, **options)
+    model = BUILDERS[name](schema, **SMALL, **options)
     model.compile("adam", ki.losses.SampledSoftmax())
     model.optimizer.build(model.trainable_variables)
     data = batch(model), LABELS
@@ -277,7 +294,7 @@ def test_xla_takes_a_step_of_free_shapes(name, policy, options):
 @pytest.mark.parametrize(
     "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.once)]
 )
-@pytest.mark.few("jax", "torch")
+@models(BOTH + LOOP, jax=BOTH, torch=BOTH)
 def test_mixed_precision(model, name, policy):
     keras.config.set_dtype_policy(policy)
     half, inputs = build(name), batch(model)
@@ -293,6 +310,7 @@ def test_mixed_precision(model, name, policy):
 
 
 @pytest.mark.once
+@models(BOTH + LOOP + ["two-tower"])
 def test_saves_with_its_schema(model, name, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded, inputs = keras.saving.load_model(tmp_path / "model.keras"), batch(model)
@@ -305,6 +323,7 @@ def test_saves_with_its_schema(model, name, tmp_path):
 
 
 @pytest.mark.once
+@models()
 def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
     keras.utils.clear_session(free_memory=False)  # Keras numbers its names from 0 in each process.
     model = build(name)
@@ -319,10 +338,11 @@ def test_views_of_a_model_from_another_process_get_names_of_their_own(name):
 
 
 @pytest.mark.once
+@models()
 def test_on_a_grown_schema_new_ids_score_as_unknown_ones_did(model, name):
     schema = with_items(SCHEMAS[name], ki.Vocabulary([*ITEMS.values, "new"]))
     schema = dataclasses.replace(schema, item_counts=np.arange(21, 0, -1))
-    grown = ki.models.MODELS[name](schema, **SMALL, user_id=True)
+    grown = BUILDERS[name](schema, **SMALL, user_id=True)
     carry_over(model, grown)
     inputs = batch(model)
     inputs["candidates"][:, 0] = inputs["history"][0, 0] = ITEMS.size
@@ -330,6 +350,7 @@ def test_on_a_grown_schema_new_ids_score_as_unknown_ones_did(model, name):
 
 
 @pytest.mark.once
+@models()
 def test_a_clone_keeps_the_item_table(model, name):
     table = ki.models.schema_of(keras.models.clone_model(model)).item_table
     np.testing.assert_equal(dict(table), dict(SCHEMAS[name].item_table))
@@ -349,16 +370,17 @@ print(json.dumps(scores))
 """
 
 
-def test_loads_on_another_backend_without_tensorflow_or_duckdb(tmp_path):
-    names = ki.models.MODELS if keras.config.backend() == "tensorflow" else FEW
-    models = {name: randomised(name) for name in names}
-    for name, model in models.items():
+@pytest.mark.every_case("torch")
+def test_loads_on_another_backend_without_tensorflow_or_duckdb(request, tmp_path):
+    names = ALL if request.config.getoption("--every-case") else BOTH + LOOP
+    saved = {name: randomised(name) for name in names}
+    for name, model in saved.items():
         model.save(tmp_path / f"{name}.keras")
         np.savez(tmp_path / f"{name}.npz", **batch(model))
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.config.backend()]
     if importlib.util.find_spec(other) is None:
         pytest.skip(f"{other} isn't installed")
-    paths = [tmp_path / name for name in models]
+    paths = [tmp_path / name for name in saved]
     result = json.loads(run_python("-c", LOAD_ELSEWHERE, *paths, backend=other))
-    for model, scores in zip(models.values(), result, strict=True):
+    for model, scores in zip(saved.values(), result, strict=True):
         assert_close(np.array(scores), model(batch(model)))

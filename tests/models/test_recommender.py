@@ -8,11 +8,14 @@ from scipy.special import logsumexp, softmax
 import keras_interest as ki
 from keras_interest.models import Recommender
 from keras_interest.models.composed.joint_pass import draw
+from keras_interest.optimizers.row_sparse import RowSparse
 from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, QUANTILES
 from keras_interest.settings.sampling import Sampling
 from tests.helpers import (
     SMALL,
+    SMALL_TEXT,
     assert_close,
+    by_backend,
     ctr_schema,
     model_inputs,
     randomise,
@@ -21,8 +24,11 @@ from tests.helpers import (
     to_numpy,
 )
 
+SOURCES = ["shared", "in-batch"]
+JOINT = Sampling("in-batch", 70, "softmax", drawn=3)
 
-@pytest.mark.parametrize("columns", [5, 64, 150])
+
+@pytest.mark.parametrize("columns", by_backend([5, 64, 150], [5, 64, 150], [150], [5, 64, 150]))
 def test_draws_follow_the_softmax_of_the_allowed_columns(columns, rng):
     logits, allowed = (
         rng.normal(0, 2, (3, columns)).astype("float32"),
@@ -46,7 +52,7 @@ def test_draws_follow_the_softmax_of_the_allowed_columns(columns, rng):
     assert drawn.max() < columns
 
 
-@pytest.mark.parametrize("source", ["shared", "in-batch"])
+@pytest.mark.parametrize("source", by_backend(SOURCES, SOURCES, torch=["in-batch"]))
 def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small_shop, rng):
     data = ki.data.split(ki.data.read_events(*small_shop), batch_size=8, max_history=4)
     model = Recommender(ki.models.DIN(data.schema, **SMALL, temperature=0.3))
@@ -68,7 +74,7 @@ def test_the_rankers_softmax_estimates_the_one_over_all_candidates(source, small
 
 @pytest.mark.once
 def test_the_score_mixes_the_ranker_with_a_product_of_towers(rng):
-    model = ki.models.DIN(rich_schema(), **SMALL, shortlist=7)
+    model = Recommender(ki.models.DIN(rich_schema(), **SMALL), shortlist=7)
     randomise(model, rng, 0.2)
     inputs = model_inputs(model, raw_request(rich_schema(), [6, 1, 0], rng))
     retriever, size = model.retriever, model.shortlist
@@ -98,7 +104,7 @@ def test_the_retriever_reads_the_latest_fifty_events(rng):
 @pytest.mark.parametrize(
     ("name", "sampling"),
     [
-        ("din", Sampling("in-batch", 70, "softmax", drawn=3)),
+        ("din", JOINT),
         ("hstu", Sampling("in-batch", 70, "softmax", in_windows=True)),
     ],
 )
@@ -115,6 +121,74 @@ def test_a_batch_that_shares_its_candidates_trains_every_weight_under_jit(
     history = model.fit(data.training_batches(sampling), steps_per_epoch=2, verbose=0).history
     assert np.isfinite(history["loss"]).all()
     assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+
+
+# Each variant's dtype policy, builder and options.
+VARIANTS = {
+    "sparse": ("float32", "din", {"sparse_rows": 1}),
+    "adversarial": ("float32", "din", {"adversarial_epsilon": 0.1}),
+    "mixed_float16": ("mixed_float16", "din", {}),
+    "text": ("float32", "din", {"text": True, "text_blocks": 0} | SMALL_TEXT),
+    "embedding_l2": ("float32", "din", {"embedding_l2": 0.1}),
+    "dien": ("float32", "dien", {}),
+    "loaded": ("float32", "din", {"embedding_l2": 0.1}),
+}
+
+
+def variant_of(variant, shop, folder, **options):
+    """Return that variant of a `Recommender`, and a batch for its joint pass."""
+    policy, name, own = VARIANTS[variant]
+    log = ki.data.read_events(*shop, text=variant == "text")
+    data = ki.data.split(log, batch_size=16, max_history=4, group_by_length=False)
+    keras.config.set_dtype_policy(policy)
+    model = Recommender(ki.models.MODELS[name](data.schema, **SMALL, **own | options))
+    randomise(model, np.random.default_rng(0), 0.1)
+    assert (model.get_layer("items").text_encoder is not None) == (variant == "text")
+    if variant == "loaded":
+        model.save(folder / "model.keras")
+        model = keras.saving.load_model(folder / "model.keras")
+    return model, data.training_batches(JOINT)[0]
+
+
+@pytest.mark.parametrize("variant", by_backend(VARIANTS, VARIANTS, ["sparse"], VARIANTS))
+def test_the_joint_pass_scores_as_the_parts_do_and_trains_them(variant, small_shop, tmp_path):
+    model, (batch, labels) = variant_of(variant, small_shop, tmp_path)
+    found = model(batch, training=False)
+    each = {"history": batch["history"], "candidates": np.repeat(batch["candidates"], 16, axis=0)}
+    tolerance = 0.03 if variant == "mixed_float16" else 1e-4
+    assert_close(found.retriever, model.retriever(each), tolerance)
+    assert_close(found.ranker[:, 0], np.diag(to_numpy(model.ranker(each))), tolerance)
+
+    before = [(weight, to_numpy(weight)) for weight in model.trainable_weights]
+    optimizer = keras.optimizers.Adam()
+    if variant == "mixed_float16":  # At the default scale, the first steps overflow.
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=16.0)
+    eager = keras.config.backend() == "tensorflow"
+    model.compile(optimizer, ki.losses.SampledSoftmax(), run_eagerly=eager)
+    assert isinstance(model.optimizer, RowSparse) == (variant == "sparse")
+    assert np.isfinite(model.train_on_batch(batch, labels))
+    assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+    assert all(np.isfinite(to_numpy(weight)).all() for weight in model.weights)
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("untraced")
+def test_saving_sparse_rows_and_an_adversary_leave_the_joint_loss_right(small_shop, tmp_path):
+    def first_step(variant, **options):
+        still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
+        model, batch = variant_of(variant, small_shop, tmp_path, **still, **options)
+        model.compile("adam", ki.losses.SampledSoftmax())
+        table = model.get_layer("items").ids.table.embeddings
+        before = to_numpy(table)
+        return float(model.train_on_batch(*batch)), np.sign(to_numpy(table) - before)
+
+    (plain, moves), (penalised, _) = first_step("sparse"), first_step("embedding_l2")
+    whole, whole_moves = first_step("adversarial", adversarial_epsilon=0.0)
+    assert plain == pytest.approx(whole, 1e-5)
+    np.testing.assert_array_equal(moves, whole_moves)
+    assert first_step("adversarial")[0] > 2 * plain
+    assert penalised > plain
+    assert first_step("loaded")[0] == pytest.approx(penalised, 1e-5)
 
 
 @pytest.mark.once
@@ -203,5 +277,5 @@ def test_the_shared_history_learns_from_the_retrievers_own_loss(small_shop):
     (layer,) = (each for each in model.layers if isinstance(each, ki.layers.RecencyEmbedding))
     before = to_numpy(layer.embeddings)
     model.compile("adam", ki.losses.SampledSoftmax())
-    model.train_on_batch(*data.training_batches(Sampling("in-batch", 70, "softmax", drawn=3))[0])
+    model.train_on_batch(*data.training_batches(JOINT)[0])
     assert not np.array_equal(to_numpy(layer.embeddings), before)

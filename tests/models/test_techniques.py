@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_interest as ki
-from tests.helpers import SMALL, assert_close, to_numpy
+from tests.helpers import SMALL, assert_close, by_backend, to_numpy
 
 TAGS = ki.MultiValued("tags", ki.Vocabulary("xy"), 2)
 SCHEMA = ki.Schema(
@@ -25,9 +25,10 @@ LABELS = np.array([[1.0, 0.0]])
         ("each", [1 / 5, 2 / 3, 1 / 2], [3 / 8, 1 / 5]),
     ],
 )
+@pytest.mark.every_case("jax", "torch")
 def test_embedding_l2_covers_items_features_and_users(counting, items, tags, tmp_path):
     options = {"embedding_l2": 100.0, "embedding_l2_counting": counting, "unknown_rate": 0.0}
-    options |= {"user_id": True, "shortlist": 0}
+    options |= {"user_id": True}
     ki.models.Pooling(SCHEMA, **SMALL, **options).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     model(INPUTS | {"user": np.array([3])}, training=True)
@@ -39,6 +40,7 @@ def test_embedding_l2_covers_items_features_and_users(counting, items, tags, tmp
     assert_close(sum(model.losses), 50 * sum(squares))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_the_bound_shortens_only_longer_vectors():
     free, ids = ki.models.ItemEncoder(SCHEMA, 8), np.arange(5)
     vectors = to_numpy(free(ids))
@@ -50,7 +52,7 @@ def test_the_bound_shortens_only_longer_vectors():
     assert_close(bounded(ids), vectors * bound / np.maximum(lengths, bound))
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("jit_compile", by_backend([False, True], [False, True], [True], [False]))
 @pytest.mark.usefixtures("quick_compiler")
 def test_an_adversarial_step_follows_the_equation(jit_compile, rng):
     """With logits w·1 and the log loss of one positive, everything has a closed form."""
@@ -71,6 +73,7 @@ def test_an_adversarial_step_follows_the_equation(jit_compile, rng):
     assert_close(embedding.embeddings, table, 1e-4)
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_adversarial_passes_leave_the_statistics_alone_and_the_setting_is_saved(tmp_path):
     ki.models.Pooling(SCHEMA, **SMALL, adversarial_epsilon=0.1).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")

@@ -19,6 +19,7 @@ from tests.helpers import (
     rich_schema,
     text_schema,
     to_numpy,
+    usually,
 )
 
 SCHEMA = text_schema()
@@ -42,7 +43,7 @@ def model():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("name", ki.models.MODELS)
+@pytest.mark.parametrize("name", usually(ki.models.MODELS, "din", "sim", "hstu", "two-tower"))
 def test_every_model_reads_text_unless_told_not_to(name):
     model = ki.models.MODELS[name](SCHEMA, **SMALL, **SMALL_TEXT, text_blocks=0)
     inputs = batch(model)
@@ -60,6 +61,7 @@ def test_text_can_be_left_out():
     assert "user" not in model.input
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_each_distinct_items_text_is_encoded_once(model, monkeypatch):
     encoder, rows = model.get_layer("items"), []
     original = encoder.text_encoder.call
@@ -74,6 +76,7 @@ def test_each_distinct_items_text_is_encoded_once(model, monkeypatch):
     assert rows == [4]
 
 
+@pytest.mark.every_case("jax")
 def test_an_items_vector_is_its_own_in_any_company_and_when_cached(model):
     encoder, items = model.get_layer("items"), np.array([[5, 2, 5], [0, 21, 2]])
     alone = np.stack([to_numpy(encoder(np.array([item])))[0] for item in items.flat])
@@ -82,6 +85,7 @@ def test_an_items_vector_is_its_own_in_any_company_and_when_cached(model):
     assert_close(frozen(model)(batch(model)), model(batch(model)))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_the_cache_for_evaluation_follows_the_weights(rng):
     model = two_tower(text_blocks=0)
     first = with_cached_items(model)
@@ -90,6 +94,7 @@ def test_the_cache_for_evaluation_follows_the_weights(rng):
     assert_close(first(batch(model)), model(batch(model)))
 
 
+@pytest.mark.every_case("jax")
 def test_every_weight_trains_under_jit(quick_compiler):
     model = two_tower(**EVERYTHING, text_attention="window", unknown_rate=0.2, user_id=True)
     jit = keras.config.backend() != "torch"
@@ -101,6 +106,7 @@ def test_every_weight_trains_under_jit(quick_compiler):
     assert all(np.isfinite(to_numpy(weight)).all() for weight in model.weights)
 
 
+@pytest.mark.every_case("jax")
 def test_mixed_precision(model):
     keras.config.set_dtype_policy("mixed_float16")
     half, inputs = two_tower(**EVERYTHING), batch(model)
@@ -110,6 +116,7 @@ def test_mixed_precision(model):
     assert np.isfinite(to_numpy(sum(half.losses)))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_saves_with_both_tables(model, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
@@ -137,6 +144,7 @@ def test_targets_add_a_loss_and_change_no_score(model):
     assert losses[0] != pytest.approx(1)
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_rare_ids_are_blended_with_their_categorys_prototype(rng):
     kind = ki.Categorical("category", ki.Vocabulary("xy"))
     table, counts = {"category": kind.encode(list("xxy"))}, np.array([12, 4, 0])
@@ -167,6 +175,7 @@ def test_the_category_bias_draws_attention_to_the_same_category(name):
 
 
 @pytest.mark.parametrize("name", ["two-tower", "gru4rec"])
+@pytest.mark.every_case("jax", "torch")
 def test_the_towers_product_is_the_logit(name, model, tmp_path):
     if name != "two-tower":
         model = ki.models.MODELS[name](rich_schema(), **SMALL, embedding_l2=0.1)

@@ -11,7 +11,7 @@ from keras_interest.data.partitioning import TEST
 from keras_interest.evaluation.pairing import PairedRun
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.training.distilling import DistillationBatches
-from tests.helpers import skip_tracing, assert_close, to_numpy
+from tests.helpers import assert_close, skip_tracing, to_numpy
 
 pytestmark = [pytest.mark.every_case("jax", "torch"), pytest.mark.usefixtures("undrawn")]
 

@@ -16,7 +16,7 @@ from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.runs.job import TrainingJob
 from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import FORMAT_VERSION
-from tests.helpers import by_backend, usually, ROOT, assert_close, run_python
+from tests.helpers import ROOT, assert_close, by_backend, run_python, usually
 from tests.release import public_api
 from tests.release.saved_files import FOLDER, REQUEST, RUNS, scores, write_tables
 

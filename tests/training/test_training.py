@@ -10,7 +10,7 @@ import keras_interest as ki
 from keras_interest.models.builders import known_settings
 from keras_interest.settings.resolving import resolve
 from keras_interest.training.callbacks.weights import EarlyStopping
-from tests.helpers import skip_tracing, usually, SMALL, assert_close, to_numpy
+from tests.helpers import SMALL, assert_close, skip_tracing, to_numpy, usually
 
 QUICK = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
 QUICK |= {"split": "leave-one-out"}
@@ -178,7 +178,9 @@ def test_refit_trains_on_validation_too(run, shop, tmp_path, monkeypatch):
 
 
 @pytest.mark.once
-def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(run, shop, tmp_path, monkeypatch):
+def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(
+    run, shop, tmp_path, monkeypatch
+):
     skip_tracing(monkeypatch)
     folder = shutil.copytree(run.folder, tmp_path / "run")
     with pytest.raises(ki.InputError, match="--overwrite"):

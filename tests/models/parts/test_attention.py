@@ -30,6 +30,7 @@ def layer_of(model, kind):
     return next(layer for layer in model.layers if isinstance(layer, kind))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_a_ranker_of_weight_0_shows_its_retrievers_attention(rng):
     model = din(0.0, attention_softmax=False)
     before, scores = attention(model), model(INPUTS)

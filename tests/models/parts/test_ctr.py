@@ -15,6 +15,7 @@ from keras_interest.schema.inputs import SLOTS
 from tests.helpers import (
     SMALL,
     assert_close,
+    by_backend,
     ctr_schema,
     model_inputs,
     randomise,
@@ -31,10 +32,11 @@ def batch(model, rng):
     return model_inputs(model, raw_request(SCHEMA, [6, 3, 1, 0], rng))
 
 
-@pytest.mark.few("jax")
-@pytest.mark.parametrize("name", HEADS)
+# The first four models have each kind of head between them.
+@pytest.mark.parametrize("name", by_backend(HEADS, list(HEADS)[:4], torch=["din"]))
 def test_every_model_trains_every_part_and_reloads(name, rng, tmp_path):
-    model = ki.models.MODELS[name](SCHEMA, **SMALL, task_head=HEADS[name], cross_layers=2)
+    ranker = ki.models.MODELS[name](SCHEMA, **SMALL, task_head=HEADS[name], cross_layers=2)
+    model = ki.models.Recommender(ranker)
     randomise(model, rng, 0.2)
     inputs, labels = batch(model, rng), rng.integers(-1, 2, (4, 4, 3)).astype("float32")
     before = [to_numpy(weight) for weight in model.trainable_weights]
@@ -82,6 +84,7 @@ def test_outcome_counts():
     assert_close(OutcomeCounts([0.25])([labels], real), np.array(expected))
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_the_towers_of_a_calibrated_model_multiply_to_its_logit(rng, tmp_path):
     schema = ctr_schema(tasks=SCHEMA.tasks[:1], candidate_features=(), history_labels=())
     model = ki.models.STAMP(schema, **SMALL)

@@ -9,7 +9,7 @@ from keras_interest.data.partitioning import TRAIN
 from keras_interest.schema.inputs import EXPECTED_COUNTS, PLACES
 from keras_interest.settings.sampling import Sampling
 from keras_interest.training.fitting import is_causal
-from tests.helpers import SMALL, assert_close, randomise
+from tests.helpers import SMALL, assert_close, by_backend, randomise
 
 CAUSAL = ["gru4rec", "hstu", "sasrec", "two-tower"]
 SAMPLING = Sampling("shared", 5, "softmax", in_windows=True)
@@ -31,9 +31,7 @@ def split(max_history, **settings):
     return ki.data.split(events, split="leave-one-out", max_history=max_history, **settings)
 
 
-@pytest.mark.parametrize(
-    "name", [*(pytest.param(n, marks=pytest.mark.once) for n in CAUSAL[:-1]), CAUSAL[-1]]
-)
+@pytest.mark.parametrize("name", by_backend(CAUSAL, CAUSAL, torch=["two-tower"]))
 def test_each_event_scores_as_it_does_alone(name, rng):
     data = split(32, batch_size=48)
     model = ki.models.MODELS[name](data.schema, **SMALL)

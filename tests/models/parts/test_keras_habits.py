@@ -13,12 +13,10 @@ X = {"history": RANDOM.integers(2, 12, (40, 3)), "candidates": RANDOM.integers(2
 Y = np.c_[np.ones(40), RANDOM.choice([-1, 0, 0, 1], (40, 3))].astype("float32")
 
 
-def ranker(shortlist=None, **changes):
+def ranker(**changes):
     schema = ki.Schema(**{"items": ki.Vocabulary("abcdefghij"), "has_labels": True} | changes)
     plain = {"unknown_rate": 0.0, "embedding_dropout": 0.0, "head_activation": "relu"}
-    model = ki.models.Pooling(
-        schema, embedding_dim=4, head_units=(4,), shortlist=shortlist, **plain
-    )
+    model = ki.models.Pooling(schema, embedding_dim=4, head_units=(4,), **plain)
     randomise(model, np.random.default_rng(0), 0.3)
     return model
 
@@ -31,6 +29,7 @@ def log_losses(model):
 @pytest.mark.parametrize(
     "make", [lambda: ki.layers.IdEmbedding(22, 4), lambda: ki.models.ItemEncoder(rich_schema(), 4)]
 )
+@pytest.mark.every_case("jax", "torch")
 def test_our_embeddings_mask_padding(make, tmp_path):
     ids = keras.Input((None,), dtype="int32")
     model = keras.Model(ids, keras.layers.GlobalAveragePooling1D()(make()(ids)))
@@ -48,8 +47,9 @@ def test_a_mask_on_the_logits_leaves_candidates_out_of_the_loss():
         assert_close(loss(np.array([[1.0, 0, 0]]), masked), expected)
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_frozen_layers_stay_frozen_after_loading(tmp_path):
-    model = ki.models.DIEN(rich_schema(), embedding_dim=4, head_units=(4,))
+    model = ki.models.Recommender(ki.models.DIEN(rich_schema(), embedding_dim=4, head_units=(4,)))
     for layer in model.layers:
         layer.trainable = False
     model.save(tmp_path / "model.keras")
@@ -60,8 +60,9 @@ def test_frozen_layers_stay_frozen_after_loading(tmp_path):
     assert len(loaded.trainable_variables) == len(model.trainable_variables) > 20
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_names_of_losses_and_metrics_stand_for_their_forms_for_logits(tmp_path):
-    model = ranker()
+    model = ki.models.Recommender(ranker())
     model.compile("adam", "binary_crossentropy", metrics=["AUC"])
     model.save(tmp_path / "model.keras")
     logits = to_numpy(model(X))
@@ -90,7 +91,7 @@ def test_what_expects_probabilities_is_refused():
 
 
 def test_weights_of_classes_and_of_candidates():
-    model, weights = ranker(shortlist=0), np.where(Y == 1, 9.0, 1.0)
+    model, weights = ranker(), np.where(Y == 1, 9.0, 1.0)
     model.compile(keras.optimizers.SGD(0.0), ki.losses.LogLoss())
     expected = pytest.approx((weights * log_losses(model)).sum(1).mean(), 1e-4)
     assert model.evaluate(X, Y, sample_weight=weights, verbose=0) == expected
@@ -99,6 +100,7 @@ def test_weights_of_classes_and_of_candidates():
         ki.losses.SampledSoftmax()(Y, model(X), weights)
 
 
+@pytest.mark.every_case("jax")
 def test_class_weights_with_a_data_set_of_slates_are_refused(shop):
     data = ki.data.split(ki.data.read_events(shop[0]), max_history=4)
     model = ki.models.Pooling(data.schema, embedding_dim=4, head_units=(4,))
@@ -107,9 +109,12 @@ def test_class_weights_with_a_data_set_of_slates_are_refused(shop):
         model.fit(data.train, class_weight={0: 1.0, 1: 9.0}, verbose=0)
 
 
-def test_a_model_from_a_config_needs_its_weights(tmp_path):
+@pytest.mark.every_case("jax", "torch")
+@pytest.mark.parametrize("compose", [lambda model: model, ki.models.Recommender])
+def test_a_model_from_a_config_needs_its_weights(compose, tmp_path):
     shelf = ki.Categorical("shelf", ki.Vocabulary("xy"))
-    model = ranker(item_features=[shelf], item_table={"shelf": shelf.encode(list("xyyxyyxyyx"))})
+    table = {"shelf": shelf.encode(list("xyyxyyxyyx"))}
+    model = compose(ranker(item_features=[shelf], item_table=table))
     model.save_weights(tmp_path / "a.weights.h5")
     by_list, by_file = (type(model).from_config(model.get_config()) for _ in range(2))
     for use in (ki.models.schema_of, lambda each: each(X)):
@@ -131,6 +136,7 @@ def test_the_legacy_format_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("places", [[0, 1, 2], [3, 4, 5], [0, 2, 5]])
+@pytest.mark.every_case("jax", "torch")
 def test_the_auxiliary_loss_pairs_events_across_padding(places, rng):
     states, history, negatives = values = rng.normal(size=(3, 2, 3, 4))
     padded, mask = np.full((3, 2, 6, 4), np.nan, "float32"), np.zeros((2, 6), bool)

@@ -42,7 +42,7 @@ def test_an_option_changes_the_scores(name, option):
     ("weight", "training", "count"), [(1, True, 1), (1, False, 0), (0, True, 0)]
 )
 def test_diens_auxiliary_loss(weight, training, count):
-    options = {"auxiliary_weight": weight, "auxiliary_score": "mlp", "shortlist": 0}
+    options = {"auxiliary_weight": weight, "auxiliary_score": "mlp"}
     model = ki.models.DIEN(PLAIN, **SMALL, **options)
     model(INPUTS, training=training)
     assert len(model.losses) == count

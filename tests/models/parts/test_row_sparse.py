@@ -6,7 +6,15 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.optimizers.row_sparse import RowSparse
-from tests.helpers import SMALL, assert_close, model_inputs, raw_request, rotating_schema, to_numpy
+from tests.helpers import (
+    SMALL,
+    assert_close,
+    by_backend,
+    model_inputs,
+    raw_request,
+    rotating_schema,
+    to_numpy,
+)
 
 # Row 2 comes twice in one batch, and sits out a step. Row 4 comes late, and row 5 never.
 STEPS = np.array([[2, 2, 3], [3, 0, 0], [2, 4, 0], [3, 3, 3]])
@@ -46,7 +54,7 @@ def table(rng):
     return rng.normal(size=(6, 2)).astype("float32")
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("jit_compile", by_backend([False, True], [False, True], [True], [False]))
 @pytest.mark.usefixtures("quick_compiler")
 def test_rows_make_up_for_the_steps_that_they_sat_out(table, jit_compile):
     optimizer = keras.optimizers.AdamW(RATE, weight_decay=0.5, global_clipnorm=0.7)
@@ -77,6 +85,7 @@ def test_a_step_that_overflows_under_loss_scaling_changes_nothing(table):
     assert_close(table_after_fit(model), list(by_the_equations(table))[-1], 1e-4)
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_it_switches_on_by_itself_for_large_tables(table):
     def is_by_row(rows, optimizer="adam", **options):
         model = ki.models.Pooling(ki.Schema(ki.Vocabulary(range(rows - 2))), **SMALL, **options)
@@ -90,12 +99,13 @@ def test_it_switches_on_by_itself_for_large_tables(table):
         assert not is_by_row(50_000, "sgd")
 
 
-@pytest.mark.parametrize("name", ["dien", "sasrec"])
+@pytest.mark.parametrize("name", by_backend(["dien", "sasrec"], ["dien"], torch=["sasrec"]))
 def test_a_saved_model_resumes_where_it_stopped(name, rng, tmp_path):
     schema, labels = rotating_schema(1), np.tile([1.0, 0, 0, 0], (4, 1))
     still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
     still |= {"block_dropout": 0.0} if name == "sasrec" else {"auxiliary_weight": 0.0}
-    model = ki.models.MODELS[name](schema, **SMALL, **still, sparse_rows=1, user_id=True)
+    ranker = ki.models.MODELS[name](schema, **SMALL, **still, sparse_rows=1, user_id=True)
+    model = ki.models.Recommender(ranker)
     model.compile(keras.optimizers.AdamW(0.01, 0.1), ki.losses.SampledSoftmax())
     first, second = (model_inputs(model, raw_request(schema, [6, 3, 1, 0], rng)) for _ in "12")
     model.train_on_batch(first, labels)
@@ -108,6 +118,7 @@ def test_a_saved_model_resumes_where_it_stopped(name, rng, tmp_path):
 
 
 @pytest.mark.once
+@pytest.mark.usefixtures("undrawn")
 def test_a_run_learns_as_well_as_with_whole_tables(shop, tmp_path):
     settings = SMALL | {"max_history": 8, "epochs": 3, "learning_rate": 0.02, "batch_size": 128}
     whole, by_row = (

@@ -10,10 +10,11 @@ from tests.helpers import SMALL, assert_close, model_inputs, raw_request, rich_s
 SCHEMA = rich_schema()
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_averages_members_with_different_inputs_and_saves(tmp_path, rng):
     members = [
         ki.models.Pooling(SCHEMA, **SMALL),
-        ki.models.DIN(SCHEMA, **SMALL, user_id=True),
+        ki.models.Recommender(ki.models.DIN(SCHEMA, **SMALL, user_id=True)),
         ki.models.DIN(SCHEMA, **SMALL, time_decay=True),
     ]
     ki.models.Ensemble(members).save(tmp_path / "model.keras")
