@@ -205,7 +205,7 @@ def test_two_models_combine(model, name):
     assert_close(both(inputs), model(inputs) + other(inputs))
 
 
-@models(torch=BOTH)
+@models([*BOTH, *LOOP, "bst", "sim", "sasrec"], torch=BOTH)
 def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(name):
     model = build(name, unknown_rate=0.3, **TECHNIQUES)
     assert "history_age" in model.input

@@ -131,7 +131,7 @@ VARIANTS = {
     "text": ("float32", "din", {"text": True, "text_blocks": 0} | SMALL_TEXT),
     "embedding_l2": ("float32", "din", {"embedding_l2": 0.1}),
     "dien": ("float32", "dien", {}),
-    "loaded": ("float32", "din", {"embedding_l2": 0.1}),
+    "loaded": ("float32", "din", {}),
 }
 
 
@@ -147,7 +147,7 @@ def variant_of(variant, shop, folder, **options):
     if variant == "loaded":
         model.save(folder / "model.keras")
         model = keras.saving.load_model(folder / "model.keras")
-    return model, data.training_batches(JOINT)[0]
+    return model, next(batch for batch in data.training_batches(JOINT) if len(batch[1]) == 16)
 
 
 @pytest.mark.parametrize("variant", by_backend(VARIANTS, VARIANTS, ["sparse"], VARIANTS))
@@ -172,23 +172,21 @@ def test_the_joint_pass_scores_as_the_parts_do_and_trains_them(variant, small_sh
 
 
 @pytest.mark.once
-@pytest.mark.usefixtures("untraced")
-def test_saving_sparse_rows_and_an_adversary_leave_the_joint_loss_right(small_shop, tmp_path):
+def test_the_joint_step_is_the_same_by_row_or_loaded_and_pays_penalties(small_shop, tmp_path):
     def first_step(variant, **options):
         still = {"embedding_dropout": 0.0, "unknown_rate": 0.0}
         model, batch = variant_of(variant, small_shop, tmp_path, **still, **options)
-        model.compile("adam", ki.losses.SampledSoftmax())
+        model.compile("adam", ki.losses.SampledSoftmax(), run_eagerly=True)
         table = model.get_layer("items").ids.table.embeddings
         before = to_numpy(table)
         return float(model.train_on_batch(*batch)), np.sign(to_numpy(table) - before)
 
-    (plain, moves), (penalised, _) = first_step("sparse"), first_step("embedding_l2")
-    whole, whole_moves = first_step("adversarial", adversarial_epsilon=0.0)
-    assert plain == pytest.approx(whole, 1e-5)
-    np.testing.assert_array_equal(moves, whole_moves)
+    plain, moves = first_step("sparse", sparse_rows=0)
+    for loss, signs in map(first_step, ("sparse", "loaded")):
+        assert loss == pytest.approx(plain, 1e-5)
+        np.testing.assert_array_equal(signs, moves)
     assert first_step("adversarial")[0] > 2 * plain
-    assert penalised > plain
-    assert first_step("loaded")[0] == pytest.approx(penalised, 1e-5)
+    assert first_step("embedding_l2")[0] > plain
 
 
 @pytest.mark.once

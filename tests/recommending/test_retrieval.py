@@ -11,7 +11,7 @@ from keras_interest.data.partitioning import TEST
 from keras_interest.evaluation.pairing import PairedRun
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.training.distilling import DistillationBatches
-from tests.helpers import assert_close, skip_tracing, to_numpy
+from tests.helpers import assert_close, to_numpy
 
 pytestmark = [pytest.mark.every_case("jax", "torch"), pytest.mark.usefixtures("undrawn")]
 
@@ -82,8 +82,7 @@ def test_a_teacher_must_know_the_same_events(towers, tmp_path):
 
 
 @pytest.mark.once
-def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys, monkeypatch):
-    skip_tracing(monkeypatch)
+def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
     settings = QUICK | {"epochs": 1, "max_history": 8, "shortlist": 1000, "batch_size": 512}
     ranker = ki.training.train(
         shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings
@@ -105,7 +104,7 @@ def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys, monkeypatch
 
 
 @pytest.mark.once
-@pytest.mark.usefixtures("in_process", "untraced")
+@pytest.mark.usefixtures("in_process")
 def test_in_a_comparison_only_the_towers_read_text(tmp_path):
     events, items = ki.data.write_shop(tmp_path, 20, 120)
     settings = {"epochs": 1, "embedding_dim": 8, "text_blocks": 0, "max_history": 4}

@@ -10,10 +10,10 @@ pytestmark = pytest.mark.once
 
 def test_a_key_of_two_sections_reaches_both():
     settings = settings_for("two-tower", {"category_feature": "brand", "epochs": "3"})
-    assert (settings.reading.text, settings.builder["text"]) == (True, True)
-    assert settings.splitting.category_feature == settings.builder["category_feature"] == "brand"
+    assert (settings.reading.text, settings.options["text"]) == (True, True)
+    assert settings.splitting.category_feature == settings.options["category_feature"] == "brand"
     changed = settings.updated({"text": False})
-    assert (changed.reading.text, changed.builder["text"]) == (False, False)
+    assert (changed.reading.text, changed.options["text"]) == (False, False)
     assert changed.flat() == settings.flat() | {"text": False, "epochs": 3}
 
 
