@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
+from tests.helpers import usually
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
 
@@ -82,7 +83,7 @@ def impressions(slate=None):
 LOGS = [events, days_sorted_by_item, no_times, sessions, ratings, typed, impressions, slates]
 
 
-@pytest.mark.parametrize("make", LOGS)
+@pytest.mark.parametrize("make", usually(LOGS, events, days_sorted_by_item, impressions, slates))
 def test_noise_scores_chance(make, tmp_path):
     log, given = make()
     settings = SETTINGS | given.pop("settings", {})

@@ -4,7 +4,6 @@ By default TensorFlow runs the cheap checks for every model, and the costly ones
 PyTorch run a few cases of what depends on the backend. `--every-case` runs the rest.
 """
 
-import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -228,22 +227,19 @@ def test_with_every_technique_each_weight_trains_and_empty_histories_do_no_harm(
 
 
 @pytest.fixture
-def tracing(name, request, quick_compiler):
-    """PyTorch takes long to trace a model, so by default it runs the same step untraced."""
+def tracing(name, quick_compiler):
     if keras.config.backend() != "torch":
         yield
         return
     import torch
 
-    traced = request.config.getoption("--every-case")
-    stance = contextlib.nullcontext() if traced else torch.compiler.set_stance("force_eager")
     # Keras's RNNs break the graph, but DIN has none.
-    with stance, torch._dynamo.error_on_graph_break(name in ("din", "recommender")):
+    with torch._dynamo.error_on_graph_break(name in ("din", "recommender")):
         yield
 
 
 @pytest.mark.usefixtures("tracing")
-@models(BOTH + LOOP, jax=LOOP, torch=BOTH)
+@models(BOTH + LOOP, jax=BOTH + LOOP, torch=BOTH)
 def test_learns_from_the_history_under_jit(name):
     """The positive is the history's one item, so nothing else can tell it."""
     rng, parity = np.random.default_rng(0), ki.MultiValued("parity", ki.Vocabulary("01"), 1)
@@ -267,16 +263,19 @@ def test_learns_from_the_history_under_jit(name):
 
 @pytest.mark.once
 @pytest.mark.parametrize(
-    ("policy", "options"),
-    [("mixed_float16", {"sparse_rows": 10}), ("float32", {"adversarial_epsilon": 0.1})],
-    ids=["sparse", "adversarial"],
+    ("name", "adversarial"),
+    [
+        pytest.param(name, adversarial, marks=() if name in usual else pytest.mark.every_case)
+        for adversarial, usual in [(False, BOTH + LOOP), (True, BOTH)]
+        for name in ALL
+    ],
 )
-@models(BOTH + LOOP)
-def test_xla_takes_a_step_of_free_shapes(name, policy, options):
+def test_xla_takes_a_step_of_free_shapes(name, adversarial):
     """TensorFlow compiles such a step wherever there is a GPU."""
     import tensorflow as tf
 
-    keras.config.set_dtype_policy(policy)
+    keras.config.set_dtype_policy("float32" if adversarial else "mixed_float16")
+    options = {"adversarial_epsilon": 0.1} if adversarial else {"sparse_rows": 10}
     kind = ki.Categorical("kind", ki.Vocabulary("a"))
     schema = ki.Schema(ITEMS, [kind], {"kind": np.full(20, 2)}, has_times=True)
     model = BUILDERS[name](schema, **SMALL, **options)

@@ -28,6 +28,12 @@ SOURCES = ["shared", "in-batch"]
 JOINT = Sampling("in-batch", 70, "softmax", drawn=3)
 
 
+def unmoved(before):
+    """The weights that training left as they were. A softmax ignores the head's last bias."""
+    still = (weight for weight, old in before if np.array_equal(to_numpy(weight), old))
+    return [w.path for w in still if not (w.path.startswith("head/") and tuple(w.shape) == (1,))]
+
+
 @pytest.mark.parametrize("columns", by_backend([5, 64, 150], [5, 64, 150], [150], [5, 64, 150]))
 def test_draws_follow_the_softmax_of_the_allowed_columns(columns, rng):
     logits, allowed = (
@@ -110,17 +116,20 @@ def test_the_retriever_reads_the_latest_fifty_events(rng):
 )
 @pytest.mark.usefixtures("quick_compiler")
 def test_a_batch_that_shares_its_candidates_trains_every_weight_under_jit(
-    name, sampling, small_shop
+    name, sampling, small_shop, request
 ):
     """TensorFlow compiles its step wherever there is a GPU."""
     log = ki.data.read_events(*small_shop)
     data = ki.data.split(log, batch_size=64, max_history=8, group_by_length=False)
     model = Recommender(ki.models.MODELS[name](data.schema, **SMALL, sparse_rows=0))
     before = [(weight, to_numpy(weight)) for weight in model.trainable_weights]
-    model.compile("adam", ki.losses.SampledSoftmax(), jit_compile=True)
+    # PyTorch takes 20 seconds to trace either.
+    rare = (keras.config.backend(), name) == ("torch", "hstu")
+    jit = request.config.getoption("--every-case") or not rare
+    model.compile("adam", ki.losses.SampledSoftmax(), jit_compile=jit)
     history = model.fit(data.training_batches(sampling), steps_per_epoch=2, verbose=0).history
     assert np.isfinite(history["loss"]).all()
-    assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+    assert unmoved(before) == []
 
 
 # Each variant's dtype policy, builder and options.
@@ -150,7 +159,9 @@ def variant_of(variant, shop, folder, **options):
     return model, next(batch for batch in data.training_batches(JOINT) if len(batch[1]) == 16)
 
 
-@pytest.mark.parametrize("variant", by_backend(VARIANTS, VARIANTS, ["sparse"], VARIANTS))
+@pytest.mark.parametrize(
+    "variant", by_backend(VARIANTS, VARIANTS, ["sparse", "adversarial"], VARIANTS)
+)
 def test_the_joint_pass_scores_as_the_parts_do_and_trains_them(variant, small_shop, tmp_path):
     model, (batch, labels) = variant_of(variant, small_shop, tmp_path)
     found = model(batch, training=False)
@@ -167,7 +178,7 @@ def test_the_joint_pass_scores_as_the_parts_do_and_trains_them(variant, small_sh
     model.compile(optimizer, ki.losses.SampledSoftmax(), run_eagerly=eager)
     assert isinstance(model.optimizer, RowSparse) == (variant == "sparse")
     assert np.isfinite(model.train_on_batch(batch, labels))
-    assert [w.path for w, old in before if np.array_equal(to_numpy(w), old)] == []
+    assert unmoved(before) == []
     assert all(np.isfinite(to_numpy(weight)).all() for weight in model.weights)
 
 

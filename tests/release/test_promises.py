@@ -27,8 +27,6 @@ FORMATS = {
     for number in range(1, FORMAT_VERSION)
 }
 FILES = [(number, file) for number, expected in FORMATS.items() for file in expected["scores"]]
-ON_JAX = [(1, "compiled-dien.keras"), (2, "din/model.keras")]
-ON_TORCH = [(1, "compiled-din.keras"), (2, "dien/model.keras")]
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +42,9 @@ def saved(tmp_path_factory):
 
 
 def case(number, file):
-    """TensorFlow wrote the scores. By default JAX and PyTorch repeat those of a few files."""
-    usual = {"jax": ON_JAX, "torch": ON_TORCH}
-    rare = [backend for backend, files in usual.items() if (number, file) not in files]
-    return pytest.param(number, file, marks=list(map(pytest.mark.every_case, rare)))
+    """The backends read a file alike, so JAX and PyTorch take few of the later formats."""
+    usual = number == 1 or file.startswith(("din/", "hstu/", "twin/"))
+    return pytest.param(number, file, marks=() if usual else pytest.mark.every_case("jax", "torch"))
 
 
 @pytest.mark.usefixtures("untraced")
@@ -69,7 +66,7 @@ def test_a_saved_file_scores_the_same(saved, number, file):
     )
 
 
-@pytest.mark.parametrize("number", by_backend(FORMATS, FORMATS, torch=[1]))
+@pytest.mark.parametrize("number", by_backend(FORMATS, FORMATS, [1], [1]))
 def test_each_saved_layer_gives_the_same(saved, number):
     files = sorted(saved(number).glob("layers/*.keras"))
     assert len(files) > 30

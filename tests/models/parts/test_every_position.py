@@ -31,7 +31,7 @@ def split(max_history, **settings):
     return ki.data.split(events, split="leave-one-out", max_history=max_history, **settings)
 
 
-@pytest.mark.parametrize("name", by_backend(CAUSAL, CAUSAL, torch=["two-tower"]))
+@pytest.mark.parametrize("name", by_backend(CAUSAL, CAUSAL, ["two-tower"], CAUSAL))
 def test_each_event_scores_as_it_does_alone(name, rng):
     data = split(32, batch_size=48)
     model = ki.models.MODELS[name](data.schema, **SMALL)
