@@ -41,4 +41,5 @@ def test_a_refitted_model_is_calibrated_on_items_that_it_doesnt_know(tmp_path, r
     settings = {"epochs": 1, "max_history": 2, "embedding_dim": 4, "head_units": "4"}
     settings |= {"shortlist": 0, "refit": True, "catch_up": False}
     run = ki.training.train(log, "pooling", tmp_path, settings=settings)
-    assert run.metrics["test"]["predicted_over_observed"] == pytest.approx(1, abs=0.05)
+    # Seeds give up to 1.07. Without calibration, it is over 5.
+    assert run.metrics["test"]["predicted_over_observed"] == pytest.approx(1, abs=0.15)
