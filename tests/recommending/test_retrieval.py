@@ -104,7 +104,7 @@ def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
 
 
 @pytest.mark.once
-@pytest.mark.usefixtures("in_process")
+@pytest.mark.usefixtures("in_process", "untraced")
 def test_in_a_comparison_only_the_towers_read_text(tmp_path):
     events, items = ki.data.write_shop(tmp_path, 20, 120)
     settings = {"epochs": 1, "embedding_dim": 8, "text_blocks": 0, "max_history": 4}
