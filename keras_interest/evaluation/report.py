@@ -48,14 +48,17 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure a model on the validation or the test split.
 
+    A next-item model is measured twice. The top-level metrics rank each event against 99 sampled
+    negatives. Those under `all_items` rank it against the whole catalogue, and are much lower.
+
     Args:
-        model: Built on `data.schema`. For a run's `model` on its `data`, its `measured_model` is
-            what is measured.
+        model: Built on `data.schema`. Given `run.model` and `run.data`, it measures
+            `run.measured_model`, since `run.model` may have learned the test events.
         data: The split.
         part: `"validation"` or `"test"`.
         samples: Measure a seeded sample of about this many events, not all. The default is 4
-            million for a CTR model, and 200,000 for another. Against all items, it is as many as 20
-            million scores allow, or 500 million for a model that has towers or a retriever.
+            million for a CTR model, and 200,000 for another. Against all items, events times items
+            are at most 20 million, or 500 million for a model that has towers or a retriever.
         all_items: Whether to rank against all items too. By default where the log has no labels,
             and the model has towers or a retriever, or at most 2,000 items to score.
         verbose: Whether to show progress.
@@ -66,16 +69,19 @@ def evaluate(
         by: A context feature, whose values each get a slice too.
 
     Returns:
-        Plain values: each metric under its name (None where it is undefined), `protocols` with a
-        sentence for each, `popularity` and `chance` with the same metrics for those rankings,
-        `samples`, the counts and shares of those with unknown items and users, and `slices` for
-        `head` and `tail` items, `short` and `long` histories, `new_users` and `new_items`. With
-        `all_items`, that key holds one more such dictionary, as `retrieved` does with a retriever.
-        For a `Recommender` that mixes, `ranker` holds the metrics of its ranker alone; against all
-        items, those of the ranker's order of the shortlist. `shortlist` holds the retriever's own.
-        With the setting `new_items`, that key holds the cold-start metrics, beside `chance`.
-        A CTR model's `chance` is the constant rate. It also has the baselines `item_rate` and
-        `user_rate`, and under `labels` each label's metrics and `reliability`.
+        A dict of plain values, with these keys:
+
+        - Each metric's name, such as `ndcg@10`. An undefined metric is None.
+        - `protocols`: a sentence for each metric, which says how it was measured.
+        - `samples`, and the counts and shares of those with unknown items and users.
+        - `popularity` and `chance`: the same metrics for those rankings.
+        - `ranker`: those of a `Recommender`'s ranker, without the mix.
+        - `slices`: `head` and `tail` items, `short` and `long` histories, `new_users`, `new_items`.
+        - `all_items`, and with a `retriever` also `retrieved`: one more such dict. In it,
+          `shortlist` is the retriever's order, and `ranker` the ranker's order of those items.
+        - `new_items`: the cold-start metrics, with the setting of that name.
+        - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
+          baselines, and `chance` is the constant rate.
 
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.

@@ -33,15 +33,15 @@ class ActivationUnit(MaskConsumingLayer):
     | `"mlp"` | `MLP([e, q, e − q, e⊙q])` |
     | `"dot"` | `eᵀq` |
     | `"scaled_dot"` | `eᵀq / √D` |
-    | `"additive"` | `vᵀtanh(W_q q + W_e e + b)` |
+    | `"additive"` | `uᵀtanh(W_q q + W_e e + b)` |
     | `"bilinear"` | `eᵀWq` |
 
     Padding gets weight 0, and an empty history gives a zero vector.
 
     Args:
         score: The score function. The last two allow `e` and `q` to differ in dimension.
-        softmax: Whether the weights sum to 1 over the history. The DIN paper leaves them as
-            they are, so that the length of `v` carries the strength of the interest.
+        softmax: Whether the weights sum to 1 over the history. The DIN paper doesn't
+            normalise them, so that the length of `v` carries the strength of the interest.
         units: Hidden dimensions of the MLP. The additive score uses the first.
         activation: The MLP's activation: `"dice"`, `"prelu"`, `"relu"`, `"sigmoid"` or `"swish"`.
 

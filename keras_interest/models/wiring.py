@@ -71,14 +71,15 @@ class Wiring(InputEncoder):
             number above 0, the finished model is a `Recommender` at once. With 0 it never gets one.
         adversarial_epsilon: Size of the adversarial perturbation, as a share of each row's length.
         sparse_rows: A table of this many rows or more gets sparse updates; with 0, none does.
-        initial_stddev: Above 0, every table and kernel starts from a normal distribution this
-            wide, in place of its layer's own initialiser.
+        initial_stddev: Above 0, every table and kernel starts from a normal distribution with this
+            standard deviation, in place of its layer's own initialiser.
         **encoding: The settings of `InputEncoder`, such as `embedding_dim` and `position`.
 
     Examples:
-        >>> from keras_interest import Vocabulary
-        >>> x = Wiring(Schema(items=Vocabulary("abc")))
-        >>> interest = layers.ActivationUnit("dot")(x.history.vectors, x.candidates, x.history.mask)
+        >>> import keras_interest as ki
+        >>> x = ki.models.Wiring(ki.Schema(ki.Vocabulary("abc")))
+        >>> unit = ki.layers.ActivationUnit("dot")
+        >>> interest, _ = x.attend(unit, x.history.vectors, x.history.mask, None)
         >>> x.model(interest).output_shape
         (None, None)
     """
@@ -120,7 +121,10 @@ class Wiring(InputEncoder):
     def attend(
         self, unit: layers.ActivationUnit, events: Tensor, mask: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Return each candidate's interest `(B, C, D)` in the events, and its weights on them."""
+        """Return each candidate's interest `(B, C, D)` in the events, and its weights on them.
+
+        `bias` `(B, T)` is added to the attention's scores. It is usually `history.bias`.
+        """
         return unit(
             events, self.candidates, mask, self.candidate_mask, bias, return_attention_scores=True
         )
@@ -137,6 +141,8 @@ class Wiring(InputEncoder):
         """Finish the model with the shared head.
 
             logit = MLP([v, v⊙q, q, user, context]) + vᵀq
+
+        Here `q` is a candidate's vector.
 
         Args:
             *interests: One or more `v`, each `(B, D)` or `(B, C, D)`.
@@ -189,7 +195,8 @@ class Wiring(InputEncoder):
 
             logit = cos(v + user + context + b, q) / τ
 
-        Candidate features, several labels or crosses add the shared head. It then has no towers.
+        With candidate features, several labels or `cross_layers`, the shared head is added. The
+        model can then no longer search the catalogue itself.
 
         Args:
             interest: `v`.
@@ -228,7 +235,7 @@ class Wiring(InputEncoder):
     ) -> keras.Model:
         """Finish a model that has a head of its own.
 
-        Candidate features, several labels or crosses add the shared head to it.
+        With candidate features, several labels or `cross_layers`, the shared head is added to it.
 
         Args:
             logits: `(B, C)`; or `(B, C, K)` from a head for several labels, which get no other.

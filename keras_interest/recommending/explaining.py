@@ -99,10 +99,23 @@ def explain(
     features: Mapping[str, Any] | None = None,
     verbose: bool = False,
 ) -> Explanation:
-    """Score up to 100 candidates, and weigh each past event's part in each score.
+    """Score some candidates for one request, and say how much each past event counts for each.
 
-    The other arguments are `recommend`'s. `features` also holds a list for each candidate feature,
-    such as `candidate_price`.
+    A weight is the model's attention on the event. For a model without attention, it is how much
+    the candidate's logit falls when that event is left out.
+
+    Args:
+        run: A trained `Run`.
+        candidates: The ids of 1 to 100 items.
+        history: Item ids, oldest first. By default the user's events in the log.
+        times: The history's times, for a model that uses them.
+        user: One user's id.
+        time: The request's time. By default that of the latest event.
+        features: As for `recommend`, and a list for each candidate feature, like `candidate_price`.
+        verbose: Whether to say which ids are unknown.
+
+    Returns:
+        An `Explanation`, with the `scores` `(C,)` and the `weights` `(C, T)` on its `events`.
     """
     ids = list(map(text_of, flat_list("candidates", candidates)))
     if not 1 <= len(ids) <= MAX_CANDIDATES:

@@ -85,7 +85,7 @@ def continue_run(
     Its test metrics are those of the earlier model on the new events, before it learned them.
 
     Args:
-        run: It stays as it is.
+        run: The `Run` to continue. Its folder isn't changed.
         events: A log with the same columns. Events that the run has learned are left out, unless
             their labels have changed.
         out: The run folder to write.
@@ -98,8 +98,9 @@ def continue_run(
             it must be given, unless this process has trained with it.
 
     Raises:
-        InputError: When a day is far from what the run expected. The settings `skip_days` and
-            `accept_days` leave it out or accept it.
+        InputError: When a day looks broken: its label rates are far off, a few users have much of
+            it, or the model is at chance on it. The settings `skip_days` and `accept_days`, such as
+            `["2024-05-04"]`, leave that day out or accept it.
     """
     set_memory_options()
     given, job = dict(settings or {}), TrainingJob(out, overwrite)

@@ -48,16 +48,16 @@ def train(
     writes the best model so far.
 
     Args:
-        events: The log.
+        events: The log, as a path or a data frame; see `data.read_events`.
         model: A name in `keras_interest.models.MODELS`, or your own builder: a function from a
             schema to a Keras model, or its name as `package.module:function`. Its keyword-only
             arguments are settings. The run's model is a `Recommender` around what it returns.
         out: The run folder to write.
-        items: The item table.
-        users: The user table.
-        settings: Keyword arguments of `read_events`, `split`, `Wiring`, the builder, `fit` and
-            `hardware`, and those of the final fit. With `refit`, a second model trains on the
-            validation split too, for as many epochs as the first one needed.
+        items: A table of items and their features, in the same forms.
+        users: A table of users and their features.
+        settings: Any keys of the manual's settings page, as in `{"epochs": 2, "max_history": 20}`.
+            With `{"refit": True}`, a second model trains on the validation split too, for as many
+            epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
         verbose: Whether to show progress, and say how the log was read.
 

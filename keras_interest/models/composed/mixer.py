@@ -18,7 +18,9 @@ class Mixer(Layer):
 
         logit = w·ranker + (1 − w)·retriever
 
-    `w` starts at 1. Gradients don't change it: `training.fit` chooses it on the validation split.
+    A `Recommender` makes its own. `w` starts at 1, and gradients don't change it: `training.fit`
+    chooses it on the validation split, or you can `ranker_weight.assign` a value.
+
     In training the layer returns the ranker's logits. It then adds a small loss by which the
     retriever learns to imitate them, whatever the model is compiled with.
 
@@ -44,7 +46,7 @@ class Mixer(Layer):
     def call(
         self, ranker: Tensor, retriever: Tensor, candidates: Tensor, training: bool | None = None
     ) -> Tensor:
-        """Mix `ranker`, `(B, C)` or `(B, C, K)`, with `retriever` `(B, C)` for these items."""
+        """Mix the logits `ranker` and `retriever`. The ids `candidates` `(B, C)` mark padding."""
         if training:
             main = ops.stop_gradient(ranker[..., 0] if len(ranker.shape) == 3 else ranker)
             real = ops.not_equal(candidates, PADDING)

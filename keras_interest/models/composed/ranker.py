@@ -30,19 +30,21 @@ SPARSE_ROWS = 50_000
 
 @serializable
 class Ranker(LogitModel):
-    """A functional model with sparse embedding updates. Build it as you would a `keras.Model`.
+    """The functional model that builders return. Build one as you would a `keras.Model`.
+
+    Use it in place of `keras.Model` to get the following for a model of your own.
 
     It returns logits. So in `compile`, `"binary_crossentropy"`, `"AUC"` and `"accuracy"` stand for
     their forms for logits, and a loss or a metric that expects probabilities is refused.
     `class_weight` weighs each candidate. Batches that another schema encoded are refused.
 
-    A CTR model's loss is that of its logits as the log would show them: with position bias and
-    down-sampling, for each label by its weight.
+    For a CTR model, position bias and the offset for down-sampling are added to the logits before
+    the loss, and each label's loss is multiplied by its weight.
 
-    Compiled with Adam, AdamW or `AveragedAdam`, a step costs nothing for the rows of a large
-    `IdEmbedding` that its batch doesn't look up. `optimizer` is then a wrapper of the given one.
+    With Adam, AdamW or `optimizers.AveragedAdam`, a step updates only those rows of a large
+    `IdEmbedding` that its batch looks up. `optimizer` is then a wrapper of the given one.
 
-    With `ε` above 0, each step also pays the compiled loss at the worst nearby embeddings:
+    An `ε` above 0 turns on adversarial training, which adds the loss at perturbed embeddings:
 
         L = L(w) + L(w + δ), with δ_j = ε·‖w_j‖·g_j / ‖g_j‖ and g = ∇L(w)
 

@@ -29,14 +29,16 @@ class Recommender(Ranker):
     scores only that. Called on a request's candidates, the model returns the mix of both logits.
 
     `training.fit` trains the two together: the ranker's negatives are drawn from the retriever's
-    softmax. Under stock `fit`, the retriever learns to imitate the ranker through `model.losses`.
+    softmax. It also chooses the mixer's weight. Under stock `fit`, as with
+    `losses.SampledSoftmax`, that weight stays 1, and the retriever learns to imitate the ranker
+    through `model.losses`.
 
     Args:
-        ranker: Any Keras model from the schema's inputs to logits. Of a `Recommender`, only its
-            own ranker is taken.
-        retriever: A model with towers, such as `TwoTower`, on the same schema. The default is a
-            small Transformer that shares the ranker's embeddings. A ranker that has towers itself
-            searches the catalogue alone, and gets none.
+        ranker: Any Keras model from the schema's inputs to logits. If you give a
+            `Recommender`, only its `ranker` is used.
+        retriever: A model on the same schema that ends in a `DotHead`, such as `TwoTower`. The
+            default is a small Transformer that shares the ranker's embeddings. A ranker that ends
+            in a `DotHead` can search the catalogue itself, and gets none by default.
         shortlist: How many items the retriever picks. By default 100, and 2,000 for a CTR model.
             With 0 there is no retriever, and the ranker scores every item.
         schema: Needed where the ranker has no `ItemEncoder` to hold it. With it, a CTR model of
@@ -50,8 +52,8 @@ class Recommender(Ranker):
         shortlist: How many items the retriever picks, or 0 without one.
 
     Examples:
-        >>> from keras_interest import Vocabulary, models
-        >>> model = Recommender(models.DIN(Schema(items=Vocabulary("abc"))))
+        >>> import keras_interest as ki
+        >>> model = ki.models.Recommender(ki.models.DIN(ki.Schema(ki.Vocabulary("abc"))))
         >>> model.ranker.name, model.shortlist, model.mixer.weight
         ('din', 100, 1.0)
     """

@@ -34,11 +34,13 @@ Position = Literal["recency", "time", "none"]
 
 
 class InputEncoder:
-    """Makes a `keras.Input` for each of a schema's features, and embeds it. `Wiring` extends it.
+    """Makes the `keras.Input`s that a schema and these settings need, and embeds them.
+
+    Builders use it through `Wiring`, which extends it.
 
     Args:
         schema: The features to encode.
-        beside: A functional model whose inputs to use, with its `ItemEncoder` if it has one.
+        beside: An existing functional model, whose inputs and any `ItemEncoder` this one shares.
             Features that it doesn't take are left out.
         embedding_dim: Dimension `D` of one behaviour, and of every other encoded vector.
         embedding_scale: Multiplies item vectors, so that their products train from the start.
@@ -54,9 +56,9 @@ class InputEncoder:
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
         time_decay: Whether a learned `TimeDecay` makes old events count less.
         user_id: Whether to embed the user's id.
-        text: With False, the schema's text is left out.
-        prototype_events: Above 0, an id's embedding is blended with its category's prototype, by
-            half at this many training events. It helps cold start.
+        text: Whether to read the schema's text. By default, any that it has is read.
+        prototype_events: Above 0, an item with this many training events gets half of its own
+            embedding and half of its category's, and a rarer one more of its category's.
         category_feature: The item feature that counts as the category; see `Schema.category`.
         **text_options: Those of `text_encoder`.
 
@@ -64,13 +66,13 @@ class InputEncoder:
         inputs: The `keras.Input`s, by name.
         item_encoder: The one `ItemEncoder`, for history and candidates.
         history: A `History`, with the events' `vectors` `(B, T, D)` and their `mask`.
-        candidate_ids: `(B, C)`.
-        candidates: `(B, C, D)`.
+        candidate_ids: The candidates' indices, `(B, C)`.
+        candidates: Their vectors, `(B, C, D)`.
         candidate_items: The same, before dropout.
-        candidate_mask: `(B, C)`.
+        candidate_mask: `(B, C)`, false at padding.
         user: `(B, D)` from the profile, the id and the user's text, or None.
         context: `(B, D)`, or None.
-        fields: The terms of those two sums, each `(B, D)`.
+        fields: Each feature's vector `(B, D)`. They add up to `user` and `context`.
         candidate_fields: `(B, C, D)` for each candidate feature. The head reads them.
     """
 
