@@ -94,9 +94,11 @@ def test_from_impressions_to_a_served_model(cli, shop, tmp_path, write):
         assert served[item["item"]] == pytest.approx(item["score"], abs=1e-3)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_runs_from_two_backends_make_an_ensemble(cli, small_shop, tmp_path):
     first, second, both = (tmp_path / name for name in ("first", "second", "both"))
     train = ["train", small_shop[0], "--items", small_shop[1], *QUICK, "--set", "max_history=4"]
+    train += ["--set=shortlist=0", "--set=catch_up=false", "--set=group_by_length=false"]
     script(*train, "--model", "pooling", "--out", first, "--backend", "jax")
     assert ki.training.Run(first).info["backend"] == "jax"
     assert "category is its feature category" in cli(*train, "--model", "sim", "--out", second)[2]
@@ -109,12 +111,16 @@ def test_runs_from_two_backends_make_an_ensemble(cli, small_shop, tmp_path):
 
 
 def test_demo(cli, tmp_path):
-    status, out, _ = cli("demo", "--out", tmp_path)
-    test = ki.training.Run(tmp_path / "run").metrics["test"]
-    assert status == 0
+    """CI has run the demo already, from a fresh install, and has kept its folder and its output."""
+    if folder := os.environ.get("KERAS_INTEREST_DEMO"):
+        out = Path(f"{folder}.txt").read_text()
+    else:
+        status, out, _ = cli("demo", "--out", folder := tmp_path)
+        assert status == 0
+    test = ki.training.Run(Path(folder, "run")).metrics["test"]
     assert test["ndcg@10"] > 3 * test["popularity"]["ndcg@10"]
     assert out.split("The SavedModel recommends:")[1].split("A visitor")[0].count("coffee") >= 4
-    assert "isn't empty" in cli("demo", "--out", tmp_path)[2]
+    assert "isn't empty" in cli("demo", "--out", folder)[2]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ import keras_interest.comparing, keras_interest.tuning
 
 events, items, name = sys.argv[1:]
 settings = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "context_features": [name]}
+settings |= {"shortlist": 0, "catch_up": False}
 run = ki.training.train(events, "pooling", name, items=items, settings=settings)
 client = ki.serving.Client(ki.serving.export(run, f"saved_models/{name}"))
 print(client.recommend([], k=1)[0][0])

@@ -110,8 +110,8 @@ def earlier(shop, tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"shortlist": 50},
-        pytest.param({"sparse_rows": 10, "refit": True}, marks=pytest.mark.every_case("jax")),
+        pytest.param({"shortlist": 50}, marks=pytest.mark.every_case("jax", "torch")),
+        {"sparse_rows": 10, "refit": True},
         pytest.param(
             {"sparse_rows": 10, "refit": True, "shortlist": 50}, marks=pytest.mark.every_case
         ),

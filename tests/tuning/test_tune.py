@@ -95,8 +95,8 @@ def test_searches_that_cant_succeed(shop, tmp_path, write):
 
 
 @pytest.mark.usefixtures("in_process")
-def test_resumes_under_another_tuner_id(shop, tmp_path, monkeypatch):
-    out = tmp_path / "run"
+def test_resumes_under_another_tuner_id(small_shop, tmp_path, monkeypatch):
+    shop, out = small_shop, tmp_path / "run"
     (out / "search").mkdir(parents=True)  # As a worker that starts first leaves it.
     with monkeypatch.context() as patch:
         patch.setenv("KERASTUNER_TUNER_ID", "chief")
@@ -138,8 +138,8 @@ def test_two_searches_cant_share_a_port(shop, tmp_path, monkeypatch):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_command_resumes_after_a_kill(shop, tmp_path):
-    out = tmp_path / "run"
+def test_the_command_resumes_after_a_kill(small_shop, tmp_path):
+    shop, out = small_shop, tmp_path / "run"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([COMMAND, *command(shop, out, 2)], **pipes) as process:
         while not (out / "search" / "trial_1").exists():
