@@ -17,12 +17,12 @@ import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.models.builders import known_settings
 from keras_interest.settings.text import spell
-from tests.helpers import ROOT
+from tests.helpers import ROOT, usually
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 WITH_OWN_TESTS = {"daily_job", "dcgn_experiment", "language_model_vectors", "with_tfrs"}
-EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.stem not in WITH_OWN_TESTS)
+EXAMPLES = sorted({file.stem for file in (ROOT / "examples").glob("*.py")} - WITH_OWN_TESTS)
 
 
 def blocks(page, language):
@@ -39,6 +39,7 @@ def workspace(tmp_path, monkeypatch, untraced):
     return tmp_path
 
 
+@pytest.mark.every_case("jax")
 def test_docstring_examples():
     attempted = 0
     for file in sorted((ROOT / "keras_interest").rglob("*.py")):
@@ -84,8 +85,9 @@ def test_the_tutorial_and_the_readmes_commands(workspace):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("script", EXAMPLES, ids=lambda p: p.name)
-def test_examples(script, workspace, monkeypatch):
+@pytest.mark.parametrize("name", usually(EXAMPLES, "custom_model"))
+def test_examples(name, workspace, monkeypatch):
+    script = ROOT / "examples" / f"{name}.py"
     monkeypatch.setattr(sys, "argv", [str(script)])
     report = runpy.run_path(str(script), run_name="__main__")["report"]
     assert report["ndcg@10"] > 1.5 * report["popularity"]["ndcg@10"]

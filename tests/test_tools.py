@@ -3,7 +3,7 @@
 import keras
 import pytest
 
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, run_python, usually
 
 WITHOUT = """
 import runpy, sys
@@ -17,9 +17,12 @@ def rows_of(output):
     return [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
 
 
-def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again():
+@pytest.mark.every_case("torch")
+@pytest.mark.parametrize("name", usually(["stamp", "dien"], "stamp"))
+def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again(name):
     """As on a GPU, where TensorFlow too compiles by default. Only that backend needs TensorFlow."""
-    flags = "--allow-cpu --parts models --models dien --variants float16-sparse --dim 8 --users 40"
+    flags = f"--allow-cpu --parts models --models {name} --variants float16-sparse"
+    flags += " --dim 8 --users 40 --history 8"
     script, backend = ROOT / "tools" / "check_gpu.py", keras.config.backend()
     start = [script] if backend == "tensorflow" else ["-c", WITHOUT, script]
     _, row = rows_of(run_python(*start, "--backend", backend, *flags.split()))

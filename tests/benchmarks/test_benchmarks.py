@@ -45,9 +45,9 @@ def test_model_speed_is_measured_without_peers(last_row, monkeypatch):
     # Counting FLOPs would take another process, on PyTorch.
     monkeypatch.setattr("model_speed.only_result", lambda *_: 1e6)
     monkeypatch.setattr("model_speed.peak_flops", lambda: 1e9)
-    flags = "--models bst --parts scoring --rounds 2 --default-only"
+    flags = "--models din --parts scoring --rounds 2 --default-only"
     name, milliseconds, *_ = last_row("model_speed", flags)
-    assert name == "BST"
+    assert name == "DIN"
     assert float(milliseconds.split()[0]) > 0
 
 

@@ -83,8 +83,8 @@ def distributed(shop, name, out, settings, processes, **variables):
     ("name", "distribute", "settings", "processes"),
     [
         # Rounding changes a drawn negative now and then, and large steps would amplify that.
-        ("din", "data", {"learning_rate": 0.001}, 1),
-        ("pooling", "tables", {"shortlist": 0}, 1),
+        pytest.param("din", "data", {"learning_rate": 0.001}, 1, marks=pytest.mark.every_case),
+        pytest.param("pooling", "tables", {"shortlist": 0}, 1, marks=pytest.mark.every_case),
         ("stamp", "tables", {"sparse_rows": 1}, 2),
     ],
 )
@@ -118,6 +118,7 @@ def test_distribution_names_the_backend_that_it_needs(shop, tmp_path):
         ki.training.train(shop[0], "din", tmp_path / "run", settings={"distribute": "data"})
 
 
+@pytest.mark.every_case("jax", "torch")
 def test_a_run_in_mixed_precision_is_saved_in_full_precision(shop, tmp_path, monkeypatch):
     def fit(model, *arguments, **options):
         policies.append(model.get_layer("items").dtype_policy.name)
