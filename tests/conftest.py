@@ -19,7 +19,8 @@ if os.environ.get("KERAS_BACKEND") == "jax":
     # does, so they are set only while JAX reads them.
     if jax.__version_info__[:2] == (0, 10):
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        with mock.patch.dict(os.environ, XLA_FLAGS=f"{os.environ['XLA_FLAGS']} {flags}"):
+        os.environ["QUICK_JAX_FLAGS"] = f"{os.environ['XLA_FLAGS']} {flags}"
+        with mock.patch.dict(os.environ, XLA_FLAGS=os.environ["QUICK_JAX_FLAGS"]):
             jax.jit(abs)(0)
 if os.environ.get("KERAS_BACKEND") == "torch":
     import torch
@@ -109,6 +110,13 @@ def quick_compiler():
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend="aot_eager"):
         yield
+
+
+@pytest.fixture
+def quick_jax():
+    """A context in which new JAX processes get the quick flags. They mustn't use TensorFlow."""
+    flags = os.environ.get("QUICK_JAX_FLAGS", os.environ["XLA_FLAGS"])
+    return functools.partial(mock.patch.dict, os.environ, XLA_FLAGS=flags)
 
 
 @pytest.fixture

@@ -17,15 +17,15 @@ def rows_of(output):
     return [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
 
 
-@pytest.mark.every_case("torch")
 @pytest.mark.parametrize("name", usually(["stamp", "dien"], "stamp"))
-def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again(name):
+def test_the_pipeline_compiles_a_few_times_in_its_first_epoch_and_never_again(name, quick_jax):
     """As on a GPU, where TensorFlow too compiles by default. Only that backend needs TensorFlow."""
     flags = f"--allow-cpu --parts models --models {name} --variants float16-sparse"
     flags += " --dim 8 --users 40 --history 8"
     script, backend = ROOT / "tools" / "check_gpu.py", keras.config.backend()
     start = [script] if backend == "tensorflow" else ["-c", WITHOUT, script]
-    _, row = rows_of(run_python(*start, "--backend", backend, *flags.split()))
+    with quick_jax():
+        _, row = rows_of(run_python(*start, "--backend", backend, *flags.split()))
     first, second = map(int, row[4].split(","))
     assert (row[2], second) == ("True", 0)
     assert first == 0 if backend == "torch" else 2 <= first <= 8

@@ -13,13 +13,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# The longest come first, so that no core is idle at the end.
+# The longest come first, so that no core is idle at the end. Tests that share a costly fixture,
+# such as the server's loader or the process that forks commands, are in one group.
 GROUPS = [
     "training",
-    "runs evaluation recommending",
     "serving interop schema",
+    "tuning comparing cli runs",
     "models release",
-    "tuning comparing cli",
+    "evaluation recommending",
+    "data",
 ]
 # Each core has a shard already.
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"], "1")
@@ -29,9 +31,9 @@ def folders(names: str, flag: str = "") -> list[str]:
     return [f"{flag}tests/{name}" for name in names.split()]
 
 
-TENSORFLOW = [*map(folders, GROUPS), folders(" ".join(GROUPS), "--ignore=")]
+TENSORFLOW = [folders(" ".join(GROUPS), "--ignore="), *map(folders, GROUPS)]
 QUICK = [
-    folders("data/reading settings schema/test_spelling.py test_progress.py"),
+    folders("data/reading settings schema/test_normalisation.py test_progress.py"),
     folders("layers losses metrics optimizers data/batching models/test_architectures.py"),
 ]
 SHARDS = {
@@ -41,10 +43,10 @@ SHARDS = {
     "quick": [("tensorflow", shard) for shard in QUICK],
 }
 SHARDS["all"] = [
-    *SHARDS["tensorflow"][:3],
     *SHARDS["jax"],
-    *SHARDS["tensorflow"][3:],
+    *SHARDS["tensorflow"][:4],
     *SHARDS["torch"],
+    *SHARDS["tensorflow"][4:],
 ]
 
 

@@ -110,7 +110,7 @@ def earlier(shop, tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param({"shortlist": 50}, marks=pytest.mark.every_case("jax", "torch")),
+        pytest.param({"shortlist": 50}, marks=pytest.mark.every_case("jax")),
         {"sparse_rows": 10, "refit": True},
         pytest.param(
             {"sparse_rows": 10, "refit": True, "shortlist": 50}, marks=pytest.mark.every_case

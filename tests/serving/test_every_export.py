@@ -30,7 +30,7 @@ pytestmark = pytest.mark.once
 OPTIONS = [(None, False), ("int8", True), ("float16", False), (None, True), ("int8", False)]
 CASES = {name: OPTIONS[n % len(OPTIONS)] for n, name in enumerate([*ki.models.MODELS, "ensemble"])}
 SCHEMAS = {name: rotating_schema(n, exclude_seen=True) for n, name in enumerate(CASES)}
-# Between them these have each option, each kind of loop, a retriever, and a model without attention.
+# These cover each option, each kind of loop, a retriever, and a model without attention.
 USUAL = "din", "dien", "dsin", "gru4rec"
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs TensorFlow's Linux wheel")
 

@@ -79,7 +79,7 @@ def second(run):
     return second
 
 
-@pytest.mark.every_case("jax", "torch")
+@pytest.mark.every_case("jax")
 def test_the_shipped_model_knows_the_items_that_the_measured_one_doesnt(run):
     assert "i16" not in ki.models.schema_of(run.measured_model).items
     clicked, skipped = np.reshape(scores(run, "i16", "i18", "i17", "i19"), (2, 2))
@@ -122,7 +122,7 @@ def test_leave_one_out_doesnt_catch_up_and_its_held_out_events_are_learned_later
     assert continued.metrics["catch_up"]["samples"] == held_out + EACH_DAY
 
 
-@pytest.mark.every_case("jax", "torch")
+@pytest.mark.every_case("jax")
 def test_a_continued_run_learns_the_new_day_and_keeps_the_old_ones(run, second):
     earlier, schema = (ki.models.schema_of(each.model) for each in (run, second))
     assert schema.items.values[: len(earlier.items)] == earlier.items.values

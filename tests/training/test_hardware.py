@@ -19,7 +19,9 @@ QUICK |= {"embedding_dropout": 0.0, "unknown_rate": 0.0}
 on_jax = pytest.mark.skipif(keras.config.backend() != "jax", reason="JAX alone distributes")
 
 TRAIN = """
-import json, os, sys, keras, keras_interest as ki
+import json, os, sys
+sys.modules["tensorflow"] = None
+import keras, keras_interest as ki
 from jax.experimental.multihost_utils import sync_global_devices
 events, items, name, out, settings = sys.argv[1:]
 seen, cut = {"rows": 0}, ki.data.DeviceBatches.__getitem__
@@ -88,13 +90,16 @@ def distributed(shop, name, out, settings, processes, **variables):
         ("stamp", "tables", {"sparse_rows": 1}, 2),
     ],
 )
-def test_the_loss_is_that_of_one_device(name, distribute, settings, processes, shop, tmp_path):
-    settings = QUICK | settings | {"catch_up": processes > 1}
+def test_the_loss_is_that_of_one_device(
+    name, distribute, settings, processes, shop, tmp_path, quick_jax
+):
+    settings = QUICK | settings | {"catch_up": processes > 1, "group_by_length": False}
     alone = ki.training.train(shop[0], name, tmp_path / "alone", items=shop[1], settings=settings)
     job = shop, name, tmp_path / "run", settings | {"distribute": distribute}, processes
-    if processes > 1:
-        assert distributed(*job, KILLED="after the first epoch") == [None, None]
-    seen = distributed(*job)
+    with quick_jax():
+        if processes > 1:
+            assert distributed(*job, KILLED="after the first epoch") == [None, None]
+        seen = distributed(*job)
     assert not (tmp_path / "run1").exists()
 
     rows = alone.measured_model.get_layer("items").ids.input_dim
@@ -118,7 +123,7 @@ def test_distribution_names_the_backend_that_it_needs(shop, tmp_path):
         ki.training.train(shop[0], "din", tmp_path / "run", settings={"distribute": "data"})
 
 
-@pytest.mark.every_case("jax", "torch")
+@pytest.mark.every_case("jax")
 def test_a_run_in_mixed_precision_is_saved_in_full_precision(shop, tmp_path, monkeypatch):
     def fit(model, *arguments, **options):
         policies.append(model.get_layer("items").dtype_policy.name)

@@ -56,7 +56,12 @@ def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
 @pytest.mark.parametrize(
     ("kind", "options", "objective"),
     [
-        (keras_tuner.RandomSearch, {"max_trials": 2, "seed": 1}, "gauc"),
+        pytest.param(
+            keras_tuner.RandomSearch,
+            {"max_trials": 2, "seed": 1},
+            "gauc",
+            marks=pytest.mark.every_case("jax"),
+        ),
         pytest.param(keras_tuner.GridSearch, {}, "log_loss", marks=pytest.mark.once),
         pytest.param(
             keras_tuner.BayesianOptimization,
