@@ -106,7 +106,8 @@ def test_runs_from_two_backends_make_an_ensemble(cli, small_shop, tmp_path):
     status, out, _ = cli("ensemble", first, second, "--out", both)
     assert status == 0
     assert "ndcg@10, tail" in out
-    assert "has no attention" in cli("explain", first, "--history", "a", "--candidate", "b")[2]
+    explained = cli("explain", first, "--history", "a", "--candidate", "b", "--json")[1]
+    assert json.loads(explained)["is_attention"] is False
     assert [m["model"] for m in ki.training.Run(both).info["members"]] == ["pooling", "sim"]
 
 

@@ -24,11 +24,6 @@ QUICK = {
 }
 
 
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    return ki.data.write_shop(tmp_path_factory.mktemp("shop"), users=40, items=120)
-
-
 def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, capsys):
     log, out = shutil.copy(shop[0], tmp_path / "<b>&$x$.csv"), tmp_path / "out"
 
