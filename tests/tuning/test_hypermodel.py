@@ -39,7 +39,7 @@ def two_tables(schema, *, width=4):
 @pytest.mark.once
 @pytest.mark.parametrize("model", usually(ki.models.MODELS, "din", "dien", "stamp"))
 def test_each_space_starts_at_the_defaults_and_builds_at_both_ends(model, data):
-    hypermodel, known = HyperModel(model, data), known_settings(model)
+    hypermodel, known = HyperModel(model, data), known_settings(ki.models.MODELS[model])
     hp = declared(hypermodel)
     assert hp.values.keys() & space_of(ki.models.MODELS[model]).keys()
     assert {"learning_rate", "max_history", "embedding_dim"} < hp.values.keys()
