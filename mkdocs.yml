@@ -74,4 +74,4 @@ plugins:
               # Keras's hooks, and what only the package's own parts call.
               - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
               - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|to_plain|from_plain|predict_step|.*trainable_weights)$"
-              - "!^(passes_on|search_space|knows_users|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|to_graph|from_graph)$"
+              - "!^(passes_on|search_space|knows_users|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|to_graph|from_graph)$"

@@ -23,10 +23,11 @@ from keras_interest.evaluation.ranking import (
     ranking_report,
 )
 from keras_interest.evaluation.slices import sliced_feature
+from keras_interest.models.composed.ensemble import retriever_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.progress import shows_progress
-from keras_interest.recommending.two_stage import check_shortlist
+from keras_interest.recommending.two_stage import check_shortlist, warn_if_idle
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import UNKNOWN
 
@@ -88,6 +89,7 @@ def evaluate(
     """
     model = with_cached_items(measurable(model, data))
     check_shortlist(shortlist)
+    warn_if_idle(shortlist, retriever or retriever_of(model))
     first_stage = retriever and require_towers(retriever.model) and PairedRun(retriever, data)
     if all_items is None:
         all_items = catalogue.ranks_all_by_default(model, data)

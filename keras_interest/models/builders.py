@@ -10,9 +10,11 @@ from typing import Any
 
 import keras
 
+from keras_interest._scratch import scratch_folder
 from keras_interest.errors import InputError
 from keras_interest.models import MODELS, Recommender, Wiring
 from keras_interest.models.parts.inspecting import item_encoders
+from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.progress import get_logger
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import Setting, settings_of
@@ -139,6 +141,8 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
         raise InputError(f"{name} must return a Keras model. It returned {model!r:.80}.")
     if isinstance(model, Recommender) and model.retriever and shortlist != 0:
         model.shortlist = shortlist or model.shortlist
+        if schema.has_labels and model.calibration is None:
+            raise InputError(f"{name}: To be calibrated, its `Recommender` needs `schema=schema`.")
     else:
         try:
             model = Recommender(model, shortlist=shortlist, schema=schema)
@@ -146,7 +150,7 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
             raise InputError(f"{name}: {error}") from error
     if not item_encoders(model):
         raise InputError(f"With shortlist=0, {name} needs an `ItemEncoder` to hold the schema.")
-    if name not in MODELS:
+    if name not in MODELS and keras.distribution.distribution() is None:
         _check_loadable(model, name)
     return model
 
@@ -154,14 +158,16 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
 def _check_loadable(model: keras.Model, name: str) -> None:
     """Find out before training whether a saved run could be opened again."""
     try:
-        keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model))
+        with scratch_folder() as scratch:
+            uncompiled(model).save(scratch / "model.keras")
+            keras.saving.load_model(scratch / "model.keras", compile=False, safe_mode=True)
     except (NotImplementedError, TypeError, ValueError) as error:
         first: BaseException = error
         while first.__context__:
             first = first.__context__
         cause = str(first).strip().partition("\n")[0].partition(". ")[0][:200]
         raise InputError(
-            f"{name}: A run holds no code, and this model couldn't be loaded from its config "
+            f"{name}: A run holds no code, and this model couldn't be saved and loaded again "
             f"({cause}). Use no `Lambda`. Give each class of your own the decorator "
             "`@keras.saving.register_keras_serializable()`, and a `get_config` with its arguments."
         ) from error

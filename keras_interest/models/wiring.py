@@ -260,6 +260,11 @@ class Wiring(InputEncoder):
         free_names(logits, self.inputs)
         model = Ranker(self.inputs, logits, name=name, **self._training)
         model.wiring = self
+        model.encodings = (
+            ("shared-items", self.history.items),
+            ("shared-events", self.history.vectors),
+            ("shared-candidates", self.candidate_items),
+        )
         for weight in model.trainable_weights if self._initial_stddev else ():
             if weight.ndim > 1 and weight.name != "bias":
                 weight.assign(keras.random.normal(weight.shape, stddev=self._initial_stddev))

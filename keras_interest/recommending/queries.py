@@ -73,7 +73,7 @@ def encode_query(
         elif values := values_for(name, feature, given, len(ids), "event"):
             request[name] = [values]
     outcomes = (event_input(label.name) for label in schema.history_labels)
-    if ids and (absent := [name for name in outcomes if name not in features]):
+    if ids and (absent := [name for name in outcomes if name in run.model.input.keys() - features]):
         _logger.warning(
             f"The events' outcomes count as unknown, which moves the scores. Give a value for each "
             f"event in the features {', '.join(absent)}."

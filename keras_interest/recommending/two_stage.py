@@ -9,7 +9,10 @@ from keras import ops
 from keras_interest.errors import InputError
 from keras_interest.layers._common import PADDING, Tensor
 from keras_interest.models.composed.joint_pass import of_each_row
+from keras_interest.progress import get_logger
 from keras_interest.settings.types import MAX_CANDIDATES
+
+_logger = get_logger(__name__)
 
 # The score of a rank that has no item. Unlike minus infinity, it is valid JSON.
 NO_SCORE = float(np.finfo(np.float32).min)
@@ -52,6 +55,15 @@ def _first(ranking: Ranking, counts: Tensor) -> Ranking:
     ranks = ops.arange(ops.shape(logits)[1], dtype="int32")
     kept = ops.logical_and(logits > NO_SCORE, ranks < ops.expand_dims(counts, 1))
     return Ranking(ops.where(kept, logits, NO_SCORE), ops.where(kept, items, PADDING))
+
+
+def warn_if_idle(shortlist: int | None, retriever: object) -> None:
+    """Say so if a shortlist's size is given, and there is no retriever to pick one."""
+    if shortlist and retriever is None:
+        _logger.warning(
+            "The shortlist has no effect, since this model has no retriever and scores every item. "
+            "To give a ranker one, train it within `keras_interest.models.Recommender`."
+        )
 
 
 def check_shortlist(size: int | None) -> None:

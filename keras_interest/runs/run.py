@@ -167,11 +167,13 @@ class Run:
 
     def _load(self, name: str) -> keras.Model:
         for kind, module in self.info.get("custom_objects", {}).items():
+            remedy = f"Import {module} first, or start with: keras-interest --import {module}"
+            if module == "__main__":
+                remedy = "Define it again, or move it to a module that you name with --import."
             if keras.saving.get_registered_object(kind) is None:
                 raise InputError(
-                    f"{self.folder}: Its model needs your {kind}, and a run never chooses code "
-                    f"to import. Import {module} first, or start with: keras-interest --import "
-                    f"{module}"
+                    f"{self.folder}: Its model needs your {kind}, and a run never chooses code to "
+                    f"import. {remedy}"
                 )
         with self._reading(name) as path:
             return keras.saving.load_model(path, compile=False, safe_mode=True)

@@ -17,11 +17,13 @@ from keras_interest.evaluation.catalogue import ranks_all_by_default
 from keras_interest.evaluation.objectives import objective_for, objectives_in
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models import schema_of
+from keras_interest.models.composed.ensemble import retriever_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.recommending.two_stage import warn_if_idle
 from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import Run
 from keras_interest.serving import server_files
@@ -130,6 +132,7 @@ def export(
     if added:
         models = [with_added_items(model, added) for model in models]
     spec = ExportSpec(*models, **options)
+    warn_if_idle(shortlist, spec.retriever or retriever_of(spec.model))
     if spec.retriever:
         _check_catalogues(spec.model, spec.retriever)
 

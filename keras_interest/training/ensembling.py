@@ -45,8 +45,10 @@ def ensemble(
     model = measured = Ensemble([run.model for run in runs])
     if runs[0].caught_up:
         measured = Ensemble([run.measured_model for run in runs])
-    first, data = runs[0], runs[0].data
-    for run in runs[1:]:
+    # Only a member that reads user ids keeps them in its schema, and the ensemble needs them too.
+    first = max(runs, key=lambda run: run.data.schema.users is not None)
+    data = first.data
+    for run in runs:
         # Otherwise one member could have trained on what the other holds out.
         if not run.latest_data.timeline.equals(first.latest_data.timeline):
             raise InputError(

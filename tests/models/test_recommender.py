@@ -198,6 +198,8 @@ def test_the_joint_step_is_the_same_by_row_or_loaded_and_pays_penalties(small_sh
         np.testing.assert_array_equal(signs, moves)
     assert first_step("adversarial")[0] > 2 * plain
     assert first_step("embedding_l2")[0] > plain
+    penalised = first_step("loaded", embedding_l2=0.1)[0]
+    assert penalised == pytest.approx(first_step("embedding_l2")[0], 1e-5)
 
 
 @pytest.mark.once

@@ -97,6 +97,12 @@ def test_a_built_in_model_has_no_privileges(small_shop, tmp_path):
     assert ours.metrics["test"] == theirs.metrics["test"]
     assert builders.name_of(ki.models.DIN) == "din"
 
+    # Only the second member's schema keeps the user ids.
+    by_user = ki.training.train(
+        small_shop[0], "pooling", tmp_path / "2", settings=settings | {"user_id": True}
+    )
+    assert "user" in ki.training.ensemble([theirs, by_user], tmp_path / "both").model.input
+
 
 def test_a_plain_ctr_model_is_calibrated(tmp_path):
     log = impressions().drop(columns="buy")
@@ -162,7 +168,7 @@ def with_another_input(schema):
         (
             ending_in(keras.layers.Lambda(lambda x: x, name="mine")),
             {},
-            "couldn't be loaded .*Lambda.* layer",
+            "couldn't be saved .*Lambda.* layer",
         ),
         (ending_in(Unregistered()), {}, "locate class 'Unregistered'"),
         (ending_in(Forgetful(1)), {}, "positional argument: 'needed'"),
@@ -207,3 +213,58 @@ def test_a_table_of_ones_own_has_no_row_for_an_added_item(run):
     grown = with_items(schema, ki.Vocabulary([*schema.items.values, "new"]))
     with pytest.raises(ki.InputError, match="own-table has a row for each item"):
         with_catalogue(run.model, grown)
+
+
+def ids():
+    return {n: keras.Input((None,), dtype="int32", name=n) for n in ("history", "candidates")}
+
+
+def nested(schema):
+    inputs = ids()
+    return keras.Model(inputs, 2 * ki.models.Pooling(schema, embedding_dim=4)(inputs))
+
+
+def test_a_model_with_another_inside_it_can_be_opened_again(tmp_path):
+    model = builders.compose(nested, SCHEMA, {"shortlist": None})
+    model.save(tmp_path / "model.keras")
+    inputs = {name: np.array([[2, 3]], "int32") for name in model.input}
+    assert_close(keras.saving.load_model(tmp_path / "model.keras")(inputs), model(inputs))
+
+
+@pytest.mark.parametrize("format", ["saved_model", "onnx"])
+def test_masks_and_missing_numbers_reach_an_export(format, tmp_path):
+    """This model leaves padding to its encoder's mask, and computes with a raw number."""
+    schema = ki.Schema(SCHEMA.items, context_features=[ki.Numeric("hour", 12.0)])
+    inputs, encoder = ids() | {"hour": keras.Input((), name="hour")}, ki.models.ItemEncoder(schema)
+    interest = ki.layers.MaskedPooling("mean")(encoder(inputs["history"])) * inputs["hour"][:, None]
+    model = keras.Model(inputs, ki.layers.MLPHead((4,))([interest, encoder(inputs["candidates"])]))
+
+    request = {"history": [["a", "", ""], ["b", "c", "a"]], "candidates": [["b"], ["c"]]}
+    request["hour"] = [float("nan"), 3.0]
+    encoded = ki.encode_request(schema, request)
+    client = ki.serving.Client(ki.serving.export(model, tmp_path / "own", format=format))
+    assert_close(client.predict(request)["scores"], model({n: encoded[n] for n in inputs}), 1e-4)
+
+
+def test_a_product_that_is_no_pair_of_towers_gets_a_retriever():
+    inputs, encoder = ids(), ki.models.ItemEncoder(SCHEMA, 4)
+    history, candidates = (encoder(inputs[name]) for name in ("history", "candidates"))
+    request = ki.layers.MaskedPooling()(history)
+    attended = ki.layers.ActivationUnit("dot")(history, candidates)
+    for items, shortlist in [(candidates, 0), (attended, 100)]:
+        model = keras.Model(inputs, ki.layers.DotHead()(request, items))
+        assert ki.models.Recommender(model).shortlist == shortlist
+
+
+def test_what_would_fail_only_when_served_is_refused():
+    def fixed(schema):
+        inputs = ids() | {"history": keras.Input((50,), dtype="int32", name="history")}
+        return keras.Model(inputs, ki.models.Pooling(schema, embedding_dim=4)(inputs))
+
+    def uncalibrated(schema):
+        return ki.models.Recommender(own_models.plain(schema), ki.models.GRU4Rec(SCHEMA))
+
+    clicks = ki.Schema(SCHEMA.items, tasks=[ki.Task("click", "click", link="sigmoid")])
+    for builder, message in [(fixed, "differ in length"), (uncalibrated, "schema=schema")]:
+        with pytest.raises(ki.InputError, match=message):
+            builders.compose(builder, clicks, {"shortlist": None})

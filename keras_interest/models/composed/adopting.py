@@ -1,6 +1,7 @@
 """Checks a user's own Keras model, and gives it the form that a `Recommender` needs."""
 
 import keras
+import numpy as np
 
 from keras_interest.models.composed.compiling import gives_probabilities
 from keras_interest.models.composed.ranker import Ranker, training_options
@@ -21,6 +22,8 @@ def as_ranker(model: keras.Model, schema: Schema | None) -> keras.Model:
     elif schema is not None:
         names = (name for name in schema.inputs if name != AGE.name or schema.has_ages)
         inputs = {name: input_for(schema, name) for name in names}
+        # A symbolic call couldn't build a layer whose weights start from arrays.
+        model({n: np.ones([size or 1 for size in x.shape], x.dtype) for n, x in inputs.items()})
         logits = model(inputs)
     else:
         raise ValueError(f"The model {model.name!r} isn't functional, so `schema` is needed.")
@@ -29,6 +32,11 @@ def as_ranker(model: keras.Model, schema: Schema | None) -> keras.Model:
         raise ValueError(
             "A ranker's inputs must be `history` and `candidates`, and any others that are named "
             f"as the schema's. Received: {sorted(inputs)}"
+        )
+    for name in (name for name in IDS.values() if inputs[name].shape[1:] != (None,)):
+        raise ValueError(
+            f"Requests differ in length, so the input `{name}` must have the shape `(None,)`. For "
+            f"a fixed number of events, use `LatestEvents`. Received: {inputs[name].shape[1:]}"
         )
     tasks = None if schema is None else len(schema.tasks)
     shape = getattr(logits, "shape", ())

@@ -33,8 +33,8 @@ class JointPass:
     Args:
         inputs: The symbolic inputs of both models.
         logits: The symbolic logits of the `"retriever"` and of the `"ranker"`.
-        encodings: Symbolic tensors that both read, which are then computed once. The vectors of the
-            shared candidates are called `"candidates"`.
+        encodings: Symbolic tensors that both read, which are then computed once. The candidates'
+            vectors are called `"shared-candidates"`.
     """
 
     def __init__(self, inputs: Tensors, logits: Tensors, encodings: Tensors) -> None:
@@ -54,7 +54,7 @@ class JointPass:
         is_real = ops.any(shares > 0, axis=1, keepdims=True)
         inputs["candidates"] = ops.where(is_real, _at(shared, columns), PADDING)
         if encodings:
-            encodings["candidates"] = _at(encodings["candidates"], columns)
+            encodings["shared-candidates"] = _at(encodings["shared-candidates"], columns)
         ranked = ops.cast(self._rank([inputs, encodings]), "float32")
 
         own_first = [(0, 0), (1, 0)]

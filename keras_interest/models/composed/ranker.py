@@ -64,6 +64,8 @@ class Ranker(LogitModel):
 
     # The `Wiring` that has built this model, if one has. A default retriever shares its layers.
     wiring: Any = None
+    # Its encoded history and candidates, by name. A `JointPass` computes them once for two models.
+    encodings: tuple[tuple[str, Tensor], ...] = ()
     optimizer: Any
     train_function: Any
 

@@ -85,32 +85,26 @@ class Recommender(Ranker):
                 "`retriever` must end in a `DotHead`, and needs a `shortlist` above 0. "
                 f"Received: retriever={retriever.name}, shortlist={shortlist}"
             )
-        encodings = {}
-        if retriever is None and shortlist and not (dot_head_of(ranker) and item_encoders(ranker)):
+        if retriever is None and shortlist and not _searches_alone(ranker):
             encoded = wiring or InputEncoder(schema or schema_of(ranker), ranker)
             retriever = default_retriever(encoded, wiring and wiring.temperature)
-            if wiring:
-                encodings = {
-                    "items": wiring.history.items,
-                    "events": wiring.history.vectors,
-                    "candidates": wiring.candidate_items,
-                }
 
         inputs, logits = dict(ranker.input), {"ranker": ranker.output}
-        output = ranker.output
+        output, encodings = ranker.output, {}
         if retriever is not None:
             inputs = retriever.input | inputs
             # Models that were built on the same inputs run their shared layers once.
             is_apart = any(inputs[name] is not x for name, x in retriever.input.items())
             own_inputs = {name: inputs[name] for name in retriever.input}
             logits["retriever"] = retriever(own_inputs) if is_apart else retriever.output
+            encodings = {} if is_apart else dict(getattr(ranker, "encodings", ()))
             mixer = mixer or Mixer(mixes=not is_ctr and ranker.output.ndim == 2)
             output = mixer(logits["ranker"], logits["retriever"], inputs["candidates"])
             free_names(output, inputs)
         super().__init__(inputs, output, name=ranker.name, **training_options(ranker))
         self.ranker, self.retriever, self.mixer = ranker, retriever, mixer
         self.shortlist = 0 if retriever is None else shortlist
-        self._logits = tuple(logits.items())
+        self._named = tuple((logits | encodings).items())
         self._joint = None if retriever is None else JointPass(inputs, logits, encodings)
 
     @property
@@ -131,7 +125,7 @@ class Recommender(Ranker):
 
     def to_graph(self) -> keras.Model:
         """Return one functional model that holds both parts, with an output named for each."""
-        return Ranker(self.input, dict(self._logits), name=self.name, **training_options(self))
+        return Ranker(self.input, dict(self._named), name=self.name, **training_options(self))
 
     @classmethod
     def from_graph(cls, graph: keras.Model, shortlist: int, mixer: Mixer | None = None) -> Self:
@@ -147,7 +141,9 @@ class Recommender(Ranker):
             nested = graph.get_layer(graph.output_names[1])
             is_apart = isinstance(nested, keras.Model)
             retriever = nested if is_apart else part("retriever", "default-retriever")
-        return cls(part("ranker", graph.name), retriever, shortlist=shortlist, mixer=mixer)
+        ranker = part("ranker", graph.name)
+        ranker.encodings = tuple(x for x in graph.output.items() if x[0].startswith("shared-"))
+        return cls(ranker, retriever, shortlist=shortlist, mixer=mixer)
 
     def get_config(self) -> dict[str, Any]:
         parts = {"graph": self.to_graph(), "mixer": self.mixer}
@@ -156,6 +152,17 @@ class Recommender(Ranker):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls.from_graph(**keras.saving.deserialize_keras_object(config))
+
+
+def _searches_alone(ranker: keras.Model) -> bool:
+    """Return whether the ranker is a product of two towers, and holds its own schema."""
+    if (head := dot_head_of(ranker)) is None or not item_encoders(ranker):
+        return False
+    request, items = (inputs_for(ranker.input, side).keys() for side in head.input)
+    # `Wiring` may encode history and candidates in one call, so that each side depends on both.
+    if any(layer.name == "items" and isinstance(layer.input, list) for layer in ranker.layers):
+        return items == {"history", "candidates"}
+    return items == {"candidates"} and "candidates" not in request
 
 
 def mixer_of(model: keras.Model) -> Mixer | None:

@@ -16,7 +16,6 @@ from keras_interest.layers.masked_pooling import Mode
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
 from keras_interest.models.parts.history import History
-from keras_interest.models.parts.inspecting import item_encoders
 from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.parts.text_encoding import text_encoder
 from keras_interest.schema.features import (
@@ -103,8 +102,10 @@ class InputEncoder:
             raise InputError(f"The setting user_id needs user ids, and this data has none{why}.")
         # The schema is saved with the model, which shouldn't carry what it never reads.
         self.inputs: dict[str, Tensor] = dict(beside.input) if beside else {}
-        if text is False or beside:
+        if text is False:
             schema = schema.without_text()
+        if beside and "user" not in self.inputs:
+            schema = dataclasses.replace(schema, user_texts=(), user_table={})
         if not (user_id or schema.user_texts or "user" in self.inputs):
             schema = dataclasses.replace(schema, users=None, user_counts=None)
         self.schema = schema
@@ -113,7 +114,8 @@ class InputEncoder:
         self._offered = set(self.inputs or schema.inputs)
         # Otherwise an event's vector depends on what follows it, or on the request's time.
         self._is_causal = position == "none" and not time_decay
-        shared = item_encoders(beside) if beside else []
+        # Keras can't load a layer that a model shares with one that is nested in it.
+        shared = [each for each in beside.layers if type(each) is ItemEncoder] if beside else []
         # Inside the package, masks are passed by hand: Keras drops them at many an operation.
         self.item_encoder = next(iter(shared), None) or ItemEncoder(
             schema,

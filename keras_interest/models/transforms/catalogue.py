@@ -34,4 +34,7 @@ def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
             new.assign(old)
         return encoder
 
-    return with_layers(model, replace)
+    changed = with_layers(model, replace)
+    if any(encoder.size != schema.items.size for encoder in item_encoders(changed)):
+        raise InputError("Items can't be added within a subclassed model. Continue its run.")
+    return changed

@@ -105,6 +105,7 @@ class _CachedItems(Layer):
         schema = encoder.schema
         self.size = schema.items.size
         self.compute_output_spec = encoder.compute_output_spec
+        self.compute_mask, self.supports_masking = encoder.compute_mask, True
         indices = np.arange(self.size, dtype=np.int32)
         self.table = StoredTable(
             _all_vectors(encoder, self.size), quantize, dtype=encoder.dtype_policy

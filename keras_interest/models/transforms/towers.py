@@ -53,7 +53,8 @@ def require_towers(model: keras.Model) -> DotHead:
         raise InputError(
             f"The model {model.name} has no towers: its score isn't the product of a user's vector "
             "and an item's. Train one whose score is, such as two-tower or gru4rec, without "
-            "candidate features, several labels or crosses."
+            "candidate features, several labels or crosses. A model of your own needs an "
+            "`ItemEncoder` and a `DotHead`."
         )
     return head
 

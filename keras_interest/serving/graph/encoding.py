@@ -9,6 +9,8 @@ from keras_interest.schema.features import (
     Feature,
     HashedVocabulary,
     MultiValued,
+    Numeric,
+    Vector,
     Vocabulary,
 )
 from keras_interest.schema.inputs import (
@@ -44,7 +46,7 @@ class Encoder:
 
     def __call__(self, request: Tensors) -> Tensors:
         inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
-        return with_derived(inputs, request)
+        return with_derived(inputs, request, self.schema)
 
     def candidate_inputs(self, items: tf.Tensor) -> Tensors:
         """Return the inputs of candidates `(B, C)` of which only the item is known."""
@@ -85,9 +87,13 @@ class Encoder:
         return tf.reshape(bucket_indices(standard, vocabulary.buckets), tf.unstack(tf.shape(texts)))
 
 
-def with_derived(inputs: Tensors, request: Tensors) -> Tensors:
-    """Add what follows from the request's lengths and times to the looked-up inputs."""
+def with_derived(inputs: Tensors, request: Tensors, schema: Schema) -> Tensors:
+    """Fill in the looked-up inputs' missing numbers, and apply the request's lengths and times."""
     inputs = dict(inputs)
+    for name, feature in schema.feature_inputs.items():
+        if name in inputs and isinstance(feature, Numeric | Vector):
+            missing = tf.constant(feature.missing, tf.float32)
+            inputs[name] = tf.where(tf.math.is_finite(inputs[name]), inputs[name], missing)
     if "history_length" in request:
         indices = tf.range(tf.shape(inputs["history"], tf.int64)[1])
         given = indices < request["history_length"][:, None]

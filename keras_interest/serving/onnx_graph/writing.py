@@ -75,7 +75,7 @@ def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelP
         rules = _rules(request, fields, schema.max_history)
         messages[:] = [message.rpartition(". ")[0] + "." for _, message, _ in rules]
         request = _obeying(request, rules)
-        inputs = cut_history(with_derived(request, request), schema)
+        inputs = cut_history(with_derived(request, request, schema), schema)
         # Some layers can't take an axis without entries.
         count = tf.shape(inputs["candidates"])[1]
         for name in inputs.keys() & names_along(Axis.CANDIDATE, schema.inputs):
