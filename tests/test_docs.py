@@ -122,8 +122,8 @@ def test_every_setting_is_documented_with_its_default():
     table = (ROOT / "docs" / "settings.md").read_text("utf-8")
     documented = re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.M)
     assert {name for name, _ in documented} == known_settings().keys()
-    for model in ki.models.MODELS:
-        for name, setting in known_settings(model).items():
+    for builder in ki.models.MODELS.values():
+        for name, setting in known_settings(builder).items():
             defaults = "".join(default for key, default in documented if key == name)
             assert f"`{spell(setting.default)}`" in defaults, name
     generated = runpy.run_path(str(ROOT / "tools" / "settings_page.py"))["page"]()

@@ -105,7 +105,7 @@ def test_no_model_is_measured_on_what_it_learned(run, capsys):
     assert ki.training.evaluate(model, run.data)["log_loss"] == expected
     app(["evaluate", str(run.folder), "--json"], standalone_mode=False)
     assert json.loads(capsys.readouterr().out)["log_loss"] == expected
-    with pytest.raises(ki.InputError, match="has caught up on events"):
+    with pytest.raises(ki.InputError, match="has learned events that this split holds out"):
         ki.training.fit(model, run.data)
     model.weights[0].assign(2 * model.weights[0])
     with pytest.raises(ki.InputError, match="measured_model"):

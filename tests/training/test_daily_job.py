@@ -85,7 +85,8 @@ def to_learn(monkeypatch, tmp_path):
         (day(2, buys=0), "the rate of 'buy' is 0,"),
         (day(2).eval("user = user * (index % 10 > 2)"), "the user '0' has 45. of the 1,500"),
         (day(2).eval("user = user * (index % 4 > 0) + index % 3"), "the user '.' and 2 more have"),
-        (day(2).assign(item=day(9)["item"]), "the model's AUC is 0.[45]"),
+        # Each item gets the same share of the clicks, which a shuffle would give only roughly.
+        (day(2).assign(item=day(2).groupby("click").cumcount() % 20), "the model's AUC is 0.[45]"),
         (day(2).assign(item="sku-" + day(2)["item"].astype(str)), "the model's AUC is 0.[45]"),
     ],
 )
