@@ -24,7 +24,7 @@ TOWERS = ("two-tower", "gru4rec", "narm", "stamp", "hstu")
 API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
 FORMATS = {
     number: json.loads((FOLDER / f"format-{number}.json").read_bytes())
-    for number in range(1, FORMAT_VERSION)
+    for number in range(1, FORMAT_VERSION + 1)
 }
 FILES = [(number, file) for number, expected in FORMATS.items() for file in expected["scores"]]
 
