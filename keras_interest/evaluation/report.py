@@ -52,6 +52,20 @@ def evaluate(
     A next-item model is measured twice. The top-level metrics rank each event against 99 sampled
     negatives. Those under `all_items` rank it against the whole catalogue, and are much lower.
 
+    The report is a dict of plain values, with these keys:
+
+    - Each metric's name, such as `ndcg@10`. An undefined metric is None.
+    - `protocols`: a sentence for each metric, which says how it was measured.
+    - `samples`, and the counts and shares of those with unknown items and users.
+    - `popularity` and `chance`: the same metrics for those rankings.
+    - `ranker`: those of a `Recommender`'s ranker, without the mix.
+    - `slices`: `head` and `tail` items, `short` and `long` histories, `new_users`, `new_items`.
+    - `all_items`, and with a `retriever` also `retrieved`: one more such dict. In it,
+      `shortlist` is the retriever's order, and `ranker` the ranker's order of those items.
+    - `new_items`: the cold-start metrics, with the setting of that name.
+    - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
+      baselines, and `chance` is the constant rate.
+
     Args:
         model: Built on `data.schema`. Given `run.model` and `run.data`, it measures
             `run.measured_model`, since `run.model` may have learned the test events.
@@ -70,19 +84,7 @@ def evaluate(
         by: A context feature, whose values each get a slice too.
 
     Returns:
-        A dict of plain values, with these keys:
-
-        - Each metric's name, such as `ndcg@10`. An undefined metric is None.
-        - `protocols`: a sentence for each metric, which says how it was measured.
-        - `samples`, and the counts and shares of those with unknown items and users.
-        - `popularity` and `chance`: the same metrics for those rankings.
-        - `ranker`: those of a `Recommender`'s ranker, without the mix.
-        - `slices`: `head` and `tail` items, `short` and `long` histories, `new_users`, `new_items`.
-        - `all_items`, and with a `retriever` also `retrieved`: one more such dict. In it,
-          `shortlist` is the retriever's order, and `ranker` the ranker's order of those items.
-        - `new_items`: the cold-start metrics, with the setting of that name.
-        - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
-          baselines, and `chance` is the constant rate.
+        The report.
 
     Raises:
         InputError: When the model was built on another schema, or no event has a negative.
