@@ -139,7 +139,7 @@ def given_blend(text: str | None) -> dict[str, Any]:
 
 
 def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
-    """Parse `KEY=VALUE` arguments."""
+    """Turn command-line arguments of the form `KEY=VALUE` into a dictionary of strings."""
     for pair in pairs or ():
         if "=" not in pair:
             raise InputError(f"{pair!r} has no value. Write it as KEY=VALUE.")

@@ -40,7 +40,7 @@ class Predictions(NamedTuple):
     shown: np.ndarray
 
     def at(self, chosen: np.ndarray) -> "Predictions":
-        """Select some rows."""
+        """Return the predictions of the rows that `chosen` selects, by mask or by index."""
         return Predictions(*(values[chosen] for values in self))
 
     def of(self, logits: np.ndarray) -> "Predictions":

@@ -49,7 +49,7 @@ class Ranked:
         self.recommended: set[int] = set()
 
     def add(self, slates: Scored) -> None:
-        """Rank one chunk."""
+        """Add the metrics of those scored slates that hold both a positive and a negative."""
         positive = slates.labels > 0
         kept = positive.any(axis=1) & (slates.labels == 0).any(axis=1)
         self._keep(slates.rows[kept, positive[kept].argmax(axis=1)], self._by_row(slates), kept)

@@ -1,4 +1,4 @@
-"""Optimizers for `compile`."""
+"""Optimizers that you can pass to a Keras model's `compile` method."""
 
 from keras_interest.optimizers.averaged_adam import AveragedAdam
 

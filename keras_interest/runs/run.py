@@ -76,7 +76,7 @@ class Run:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        """Every setting's value."""
+        """The settings that the run was trained with, by name, including the defaults."""
         return self._json("settings.json")
 
     @functools.cached_property

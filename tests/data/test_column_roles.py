@@ -2,7 +2,6 @@
 
 import functools
 import json
-import tarfile
 
 import pandas as pd
 import pytest
@@ -13,7 +12,7 @@ from keras_interest.data.reading.later_logs import read_later_log
 from keras_interest.runs.migrations.column_roles import with_column_roles
 from keras_interest.runs.run import Run
 from tests.helpers import impressions
-from tests.release.saved_files import FOLDER, write_tables
+from tests.release.saved_files import unpack, write_tables
 
 pytestmark = pytest.mark.once
 
@@ -24,9 +23,7 @@ KEYS = {"log": "columns", "item": "item_columns", "user": "user_columns"}
 def old_runs(tmp_path_factory):
     @functools.cache
     def runs(number):
-        folder = tmp_path_factory.mktemp("saved")
-        with tarfile.open(FOLDER / f"format-{number}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
+        folder = unpack(number, tmp_path_factory.mktemp("saved"))
         return {file.parent.name: Run(file.parent) for file in folder.glob("*/run.json")}
 
     return runs

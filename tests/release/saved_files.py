@@ -77,6 +77,12 @@ def scores(model, request):
     return model.predict_on_batch({name: inputs[name] for name in model.input}).tolist()
 
 
+def unpack(number, folder):
+    with tarfile.open(FOLDER / f"format-{number}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
 def write_tables():
     events, items = map(pd.read_csv, ki.data.write_shop(".", users=12, items=48))
     random, rows = np.random.default_rng(0), len(events)

@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import tarfile
 
 import keras
 import numpy as np
@@ -18,7 +17,7 @@ from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import FORMAT_VERSION
 from tests.helpers import ROOT, assert_close, by_backend, run_python, usually
 from tests.release import public_api
-from tests.release.saved_files import FOLDER, REQUEST, RUNS, scores, write_tables
+from tests.release.saved_files import FOLDER, REQUEST, RUNS, scores, unpack, write_tables
 
 TOWERS = ("two-tower", "gru4rec", "narm", "stamp", "hstu")
 API = (FOLDER / "api.txt").read_text("utf-8").splitlines()
@@ -33,10 +32,7 @@ FILES = [(number, file) for number, expected in FORMATS.items() for file in expe
 def saved(tmp_path_factory):
     @functools.cache
     def unpacked(number):
-        folder = tmp_path_factory.mktemp("saved")
-        with tarfile.open(FOLDER / f"format-{number}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
-        return folder
+        return unpack(number, tmp_path_factory.mktemp("saved"))
 
     return unpacked
 

@@ -5,7 +5,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_interest.layers._common import PADDING, Layer, Tensor, or_zero, pad, serializable
+from keras_interest.layers._common import (
+    PADDING,
+    MaskConsumingLayer,
+    Tensor,
+    or_zero,
+    pad,
+    serializable,
+)
 
 # Adam moves the retriever's own weights as far whatever this is. At full weight, the loss would
 # also pull the shared tables away from what the ranker needs.
@@ -13,7 +20,7 @@ _IMITATION = 1e-3
 
 
 @serializable
-class Mixer(Layer):
+class Mixer(MaskConsumingLayer):
     """Mixes a ranker's logits with those of the retriever that picks its candidates.
 
         logit = w·ranker + (1 − w)·retriever
@@ -54,9 +61,6 @@ class Mixer(Layer):
         if training or not self.mixes:
             return ranker
         return mixed(self.ranker_weight, ranker, retriever)
-
-    def compute_mask(self, ranker: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_spec(self, ranker: Tensor, *_: Any, **__: Any) -> Tensor:
         return keras.KerasTensor(ranker.shape, "float32")

@@ -5,12 +5,12 @@ from typing import Any
 from keras import ops
 
 from keras_interest._private import accept_from_outer_calls
-from keras_interest.layers._common import Layer, Shape, Tensor, serializable
+from keras_interest.layers._common import MaskConsumingLayer, Shape, Tensor, serializable
 from keras_interest.layers._selection import indices_of, latest, take
 
 
 @serializable
-class LatestState(Layer):
+class LatestState(MaskConsumingLayer):
     """Of causal states `(B, T, D)`, returns the latest event's, or zeros for an empty history.
 
     In training, several samples share one history. The model's call then hands down their `places`
@@ -26,9 +26,6 @@ class LatestState(Layer):
             return take(states, latest(indices_of(real), 1))[:, 0]
         end_to_end = ops.reshape(states, (1, -1, states.shape[-1]))
         return take(end_to_end, ops.reshape(places, (1, -1)))[0]
-
-    def compute_mask(self, states: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, states_shape: Shape, real_shape: Shape) -> Shape:
         return (states_shape[0], states_shape[2])

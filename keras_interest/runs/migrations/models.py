@@ -11,7 +11,7 @@ import keras
 from keras import ops
 
 from keras_interest.layers import TransformerBlock
-from keras_interest.layers._common import Layer, Shape, Tensor, serializable
+from keras_interest.layers._common import MaskConsumingLayer, Shape, Tensor, serializable
 from keras_interest.models import Mixer, Ranker, Recommender, schema_of
 from keras_interest.models.composed.ensemble import MeanOfMembers
 from keras_interest.models.composed.ranker import training_options
@@ -23,14 +23,11 @@ from keras_interest.optimizers.moments import Moments
 
 
 @serializable
-class BranchInput(Layer):
+class BranchInput(MaskConsumingLayer):
     """Marked where the retriever began to read the history."""
 
     def call(self, events: Tensor) -> Tensor:
         return events
-
-    def compute_mask(self, events: Tensor, previous_mask: Tensor | None) -> None:
-        return None
 
     def compute_output_shape(self, events_shape: Shape) -> Shape:
         return events_shape

@@ -1,4 +1,4 @@
-"""TensorFlow's counterpart of `encode_request`."""
+"""Turns raw requests into model inputs in the exported graph, like `encode_request` in Python."""
 
 import tensorflow as tf
 
