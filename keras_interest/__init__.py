@@ -13,7 +13,7 @@ __all__.remove("interop")  # It needs an extra, and changes what `tf.keras` is.
 # line is the exception: it must choose the backend before Keras is imported.
 if not (sys.argv and Path(sys.argv[0]).stem == "keras-interest"):
     try:
-        from keras_interest import layers, losses, metrics, models, optimizers  # noqa: F401
+        from keras_interest import layers, losses, metrics, models, optimizers, signals  # noqa: F401
         from keras_interest.runs.migrations import models as _earlier_layers  # noqa: F401
     except ModuleNotFoundError as error:
         # A client needs neither. Whatever does will raise this again.

@@ -8,6 +8,7 @@ from . import models as models
 from . import optimizers as optimizers
 from . import reports as reports
 from . import serving as serving
+from . import signals as signals
 from . import training as training
 from . import tuning as tuning
 from .errors import ExportError as ExportError

@@ -76,6 +76,7 @@ Blend = Annotated[
     Option(metavar="LABEL=WEIGHT,...", help="Rank by a weighted sum of several labels' scores."),
 ]
 K = Annotated[int, Option("-k", min=1, metavar="N", help="How many items.")]
+IdFile = Annotated[Path | None, Option(metavar="FILE", help="More of those, one on each line.")]
 TABLE = Option(metavar="FILE", help="The .csv or .parquet file to write.")
 Replace = Annotated[bool, Option("--overwrite", help="Replace that file.")]
 
@@ -160,9 +161,9 @@ def retrieving(
     run: "ki.training.Run", retriever: Path | None, shortlist: int | None
 ) -> dict[str, Any]:
     """Return the keyword arguments that choose a retriever and its shortlist."""
-    from keras_interest.models.composed.ensemble import retriever_of
+    from keras_interest.models.composed.ensemble import shortlist_of
 
-    if shortlist and not (retriever or retriever_of(run.model)):
+    if shortlist and not (retriever or shortlist_of(run.model)):
         raise InputError("--shortlist needs a ranker that has one, or else --retriever.")
     given = {"retriever": retriever and ki.training.Run(retriever), "shortlist": shortlist}
     return {name: value for name, value in given.items() if value}

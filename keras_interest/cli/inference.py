@@ -13,8 +13,6 @@ from keras_interest.cli.backend import prepare_backend
 
 app = Typer()
 
-IdFile = Annotated[Path | None, Option(metavar="FILE", help="More of those, one on each line.")]
-
 
 @app.command()
 def recommend(
@@ -28,11 +26,11 @@ def recommend(
     exclude: Annotated[
         list[str] | None, Option(metavar="ID,ID,...", help="Items to leave out.")
     ] = None,
-    exclude_file: IdFile = None,
+    exclude_file: args.IdFile = None,
     among: Annotated[
         list[str] | None, Option(metavar="ID,ID,...", help="The only items to choose from.")
     ] = None,
-    among_file: IdFile = None,
+    among_file: args.IdFile = None,
     where: Annotated[
         list[str] | None,
         Option(metavar="FEATURE=VALUE", help="A value that items must have. Repeatable."),

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 _WIDE = 200
 _SHADES = " ░▒▓█"
 _CANDIDATES_IN_A_TABLE = 4
-_RANKINGS = {"ranker": "ranker alone", "shortlist": "retriever alone"}
+_RANKINGS = {"bare": "no signals", "ranker": "ranker alone", "shortlist": "retriever alone"}
 _RANKINGS |= {"popularity": "popularity", "chance": "chance"}
+_BASELINES = {"bestsellers": "recent bestsellers", "covisitation": "co-visitation"}
+_BASELINES |= {"own_items": "the user's own", "similar_text": "similar text"}
+_BASELINES |= {"popularity": "popularity"}
 _RATES = {"chance": "constant", "item_rate": "item rate", "user_rate": "user rate"}
 
 
@@ -38,6 +41,10 @@ def show_json(value: Any) -> None:
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """Print the model beside its baselines, in a table for each protocol and further label."""
+    for opening in (report[key] for key in ("verdict", "faster_refresh") if key in report):
+        show(opening["sentence"])
+    if report.get("all_items", {}).get("gains") and "labels" not in report:
+        _show_baselines(report["all_items"], model)
     show(
         f"\nThe {report['part']} split: {report['samples']:,} samples, of which "
         f"{report['unknown_user_share']:.1%} are of users who weren't in training, and "
@@ -60,11 +67,22 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
         show(f"With the retriever, HR@10 is {kept:.1%} of that without it.")
 
 
+def _show_baselines(results: Mapping[str, Any], model: str) -> None:
+    table = _table("Against all items", "HR@10", "NDCG@10", "Gain over it (95%)", numeric=(1, 2, 3))
+    rows = {printable(model): results} | {_BASELINES[key]: results[key] for key in results["gains"]}
+    gains = ("{mean:+.4f} ({low:+.4f}, {high:+.4f})".format(**x) for x in results["gains"].values())
+    for (name, own), gain in zip(rows.items(), ["", *gains], strict=True):
+        table.add_row(name, f"{own['hr@10']:.4f}", f"{own['ndcg@10']:.4f}", gain)
+    show("")
+    _print(table)
+
+
 def _show_metrics(results: Mapping[str, Any], model: str) -> None:
     is_ctr = "item_rate" in results
     rivals = _RATES if is_ctr else {key: name for key, name in _RANKINGS.items() if key in results}
     numeric = tuple(range(1, len(rivals) + 2))
     whole = f"{model} + retriever" if rivals.keys() & {"ranker", "shortlist"} else model
+    whole = f"{model} + signals" if "bare" in rivals else whole
     table = _table("Metric", printable(whole), *rivals.values(), "Protocol", numeric=numeric)
     protocols, previous = dict(results["protocols"]), None
     if is_ctr:
@@ -97,6 +115,8 @@ def provenance(run: "Run") -> str:
         measured = f"The metrics are those of epoch {run.metrics['history']['best_epoch']}."
     else:
         measured = "The metrics are from before the members' final fits."
+    if run.refreshed:
+        measured += " No refresh changes them."
     return measured + " The saved model has since learned the held-out events too." * run.caught_up
 
 
@@ -148,9 +168,10 @@ def show_items(rows: Iterable[tuple[str, float, str | None]]) -> None:
 
 def show_explanation(found: "Explanation", top: int) -> None:
     """Print the candidates, and then a heat map of the events that they weigh most."""
-    table = _table("", "Candidate", "Score", numeric=(2,))
-    for number, (item, score) in enumerate(zip(found.candidates, found.scores, strict=True), 1):
-        table.add_row(f"#{number}", one_line(found.label(item), 80), f"{score:.4f}")
+    table = _table("", "Candidate", "Score", *["Why"] * bool(found.reasons), numeric=(2,))
+    for number, (item, score) in enumerate(zip(found.candidates, found.scores, strict=True)):
+        why = ["\n".join(one_line(x, 80) for x in found.reasons[number])] if found.reasons else []
+        table.add_row(f"#{number + 1}", one_line(found.label(item), 80), f"{score:.4f}", *why)
     _print(table)
 
     most = float(abs(found.weights).max()) or 1.0
@@ -181,7 +202,10 @@ def note_export(card: Mapping[str, Any]) -> None:
         note(f"The server needs {' '.join(card['server_flags'])}.")
     if card["shortlist"]:
         picker = card["retriever"]["model"] if card["retriever"] else "its retriever"
-        note(f"recommend ranks the {card['shortlist']:,} items that {picker} picks.")
+        picks = f"{picker} picks"
+        if card["signals"]:
+            picks = f"its first stage and its signals pick: {', '.join(card['signals'])}"
+        note(f"recommend ranks the {card['shortlist']:,} items that {picks}.")
     note(f"Signatures: {', '.join(card['signatures'])}.")
     size, quantized = card["variable_bytes"], card["quantization"]
     if not quantized:

@@ -1,4 +1,4 @@
-"""Defines the commands that export, promote, check and retire versions of a model."""
+"""Defines the commands that refresh, export, promote, check and retire versions of a model."""
 
 import os
 from pathlib import Path
@@ -118,6 +118,55 @@ def promote(
     )
     output.note_export(ki.serving.read_card(written))
     output.show(str(written))
+
+
+@app.command()
+def refresh(
+    folder: args.RunFolder,
+    events: Annotated[
+        list[Path], Argument(metavar="NEW_EVENTS", help="A later log, with the same columns.")
+    ],
+    out: args.Out,
+    items: Annotated[Path | None, Option(metavar="FILE", help="A newer item table.")] = None,
+    delist: Annotated[
+        list[str] | None, Option(metavar="ID,ID,...", help="Items to recommend no longer.")
+    ] = None,
+    delist_file: args.IdFile = None,
+    relist: Annotated[
+        list[str] | None, Option(metavar="ID,ID,...", help="Delisted items to recommend again.")
+    ] = None,
+    relist_file: args.IdFile = None,
+    pairs: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting of reading, such as separator."),
+    ] = None,
+    destination: Annotated[
+        Path | None,
+        Option("--export", metavar="saved_models/NAME", help="Export it too, as the latest there."),
+    ] = None,
+    overwrite: args.Overwrite = False,
+) -> None:
+    """Take new events and items into a run's counts, catalogue and histories, without training."""
+    out_of, back = args.given_ids(delist, delist_file), args.given_ids(relist, relist_file)
+    run = _open_for_export(folder)
+    if destination:
+        from keras_interest.serving.graph_reuse import options_like
+
+        options = options_like(destination)
+    run = ki.training.refresh(
+        run,
+        events,
+        out,
+        items=items,
+        delist=out_of,
+        relist=back,
+        settings=args.parse_pairs(pairs),
+        overwrite=overwrite,
+        verbose=True,
+    )
+    output.note(f"Wrote {out}.")
+    if destination:
+        output.show(str(ki.serving.export(run, destination, verbose=True, **options)))
 
 
 def _open_for_export(folder: Path) -> "ki.training.Run":

@@ -221,7 +221,9 @@ def evaluate(
     shortlist: args.Shortlist = None,
     pairs: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="With --on: test_from, or a setting of reading."),
+        Option(
+            "--set", metavar="KEY=VALUE", help="With --on: refresh_every, test_from, or reading."
+        ),
     ] = None,
     backend: args.Backend = None,
     as_json: args.Json = False,

@@ -22,6 +22,7 @@ REPORT, PAGE = "comparison.json", "comparison.html"
 
 _PARTS = ("validation", "test", "all_items")
 _COSTS = ("parameters", "training_seconds", "latency_ms")
+_ALONE = {"without_signals": "bare", "ranker_alone": "ranker"}
 
 
 class Comparison:
@@ -77,7 +78,7 @@ def summarise(
     rows = {name: _row(name, runs, metric) for name, runs in by_name.items()}
     for name, key in ((name, key) for name, key in BASELINES.items() if key in common):
         rows[name] = {"name": name, "runs": [], "spread": None, "all_items": None} | common[key]
-        rows[name] |= dict.fromkeys([*_COSTS, "ranker_alone"])
+        rows[name] |= dict.fromkeys([*_COSTS, *_ALONE])
 
     positives = int(np.sum(events["rows/labels"][:, 0] > 0)) if labels else len(events["user"])
     for name, row in rows.items():
@@ -116,7 +117,8 @@ def _row(name: str, runs: list[dict[str, Any]], metric: str) -> dict[str, Any]:
         row[part] = {key: mean([run[part][key] for run in runs]) for key in runs[0][part]}
     by_seed = [run["test"][metric] for run in runs]
     row["spread"] = float(np.std(by_seed, ddof=1)) if len(runs) > 1 else None
-    row["ranker_alone"] = mean([run.get("ranker", {}).get("test", {}).get(metric) for run in runs])
+    for key, part in _ALONE.items():
+        row[key] = mean([run.get(part, {}).get("test", {}).get(metric) for run in runs])
     row |= {cost: mean([run[cost] for run in runs]) for cost in _COSTS}
     shown = ("folder", "seed", *_PARTS, *_COSTS, "best_epoch", "curve")
     return row | {"runs": [{key: run[key] for key in shown if key in run} for run in runs]}

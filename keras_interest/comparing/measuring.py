@@ -71,7 +71,7 @@ def train_and_measure(
     if all_items_samples:
         reports, among_all = _against_all_items(run, all_items_samples)
         events["popularity"] |= {ALL_ITEMS + n: v for n, v in among_all.pop("popularity").items()}
-        events |= {ALL_ITEMS + name: values for name, values in among_all.items()}
+        events |= {ALL_ITEMS + n: v for n, v in among_all.items() if not isinstance(v, dict)}
     metrics = {
         "seed": settings.splitting.seed,
         **{part: _metrics(report) for part, report in reports.items()},
@@ -80,6 +80,7 @@ def train_and_measure(
             for baseline in ("popularity", *(RATES if run.data.schema.has_labels else ()))
         },
         "ranker": {part: _metrics(report, "ranker") for part, report in reports.items()},
+        "bare": {part: _metrics(report, "bare") for part, report in reports.items()},
         "labels": [task.name for task in run.data.schema.tasks if not task.implicit],
         "protocols": {part: report["protocols"]["ndcg@10"] for part, report in reports.items()},
         "all_items_samples": all_items_samples,
@@ -101,12 +102,12 @@ def train_and_measure(
 def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """Report on the same events as for every other run, and return each test event's results."""
     model, data = with_cached_items(run.measured_model), run.data
-    rankings = catalogue.against_all_items(model, data, TEST, samples)
+    rankings = catalogue.against_all_items(model, data, TEST, samples, rivals=True)
     tested, validation = ranking_report(rankings, data), run.metrics["validation"]
     own = catalogue.default_samples(data, has_quick_search(model))
     alike = samples == own and "all_items" in validation
     if data.schema.task.implicit and not alike and data.validation is not None:
-        found = catalogue.against_all_items(model, data, VALIDATION, samples)
+        found = catalogue.against_all_items(model, data, VALIDATION, samples, rivals=True)
         validation = validation | {"all_items": ranking_report(found, data)}
     test = run.metrics["test"] | {"all_items": tested}
     return {"validation": validation, "test": test, "all_items": tested}, by_event(rankings, data)

@@ -72,22 +72,31 @@ def _digest(file: Path) -> str:
 
 
 def save_events(schema: Schema, timeline: Timeline, folder: Path) -> None:
-    """Write a schema and its timeline to a new folder. Nothing is pickled."""
+    """Write a schema and its timeline to a new folder."""
     timeline.save(folder)
-    names = {table: list(getattr(schema, table)) for table in _TABLES}
-    for table in _TABLES:
-        np.savez(folder / table, *getattr(schema, table).values(), allow_pickle=False)
-    (folder / "schema.json").write_text(json.dumps(schema.get_config() | names), encoding="utf-8")
+    save_schema(schema, folder / "schema.npz")
 
 
 def load_events(folder: Path) -> tuple[Schema, Timeline]:
     """Return the schema and the timeline that `save_events` wrote."""
-    config = json.loads((folder / "schema.json").read_bytes())
-    tables: dict[str, Any] = {}
-    for table in _TABLES:
-        with np.load(folder / f"{table}.npz", allow_pickle=False) as arrays:
-            tables[table] = dict(zip(config[table], arrays.values(), strict=True))
-    return dataclasses.replace(Schema.from_config(config), **tables), Timeline.load(folder)
+    return load_schema(folder / "schema.npz"), Timeline.load(folder)
+
+
+def save_schema(schema: Schema, file: Path) -> None:
+    """Write a schema with its tables to an `.npz` file. Nothing is pickled."""
+    tables = {name: getattr(schema, name) for name in _TABLES}
+    config = json.dumps(schema.get_config() | {name: list(tables[name]) for name in tables})
+    columns = (column for table in tables.values() for column in table.values())
+    np.savez(file, np.frombuffer(config.encode(), np.uint8), *columns, allow_pickle=False)
+
+
+def load_schema(file: Path) -> Schema:
+    """Return the schema that `save_schema` wrote."""
+    with np.load(file, allow_pickle=False) as arrays:
+        columns = iter(arrays.values())
+        config = json.loads(next(columns).tobytes())
+        tables: Any = {name: {key: next(columns) for key in config[name]} for name in _TABLES}
+    return dataclasses.replace(Schema.from_config(config), **tables)
 
 
 def keep_while_used(place: Path, timeline: Timeline) -> None:

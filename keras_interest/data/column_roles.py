@@ -10,6 +10,8 @@ ROLES += ["position", "weight", "history", "order"]
 # What may stand between the values of a list, in the order tried, with a name for each.
 SEPARATORS = {"|": "bar", "\x02": "control", "^": "caret", ";": "semicolon", ",": "comma"}
 SEPARATORS[" "] = "space"
+# Why a column of text is no feature.
+FREE_TEXT = "free text"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,12 @@ class ColumnRoles:
         """The label columns, with the main one first."""
         roles = map(label_role, range(len(self.column_of)))
         return [self.column_of[role] for role in roles if role in self.column_of]
+
+    @property
+    def prose(self) -> list[str]:
+        """The columns of free text, whether or not they are features."""
+        kinds = self.kinds | self.ignored
+        return [column for column in self.columns if kinds.get(column) in ("text", FREE_TEXT)]
 
     def describe(self) -> dict[str, str]:
         """Return a phrase for each column, such as `"categorical event feature"`."""

@@ -53,6 +53,7 @@ class SideTable:
         roles: What each of the table's columns is used for.
         warnings: What looked wrong as it was read, as sentences.
         titles: A name to show for each row, if the table has any.
+        texts: Each row's title and other free text, joined, if the table has any.
     """
 
     ids: np.ndarray
@@ -60,6 +61,11 @@ class SideTable:
     roles: ColumnRoles
     warnings: list[str]
     titles: np.ndarray | None = None
+    texts: np.ndarray | None = None
+
+    def by_id(self, cells: np.ndarray | None) -> dict[str, str]:
+        """Return each of the table's `titles` or `texts` by its row's id."""
+        return {} if cells is None else dict(zip(self.ids, cells, strict=True))
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """Return the row of each id, or −1 where the table lacks it."""
@@ -276,10 +282,12 @@ class EventLog:
 
     def titles(self) -> dict[str, str]:
         """Return each item's title by its id, where the item table has titles."""
-        table = self.item_table
-        if table is None or table.titles is None:
-            return {}
-        return {id_: title for id_, title in zip(table.ids, table.titles, strict=True) if title}
+        titles = self.item_table.by_id(self.item_table.titles) if self.item_table else {}
+        return {id_: title for id_, title in titles.items() if title}
+
+    def texts(self) -> dict[str, str]:
+        """Return each item's text by its id, where the item table has any."""
+        return self.item_table.by_id(self.item_table.texts) if self.item_table else {}
 
 
 def iso(nanoseconds: int) -> str:

@@ -15,6 +15,8 @@ from keras_interest.settings.sections import Splitting
 from keras_interest.settings.types import SplitKind
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
+# The part of the events that a refresh has added. No model has learned them or is measured on them.
+REFRESHED = 3
 PART_NAMES = ("training", "validation", "test")
 
 

@@ -53,7 +53,7 @@ def grown(schema: Schema, log: EventLog, rows: np.ndarray) -> Schema:
 def counted_items(
     items: Vocabulary, counts: np.ndarray | None, log: EventLog, rows: np.ndarray
 ) -> tuple[Vocabulary, np.ndarray]:
-    """Add these rows' items, commonest first, and then the item table's. Return the counts too."""
+    """Add these rows' items, and then the item table's. Return the counts too."""
     added = blocks.counts(log.items, len(log.item_ids), rows)
     listed = log.item_table.ids if log.item_table else ()
     return _counted(items, counts, log.item_ids, added, listed)
@@ -133,7 +133,9 @@ def _counted(
 ) -> tuple[Vocabulary, np.ndarray]:
     """Return the vocabulary and its counts, with each id's `added` events and the `others`."""
     assert counts is not None
-    met = np.argsort(-added, kind="stable")[: np.count_nonzero(added)]
+    # The first ids go commonest first. Ties go by index, which for later ids would tell the future.
+    order = np.argsort(-added if len(vocabulary) == 0 else added == 0, kind="stable")
+    met = order[: np.count_nonzero(added)]
     vocabulary = extended(vocabulary, [*ids[met[added[met] >= min_count]], *sorted(others)])
     counts = np.pad(counts, (FIRST_ID, len(vocabulary) - len(counts)))
     np.add.at(counts, vocabulary.encode(ids[met]), added[met])

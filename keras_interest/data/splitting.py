@@ -230,7 +230,12 @@ def split_log(log: EventLog, splitting: Splitting) -> Split:
         cutoffs=cutoffs,
         history_rows=blocks.where(lambda fit, new: fit & (new == TRAIN), usable, held),
         user_ids=user_ids,
+        texts=log.texts(),
     )
+    held_out = blocks.where(lambda some: some != TRAIN, parts)
+    later, _ = schema_growing.counted_items(schema.items, schema.item_counts, log, held_out)
+    items = blocks.take(later.encode(log.item_ids), log.items)
+    timeline = timeline.with_items(items, later, schema.items)
     if not len(timeline.history_rows):
         raise InputError(f"{log.source}: Every history is empty. Check the setting history_column.")
     return Split(_adjusted(schema, splitting), timeline, splitting)
@@ -269,7 +274,8 @@ def with_latest_events(data: Split, log: EventLog) -> Split:
     held_out = blocks.where(lambda some: some != TRAIN, timeline.parts)
     # The schema has all of the item table already.
     schema = schema_growing.grown(data.schema, dataclasses.replace(log, item_table=None), held_out)
-    return Split(schema, timeline.changed(**encoded(schema, log, timeline.user_ids)), data.settings)
+    arrays = encoded(schema, log, timeline.user_ids)
+    return Split(schema, timeline.changed(**arrays, later_ids=()), data.settings)
 
 
 def _check_parts(log: EventLog, kind: SplitKind, parts: np.ndarray, is_sample: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Generates a small shop's log, for the demo and the examples."""
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ _CATEGORIES = {
 }
 _STYLES = ("basic", "classic", "compact", "deluxe", "pro")
 _INTERESTS = 3
-_START = 1_767_225_600  # 2026-01-01
+START = 1_767_225_600  # 2026-01-01
 
 
 def write_shop(
@@ -41,7 +42,13 @@ def write_shop(
         Path(folder, "events.csv"): [("user_id", "item_id", "timestamp"), *events],
         Path(folder, "items.csv"): [("item_id", "title", "category", "style", "price"), *catalogue],
     }
-    # No cell needs quotes.
+    write_tables(tables)
+    events_file, items_file = tables
+    return events_file, items_file
+
+
+def write_tables(tables: Mapping[Path, Iterable[Sequence[Any]]]) -> None:
+    """Write CSV files of rows whose cells need no quotes. Raise if that would replace another."""
     contents = {
         file: "".join(",".join(map(str, row)) + "\n" for row in rows).encode()
         for file, rows in tables.items()
@@ -52,8 +59,6 @@ def write_shop(
     for file, content in contents.items():
         with staged(file) as draft:
             draft.write_bytes(content)
-    events_file, items_file = contents
-    return events_file, items_file
 
 
 def _generate(random: np.random.Generator, users: int, items: int) -> tuple[list[Any], list[Any]]:
@@ -77,7 +82,7 @@ def _generate(random: np.random.Generator, users: int, items: int) -> tuple[list
     for user in range(users):
         taste = appeal * np.where(style == random.integers(len(_STYLES)), 6, 1)
         interests = random.choice(len(names), _INTERESTS, replace=False)
-        time = _START + int(random.integers(30 * 86_400))
+        time = START + int(random.integers(30 * 86_400))
         for _visit in range(random.integers(3, 10)):
             if random.random() < 0.3:
                 interests[random.integers(_INTERESTS)] = random.integers(len(names))

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, SupportsIndex
@@ -32,6 +33,7 @@ WEIGHTS = "row-weights"  # Each row's weight, which also makes up for any down-s
 POSITIONS = "row-slots"  # The index of each row's slot.
 LENGTHS = "row-histories"  # The `history_lengths` of the `EventLog`.
 LEARNED = "row-learned"  # While a run is continued: which labels `(N, K)` it has already learned.
+ITEMS = "row-items"  # Each row's item, where those that the schema lacks follow its own indices.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,6 +53,8 @@ class Timeline:
         user_indices: Each user's index in the schema's users.
         user_ids: Each user's id.
         features: Encoded values by input name: a row for each user, or else for each event.
+        texts: Each item's text by its id, where the item table has any.
+        later_ids: The ids of the items that the schema lacks, in the order of their indices.
         folder: Where the arrays are mapped from, if they are.
     """
 
@@ -66,6 +70,8 @@ class Timeline:
     user_indices: np.ndarray
     user_ids: list[str]
     features: dict[str, np.ndarray]
+    texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    later_ids: Sequence[str] = ()
     folder: Path | None = None
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -148,9 +154,7 @@ class Timeline:
     ) -> dict[str, np.ndarray]:
         """Return the history inputs of these spans. By default, ages count from the last event."""
         now = self.seconds[self.history_rows[ends - 1]] if now is None else now
-        lengths = np.minimum(ends - starts, min(width, schema.max_history))
-        real = np.arange(width) < lengths[:, None]
-        events = self.history_rows[np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)]
+        real, events = self._latest(starts, ends, width, schema.max_history)
         inputs = {"history": np.where(real, self.items[events], np.int32(PADDING))}
         if schema.has_ages:
             ages = real * np.maximum(now[:, None] - self.seconds[events], 0)
@@ -159,6 +163,18 @@ class Timeline:
             inputs[name] = all_missing(feature, *real.shape)
             inputs[name][real] = self.features[name][events[real]]
         return inputs
+
+    def latest_items(self, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+        """Return the latest `width` items of each of these spans, padded on the right."""
+        real, events = self._latest(starts, ends, width, width)
+        return np.where(real, self.items[events], np.int32(PADDING))
+
+    def _latest(self, starts: np.ndarray, ends: np.ndarray, width: int, most: int) -> list[Any]:
+        """Return which of `width` places hold one of a span's `most` latest rows, and those."""
+        lengths = np.minimum(ends - starts, min(width, most))
+        real = np.arange(width) < lengths[:, None]
+        places = np.where(real, (ends - lengths)[:, None] + np.arange(width), 0)
+        return [real, self.history_rows[places]]
 
     def has_seen(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return whether each of `items` `(B, N)` is in the whole history of `rows` `(B,)`."""
@@ -190,8 +206,21 @@ class Timeline:
 
         return blocks.each_joined(map(of_block, blocks.whole_spans(self.offsets)))
 
-    def known_to(self, schema: Schema) -> "Timeline":
-        """Return the same events as an earlier schema encodes them: what it lacks is unknown."""
+    @property
+    def own_items(self) -> np.ndarray:
+        """Each row's item. One that the schema lacks has an index past its last, and not 1."""
+        return self.features.get(ITEMS, self.items)
+
+    def with_items(self, items: np.ndarray, catalogue: Vocabulary, known: Vocabulary) -> "Timeline":
+        """Return the timeline with these `items` of a `catalogue` that goes on from the `known`."""
+        features = {name: values for name, values in self.features.items() if name != ITEMS}
+        if later_ids := catalogue.values[len(known) :]:
+            features[ITEMS] = items
+            items = blocks.apply(lambda x: np.where(x < known.size, x, np.int32(UNKNOWN)), items)
+        return self.changed(items=items, features=features, later_ids=later_ids)
+
+    def known_to(self, schema: Schema, grown: Schema) -> "Timeline":
+        """Return events of the `grown` schema as an earlier one has them: the rest is unknown."""
 
         def known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
             return np.where(indices < vocabulary.size, indices, np.int32(UNKNOWN))
@@ -203,8 +232,8 @@ class Timeline:
             if isinstance(feature, Categorical | MultiValued)
         }
         users = known(self.user_indices, schema.users) if schema.users else self.user_indices
-        items = known(self.items, schema.items)
-        return self.changed(items=items, user_indices=users, features=features)
+        timeline = self.changed(user_indices=users, features=features)
+        return timeline.with_items(self.items, grown.items, schema.items)
 
     def with_stranger(self, schema: Schema) -> "Timeline":
         """Return the timeline with one more user, who has no events and no profile."""
@@ -258,7 +287,8 @@ class Timeline:
             _write(folder / f"{file}.npy", getattr(self, name))
         for number, values in enumerate(self.features.values()):
             _write(folder / f"feature{number}.npy", values)
-        names = {"user_ids": self.user_ids, "features": list(self.features)}
+        names = {name: getattr(self, name) for name in ("user_ids", "texts", "later_ids")}
+        names["features"] = list(self.features)
         (folder / "names.json").write_text(json.dumps(names), encoding="utf-8")
 
     @classmethod
@@ -269,10 +299,10 @@ class Timeline:
             return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
 
         names = json.loads((folder / "names.json").read_text(encoding="utf-8"))
-        features = {name: array(f"feature{i}") for i, name in enumerate(names["features"])}
-        arrays = {name: array(file) for name, file in _ARRAYS.items()}
-        user_ids = list(map(sys.intern, names["user_ids"]))
-        return cls(**arrays, user_ids=user_ids, features=features, folder=folder.resolve())
+        features = {name: array(f"feature{i}") for i, name in enumerate(names.pop("features"))}
+        arrays: Any = {name: array(file) for name, file in _ARRAYS.items()}
+        names["user_ids"] = list(map(sys.intern, names["user_ids"]))
+        return cls(**arrays, **names, features=features, folder=folder.resolve())
 
 
 def in_histories(schema: Schema, labels: np.ndarray, features: dict[str, np.ndarray]) -> np.ndarray:

@@ -200,6 +200,7 @@ def extended(
         user_indices=schema.users.encode(user_ids) if schema.users else np.zeros(0, np.int32),
         user_ids=user_ids,
         features=features,
+        texts={**past.texts, **log.texts()},
     )
 
 

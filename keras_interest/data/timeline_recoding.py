@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_interest.data.columns import extended
 from keras_interest.data.timeline import POSITIONS, Timeline, in_histories
 from keras_interest.errors import InputError
 from keras_interest.schema.features import (
@@ -31,12 +32,13 @@ def recoded(timeline: Timeline, source: Schema, target: Schema) -> Timeline:
         slots = np.maximum(np.searchsorted(target.positions, source.positions, "right") - 1, 0)
         features[POSITIONS] = np.r_[slots, len(target.positions)][features[POSITIONS]]
     users = target.users.encode(timeline.user_ids) if target.users else timeline.user_indices
+    catalogue = extended(target.items, source.items.values)
+    items = _indices(source.items, catalogue)[timeline.items]
     return timeline.changed(
-        items=_indices(source.items, target.items)[timeline.items],
         user_indices=users,
         features=features,
         history_rows=np.flatnonzero(in_histories(target, timeline.labels, features)),
-    )
+    ).with_items(items, catalogue, target.items)
 
 
 def _values(

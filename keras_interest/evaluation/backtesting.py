@@ -3,24 +3,26 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import busy_until
 from keras_interest.data.log import iso
-from keras_interest.data.partitioning import TEST, TRAIN
+from keras_interest.data.partitioning import REFRESHED, TEST, TRAIN
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.evaluation.report import evaluate
+from keras_interest.models import schema_of
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.runs.joining import read_later, reading_for
 from keras_interest.runs.run import Run
 from keras_interest.schema.normalisation import parse_time
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import settings_of
-from keras_interest.settings.sections import Reading
+from keras_interest.settings.sections import Reading, Splitting
 
 _logger = get_logger(__name__)
 
@@ -32,12 +34,14 @@ class Backtest(NamedTuple):
     """A run's events, followed by later ones as the test split.
 
     Attributes:
-        data: The events as the run's model knows them.
+        model: The model to measure.
+        data: The events as that model knows them.
         schema: The run's schema, grown by the later events' ids and values.
         timeline: The events in that schema.
         left_out: How many of the later events the run had learned.
     """
 
+    model: keras.Model
     data: Split
     schema: Schema
     timeline: Timeline
@@ -57,11 +61,13 @@ def evaluate_on(
 ) -> dict[str, Any]:
     """Measure `run.model` on later events. Histories go on from the run's, and grow through them.
 
+    Counts start as the run has them, and are refreshed every `refresh_every`.
+
     Args:
         run: A run on a log with times.
         events: A log with the same columns.
-        settings: Changes to the run's settings of reading; and `test_from`, to measure only the
-            events from that time on.
+        settings: Changes to the run's settings of reading; `refresh_every`; and `test_from`, to
+            measure only the events from that time on.
         samples: As for `evaluate`.
         all_items: As for `evaluate`.
         verbose: Whether to show progress, and say how the log was read.
@@ -75,7 +81,7 @@ def evaluate_on(
             its own.
     """
     later = backtest(run, events, settings)
-    report = evaluate(run.model, later.data, samples=samples, all_items=all_items, by=by)
+    report = evaluate(later.model, later.data, samples=samples, all_items=all_items, by=by)
     return report | {"left_out": later.left_out}
 
 
@@ -83,8 +89,13 @@ def backtest(run: Run, events: Source, settings: Mapping[str, Any] | None) -> Ba
     """Join later events to the run's as a test split. `evaluate_on` explains the arguments."""
     given = dict(settings or {})
     reading = reading_for(run, given)
-    for name in sorted(given.keys() - {"test_from", *settings_of(Reading)}):
+    for name in sorted(given.keys() - {"test_from", "refresh_every", *settings_of(Reading)}):
         raise InputError(f"The setting {name} can't change how a run is measured. Leave it out.")
+    splitting = {"new_items": 0.0, "split": "time"}
+    if "refresh_every" in given:
+        splitting["refresh_every"] = settings_of(Splitting)["refresh_every"].parse(
+            given["refresh_every"]
+        )
     log, past, _, known, superseded, horizon = read_later(run, events, reading, given)
     since = parse_time(str(given["test_from"])) if given.get("test_from") else -np.inf
     seconds = log.nanoseconds // 10**9
@@ -106,14 +117,14 @@ def backtest(run: Run, events: Source, settings: Mapping[str, Any] | None) -> Ba
     if strays:
         _logger.info(f"Left out {strays:,} events that the run has trained on.")
 
-    schema = run.latest_data.schema
+    # A catalogue that has been refreshed with these events would tell their future.
+    model = run.trained_model if (past.parts[superseded] == REFRESHED).any() else run.model
+    schema = schema_of(model)
     grown, timeline = timeline_extending.extended(
-        past, schema, log, np.flatnonzero(~known), superseded
+        past, run.kept.schema, log, np.flatnonzero(~known), superseded
     )
     timeline = timeline_extending.tested_from(timeline, max(since, horizon))
-    data = Split(
-        schema, timeline.known_to(schema), run.latest_data.settings.updated({"new_items": 0.0})
-    )
+    data = Split(schema, timeline.known_to(schema, grown), run.kept.settings.updated(splitting))
     if not len(data.rows(TEST)):
         raise InputError(f"{log.source}: There is no event to predict. Give a longer log.")
-    return Backtest(data, grown, timeline, strays)
+    return Backtest(model, data, grown, timeline, strays)

@@ -14,6 +14,7 @@ from keras_interest.schema.features import UNKNOWN
 
 # The smoothing is that of a prior under which an item's or a user's logit has a variance of 1/3.
 _PRIOR = 3.0
+_RESAMPLES = 400
 _EVER = np.array(-(2**34))
 
 
@@ -65,6 +66,11 @@ def _counts(timeline: Timeline, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     if len(rows):  # The smoothing counts rows, whatever unit their weights have.
         weights /= weights[labels[:, 0] > 0].mean() if (labels[:, 0] > 0).any() else 1
     return weights * (labels > 0), weights * (labels == 0)
+
+
+def gain(ours: np.ndarray, theirs: np.ndarray, users: np.ndarray) -> dict[str, float]:
+    """Return the `mean` of `ours − theirs`, with the `low` and `high` ends of its 95% interval."""
+    return metrics.paired_bootstrap(ours, theirs, users, resamples=_RESAMPLES)._asdict()
 
 
 def gain_over(gauc: float, baseline: float, positives: int) -> float:

@@ -1,29 +1,30 @@
 """Ranks events against a whole catalogue, as `recommend` does."""
 
 import collections
+import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from keras_interest.data.batching.batches import Batches
-from keras_interest.data.batching.negatives import NegativeSampler
 from keras_interest.data.splitting import Split
 from keras_interest.evaluation.baselines import popularity_scores
 from keras_interest.evaluation.pairing import PairedRun
 from keras_interest.evaluation.pool_scores import FixedOrder, PoolScores
 from keras_interest.evaluation.protocols import sample
-from keras_interest.evaluation.ranking import COVERED, Ranked, Rankings
+from keras_interest.evaluation.ranking import COVERED, Places, Ranked, Rankings
+from keras_interest.evaluation.replay import BASELINES, Replay, in_order, is_refreshed
 from keras_interest.models.composed.mixer import mixed
+from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.progress import progress
-from keras_interest.recommending.scoring import score_slates
 from keras_interest.recommending.searching import (
     Search,
     columns_of,
     has_quick_search,
-    highest,
     reranked,
 )
+from keras_interest.recommending.sources import as_ranking
 from keras_interest.recommending.two_stage import RETRIEVED, Ranking
 from keras_interest.schema.features import FIRST_ID, PADDING
 
@@ -56,21 +57,30 @@ def against_all_items(
     samples: int | None,
     retriever: PairedRun | None = None,
     shortlist: int | None = None,
+    rivals: bool = False,
 ) -> Rankings:
-    """Rank events among the whole catalogue. A `retriever` takes the place of the model's own."""
-    pool, (rows, which) = _catalogue(data), _events(model, data, part, samples)
+    """Rank events among the whole catalogue. A `retriever` takes the place of the model's own.
+
+    With `rivals`, the counting baselines and the model's parts rank the same events.
+    """
+    pool, (rows, which) = data.schema.listed, _events(model, data, part, samples)
     search = Search(model, data.schema, pool, exact=bool(retriever))
     first, size = search, search.shortlist and (shortlist or search.shortlist)
     if retriever:
-        first = Search(retriever.model, retriever.schema, retriever.indices[pool])
+        first = Search(retriever.model, retriever.schema, retriever.indices[pool], bare=True)
         size = shortlist or RETRIEVED
     unseen = " but those seen" if data.schema.exclude_seen else ""
     description = f"{which} against all {len(pool):,} items{unseen}"
-    if size:
+    if search.mixing:
+        description += f", of which the model ranks a shortlist of {size:,}"
+    elif size:
         whose = "the retriever's" if retriever else "its retriever's"
         description += f", of which the model ranks {whose} first {size:,}"
-    chunks = _chunks(first, data, rows, pool, retriever)
-    return _rankings(chunks, search, size, popularity_scores(data)[pool], description)
+    replay = _replay(search, data, part, rivals and data.schema.task.implicit)
+    if replay and is_refreshed(data):
+        description += f"; counts are refreshed every {data.settings.refresh_every}"
+    ranker = _Ranker(search, size, replay, bool(retriever) or search.retrieves, rivals)
+    return ranker.rankings(_chunks(first, data, rows, replay, retriever, pool), data, description)
 
 
 def among_new_items(model: keras.Model, data: Split, part: int, samples: int | None) -> Rankings:
@@ -83,43 +93,132 @@ def among_new_items(model: keras.Model, data: Split, part: int, samples: int | N
     rows = sample(data, rows[ends > starts], samples)
     description = f"events with a history, among the {len(pool):,} items new to the model"
     search = Search(model, data.schema, pool, exact=True)
-    chunks = _chunks(search, data, rows, pool) if len(rows) else ()
-    return _rankings(chunks, search, 0, popularity_scores(data)[pool], description)
+    replay = _replay(search, data, part)
+    chunks = _chunks(search, data, rows, replay) if len(rows) else ()
+    return _Ranker(search, search.shortlist, replay, later=False).rankings(
+        chunks, data, description
+    )
 
 
 def best_mix(
     model: keras.Model, data: Split, part: int, samples: int | None, metric: str
 ) -> tuple[float, Ranked]:
-    """Return the mixer's weight that ranks these events best, and that ranking.
+    """Return the ranker's weight in the bare model that ranks these events best, and that ranking.
 
     0 and 1 are among the choices, so the mix is no worse here than either of its parts.
     """
-    pool, (rows, _) = _catalogue(data), _events(model, data, part, samples)
-    search = Search(model, data.schema, pool)
+    search = Search(model, data.schema, data.schema.listed, bare=True)
     by_weight = {weight: Ranked() for weight in _RANKER_WEIGHTS}
-    for chunk in _chunks(search, data, rows, pool):
-        size = max(search.shortlist, COVERED)
-        first = highest(chunk.scores, pool, size)
-        places, ranker = chunk.places(first), np.zeros_like(first.logits)
-        # No order of a shortlist moves an item that isn't on it.
-        if (listed := chunk.is_own(first.items).any(axis=1)).any():
-            inputs = {name: values[listed] for name, values in chunk.inputs.items()}
-            slates = np.where(first.logits > -np.inf, first.items, PADDING)[listed]
-            ranker[listed] = score_slates(search.model, data.schema, inputs, slates)[1]
+    for chunk in _chunks(search, data, _events(model, data, part, samples)[0], None):
+        first = chunk.best(max(search.shortlist, COVERED))
+        places, ranker = chunk.places(first), chunk.scored(search, first.items, every=False)[1]
         for weight, ranked in by_weight.items():
             logits = mixed(np.float32(weight), ranker, np.nan_to_num(first.logits, neginf=0))
-            ranked.place(chunk.reranked(places, _ordered(first, logits, size)))
+            ranked.place(chunk.reranked(places, _ordered(first.items, logits)))
     best = max(by_weight, key=lambda weight: by_weight[weight].means([metric])[metric] or 0)
     return best, by_weight[best]
 
 
-def _ordered(first: Ranking, logits: np.ndarray, size: int) -> Ranking:
+class Slates(NamedTuple):
+    """Shortlists that each hold their event's item, as a mixer sees them.
+
+    Attributes:
+        rows: Each event's row in the timeline.
+        inputs: The mixer's inputs `(N, C, F)`.
+        labels: `(N, C)`: 1 for the event's item, 0 for another, and −1 for padding.
+    """
+
+    rows: np.ndarray
+    inputs: np.ndarray
+    labels: np.ndarray
+
+
+def mixer_slates(model: keras.Model, data: Split, part: int, most: int) -> Slates:
+    """Replay a part, and return the shortlists of up to about `most` of its events."""
+    search = Search(model, data.schema, data.schema.listed)
+    assert search.mixing is not None
+    replay, (member,) = Replay(search.mixing.signals, data, part), search.mixing.members
+    rows = _events(model, data, part, min(most, default_samples(data, has_quick_search(model))))[0]
+    parts = []
+    for chunk in _chunks(search, data, rows, replay):
+        found = _shortlists(replay, chunk, chunk.best(search.shortlist), search.shortlist)
+        is_own, logits = chunk.is_own(found["items"]), chunk.scored(search, found["items"], False)
+        inputs = keras.ops.convert_to_numpy(member.inputs(logits, found["features"]))
+        labels = np.where(found["items"] == PADDING, -1, is_own).astype(np.float32)
+        parts.append([x[is_own.any(axis=1)] for x in (chunk.rows, inputs, labels)])
+    return Slates(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclasses.dataclass
+class _Ranker:
+    """Ranks one chunk of events after another, by the model and by whatever stands beside it.
+
+    Attributes:
+        shortlist: How many items are reranked, or 0.
+        retrieves: Whether the chunks' scores are a retriever's, and not the bare model's.
+        rivals: Whether the parts of a model with signals are measured too.
+        later: Whether signals may propose items that the schema lacks.
+    """
+
+    search: Search
+    shortlist: int
+    replay: Replay | None
+    retrieves: bool = False
+    rivals: bool = False
+    later: bool = True
+
+    def rankings(self, chunks: Iterable[PoolScores], data: Split, description: str) -> Rankings:
+        counts = popularity_scores(data)[self.search.items]
+        fixed = {"popularity": FixedOrder(counts), "chance": FixedOrder(0 * counts)}
+        ranked = collections.defaultdict(Ranked, {name: Ranked() for name in ("ours", *fixed)})
+        for chunk in chunks:
+            found = self._places(chunk) | {name: chunk.by(order) for name, order in fixed.items()}
+            for name, places in found.items():
+                ranked[name].place(places)
+        ours, popular, chance = (ranked.pop(name) for name in ("ours", *fixed))
+        baselines = {name: ranked.pop(name) for name in BASELINES if name in ranked}
+        return Rankings(ours, popular, chance, description, len(counts), dict(ranked), baselines)
+
+    def _places(self, chunk: PoolScores) -> dict[str, Places]:
+        size, mixing = max(self.shortlist, COVERED), self.search.mixing
+        first = chunk.best(size)
+        places = {"bare": chunk.places(first)}
+        if self.retrieves and (self.rivals or not mixing):
+            scored = chunk.scored(self.search, first.items, every=not mixing)
+            stages = ["bare", "ranker"] if mixer_of(self.search.model) else ["bare"]
+            places["shortlist"] = unranked = places["bare"]
+            for name, logits in zip(stages, scored, strict=False):
+                own = chunk.reranked(unranked, _ordered(first.items, logits))
+                places[name] = own._replace(first=own.first[:0]) if mixing else own
+        found = _shortlists(self.replay, chunk, first, size, self.later) if self.replay else {}
+        places |= {name: chunk.listed(items) for name, items in found.get("baselines", {}).items()}
+        if not mixing:
+            return {"ours": places.pop("bare")} | places
+        logits = mixing.mixed(chunk.scored(self.search, found["items"]), found["features"])
+        best = _ordered(found["items"], keras.ops.convert_to_numpy(logits))
+        return {"ours": chunk.reranked(places.get("shortlist", places["bare"]), best)} | (
+            places if self.rivals else {}
+        )
+
+
+def _shortlists(
+    replay: Replay, chunk: PoolScores, first: Ranking, size: int, later: bool = True
+) -> dict[str, Any]:
+    """Return `Replay.shortlists` for each event."""
+    retrieved = np.pad(first.items[chunk.firsts], [(0, 0), (0, size - first.items.shape[1])])
+    found = replay.shortlists(chunk.rows[chunk.firsts], retrieved, chunk.pool, later)
+    return keras.tree.map_structure(lambda values: values[chunk.requests], found)
+
+
+def _replay(search: Search, data: Split, part: int, baselines: bool = False) -> Replay | None:
+    signals = search.mixing.signals if search.mixing else ()
+    return Replay(signals, data, part, baselines) if signals or baselines else None
+
+
+def _ordered(items: np.ndarray, logits: np.ndarray) -> Ranking:
     """Rerank by these logits. An item without a score comes first, which lowers the metrics."""
-    return reranked(first, lambda _: np.where(np.isnan(logits), np.inf, logits), size, size)
-
-
-def _catalogue(data: Split) -> np.ndarray:
-    return np.arange(FIRST_ID, data.schema.items.size, dtype=np.int32)
+    size, logits = items.shape[1], np.where(np.isnan(logits), np.inf, logits)
+    return reranked(as_ranking(items), lambda _: logits, size, size)
 
 
 def _events(
@@ -134,51 +233,34 @@ def _chunks(
     search: Search,
     data: Split,
     rows: np.ndarray,
-    pool: np.ndarray,
+    replay: Replay | None,
     retriever: PairedRun | None = None,
+    pool: np.ndarray | None = None,
 ) -> Iterator[PoolScores]:
-    """Yield the first stage's scores. Another run's `retriever` takes that run's inputs."""
-    timeline, count = data.timeline, min(search.rows, 256)
-    sampler = NegativeSampler(timeline, pool, data.schema.exclude_seen)
-    batches = Batches(timeline, data.schema, rows, sampler, 0, count)
-    with progress.bar(f"Ranking {len(pool):,} items", len(batches)) as show:
-        for index, (inputs, *_) in enumerate(batches):
-            rows = batches.rows_in(index)
-            scores = search.logits(retriever.inputs(rows) if retriever else inputs)
+    """Yield the first stage's scores, in order of time where there is a replay.
+
+    Another run's `retriever` takes that run's inputs, and has its own indices for the `pool`.
+    """
+    schema, timeline = data.schema, data.timeline
+    pool, targets = search.items if pool is None else pool, (replay or data).timeline.items
+    has_context = schema.context_features or (retriever and retriever.schema.context_features)
+    groups = in_order(timeline, rows, replay, min(search.rows, 256))
+    with progress.bar(f"Ranking {len(pool):,} items", len(groups)) as show:
+        for number, rows in enumerate(groups, 1):
+            is_first = np.diff(rows if has_context else timeline.cutoffs[rows], prepend=-1) != 0
+            firsts, requests = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+            # Few shapes, so that JAX compiles seldom.
+            asked = np.resize(rows[firsts], min(len(rows), 1 << (len(firsts) - 1).bit_length()))
+            inputs = timeline.inputs(schema, asked, timeline.widths(schema, asked).max())
+            scores = search.logits(retriever.inputs(asked) if retriever else inputs)[requests]
             scores[np.isnan(scores)] = np.inf
-            seen = timeline.seen_items(rows if data.schema.exclude_seen else rows[:0])
+            seen = timeline.seen_items(rows if schema.exclude_seen else rows[:0])
             columns = columns_of(pool, seen[1])
             barred = seen[0][columns >= 0], columns[columns >= 0]
             scores[barred] = -np.inf
             own = columns_of(pool, timeline.items[rows])
             own[barred[0][barred[1] == own[barred[0]]]] = -1
-            yield PoolScores(rows, inputs, pool, scores, barred, own)
-            show(index + 1)
-
-
-def _rankings(
-    chunks: Iterable[PoolScores],
-    search: Search,
-    shortlist: int,
-    counts: np.ndarray,
-    description: str,
-) -> Rankings:
-    ours, stages = Ranked(), collections.defaultdict[str, Ranked](Ranked)
-    fixed = {"popularity": FixedOrder(counts), "chance": FixedOrder(0 * counts)}
-    baselines = {name: Ranked() for name in fixed}
-    for chunk in chunks:
-        size = max(shortlist, COVERED)
-        first = highest(chunk.scores, chunk.pool, size)
-        places = chunk.places(first)
-        if shortlist:
-            slates = np.where(first.logits > -np.inf, first.items, PADDING)
-            scored = score_slates(search.model, search.schema, chunk.inputs, slates)
-            stages["shortlist"].place(places)
-            places, *alone = (chunk.reranked(places, _ordered(first, x, size)) for x in scored)
-            for each in alone:
-                stages["ranker"].place(each)
-        ours.place(places)
-        for name, order in fixed.items():
-            baselines[name].place(chunk.by(order))
-    popular, chance = baselines.values()
-    return Rankings(ours, popular, chance, description, len(counts), dict(stages))
+            yield PoolScores(
+                rows, firsts, requests, inputs, pool, scores, barred, own, targets[rows]
+            )
+            show(number)

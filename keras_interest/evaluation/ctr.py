@@ -11,7 +11,7 @@ from keras_interest import metrics
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import POSITIONS, WEIGHTS
 from keras_interest.evaluation import protocols
-from keras_interest.evaluation.baselines import gain_over, popularity_scores, rate_logits
+from keras_interest.evaluation.baselines import gain, gain_over, popularity_scores, rate_logits
 from keras_interest.evaluation.ranking import rank, ranking_report
 from keras_interest.evaluation.slices import slices_of
 from keras_interest.models.parts.calibration import Calibration, unconditional
@@ -124,7 +124,20 @@ def ctr_report(
             **ranking["protocols"],
         },
         "labels": labels,
+        "gains": _gains(ours, rivals),
     }
+
+
+def _gains(ours: Predictions, rivals: dict[str, Predictions]) -> dict[str, dict[str, float]]:
+    """Return by how much the main label's log loss is below each rival's."""
+    known = ours.labels[:, 0] >= 0
+    if not (weights := ours.weights[known]).any():
+        return {}
+
+    def losses(found: Predictions) -> np.ndarray:
+        return log_losses(found.labels[known, 0], found.shown[known, 0]) * weights / weights.mean()
+
+    return {n: gain(losses(rival), losses(ours), ours.users[known]) for n, rival in rivals.items()}
 
 
 def _of_label(

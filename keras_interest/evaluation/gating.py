@@ -17,6 +17,7 @@ from keras_interest.evaluation.backtesting import Backtest, backtest
 from keras_interest.evaluation.judging import LEAST_SHARE
 from keras_interest.evaluation.report import evaluate
 from keras_interest.metrics import paired_bootstrap
+from keras_interest.models import schema_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger
 from keras_interest.recommending.searching import has_quick_search
@@ -47,11 +48,11 @@ def check_run(
             f"The later events have {positives} positives, which is too few to judge {run.folder} "
             f"by. Give {_FEWEST} or more."
         )
-    report = evaluate(run.model, events.data, all_items=events.schema.task.implicit)
+    report = evaluate(events.model, events.data, all_items=events.schema.task.implicit)
     _check_report(run, report, f"{report['samples']:,} later events")
     if live:
-        backtest(live, later, settings)  # They must be new to it too.
-        _compare(run, live, events)
+        # They must be new to it too.
+        _compare(run, live, backtest(live, later, settings).model, events)
 
 
 def _check_report(run: Run, report: Mapping[str, Any], events: str) -> None:
@@ -82,9 +83,9 @@ def _check_report(run: Run, report: Mapping[str, Any], events: str) -> None:
             judge(ours < theirs, "doesn't beat a constant rate", finding)
 
 
-def _compare(run: Run, live: Run, events: Backtest) -> None:
+def _compare(run: Run, live: Run, rival: keras.Model, events: Backtest) -> None:
     """Both models get the run's events, so that neither has a day more in its histories."""
-    ours, schema = events.data, live.latest_data.schema
+    ours, schema = events.data, schema_of(rival)
     try:
         theirs = Split(schema, recoded(events.timeline, events.schema, schema), ours.settings)
     except InputError as error:
@@ -92,7 +93,7 @@ def _compare(run: Run, live: Run, events: Backtest) -> None:
             f"{run.folder} can't be compared with the live run, {live.folder}: {error}. Promote "
             "it without later events."
         ) from error
-    pairs = [(run.model, ours), (live.model, theirs)]
+    pairs = [(events.model, ours), (rival, theirs)]
     samples = min(catalogue.default_samples(data, has_quick_search(m)) for m, data in pairs)
     (rows, first), (others, second) = (_by_row(*pair, samples) for pair in pairs)
     rows, in_first, in_second = np.intersect1d(rows, others, return_indices=True)

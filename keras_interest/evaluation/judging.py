@@ -172,7 +172,8 @@ def _at_chance(
     model: keras.Model, data: Split, report: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
     """Yield each day on which the model has clearly lost nearly all of its AUC above chance."""
-    timeline, rows, earlier = data.timeline, data.rows(TEST), report["auc"] or 0.5
+    timeline, rows = data.timeline, data.rows(TEST)
+    earlier = report.get("bare", report)["auc"] or 0.5  # Signals would learn the fault too.
     main = next(iter(report.get("labels", {}).values()), None)
     rarer = min(main["positives"], main["samples"] - main["positives"]) if main else None
     gain = earlier - 0.5 - _auc_noise(report["samples"] if rarer is None else rarer)
@@ -184,7 +185,7 @@ def _at_chance(
     rows = np.sort(np.concatenate(list(some)))
     if data.schema.task.implicit:
         batches = data.fixed_batches(TEST, rows)
-        slates, _, labels, scores = protocols.against_samples(model, batches)[0]
+        slates, _, labels, scores = protocols.against_samples(model, batches)["ours"]
         rows = slates[:, 0]
     else:
         only = timeline.changed(is_sample=np.isin(np.arange(len(timeline.items)), rows))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_interest.evaluation.ranking import COVERED, Places
+from keras_interest.recommending.scoring import score_slates
+from keras_interest.recommending.searching import Search, highest
 from keras_interest.recommending.two_stage import Ranking
 from keras_interest.schema.features import PADDING
 
@@ -20,18 +22,26 @@ class FixedOrder:
 class PoolScores(NamedTuple):
     """Some events, with a score for each item of the pool.
 
+    The events of one request, such as an order's lines, share their inputs and are scored once.
+
     Attributes:
+        firsts: The first event of each request. `inputs` has a row for each of these.
+        requests: Each event's index among those.
         scores: `(B, N)`: −∞ for an item that is barred, and ∞ for one that has none.
         barred: The rows and the columns of the barred items.
-        own: Each event's column, or −1 where its item is never recommended.
+        own: Each event's column, or −1 where the first stage never gives its item.
+        targets: Each event's item, which may be one that only signals know.
     """
 
     rows: np.ndarray
+    firsts: np.ndarray
+    requests: np.ndarray
     inputs: dict[str, np.ndarray]
     pool: np.ndarray
     scores: np.ndarray
     barred: tuple[np.ndarray, np.ndarray]
     own: np.ndarray
+    targets: np.ndarray
 
     @property
     def allowed(self) -> np.ndarray:
@@ -47,7 +57,32 @@ class PoolScores(NamedTuple):
 
     def is_own(self, items: np.ndarray) -> np.ndarray:
         """Return whether each of a row's `items` is its event's own."""
-        return (items == self.pool[self.own, None]) & (self.own >= 0)[:, None]
+        return items == self.targets[:, None]
+
+    def best(self, count: int) -> Ranking:
+        """Return the first stage's `count` best items for each event."""
+        found = highest(self.scores[self.firsts], self.pool, count)
+        return Ranking(*(values[self.requests] for values in found))
+
+    def scored(self, search: Search, items: np.ndarray, every: bool = True) -> list[np.ndarray]:
+        """Return `score_slates` of each event's `items`.
+
+        No order of a list moves an item that isn't on it. So unless `every` list is wanted, those
+        that hold no event's own item get zeros.
+        """
+        wanted = np.unique(self.requests[self.is_own(items).any(axis=1) | every])
+        wanted = wanted if len(wanted) else self.requests[:1]
+        inputs = {name: values[wanted] for name, values in self.inputs.items()}
+        found = score_slates(search.model, search.schema, inputs, items[self.firsts[wanted]])
+        logits = np.zeros((len(found), len(self.firsts), items.shape[1]), np.float32)
+        logits[:, wanted] = found
+        return list(logits[:, self.requests])
+
+    def listed(self, items: np.ndarray) -> Places:
+        """Return the places in lists that are best first. An item on no list has none."""
+        is_own, ranking = self.is_own(items), Ranking(np.zeros(items.shape), items)
+        found = is_own.sum(axis=1) > 0
+        return self._placed(is_own.argmax(axis=1), np.ones_like(self.own), found, ranking)
 
     def reranked(self, places: Places, shortlist: Ranking) -> Places:
         """Change those places to the shortlist's new order. Other items keep theirs, behind it."""
@@ -56,7 +91,8 @@ class PoolScores(NamedTuple):
         own = np.take_along_axis(logits, is_own.argmax(axis=1)[:, None], axis=1)
         behind = np.maximum(places.ahead, logits.shape[1])
         ahead = np.where(listed, np.sum(logits > own, axis=1), behind)
-        tied = np.where(listed, np.sum(logits == own, axis=1), places.ahead + places.tied - behind)
+        left = np.maximum(places.ahead + places.tied - behind, 1)
+        tied = np.where(listed, np.sum(logits == own, axis=1), left)
         found = np.where(listed, np.isfinite(own[:, 0]), places.found)
         return self._placed(ahead, tied, found, shortlist)
 

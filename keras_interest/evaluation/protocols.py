@@ -9,12 +9,15 @@ import numpy as np
 
 from keras_interest.data.batching.batches import Batches, ignoring_spare_inputs
 from keras_interest.data.splitting import Split
+from keras_interest.evaluation.replay import Replay, in_order
+from keras_interest.models.composed.mixing import mixing_of
+from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.progress import progress
-from keras_interest.recommending.scoring import whole_and_ranker
+from keras_interest.recommending.scoring import networks_of
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.sampling import EVALUATION_NEGATIVES
 
-_RANKED_AT_ONCE = 200_000
+_RANKED_AT_ONCE, _REPLAYED_AT_ONCE = 200_000, 512
 # More would only cost memory. They are rows of a CTR model, and events that have 99 negatives each.
 _MOST = 4_000_000, 200_000
 
@@ -58,15 +61,35 @@ def logits_of(model: keras.Model, batches: Batches) -> list[np.ndarray]:
     return [np.asarray(logits, np.float32) for logits in keras.tree.flatten(outputs)]
 
 
-def against_samples(model: keras.Model, batches: Batches) -> list[Scored]:
-    """Score each event that has sampled negatives, with each output of `whole_and_ranker`."""
-    outputs = logits_of(whole_and_ranker(model), batches)
+def against_samples(
+    model: keras.Model, batches: Batches, replay: Replay | None = None
+) -> dict[str, Scored]:
+    """Score each event that has sampled negatives: as `ours`, and by each of the model's parts.
+
+    A model's signals count only with their `replay`. The parts are then `bare` and `ranker`.
+    """
+    outputs = logits_of(networks_of(model), batches)
     slates = ((x["candidates"], y) for x, y, *_ in batches)
     items, labels = map(np.concatenate, zip(*slates, strict=True))
-    rows = np.broadcast_to(batches.rows[:, None], items.shape)
+    rows, stages = batches.rows, {"ours": outputs[0]}
+    if mixer_of(model):
+        stages["ranker"] = outputs[1]
+    if replay and (mixing := mixing_of(model)):
+        stages |= {"ours": np.zeros_like(outputs[0]), "bare": outputs[0]}
+        order = np.argsort(rows)
+        for some in in_order(batches.timeline, rows[order], replay, _REPLAYED_AT_ONCE):
+            places = order[np.searchsorted(rows[order], some)]
+            logits = mixing.mixed(
+                [x[places] for x in outputs], replay.features(some, items[places])
+            )
+            stages["ours"][places] = keras.ops.convert_to_numpy(logits)
+    rows = np.broadcast_to(rows[:, None], items.shape)
     # Unknown items tie, though rounding may differ from one column to the next.
     tied, kept = (items == UNKNOWN) & (items[:, :1] == UNKNOWN), (labels == 0).any(axis=1)
-    return [Scored(rows, items, labels, np.where(tied, x[:, :1], x)).at(kept) for x in outputs]
+    return {
+        name: Scored(rows, items, labels, np.where(tied, x[:, :1], x)).at(kept)
+        for name, x in stages.items()
+    }
 
 
 def sampled_protocol(data: Split, part: int, scored: Scored) -> Protocol:

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_interest import metrics
 from keras_interest.data.splitting import Split
-from keras_interest.evaluation.baselines import popularity_scores
+from keras_interest.evaluation.baselines import gain, popularity_scores
 from keras_interest.evaluation.protocols import Protocol, Scored
 from keras_interest.evaluation.slices import slices_of
 from keras_interest.schema.features import FIRST_ID
@@ -119,7 +119,8 @@ class Rankings(NamedTuple):
 
     Attributes:
         items: How many could be recommended.
-        stages: What the `ranker`, and the retriever's `shortlist`, each did alone.
+        stages: What the `bare` model, its `ranker` and the retriever's `shortlist` each did alone.
+        baselines: What the counting baselines did. Each ranks only its first ten items.
     """
 
     ours: Ranked
@@ -128,6 +129,7 @@ class Rankings(NamedTuple):
     description: str
     items: int
     stages: dict[str, Ranked]
+    baselines: dict[str, Ranked]
 
 
 def rank(protocol: Protocol, data: Split) -> Rankings:
@@ -139,13 +141,15 @@ def rank(protocol: Protocol, data: Split) -> Rankings:
             ranked.add(slates._replace(scores=scores))
             ranked.cover(slates._replace(scores=scores))
         chance.add(slates._replace(scores=0 * by_count))
-    return Rankings(ours, theirs, chance, protocol.description, protocol.items, {})
+    return Rankings(ours, theirs, chance, protocol.description, protocol.items, {}, {})
 
 
 def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> dict[str, Any]:
     """Report ranking metrics, coverage and slices under one protocol, beside the baselines."""
-    ours, theirs, chance, description, catalogue, stages = rankings
-    coverage, rivals = f"coverage@{COVERED}", stages | {"popularity": theirs, "chance": chance}
+    ours, theirs, chance, description, catalogue, stages, baselines = rankings
+    baselines = baselines | {"popularity": theirs}
+    coverage, rivals = f"coverage@{COVERED}", stages | baselines | {"chance": chance}
+    users = data.timeline.users_of(ours.column("row"))
 
     def covered(ranked: Ranked) -> dict[str, float | None]:
         return {} if ranked is chance else {coverage: len(ranked.recommended) / catalogue or None}
@@ -154,7 +158,17 @@ def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> di
         "samples": len(ours.column("row")),
         **ours.means(),
         **covered(ours),
-        **{name: each.means() | covered(each) for name, each in rivals.items()},
+        **{
+            name: each.means()
+            | covered(each)
+            | ({"mrr": None} if name in rankings.baselines else {})
+            for name, each in rivals.items()
+        },
+        "gains": {
+            name: gain(ours.column("ndcg@10"), each.column("ndcg@10"), users)
+            for name, each in baselines.items()
+            if len(users)
+        },
         "protocols": dict.fromkeys(ours.means(), description)
         | {coverage: f"share of the {catalogue:,} items in any of those rankings' first ten"},
         "slices": {

@@ -1,4 +1,4 @@
-"""Measures a model on the validation or the test split, beside popularity and chance."""
+"""Measures a model on the validation or the test split, beside simple baselines."""
 
 from typing import Any, Literal
 
@@ -17,13 +17,17 @@ from keras_interest.evaluation.baselines import (
 from keras_interest.evaluation.ctr import ctr_report, defined, predictions
 from keras_interest.evaluation.pairing import PairedRun, measurable
 from keras_interest.evaluation.ranking import (
+    Ranked,
     Rankings,
     new_items_report,
     rank,
     ranking_report,
 )
+from keras_interest.evaluation.replay import Replay
 from keras_interest.evaluation.slices import sliced_feature
-from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.evaluation.verdicts import faster_refresh, verdict
+from keras_interest.models.composed.ensemble import shortlist_of
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.progress import shows_progress
@@ -51,17 +55,24 @@ def evaluate(
 
     A next-item model is measured twice. The top-level metrics rank each event against 99 sampled
     negatives. Those under `all_items` rank it against the whole catalogue, and are much lower.
+    Signals and baselines see only the counts of the last refresh before each event.
 
     The report is a dict of plain values, with these keys:
 
+    - `verdict`: the best `baseline`, the `result` beside it, and a `sentence` that says so.
     - Each metric's name, such as `ndcg@10`. An undefined metric is None.
     - `protocols`: a sentence for each metric, which says how it was measured.
     - `samples`, and the counts and shares of those with unknown items and users.
     - `popularity` and `chance`: the same metrics for those rankings.
-    - `ranker`: those of a `Recommender`'s ranker, without the mix.
+    - `bare` and `ranker`: those of a `Recommender` without its signals, and of its ranker alone.
+    - `gains`: for each baseline, the `mean` gain over it in NDCG@10, or for CTR in log loss, with
+      the `low` and `high` ends of a paired 95% interval.
     - `slices`: `head` and `tail` items, `short` and `long` histories, `new_users`, `new_items`.
     - `all_items`, and with a `retriever` also `retrieved`: one more such dict. In it,
-      `shortlist` is the retriever's order, and `ranker` the ranker's order of those items.
+      `shortlist` is the retriever's order, and `ranker` the ranker's order of those items. It
+      also has the counting baselines that the log allows: `bestsellers`, `covisitation`,
+      `own_items` and `similar_text`.
+    - `faster_refresh`: what more frequent refreshes would gain, where they clearly would.
     - `new_items`: the cold-start metrics, with the setting of that name.
     - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
       baselines, and `chance` is the constant rate.
@@ -91,7 +102,7 @@ def evaluate(
     """
     model = with_cached_items(measurable(model, data))
     check_shortlist(shortlist)
-    warn_if_idle(shortlist, retriever or retriever_of(model))
+    warn_if_idle(shortlist, retriever or shortlist_of(model) or None)
     first_stage = retriever and require_towers(retriever.model) and PairedRun(retriever, data)
     if all_items is None:
         all_items = catalogue.ranks_all_by_default(model, data)
@@ -100,7 +111,7 @@ def evaluate(
         sliced_feature(data, by)
     if data.schema.task.implicit:
         scored = _against_samples(model, data, number, samples)
-        rows, report = scored[0].rows[:, 0], _sampled_report(data, number, *scored, by=by)
+        rows, report = scored["ours"].rows[:, 0], _sampled_report(data, number, scored, by)
     else:
         found = predictions(model, data, number, samples)
         rows, report = found.rows, ctr_report(model, data, number, found, by)
@@ -110,12 +121,14 @@ def evaluate(
         report["new_items"] = new_items_report(among_new)
     if all_items or first_stage:
         own = None if first_stage else shortlist
-        against_all = catalogue.against_all_items(model, data, number, samples, None, own)
+        against_all = catalogue.against_all_items(model, data, number, samples, None, own, True)
         report["all_items"] = ranking_report(against_all, data, by)
+        if part == "test" and not own:
+            report |= faster_refresh(model, data, number, against_all.ours)
     if first_stage:
         in_two = catalogue.against_all_items(model, data, number, samples, first_stage, shortlist)
         report["retrieved"] = ranking_report(in_two, data, by)
-    return report
+    return {"verdict": verdict(report)} | report
 
 
 @shows_progress
@@ -127,19 +140,23 @@ def event_results(
     verbose: bool = False,
     all_items: bool = False,
 ) -> dict[str, Any]:
-    """Return each event's ranking metrics, whose means `evaluate` reports, and its `user`.
+    """Return each event's ranking metrics, whose means `evaluate` reports.
 
-    Events are in the log's order, so the results of two runs on one log pair up for
-    `keras_interest.metrics.paired_bootstrap`. `popularity` holds that ranking's metrics.
-    A CTR model's events are its slates, and a log without any has none. With `all_items`, the
-    events are ranked against those, and not against sampled negatives.
+    `user` and `item` hold each event's ids as text, and `time` its Unix seconds or, without times,
+    its place in the file. Events are sorted by user and time, so the results of two runs on one
+    log, or of a baseline of your own, pair up for `keras_interest.metrics.paired_bootstrap`.
+    `popularity` holds that ranking's metrics.
+
+    With `all_items`, the events are ranked against those, and not against sampled negatives. Each
+    counting baseline's metrics are then there too. A CTR model's events are its slates, and a log
+    without any has none.
     """
     model = with_cached_items(measurable(model, data))
     number = _part_number(data, part)
     if all_items:
-        return by_event(catalogue.against_all_items(model, data, number, None), data)
+        return by_event(catalogue.against_all_items(model, data, number, None, rivals=True), data)
     if data.schema.task.implicit:
-        whole, *_ = _against_samples(model, data, number, None)
+        whole = _against_samples(model, data, number, None)["ours"]
         protocol = protocols.sampled_protocol(data, number, whole)
     else:
         found = predictions(model, data, number, None)
@@ -149,11 +166,21 @@ def event_results(
 
 def by_event(rankings: Rankings, data: Split) -> dict[str, Any]:
     """Return these rankings in the form of `event_results`."""
-    both = rankings.ours, rankings.popularity
-    rows = both[0].column("row")
-    order = np.argsort(rows)
-    ours, theirs = ({name: r.column(name)[order] for name in r.means()} for r in both)
-    return {"user": data.timeline.users_of(rows[order]), **ours, "popularity": theirs}
+    timeline, order = data.timeline, np.argsort(rankings.ours.column("row"))
+    rows = rankings.ours.column("row")[order]
+
+    def columns(ranked: Ranked) -> dict[str, np.ndarray]:
+        return {name: ranked.column(name)[order] for name in ranked.means()}
+
+    ids = np.array(["", "", *data.schema.items.values, *timeline.later_ids], object)
+    rivals = rankings.baselines | {"popularity": rankings.popularity}
+    return {
+        "user": np.array([timeline.user_ids[user] for user in timeline.users_of(rows)], str),
+        "item": ids[timeline.own_items[rows]].astype(str),
+        "time": timeline.seconds[rows],
+        **columns(rankings.ours),
+        **{name: columns(ranked) for name, ranked in rivals.items()},
+    }
 
 
 def _part_number(data: Split, part: Part) -> int:
@@ -168,14 +195,16 @@ def _part_number(data: Split, part: Part) -> int:
 
 def _against_samples(
     model: keras.Model, data: Split, part: int, samples: int | None
-) -> list[protocols.Scored]:
-    rows = protocols.sample(data, data.rows(part), samples)
-    return protocols.against_samples(model, data.fixed_batches(part, rows))
+) -> dict[str, protocols.Scored]:
+    rows, mixing = protocols.sample(data, data.rows(part), samples), mixing_of(model)
+    replay = Replay(mixing.signals, data, part) if mixing else None
+    return protocols.against_samples(model, data.fixed_batches(part, rows), replay)
 
 
 def _sampled_report(
-    data: Split, part: int, whole: protocols.Scored, *alone: protocols.Scored, by: str | None
+    data: Split, part: int, stages: dict[str, protocols.Scored], by: str | None
 ) -> dict[str, Any]:
+    whole, alone = stages["ours"], {n: scored for n, scored in stages.items() if n != "ours"}
     protocol, loss = protocols.sampled_protocol(data, part, whole), losses.SampledSoftmax()
     labels, described = whole.labels, protocol.description
     users = np.broadcast_to(data.timeline.users_of(whole.rows[:, :1]), labels.shape)
@@ -189,13 +218,13 @@ def _sampled_report(
         return defined(own | {"relaimpr": gain, "log_loss": float(loss(labels, scores))})
 
     theirs, rankings = aucs(popularity_scores(data)[whole.items]), rank(protocol, data)
-    for scored in alone:
-        rankings.stages["ranker"] = rank(protocols.sampled_protocol(data, part, scored), data).ours
+    for name, scored in alone.items():
+        rankings.stages[name] = rank(protocols.sampled_protocol(data, part, scored), data).ours
     ranking, constant_loss = ranking_report(rankings, data, by), float(loss(labels, 0 * labels))
     return {
         **pooled(whole.scores),
         **ranking,
-        **({"ranker": pooled(alone[0].scores) | ranking["ranker"]} if alone else {}),
+        **{name: pooled(scored.scores) | ranking[name] for name, scored in alone.items()},
         "popularity": defined(theirs) | ranking["popularity"],
         "chance": {"auc": 0.5, "gauc": 0.5, "log_loss": constant_loss} | ranking["chance"],
         "protocols": {

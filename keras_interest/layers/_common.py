@@ -122,6 +122,13 @@ def or_zero(condition: Tensor, x: Tensor) -> Tensor:
     return ops.where(condition, x, ops.zeros((), x.dtype))
 
 
+def of_each_row(values: Tensor, columns: Tensor) -> Tensor:
+    """Return each row's own `columns` `(B, N)` of `values` `(B, C, ...)`."""
+    rows, count, *rest = ops.shape(values)
+    starts = ops.arange(rows, dtype="int32")[:, None] * count
+    return ops.take(ops.reshape(values, (rows * count, *rest)), starts + columns, axis=0)
+
+
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the masked vectors of `x`. Unlike a product, this also clears NaN."""
     if mask is None:

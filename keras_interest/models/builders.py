@@ -145,7 +145,8 @@ def compose(builder: Builder, schema: Schema, values: Mapping[str, Any]) -> Reco
             raise InputError(f"{name}: To be calibrated, its `Recommender` needs `schema=schema`.")
     else:
         try:
-            model = Recommender(model, shortlist=shortlist, schema=schema)
+            signals = model.signals if isinstance(model, Recommender) else ()
+            model = Recommender(model, None, signals, shortlist=shortlist, schema=schema)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from error
     if not item_encoders(model):

@@ -37,7 +37,7 @@ from keras_interest.recommending.queries import (
     logged_inputs,
     request_time,
 )
-from keras_interest.recommending.scoring import served_outputs
+from keras_interest.recommending.scoring import inputs_taken, served_outputs
 from keras_interest.recommending.searching import Search
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.runs.run import Run
@@ -264,7 +264,7 @@ def _scores(model: keras.Model, data: Split, requests: Requests, blend: Blend | 
                 inputs = logged_inputs(data, users[rows], starts[some], ends[some], now)
                 inputs |= {"candidates": items[rows, None]}
                 inputs |= {name: values[rows] for name, values in features.items()}
-                logits = model.predict_on_batch({name: inputs[name] for name in model.input})
+                logits = model.predict_on_batch(inputs_taken(model, inputs))
                 found = served_outputs(schema, logits, blend)
                 scores[rows] = np.hstack([found[name] for name in outputs])
             show(start + len(block))

@@ -1,4 +1,4 @@
-"""Shows which past events matter to a run's model when it scores a candidate."""
+"""Shows why a run's model gives a candidate its score: the signals, and the past events."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.errors import InputError
+from keras_interest.models.composed.mixing import Mixing, mixing_of
 from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.models.transforms.attention import AttentionModel, scoring_attention
 from keras_interest.models.transforms.scores import main_logits
@@ -20,9 +21,9 @@ from keras_interest.recommending.queries import (
     known_items,
     values_for,
 )
-from keras_interest.recommending.scoring import served_outputs
+from keras_interest.recommending.scoring import inputs_taken, served_outputs
 from keras_interest.runs.run import Run
-from keras_interest.schema.inputs import Axis, names_along
+from keras_interest.schema.inputs import WHOLE_HISTORY, Axis, names_along
 from keras_interest.schema.normalisation import flat_list, text_of
 from keras_interest.schema.schema import Schema
 
@@ -44,6 +45,9 @@ class Explanation:
             where nothing is mixed. At 0, the attention is the retriever's.
         is_attention: Whether the weights are the model's attention. For a model that has none, a
             weight is how much the candidate's logit falls when that event is left out.
+        reasons: For a model with signals, why each candidate scores as it does, such as
+            `"often follows 260: Star Wars"`. The signal that adds most to its logit comes first.
+            Where none adds anything, the reason is the event with the most weight.
     """
 
     events: list[str]
@@ -54,16 +58,18 @@ class Explanation:
     titles: dict[str, str]
     ranker_weight: float | None = None
     is_attention: bool = True
+    reasons: Sequence[Sequence[str]] = ()
 
     @property
     def meaning(self) -> str:
         """How to read the weights, and whose they are where that isn't the whole model."""
         if not self.is_attention:
             return "A weight is how much the candidate's logit falls when that event is left out."
-        if self.ranker_weight in (None, 1):
+        if self.ranker_weight in (None, 1) or (self.reasons and self.ranker_weight):
             return self._scale
         if self.ranker_weight == 0:
-            return f"{self._scale}\nThey are the retriever's, which alone gives the score."
+            gives = "did better than the ranker" if self.reasons else "alone gives the score"
+            return f"{self._scale}\nThey are the retriever's, which {gives}."
         share = f"{self.ranker_weight:.0%}"
         return f"{self._scale}\nThey are the ranker's, whose weight in the score is {share}."
 
@@ -115,7 +121,8 @@ def explain(
         verbose: Whether to say which ids are unknown.
 
     Returns:
-        An `Explanation`, with the `scores` `(C,)` and the `weights` `(C, T)` on its `events`.
+        An `Explanation`, with the `scores` `(C,)`, the `weights` `(C, T)` on its `events`, and any
+        signals' `reasons`.
     """
     ids = list(map(text_of, flat_list("candidates", candidates)))
     if not 1 <= len(ids) <= MAX_CANDIDATES:
@@ -138,14 +145,14 @@ def explain(
     if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     inputs = query.inputs | own | {"candidates": known_items(run, ids)[None]}
-    inputs = {name: inputs[name] for name in run.model.input}
-    logits = run.model.predict_on_batch(inputs)
+    logits = run.model.predict_on_batch(inputs_taken(run.model, inputs))
+    cut = {name: inputs[name] for name in run.model.input}
     if attention := scoring_attention(run.model):
-        weights = AttentionModel(run.model.input, attention.weights).predict_on_batch(inputs)
+        weights = AttentionModel(run.model.input, attention.weights).predict_on_batch(cut)
     else:
-        weights = _effects(run.model, schema, inputs, len(query.events))
+        weights = _effects(run.model, schema, cut, len(query.events))
     mixer = mixer_of(run.model)
-    return Explanation(
+    found = Explanation(
         query.events,
         ids,
         served_outputs(schema, logits)["scores"][0],
@@ -155,6 +162,30 @@ def explain(
         mixer and mixer.weight,
         is_attention=attention is not None,
     )
+    if mixing := mixing_of(run.model):
+        found = dataclasses.replace(found, reasons=_reasons(found, mixing, schema, inputs))
+    return found
+
+
+def _reasons(
+    found: Explanation, mixing: Mixing, schema: Schema, inputs: Mapping[str, np.ndarray]
+) -> list[list[str]]:
+    logits = mixing.networks.predict_on_batch(inputs_taken(mixing.networks, inputs))
+    history = inputs.get(WHOLE_HISTORY, inputs["history"])
+    given = keras.tree.map_structure(
+        keras.ops.convert_to_tensor, [keras.tree.flatten(logits), history, inputs["candidates"]]
+    )
+    gains, causes = (keras.ops.convert_to_numpy(x)[0] for x in mixing.reasons(*given))
+    weighs = "attention to" if found.is_attention else "follows from"
+    reasons = []
+    for own, items, weights in zip(gains, causes, found.weights, strict=True):
+        labels = [found.label(id_) for id_ in schema.items.decode(items)]
+        order = (n for n in np.argsort(-own, kind="stable") if own[n] > 0)
+        said = [
+            mixing.signals[n].reason.format(labels[n]) for n in order if mixing.signals[n].reason
+        ]
+        reasons.append(said or [f"{weighs} {found.label(found.events[weights.argmax()])}"])
+    return reasons
 
 
 def _effects(

@@ -24,7 +24,7 @@ def allowed_items(
     where: Mapping[str, Any] | None,
 ) -> np.ndarray:
     """Return the sorted indices of the items that pass the filters of `recommend`."""
-    allowed = np.ones(len(schema.items), bool)
+    allowed = np.isin(np.arange(FIRST_ID, schema.items.size), schema.delisted, invert=True)
     if exclude is not None:
         allowed &= ~_listed(schema, "exclude", exclude)
     if among is not None:

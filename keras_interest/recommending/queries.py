@@ -13,9 +13,10 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import padded_width
 from keras_interest.errors import InputError
 from keras_interest.progress import get_logger
+from keras_interest.recommending.sources import whole_histories
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import PADDING, UNKNOWN, Feature, MultiValued
-from keras_interest.schema.inputs import candidate_input, event_input
+from keras_interest.schema.inputs import WHOLE_HISTORY, candidate_input, event_input
 from keras_interest.schema.normalisation import (
     flat_list,
     is_list,
@@ -104,6 +105,7 @@ def encode_query(
             users, until = np.array([row]), None if time is None else np.array([time])
             starts, ends = timeline.spans_until(schema, users, until)
             logged = timeline.history(schema, starts, ends, schema.max_history, until)
+            logged[WHOLE_HISTORY] = whole_histories(timeline, starts, ends)
             inputs, seen = (
                 inputs | logged,
                 timeline.items[timeline.history_rows[starts[0] : ends[0]]],
@@ -186,7 +188,8 @@ def logged_inputs(
     schema, timeline = data.schema, data.timeline
     now = None if now is None else np.broadcast_to(now, users.shape)
     width = padded_width(schema, ends - starts).max()
-    return timeline.history(schema, starts, ends, width, now) | timeline.profile(schema, users)
+    inputs = timeline.history(schema, starts, ends, width, now) | timeline.profile(schema, users)
+    return inputs | {WHOLE_HISTORY: whole_histories(timeline, starts, ends)}
 
 
 def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:

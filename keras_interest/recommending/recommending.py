@@ -84,7 +84,7 @@ def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     cosines = vectors @ vectors[index - FIRST_ID]
     order = np.argsort(-cosines, kind="stable")
-    best = order[items[order] != index][:k]
+    best = order[~np.isin(items[order], [index, *run.latest_data.schema.delisted])][:k]
     return _described(run, items[best], cosines[best])
 
 

@@ -8,9 +8,13 @@ import numpy as np
 
 from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.models import Ranker
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.models.parts.inspecting import dot_head_of
+from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.scores import Blend, main_logits, outputs_of, ranked_by
+from keras_interest.schema.features import UNKNOWN
+from keras_interest.schema.inputs import WHOLE_HISTORY
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.schema.schema import Schema
 
@@ -25,8 +29,8 @@ def score_items(
     items: np.ndarray,
     blend: Blend | None = None,
 ) -> np.ndarray:
-    """Return the main logits `(B, N)`, or the labels' blend, of the same `items` for each row."""
-    rows, width = inputs["history"].shape
+    """Return the bare model's logits `(B, N)`, or the labels' blend, of `items` for each row."""
+    model, (rows, width) = without_signals(model), inputs["history"].shape
     # The head costs each candidate about as much memory as eight more events would.
     slates, cost = (1, 8) if dot_head_of(model) else (rows, width + 8)
     size = min(len(items), max(1, SCORING_BUDGET // (slates * cost)))
@@ -41,8 +45,9 @@ def score_items(
 def score_slates(
     model: keras.Model, schema: Schema, inputs: Mapping[str, np.ndarray], items: np.ndarray
 ) -> list[np.ndarray]:
-    """Score each row's own `items` `(B, C)`, with each output of `whole_and_ranker`."""
-    model, given = whole_and_ranker(model), {**inputs, **candidate_inputs(schema, items)}
+    """Score each row's own `items` `(B, C)`, with each output of `networks_of`."""
+    items = np.where(items < schema.items.size, items, np.int32(UNKNOWN))
+    model, given = networks_of(model), {**inputs, **candidate_inputs(schema, items)}
     most = max(1, SCORING_BUDGET // (items.shape[1] * (inputs["history"].shape[1] + 8)))
     # Few shapes, so that JAX compiles seldom. The last part is filled up with the first rows.
     size = 1 << (min(most, max(len(items) // 2, 1)).bit_length() - 1)
@@ -52,8 +57,19 @@ def score_slates(
     return [main_logits(np.concatenate(x, dtype=np.float32))[: len(items)] for x in by_output]
 
 
-def whole_and_ranker(model: keras.Model) -> keras.Model:
-    """Return a model whose outputs are this one's logits and, if it mixes, its ranker's alone."""
+def inputs_taken(model: keras.Model, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return those of the inputs that the model reads, with the whole history for any signals."""
+    names = [*model.input, *[WHOLE_HISTORY] * bool(mixing_of(model) and WHOLE_HISTORY in inputs)]
+    return {name: inputs[name] for name in names}
+
+
+def networks_of(model: keras.Model) -> keras.Model:
+    """Return a model whose outputs are the bare model's logits and, if it mixes, its ranker's.
+
+    With signals, the other logits that their mixer reads follow.
+    """
+    if mixing := mixing_of(model):
+        return mixing.networks
     if mixer_of(model) is None:
         return model
     if model not in _with_ranker:

@@ -1,5 +1,6 @@
 """Finds the best of many items for each of a few requests, in this process."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
@@ -7,14 +8,18 @@ import keras
 import numpy as np
 
 from keras_interest.models import user_tower
-from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.models.composed.ensemble import retriever_of, shortlist_of
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.parts.inspecting import dot_head_of
+from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import Blend, ranked_scores
 from keras_interest.recommending.scoring import score_items, score_slates
+from keras_interest.recommending.sources import BLANK, SignalFunction, as_ranking, shortlisted
 from keras_interest.recommending.two_stage import Ranking, top_k
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.schema.features import PADDING
+from keras_interest.schema.inputs import WHOLE_HISTORY
 from keras_interest.schema.schema import Schema
 
 Inputs = Mapping[str, np.ndarray]
@@ -33,13 +38,15 @@ def has_quick_search(model: keras.Model) -> bool:
 class Search:
     """Ranks these `items`: by the model's towers, by its retriever, or by scoring each of them.
 
+    Any signals add their candidates to that first stage's best, and the model then reranks them.
+
     A retriever knows the main label alone. So with a `blend` of labels, as with `exact`, the ranker
-    scores every item.
+    scores every item. With `bare`, any signals are left out.
 
     Attributes:
         rows: How many requests to give at a time.
-        shortlist: How many of the first stage's best items are reranked. With 0, the first stage is
-            the model itself.
+        shortlist: How many items are reranked. With 0, the first stage is the model itself.
+        retrieves: Whether the first stage is a retriever, and not the bare model.
     """
 
     def __init__(
@@ -49,12 +56,15 @@ class Search:
         items: np.ndarray,
         blend: Blend | None = None,
         exact: bool = False,
+        bare: bool = False,
     ) -> None:
-        self.model = model = with_cached_items(model)
+        self.model = model = with_cached_items(without_signals(model) if bare else model)
         self.schema, self.items, self._blend = schema, items, blend
         retriever = None if exact or blend else retriever_of(model)
         self._first = retriever or model
-        self.shortlist: int = model.shortlist if retriever else 0
+        self.mixing, self.retrieves = mixing_of(model), retriever is not None
+        self.shortlist = shortlist_of(model) if retriever or self.mixing else 0
+        self._blank = np.flatnonzero(schema.blank[items] if self.mixing else ())
         self._vectors, most = None, _RANKER_ROWS
         if dot_head_of(self._first):
             self._vectors, most = item_vectors(self._first, items), _MOST_ROWS
@@ -73,11 +83,19 @@ class Search:
             columns = columns_of(self.items, items)
             logits[row, columns[columns >= 0]] = -np.inf
 
-        def rerank(found: Ranking) -> np.ndarray:
-            return score_slates(self.model, self.schema, inputs, found.items)[0]
-
-        k = min(k, len(self.items))
+        k, features = min(k, len(self.items)), {}
         first = highest(logits, self.items, max(k, self.shortlist))
+        if self.mixing:
+            allowed = np.zeros((len(seen), self.mixing.signals[0].num_items), bool)
+            allowed[:, self.items] = logits > -np.inf
+            history = inputs.get(WHOLE_HISTORY, inputs["history"])
+            found = self._sources.run(history=history, retrieved=first.items, allowed=allowed)
+            first, features = as_ranking(found["items"]), found["features"]
+
+        def rerank(found: Ranking) -> np.ndarray:
+            scored = score_slates(self.model, self.schema, inputs, found.items)
+            return self.mixing.mixed(scored, features) if self.mixing else scored[0]
+
         best = reranked(first, rerank, k, self.shortlist)
         scores = ranked_scores(self.schema.tasks, best.logits, self._blend)
         rows = zip(best.items, keras.ops.convert_to_numpy(scores), strict=True)
@@ -86,10 +104,19 @@ class Search:
     def logits(self, inputs: Inputs) -> np.ndarray:
         """Return the first stage's logits `(B, N)` for every item."""
         if self._vectors is None:
-            return score_items(self.model, self.schema, inputs, self.items, self._blend)
-        tower = _user_towers[self._first]
-        users = tower.predict_on_batch({name: inputs[name] for name in tower.input})
-        return np.asarray(users, np.float32) @ self._vectors.T
+            logits = score_items(self.model, self.schema, inputs, self.items, self._blend)
+        else:
+            tower = _user_towers[self._first]
+            users = tower.predict_on_batch({name: inputs[name] for name in tower.input})
+            logits = np.asarray(users, np.float32) @ self._vectors.T
+        logits[:, self._blank] = BLANK
+        return logits
+
+    @functools.cached_property
+    def _sources(self) -> SignalFunction:
+        assert self.mixing is not None
+        signals = self.mixing.signals
+        return SignalFunction(functools.partial(shortlisted, signals), signals)
 
 
 def reranked(
@@ -105,7 +132,10 @@ def reranked(
 
 
 def highest(logits: np.ndarray, items: np.ndarray, k: int) -> Ranking:
-    """Return each row's `k` best of the `items`. Of equal ones the first leads, as in exports."""
+    """Return each row's `k` best of the `items`. Of equal ones the first leads, as in exports.
+
+    Padding takes the place of an item whose logit is −∞.
+    """
     k = min(k, len(items))
 
     def of_row(row: np.ndarray) -> np.ndarray:
@@ -113,7 +143,8 @@ def highest(logits: np.ndarray, items: np.ndarray, k: int) -> Ranking:
         return contenders[np.argsort(-row[contenders], kind="stable")[:k]]
 
     columns = np.array(list(map(of_row, logits)))
-    return Ranking(np.take_along_axis(logits, columns, axis=1), items[columns])
+    logits = np.take_along_axis(logits, columns, axis=1)
+    return Ranking(logits, np.where(logits == -np.inf, np.int32(PADDING), items[columns]))
 
 
 def columns_of(pool: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_interest.errors import InputError
-from keras_interest.layers._common import PADDING, Tensor
-from keras_interest.models.composed.joint_pass import of_each_row
+from keras_interest.layers._common import PADDING, Tensor, of_each_row
 from keras_interest.progress import get_logger
 from keras_interest.settings.types import MAX_CANDIDATES
 

@@ -36,7 +36,9 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
         _name(metric): _number(test[metric]) + _number(row["spread"], " ± {:.4f}", ""),
         "Gain (95%)": _interval(gain),
     }
-    if _has_mixers(report):
+    if _has(report, "without_signals"):
+        cells["No signals"] = _number(row["without_signals"])
+    if _has(report, "ranker_alone"):
         cells["Ranker alone"] = _number(row["ranker_alone"])
     others = ["ndcg@10", "hr@10", "gauc"]
     if row["all_items"] and not report["labels"]:
@@ -59,8 +61,8 @@ def _cells(report: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _has_mixers(report: Mapping[str, Any]) -> bool:
-    return any(row.get("ranker_alone") is not None for row in report["models"])
+def _has(report: Mapping[str, Any], part: str) -> bool:
+    return any(row.get(part) is not None for row in report["models"])
 
 
 def _name(metric: str) -> str:
@@ -86,6 +88,10 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         if shared["negatives"] is None:
             negatives = f"up to {shared['shared_negatives']:,} negatives that a batch shares"
             negatives += ", of which a ranker draws its own"
+    bare = (
+        'Each model has the same signals. "No signals" is the same metric for the bare model, as '
+        "the setting signals=none gives it. Compare architectures by that."
+    )
     mixing = (
         "A ranker's scores are mixed with its retriever's. \"Ranker alone\" is the same metric "
         "without that, although against all items it still orders the retriever's shortlist."
@@ -96,7 +102,8 @@ def _notes(report: Mapping[str, Any]) -> list[str]:
         f"The gain is in {report['metric']} over {report['baseline']}. Its interval comes from "
         "resampling users, and doesn't cover the choice of seeds. Where it holds 0, the gap is "
         "within noise. RelaImpr is of gAUC, over the same baseline.",
-        *[mixing] * _has_mixers(report),
+        *[bare] * _has(report, "without_signals"),
+        *[mixing] * _has(report, "ranker_alone"),
         f"Unless its name says otherwise, each model had {negatives}, an epoch limit of "
         f"{shared['epochs']}, and a learning rate of {brief(shared['learning_rate'])}.",
         f"A request is one history of max_history events with {request['candidates']} candidates, "

@@ -1,5 +1,6 @@
 """Joins a later log to a run's own events, to measure the run on it or to go on training."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ from keras_interest.data import timeline_extending
 from keras_interest.data.clocks import DAY, busy_until, end_of
 from keras_interest.data.column_roles import ROLES
 from keras_interest.data.log import EventLog, iso
-from keras_interest.data.partitioning import TRAIN
+from keras_interest.data.partitioning import REFRESHED, TRAIN
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later_logs import read_later_log
+from keras_interest.data.reading.later_logs import read_later_log, read_newer_vectors
+from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models.builders import known_settings
@@ -71,9 +73,14 @@ def refuse_other_values(
             )
 
 
-def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, Any]) -> Later:
-    """Read the log as the run's own was read, and find what they have in common."""
-    schema, past = run.latest_data.schema, run.latest_data.timeline
+def read_later(
+    run: Run, events: Source, reading: Reading, given: Mapping[str, Any], refreshing: bool = False
+) -> Later:
+    """Read the log as the run's own was read, and find what they have in common.
+
+    A refresh leaves the run's held-out events as they are, so for one they count as learned.
+    """
+    schema, past = run.kept.schema, run.kept.timeline
     if not schema.has_times:
         raise InputError(
             f"{run.folder}: Its log had no times, so nothing tells later events from its own. "
@@ -87,10 +94,10 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
     renamed = {r: getattr(reading, f"{r}_column") for r in ROLES if f"{r}_column" in given}
     renamed = {role: column for role, column in renamed.items() if column is not None}
     log = read_later_log(events, run.column_roles["log"], reading, renamed)
-    if run.caught_up:
-        past = past.changed(parts=np.zeros_like(past.parts))
+    if run.caught_up or refreshing:
+        past = past.changed(parts=np.where(past.parts == REFRESHED, past.parts, np.int8(TRAIN)))
     elif run.settings["new_items"]:  # Those items' events were no samples.
-        untrained = ~run.latest_data.trained_items[past.items] & (past.parts != TRAIN)
+        untrained = ~run.kept.trained_items[past.items] & (past.parts != TRAIN)
         past = past.changed(
             is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
         )
@@ -109,7 +116,34 @@ def read_later(run: Run, events: Source, reading: Reading, given: Mapping[str, A
     return Later(log, past, learned, known, superseded, horizon)
 
 
+def with_newer_tables(
+    log: EventLog, run: Run, items: Source | None, users: Source | None, reading: Reading
+) -> EventLog:
+    """Return a later log with newer tables, which are read as the run's own were."""
+    schema, columns = run.kept.schema, log.roles.column_of
+    known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
+    tables: dict[str, Any] = {}
+    for role, source in {"item": items, "user": users}.items():
+        if source is None:
+            continue
+        roles = run.column_roles[role]
+        if role not in roles.column_of:
+            raise InputError(
+                f"{run.folder}: It was trained without a table of {role}s, so its model has no "
+                "place for their features. Leave the table out, or train a new run."
+            )
+        ids = known[role] or {*run.kept.timeline.user_ids, *log.user_ids}
+        key = roles.column_of[role]
+        table = read_newer_table(source, role, key, ids, roles.kinds, reading, (), roles.prose)
+        known[role].update(table.ids)
+        tables[f"{role}_table"] = table
+    vectors = read_newer_vectors(schema, columns["item"], known["item"], reading)
+    for warning in (w for table in (tables | vectors).values() for w in table.warnings):
+        _logger.warning(warning)
+    return dataclasses.replace(log, **tables, item_vectors=vectors)
+
+
 def forgotten_until(run: Run) -> int | None:
     """Return the time up to which the run may have learned events that it no longer keeps."""
     forgotten = run.info.get("forgotten_until")
-    return forgotten and min(forgotten, busy_until(run.latest_data.timeline.seconds))
+    return forgotten and min(forgotten, busy_until(run.kept.timeline.seconds))

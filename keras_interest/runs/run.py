@@ -1,9 +1,11 @@
 """The run folder: a trained model, with all that is needed to evaluate and export it."""
 
+import dataclasses
 import functools
 import hashlib
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,6 +17,7 @@ import keras
 import numpy as np
 
 from keras_interest._staging import current, make_private, staging_area, write_json
+from keras_interest.data.cache import load_schema, save_schema
 from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.reading.vectors import VECTOR_FILES
 from keras_interest.data.splitting import Split
@@ -26,7 +29,7 @@ from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.optimizers.moments import Moments
 from keras_interest.runs.migrations.column_roles import with_column_roles
 from keras_interest.runs.migrations.models import reordered, upgraded_run_model
-from keras_interest.runs.migrations.settings import read_with
+from keras_interest.runs.migrations.settings import built_with, read_with
 from keras_interest.runs.ownership import (
     RELIABILITY,
     SEARCH,
@@ -36,6 +39,7 @@ from keras_interest.runs.ownership import (
     replace_own,
 )
 from keras_interest.runs.pictures import draw_learning_curve, draw_reliability
+from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
 from keras_interest.settings.sections import Reading, Splitting
@@ -44,6 +48,8 @@ FORMAT_VERSION = 3
 
 _INFO, _CURVE = "run.json", "learning_curve.png"
 _MEASURED, _MOMENTS = "data/measured.keras", "data/optimizer.npz"
+# A refreshed run keeps the model as it was trained, and the schema that its events have grown.
+_TRAINED, _GROWN = "data/trained.keras", "data/schema.npz"
 
 
 class Run:
@@ -101,11 +107,30 @@ class Run:
     @functools.cached_property
     def model(self) -> keras.Model:
         """The `Recommender` to ship, on the current backend; or an ensemble of such."""
+        return self._load("model.keras") if self.refreshed else self.trained_model
+
+    @property
+    def refreshed(self) -> bool:
+        """Whether `model` has counted events, or lists items, that came after its training."""
+        return _TRAINED in self._digests
+
+    @functools.cached_property
+    def trained_model(self) -> keras.Model:
+        """`model`, as it was before any refresh."""
         return upgraded_run_model(self._saved_model)
+
+    @property
+    def trained_digest(self) -> str:
+        """The SHA-256 of the file of `trained_model`, which all refreshes of one run share."""
+        return self._digests[self._trained_file]
+
+    @property
+    def _trained_file(self) -> str:
+        return _TRAINED if self.refreshed else "model.keras"
 
     @functools.cached_property
     def _saved_model(self) -> keras.Model:
-        return self._load("model.keras")
+        return self._load(self._trained_file)
 
     @property
     def caught_up(self) -> bool:
@@ -115,38 +140,49 @@ class Run:
     @functools.cached_property
     def measured_model(self) -> keras.Model:
         """The model that `metrics` were measured with: `model`, as it was before any final fit."""
-        return upgraded_run_model(self._load(_MEASURED)) if self.caught_up else self.model
+        return upgraded_run_model(self._load(_MEASURED)) if self.caught_up else self.trained_model
 
     @functools.cached_property
     def data(self) -> Split:
         """The split that `measured_model` was trained and measured on."""
-        if not self.caught_up:
-            return self.latest_data
-        schema = schema_of(self.measured_model)
-        return Split(
-            schema,
-            self.latest_data.timeline.known_to(schema),
-            self.latest_data.settings,
-            self._stand_in,
+        return (
+            self._known_to(self.measured_model) if self.caught_up or self.refreshed else self.kept
         )
 
     @functools.cached_property
     def latest_data(self) -> Split:
         """The same events, in the schema of `model`."""
-        schema, splitting = schema_of(self.model), Splitting.of(self.settings)
+        return self._known_to(self.model) if self.refreshed else self.kept
+
+    @functools.cached_property
+    def kept(self) -> Split:
+        """The same events, in a schema that knows all their values. Later logs are joined to it."""
+        splitting = Splitting.of(built_with(self.settings))
         with self._reading("data", ".npy") as path:
-            return Split(schema, Timeline.load(path), splitting)
+            timeline = Timeline.load(path)
+        # An earlier format has only the titles.
+        if self.info["format_version"] < 3:
+            timeline = dataclasses.replace(timeline, texts=self.titles)
+        if not self.refreshed:
+            return Split(schema_of(self.model), timeline, splitting)
+        with self._reading(_GROWN) as path:
+            return Split(load_schema(path), timeline, splitting)
+
+    def _known_to(self, model: keras.Model) -> Split:
+        schema, kept = schema_of(model), self.kept
+        timeline = kept.timeline.known_to(schema, kept.schema)
+        return Split(schema, timeline, kept.settings, self._stand_in)
 
     @functools.cached_property
     def moments(self) -> Moments | None:
-        """The state of the optimizer that trained `model`, where the run has it."""
+        """The state of the optimizer that trained the model, where the run has it."""
         if _MOMENTS not in self._digests:
             return None
         with self._reading(_MOMENTS) as path, np.load(path, allow_pickle=False) as arrays:
             steps, *velocities = arrays.values()
         moments = Moments(int(steps), velocities)
-        is_as_saved = self.model is self._saved_model
-        return moments if is_as_saved else reordered(moments, self._saved_model, self.model)
+        saved, model = self._saved_model, self.trained_model
+        return moments if model is saved else reordered(moments, saved, model)
 
     def later_reading(self, given: Mapping[str, Any]) -> Reading:
         """Return how to read more files like the log: the given settings, or else the run's."""
@@ -157,6 +193,17 @@ class Run:
             earlier["day_first"] = self.info["log"].get("day_first")
         refuse_unknown(given, settings_of(Reading))
         return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
+
+    def copy_trained_parts(self, folder: Path) -> None:
+        """Copy the files that a refresh leaves as they are into a new run's folder."""
+        kept = {name: name for name in (_MEASURED, _MOMENTS) if name in self._digests}
+        for name, copy in (kept | {self._trained_file: _TRAINED}).items():
+            with self._reading(name) as path:
+                content = path.open("rb")
+            with content, (folder / copy).open("wb") as file:
+                shutil.copyfileobj(content, file)
+        for picture in (p for p in (_CURVE, RELIABILITY) if self._path(p).is_file()):
+            shutil.copyfile(self._path(picture), folder / picture)
 
     def _stand_in(self, model: keras.Model) -> keras.Model | None:
         """Return `measured_model`, if the given one has the saved weights of the run's `model`."""
@@ -228,12 +275,16 @@ class Learned(NamedTuple):
         timeline: The events, in that model's schema.
         moments: Its optimizer's moments.
         measured: The model as it was before its final fit, if it had one.
+        refreshed: The run that a refresh began from, whose trained parts are copied.
+        grown: The schema of a refreshed run's timeline, which is ahead of its model's.
     """
 
     model: keras.Model
     timeline: Timeline
     moments: Moments | None = None
     measured: keras.Model | None = None
+    refreshed: Run | None = None
+    grown: Schema | None = None
 
 
 def write_run(
@@ -254,9 +305,12 @@ def write_run(
             save_model(learned.measured, new / _MEASURED)
         if moments := learned.moments:
             np.savez(new / _MOMENTS, moments.steps, *moments.velocities, allow_pickle=False)
-        if "labels" in metrics["test"]:
+        if learned.refreshed and learned.grown:
+            learned.refreshed.copy_trained_parts(new)
+            save_schema(learned.grown, new / _GROWN)
+        elif "labels" in metrics["test"]:
             draw_reliability(metrics["test"]["labels"], new / RELIABILITY)
-        binary = sorted(file for file in new.rglob("*.*") if file.suffix != ".json")
+        binary = sorted(f for f in new.rglob("*.*") if f.suffix != ".json" and f.name != _CURVE)
         origin = {
             "format_version": FORMAT_VERSION,
             "backend": keras.config.backend(),
@@ -264,7 +318,7 @@ def write_run(
             "custom_objects": custom_objects(learned.model),
             "sha256": {file.relative_to(new).as_posix(): _digest(file) for file in binary},
         }
-        if "history" in metrics:
+        if "history" in metrics and not learned.refreshed:
             draw_learning_curve(metrics["history"], learned.model.name, new / _CURVE)
         write_json(new / _INFO, origin | info)
         write_json(new / "settings.json", settings)

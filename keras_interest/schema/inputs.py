@@ -119,6 +119,8 @@ SLOTS = "shown-slots"
 OWN_COLUMNS, ALLOWED, QUANTILES = "own-columns", "allowed-columns", "drawn-quantiles"
 # For a causal model: each sample's latest event `(B,)`, among histories that are laid end to end.
 PLACES = "event-places"
+# For signals: the history `(B, T)` before it is cut to `max_history`.
+WHOLE_HISTORY = "whole-history"
 
 
 def outcomes_input(label: Numeric) -> Input:

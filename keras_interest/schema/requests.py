@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
 from keras_interest.schema.features import PADDING, UNKNOWN, all_missing
-from keras_interest.schema.inputs import AGE, IDS, SERIALIZED, Axis, Input, names_along
+from keras_interest.schema.inputs import (
+    AGE,
+    IDS,
+    SERIALIZED,
+    WHOLE_HISTORY,
+    Axis,
+    Input,
+    names_along,
+)
 from keras_interest.schema.normalisation import unix_seconds
 from keras_interest.schema.schema import Schema, taken_names
 
@@ -18,9 +26,10 @@ from keras_interest.schema.schema import Schema, taken_names
 def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     """Encode a request that has the names and shapes of the `serving_default` signature.
 
-    The history is cut to its latest real events. Only `history` is required: features that the
-    request lacks count as missing, and a user that it lacks as unknown. Times may be in seconds
-    or finer.
+    The history is cut to its latest real events. If that drops any, the result also has the
+    `whole-history`, which a `Recommender`'s signals read. Only `history` is required: features
+    that the request lacks count as missing, and a user that it lacks as unknown. Times may be in
+    seconds or finer.
 
     Raises:
         InputError: For a name that the schema lacks, such as a misspelt feature; for values of
@@ -53,7 +62,10 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
         now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
         inputs[AGE.name] = np.maximum(now[:, None] - then, 0)
 
+    whole = inputs["history"]
     inputs |= _latest_events(schema, inputs)
+    if np.count_nonzero(whole) > np.count_nonzero(inputs["history"]):
+        inputs[WHOLE_HISTORY] = whole
     sizes = {axis: inputs[ids].shape for axis, ids in IDS.items() if ids in inputs}
     sizes[Axis.REQUEST] = (rows,)
     for name, each in declared.items():

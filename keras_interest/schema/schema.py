@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_interest.errors import InputError
 from keras_interest.schema.features import (
+    FIRST_ID,
     Categorical,
     Feature,
     HashedVocabulary,
@@ -53,6 +54,7 @@ _SCALARS = (
     "ready_histories",
     "min_count",
     "item_buckets",
+    "delisted",
 )
 _CATEGORY_LIKE = re.compile("categor|(?<![a-z])cate?(?![a-z])|genre|topic|department|class|type")
 
@@ -93,6 +95,7 @@ class Schema:
         item_buckets: Above 0, new items get one of this many rows, by the hash of their ids.
         item_rows: Each item's row of the id embedding, in the order of `items`: from 2 up, or 1 for
             the unknown item's. By default an item's row is its index.
+        delisted: The indices of the items that are never recommended.
 
     Examples:
         >>> from keras_interest import Categorical
@@ -130,6 +133,7 @@ class Schema:
     min_count: int = 1
     item_buckets: int = 0
     item_rows: np.ndarray | None = field(default=None, repr=False)
+    delisted: Sequence[int] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         self._check_tasks()
@@ -252,6 +256,22 @@ class Schema:
         """The categories that can filter items. A hashed one would let other values through."""
         categories = self.item_categories.items()
         return {n: f for n, f in categories if not isinstance(f.vocabulary, HashedVocabulary)}
+
+    @property
+    def listed(self) -> np.ndarray:
+        """The sorted indices of the items that may be recommended."""
+        every = np.arange(FIRST_ID, self.items.size, dtype=np.int32)
+        return every[~np.isin(every, self.delisted)]
+
+    @property
+    def blank(self) -> np.ndarray:
+        """Whether each item index has neither learned events nor features, and so is as unknown."""
+        counts = np.ones(len(self.items)) if self.item_counts is None else self.item_counts
+        blank = np.asarray(counts) == 0
+        for feature in self.item_features:
+            cells = self.item_table[feature.name].reshape(len(blank), -1)
+            blank[blank] = (cells[blank] == np.asarray(feature.missing, cells.dtype)).all(axis=1)
+        return np.pad(blank, (FIRST_ID, 0))
 
     @property
     def task(self) -> Task:

@@ -9,6 +9,7 @@ from typing import Any
 
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import Categorical, MultiValued
@@ -73,6 +74,8 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
         "retriever": spec.retriever
         and {"model": spec.retriever.name, "shortlist": spec.shortlisted},
         "shortlist": spec.shortlisted,
+        "signals": [each.name for each in mixing.signals] if (mixing := mixing_of(model)) else [],
+        "delisted": len(schema.delisted),
         "variable_bytes": sum(file.stat().st_size for file in weights),
         "limits": ONNX_LIMITS if spec.format == "onnx" else LIMITS,
         "signatures": {

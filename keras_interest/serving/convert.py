@@ -20,22 +20,25 @@ from keras_interest.serving.warm_up import of_each_shape, warm_up_requests, writ
 def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     """Write the export, load it again, and send the probe to each signature.
 
+    A graph that an earlier version had has been tried, so then only `serving_default` is.
+
     Returns:
         The outputs of `serving_default`, from each signature that has them: `(N, outputs, B, ·)`.
     """
+    tried = list(spec.signatures)
     if spec.format == "onnx":
         from keras_interest.serving.onnx_graph.writing import write_onnx
 
         write_onnx(spec, folder)
-    else:
-        write_saved_model(spec, folder)
+    elif write_saved_model(spec, folder):
+        tried = [SCORE]
     stored = anonymous(spec.probe)
     expected = spec.expected(spec.served, stored)
     shapes = of_each_shape(stored, spec.signatures[SCORE]) if spec.compiled else []
     write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected, shapes)
     requests = warm_up_requests(spec.probe, spec.signatures)
     with closing(in_process(folder, timeout=None)) as loaded:
-        replies = {name: loaded.predict(name, request) for name, request in requests.items()}
+        replies = {name: loaded.predict(name, requests[name]) for name in tried}
     scoring = (reply for name, reply in replies.items() if name not in (RECOMMEND, FILTERED))
     return np.array([[reply[output] for output in expected] for reply in scoring])
 

@@ -17,7 +17,7 @@ from keras_interest.evaluation.catalogue import ranks_all_by_default
 from keras_interest.evaluation.objectives import objective_for, objectives_in
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models import schema_of
-from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.models.composed.ensemble import shortlist_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.models.transforms.freezing import Quantize, bytes_saved, frozen
 from keras_interest.models.transforms.scores import checked_blend
@@ -28,8 +28,9 @@ from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import Run
 from keras_interest.serving import server_files
 from keras_interest.serving.added_items import read_added_items, with_added_items, write_added_items
-from keras_interest.serving.card import counts_of, reference_to, write_card
+from keras_interest.serving.card import counts_of, read_card, reference_to, write_card
 from keras_interest.serving.checking import write_and_check
+from keras_interest.serving.graph_reuse import graph_plan
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
 from keras_interest.serving.spec import ExportSpec, Format
 from keras_interest.settings.sections import Reading
@@ -61,7 +62,8 @@ def export(
     """Write the next numbered version in `folder`, and return that version's path.
 
     The model may be on any backend. The export is loaded again and its scores are compared
-    with the model's; only then does the repository change.
+    with the model's; only then does the repository change. A refreshed run takes the graph of the
+    folder's latest version where it can, which is much quicker than tracing one.
 
     Args:
         source: A run, whose metrics then go on the version's card. Or a model: from a builder,
@@ -131,8 +133,8 @@ def export(
             added_ids += schema_of(after).items.values[len(schema_of(before).items) :]
     if added:
         models = [with_added_items(model, added) for model in models]
-    spec = ExportSpec(*models, **options)
-    warn_if_idle(shortlist, spec.retriever or retriever_of(spec.model))
+    graph, spec = graph_plan(run, ExportSpec(*models, **options), folder)
+    warn_if_idle(shortlist, spec.retriever or shortlist_of(spec.model) or None)
     if spec.retriever:
         _check_catalogues(spec.model, spec.retriever)
 
@@ -141,7 +143,10 @@ def export(
         write_added_items(version, models, list(dict.fromkeys(added_ids)))
         facts = {
             "run": run and reference_to(run),
-            "quantization": quantize and _quantization(spec.model, quantize, run),
+            "graph": graph,
+            "quantization": read_card(spec.template)["quantization"]
+            if spec.template
+            else quantize and _quantization(spec.model, quantize, run),
             "metrics": run and _headline_metrics(run),
             "caught_up": run and run.caught_up,
             "data": run and counts_of(run.info["log"]),

@@ -8,6 +8,8 @@ from keras_interest.schema.inputs import Axis, Field, Outcomes
 
 SCORE, EXPLAIN, RECOMMEND, EXAMPLES = "serving_default", "explain", "recommend", "score_examples"
 FILTERED = "recommend_filtered"
+# The outputs by which `explain` says why a model with signals gives each candidate its score.
+REASONS = ("reasons", "reason_items")
 
 MAX_K, MAX_FILTER = 1_000, 100_000
 

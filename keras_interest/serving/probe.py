@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from keras_interest.models import schema_of
+from keras_interest.recommending.scoring import inputs_taken
 from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
 from keras_interest.schema.inputs import IDS, Axis
 from keras_interest.schema.normalisation import SEPARATOR
@@ -60,7 +61,7 @@ def encoded(schema: Schema, probe: dict[str, np.ndarray]) -> dict[str, np.ndarra
 def keras_logits(model: keras.Model, schema: Schema, probe: dict[str, np.ndarray]) -> np.ndarray:
     """Return the logits that Keras gives the probe request."""
     inputs = encoded(schema, probe)
-    logits = keras.ops.cast(model({n: inputs[n] for n in model.input}, training=False), "float32")
+    logits = keras.ops.cast(model(inputs_taken(model, inputs), training=False), "float32")
     shape = (_ROWS, _CANDIDATES, len(schema.tasks))[: 2 + (len(schema.tasks) > 1)]
     if tuple(logits.shape) != shape:
         raise ValueError(

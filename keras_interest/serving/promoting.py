@@ -81,5 +81,7 @@ def live_run(folder: str | os.PathLike[str], near: Run) -> Run | None:
             run = Run(place)
             if run.info["sha256"]["model.keras"] == named["sha256"]:
                 return run
-            places += [Path(run.info.get("continued_from", place))]
+            places += [
+                Path(run.info.get(key, place)) for key in ("refreshed_from", "continued_from")
+            ]
     raise InputError(f"{folder}: The latest version's run, {named['name']}, isn't beside this one.")

@@ -7,6 +7,7 @@ import keras
 from keras_interest.errors import InputError
 from keras_interest.layers import BilinearCross
 from keras_interest.models import schema_of
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.towers import Tower, item_tower
@@ -28,6 +29,7 @@ from keras_interest.serving.fields import (
     FILTERED,
     MAX_FILTER,
     MAX_K,
+    REASONS,
     RECOMMEND,
     SCORE,
 )
@@ -48,6 +50,7 @@ ONNX_LIMITS["pairs"] = 5_000_000
 
 _SCORES = {"scores": Field.along(Axis.CANDIDATE, "float32")}
 _ATTENTION = {"attention": Field("float32", (None, None, None), Axis.CANDIDATE)}
+_REASONS = dict.fromkeys(REASONS, Field.along(Axis.CANDIDATE, "string"))
 _RANKED = {"items": Field.along(Axis.CANDIDATE, "string")} | _SCORES
 
 
@@ -67,7 +70,8 @@ def signatures_of(
     scores = dict.fromkeys(output_names(schema_of(model).tasks, blended), _SCORES["scores"])
     signatures = {SCORE: Signature(request, scores)}
     if scoring_attention(model):
-        signatures[EXPLAIN] = Signature(request, scores | _ATTENTION)
+        reasons = _REASONS if mixing_of(model) else {}
+        signatures[EXPLAIN] = Signature(request, scores | _ATTENTION | reasons)
     return signatures | {
         RECOMMEND: Signature(_without_candidates(request) | K, _RANKED),
         EXAMPLES: Signature(SERIALIZED | length, scores),

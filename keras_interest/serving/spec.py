@@ -10,7 +10,7 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.layers import AUGRU
 from keras_interest.models import item_tower, schema_of, user_tower
-from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.models.composed.ensemble import shortlist_of
 from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.scores import Blend
@@ -33,7 +33,12 @@ Format = Literal["saved_model", "onnx"]
 
 @dataclasses.dataclass(frozen=True)
 class ExportSpec:
-    """The models and the options, which `export` explains."""
+    """The models and the options, which `export` explains.
+
+    Attributes:
+        spare: How many more items the graph has room for.
+        template: An earlier version, whose graph may serve this one too.
+    """
 
     model: keras.Model
     retriever: keras.Model | None = None
@@ -44,6 +49,8 @@ class ExportSpec:
     blend: Blend | None = None
     format: Format = "saved_model"
     xla: bool = False
+    spare: int = 0
+    template: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in get_args(Format):
@@ -86,15 +93,14 @@ class ExportSpec:
         if self.retriever:
             return self.shortlist or RETRIEVED
         whole = self.tower or self.blend or self.format == "onnx"
-        if whole or retriever_of(self.model) is None:
+        if whole or not shortlist_of(self.model):
             return None
-        return self.shortlist or self.model.shortlist
+        return self.shortlist or shortlist_of(self.model)
 
     @property
     def options(self) -> dict[str, object]:
         """The other fields, as plain values."""
-        names = ("quantize", "batching", "shortlist", "tower", "blend", "format", "xla")
-        return {name: getattr(self, name) for name in names}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[2:]}
 
     @property
     def compiled(self) -> bool:
@@ -125,7 +131,7 @@ class ExportSpec:
     @functools.cached_property
     def served(self) -> keras.Model:
         """The model as the graph runs it."""
-        return frozen(self.model, self.quantize)
+        return frozen(self.model, self.quantize, self.spare)
 
     @functools.cached_property
     def probe(self) -> dict[str, np.ndarray]:

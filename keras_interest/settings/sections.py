@@ -6,6 +6,7 @@ check of its value, its row on the settings page and its search space all come f
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from keras_interest.settings import types as t
 from keras_interest.settings.declarations import Section, setting
@@ -134,7 +135,7 @@ class Reading(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Splitting(Section):
-    """How the log is split and encoded, and how training batches are cut from it."""
+    """How the log is split and encoded, and how batches and signals are made from it."""
 
     scope = "log"
 
@@ -222,6 +223,19 @@ class Splitting(Section):
     review_tokens: t.PositiveInt = setting(128, "Gathered reviews are cut to this many.")
     group_by_length: bool = setting(
         True, "Whether a batch holds histories of like length, which is faster.", scope="model"
+    )
+    signals: Literal["none"] | Sequence[t.SignalName] | None = setting(
+        None,
+        "What a next-item model counts beside its networks: any of `trend`, `age`, `covisitation`, "
+        "`together`, `own`, `text` and `vectors`. By default all that the log allows; `none` gives "
+        "the bare model.",
+        scope="model",
+    )
+    refresh_every: t.Duration = setting(
+        "1d",
+        "How often you will refresh the counts, such as `900s`, `1h` or `7d`. The mixer's fit and "
+        "evaluation see counts that are as stale as that makes them.",
+        scope="protocol",
     )
     refit: bool = setting(False, "Whether validation joins training, for a last fit.")
     seed: t.Seed = setting(

@@ -1,7 +1,8 @@
 """Defines the type annotations that the values of settings are checked against."""
 
 import os
-from datetime import date
+import re
+from datetime import date, timedelta
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
@@ -41,6 +42,27 @@ Moment = Annotated[str | int | date, BeforeValidator(_readable_time)]
 # A date such as 2024-05-04.
 Day = Annotated[str, BeforeValidator(lambda given: date.fromisoformat(str(given)).isoformat())]
 
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+
+def seconds_in(duration: str) -> int:
+    """Return the seconds in a duration such as `900s`, `1h` or `7d`."""
+    found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)})", duration)
+    if not found or not 1 <= (seconds := round(float(found[1]) * _UNITS[found[2]])) < 2**31:
+        raise ValueError("give a second or more, with its unit, as in 900s, 15min, 1h or 7d")
+    return seconds
+
+
+def _readable_duration(given: object) -> str:
+    text = f"{given.total_seconds():.0f}s" if isinstance(given, timedelta) else str(given).strip()
+    seconds_in(text)
+    return text
+
+
+# A length of time with its unit. It is stored as text.
+Duration = Annotated[str, BeforeValidator(_readable_duration)]
+
+SignalName = Literal["trend", "age", "covisitation", "together", "own", "text", "vectors"]
 SplitKind = Literal["time", "leave-one-out"]
 HistoryEvents = Literal["positives", "all"]
 Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]

@@ -12,6 +12,7 @@ from keras_interest.models.builders import compose
 from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.optimizers.moments import Moments, velocities_of
 from keras_interest.progress import get_logger
+from keras_interest.recommending.counting import default_signals
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Hardware
 from keras_interest.training.devices import copy_weights, on_host, running_on
@@ -37,6 +38,7 @@ def build(data: Split, settings: Settings) -> Recommender:
 def fit_new(data: Split, settings: Settings, checkpoint: Path | None = None) -> Fitted:
     """Build a model and fit it. Whatever hardware it trains on, the result needs none."""
     data = data.varied(settings.splitting)
+    default_signals(data)  # A signal that the log doesn't allow is refused before training.
     by_category = ("category_bias", "prototype_events", "hard_negatives")
     with running_on(settings.hardware):
         network = build(data, settings)

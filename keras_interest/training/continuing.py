@@ -14,16 +14,12 @@ from keras_interest.data.clocks import DAY, date_of
 from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.data.reading.later_logs import (
-    read_newer_vectors,
-)
-from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError
 from keras_interest.evaluation.judging import Awaited, on_days, refuse_bad_days
 from keras_interest.evaluation.report import evaluate
-from keras_interest.models import MODELS
+from keras_interest.models import MODELS, schema_of
 from keras_interest.models.builders import (
     Builder,
     builder_of,
@@ -32,6 +28,7 @@ from keras_interest.models.builders import (
     note_unused,
     settings_for,
 )
+from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.runs.job import TrainingJob, check_run_folder
@@ -41,15 +38,16 @@ from keras_interest.runs.joining import (
     read_later,
     reading_for,
     refuse_other_values,
+    with_newer_tables,
 )
 from keras_interest.runs.migrations.settings import built_with
 from keras_interest.runs.run import Learned, Run, write_run
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.resolving import Settings
-from keras_interest.settings.sections import Reading
 from keras_interest.training.building import Fitted
 from keras_interest.training.final_fit import caught_up
+from keras_interest.training.mixing import with_fitted_signals
 from keras_interest.training.pipeline import builder_facts
 from keras_interest.training.preparing import input_files
 
@@ -65,6 +63,7 @@ _RESET = {
     "teacher": None,
     "catch_up": True,
 }
+_OF_SIGNALS = ("signals", "refresh_every")
 
 
 @shows_progress
@@ -82,12 +81,13 @@ def continue_run(
 ) -> Run:
     """Write a run that goes on from this one's weights, optimizer state, settings and histories.
 
-    Its test metrics are those of the earlier model on the new events, before it learned them.
+    Its test metrics are those of the earlier model on the new events, before it learned them. The
+    mixer is fitted to those events again, and then the networks learn them.
 
     Args:
         run: The `Run` to continue. Its folder isn't changed.
         events: A log with the same columns. Events that the run has learned are left out, unless
-            their labels have changed.
+            their labels have changed. Those that refreshes have added are learned in any case.
         out: The run folder to write.
         items: A newer item table. Items that it lacks keep their values.
         users: A newer user table, likewise.
@@ -111,11 +111,11 @@ def continue_run(
     with job.locked([*inputs, run.folder / "run.json"]):
         check_run_folder(job.out, overwrite)  # Another command's unfinished work is no permission.
         later = read_later(run, events, reading, given)
-        log = _with_newer_tables(later.log, run, items, users, reading)
+        log = with_newer_tables(later.log, run, items, users, reading)
         history = run.metrics.get("catch_up") or run.metrics["history"]
         later = later._replace(log=log)
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
-        anonymous, earlier = log.roles.actor != "user", run.latest_data.schema
+        anonymous, earlier = log.roles.actor != "user", schema_of(run.trained_model)
         timeline, forgotten = timeline_extending.pruned(
             timeline, schema, resolved.final_fit.keep_days, anonymous
         )
@@ -125,13 +125,19 @@ def continue_run(
             f"The run keeps {len(timeline.items):,} events."
         )
 
-        measured = Split(earlier, timeline.known_to(earlier), resolved.splitting)
+        measured = Split(earlier, timeline.known_to(earlier, schema), resolved.splitting)
         test, accepted = run.metrics["test"], resolved.final_fit.accept_days
-        refuse_bad_days(with_cached_items(run.model), measured, test, awaited, accepted)
+        refuse_bad_days(with_cached_items(run.trained_model), measured, test, awaited, accepted)
         only_late = not len(measured.rows(TEST))
-        test = test if only_late else evaluate(run.model, measured)
+        test = test if only_late else evaluate(run.trained_model, measured)
         latest = Split(schema, timeline, resolved.splitting)
-        fitted = Fitted(run.model, history | {"awaited": awaited}, run.moments)
+        mixed = run.trained_model
+        # Another choice of signals, or another period, starts a new mixer.
+        if any(resolved.flat()[name] != getattr(run.kept.settings, name) for name in _OF_SIGNALS):
+            mixed = without_signals(mixed)
+        fitted = Fitted(
+            with_fitted_signals(mixed, measured, TEST), history | {"awaited": awaited}, run.moments
+        )
         shipped = caught_up(fitted, latest, resolved)
         features = {name: v for name, v in timeline.features.items() if name != LEARNED}
         timeline = timeline.changed(features=features)
@@ -145,7 +151,7 @@ def continue_run(
             "forgotten_until": max(horizons, default=None),
         }
         metrics = {"test": test, "catch_up": shipped.history}
-        learned = Learned(shipped.model, timeline, shipped.moments, measured=run.model)
+        learned = Learned(shipped.model, timeline, shipped.moments, measured=run.trained_model)
         kept = resolved.flat() | {"skip_days": ()}  # Such a day may come again, corrected.
         written = write_run(Path(out), learned, info, kept, metrics, run.titles | log.titles())
         job.finish()
@@ -162,7 +168,7 @@ def _joined(
         awaited, and the days whose labels have been corrected so far.
     """
     log, past, learned, known, superseded, horizon = later
-    schema, days = run.latest_data.schema, settings.final_fit
+    schema, days = run.kept.schema, settings.final_fit
     skipped = on_days(log.nanoseconds // 10**9, days.skip_days)
     if days.skip_days:
         example = f"those of {days.skip_days[0]}"
@@ -245,32 +251,6 @@ def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -
     return resolved.updated(
         _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted", "day_first")}
     )
-
-
-def _with_newer_tables(
-    log: EventLog, run: Run, items: Source | None, users: Source | None, reading: Reading
-) -> EventLog:
-    schema, columns = run.latest_data.schema, log.roles.column_of
-    known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
-    tables: dict[str, Any] = {}
-    for role, source in {"item": items, "user": users}.items():
-        if source is None:
-            continue
-        roles = run.column_roles[role]
-        if role not in roles.column_of:
-            raise InputError(
-                f"{run.folder}: It was trained without a table of {role}s, so its model has no "
-                "place for their features. Leave the table out, or train a new run."
-            )
-        ids = known[role] or {*run.latest_data.timeline.user_ids, *log.user_ids}
-        key = roles.column_of[role]
-        table = read_newer_table(source, role, key, ids, roles.kinds, reading)
-        known[role].update(table.ids)
-        tables[f"{role}_table"] = table
-    vectors = read_newer_vectors(schema, columns["item"], known["item"], reading)
-    for warning in (w for table in (tables | vectors).values() for w in table.warnings):
-        _logger.warning(warning)
-    return dataclasses.replace(log, **tables, item_vectors=vectors)
 
 
 def _known_events(run: Run, count: int) -> str:

@@ -36,6 +36,10 @@ def ensemble(
     for run in runs:
         if run.folder.resolve() == out.resolve():
             raise InputError(f"{out}: This is one of the members. Choose another folder.")
+        if run.refreshed:
+            raise InputError(
+                f"{run.folder}: Average the runs as they were trained, and refresh that."
+            )
     check_run_folder(out, overwrite)
     if len({run.caught_up for run in runs}) > 1:
         raise InputError(

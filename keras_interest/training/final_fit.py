@@ -20,6 +20,7 @@ from keras_interest.settings.sections import Fitting, Hardware
 from keras_interest.training.building import Fitted, build, without_hardware
 from keras_interest.training.devices import running_on
 from keras_interest.training.fitting import fit_model
+from keras_interest.training.mixing import with_signals_of
 
 _logger = get_logger(__name__)
 
@@ -27,7 +28,8 @@ _logger = get_logger(__name__)
 def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     """Train a copy of the model on the held-out events. The given model stays as it is.
 
-    Earlier events aren't replayed: the model would only learn them by heart.
+    Earlier events aren't replayed: the model would only learn them by heart. The mixer stays as it
+    is, and the signals count all events.
 
     Args:
         fitted: The model that learned the training split, with the `best_epoch` of its chain.
@@ -58,7 +60,7 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
         history = fit_model(network, data, fitting, moments=fitted.moments, epoch_steps=epoch_steps)
     result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})
     share_unknown_row(result.model)
-    return result
+    return result._replace(model=with_signals_of(fitted.model, result.model, latest, None))
 
 
 def _is_conditional(fitted: Fitted) -> bool:

@@ -12,7 +12,7 @@ from keras_interest import losses, optimizers
 from keras_interest.data.batching.batches import ignoring_spare_inputs
 from keras_interest.data.batching.device_batches import DeviceBatches
 from keras_interest.data.batching.views import ForStockKeras
-from keras_interest.data.partitioning import TRAIN
+from keras_interest.data.partitioning import TRAIN, VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.errors import InputError
 from keras_interest.evaluation.catalogue import ranks_all_by_default
@@ -38,6 +38,7 @@ from keras_interest.training.callbacks.interrupting import StopOnCtrlC, deferrin
 from keras_interest.training.callbacks.weights import EarlyStopping, SettleRows, SwapInAverage
 from keras_interest.training.devices import spread_over
 from keras_interest.training.distilling import DistillationBatches
+from keras_interest.training.mixing import fit_mixer
 from keras_interest.training.validating import settle_mixer
 
 _logger = get_logger(__name__)
@@ -62,12 +63,14 @@ def fit(
     """Compile and fit the model, and leave it with the weights of its best epoch.
 
     Without a validation split, as after a refit, it trains for exactly `epochs`. After Ctrl-C,
-    too, the model has the best weights so far. Validation then calibrates a CTR model, and chooses
-    the mixer's weight in any other `Recommender`.
+    too, the model has the best weights so far. Validation then calibrates a CTR model, and fits
+    the mixer of any other `Recommender`. Its signals get the counts of the training and validation
+    events. Epochs are chosen by the bare model, without signals.
 
     Args:
         model: Any Keras model that was built on `data.schema`. To train a retriever along with
-            a ranker, as `train` does, give `Recommender(ranker)`.
+            a ranker, as `train` does, give `Recommender(ranker)`; and for signals too,
+            `Recommender(ranker, signals=default_signals(data))`.
         data: The data. Its test split is never read.
         verbose: Whether to show progress.
         callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
@@ -80,7 +83,10 @@ def fit(
         `objective`, `best_epoch` (from 1), and `epochs`: each one's loss, seconds and metrics.
         A `Recommender` that mixes also has its `ranker_weight`.
     """
-    return fit_model(model, data, Fitting(**settings), callbacks, initial_epoch, checkpoint)
+    history = fit_model(model, data, Fitting(**settings), callbacks, initial_epoch, checkpoint)
+    if isinstance(model, Recommender) and model.signals:
+        fit_mixer(model, data, VALIDATION)
+    return history
 
 
 def fit_model(
@@ -93,7 +99,7 @@ def fit_model(
     moments: Moments | None = None,
     epoch_steps: int | None = None,
 ) -> dict[str, Any]:
-    """Do what `fit` does, with its settings as a section.
+    """Do what `fit` does for the bare model, with its settings as a section.
 
     To go on with a share of the events, give the optimizer's `moments`, and the `epoch_steps` that
     all events would take, by which the weight decay is scaled.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.errors import InputError
 from keras_interest.evaluation.report import evaluate
@@ -21,6 +22,7 @@ from keras_interest.training.calibrating import carry_calibration
 from keras_interest.training.callbacks.interrupting import deferring_ctrl_c, interrupted
 from keras_interest.training.devices import join_processes
 from keras_interest.training.final_fit import caught_up
+from keras_interest.training.mixing import with_fitted_signals, with_signals_of
 from keras_interest.training.preparing import Prepared, input_files, prepare
 from keras_interest.training.validating import carry_mixer
 
@@ -83,7 +85,8 @@ def train(
 def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
     """Train and write a run, going on from any epochs that an earlier call finished there."""
     plan = plan_for(prepared, settings.flat()) | builder_facts(settings)
-    del plan["epochs"]
+    for name in ("epochs", "signals", "refresh_every"):  # No finished epoch depends on these.
+        del plan[name]
     job.begin(plan)
     with deferring_ctrl_c():
         try:
@@ -94,7 +97,7 @@ def train_into(job: TrainingJob, prepared: Prepared, settings: Settings) -> Run:
                 job.finish()
         if interrupted():
             return keep_interrupted(prepared, settings, fitted, job.out)
-        run = finish_run(prepared, settings, fitted, last, job.out)
+        run = finish_run(prepared, settings, last, job.out)
         job.finish()
         return run
 
@@ -112,8 +115,9 @@ def builder_facts(settings: Settings) -> dict[str, Any]:
 
 
 class LastFits(NamedTuple):
-    """The models that may follow the one that early stopping chose."""
+    """The model that early stopping chose, now with its signals, and those that may follow it."""
 
+    chosen: Fitted
     refitted: Fitted | None = None
     caught_up: Fitted | None = None
 
@@ -121,11 +125,15 @@ class LastFits(NamedTuple):
 def last_fits(
     prepared: Prepared, settings: Settings, fitted: Fitted, checkpoints: Path | None = None
 ) -> LastFits:
-    """Do the refit and the final fit that the settings ask for. Ctrl-C makes the result void."""
+    """Fit the mixer, and do the refit and the final fit. Ctrl-C makes the result void."""
+    if interrupted():
+        return LastFits(fitted)
+    data = prepared.data.varied(settings.splitting)
+    fitted = fitted._replace(model=with_fitted_signals(fitted.model, data, VALIDATION))
     refitted = None if interrupted() else _refitted(prepared, settings, fitted, checkpoints)
     if interrupted() or prepared.latest is None or not settings.final_fit.catch_up:
-        return LastFits(refitted)
-    return LastFits(refitted, caught_up(refitted or fitted, prepared.latest, settings))
+        return LastFits(fitted, refitted)
+    return LastFits(fitted, refitted, caught_up(refitted or fitted, prepared.latest, settings))
 
 
 def _refitted(
@@ -140,18 +148,19 @@ def _refitted(
     refitted = fit_new(prepared.refit, settings.updated({"epochs": epochs}), checkpoint)
     carry_mixer(fitted.model, refitted.model)
     carry_calibration(fitted.model, refitted.model, prepared.data)
-    return refitted
+    model = with_signals_of(fitted.model, refitted.model, prepared.refit, "test")
+    return refitted._replace(model=model)
 
 
 def finish_run(
-    prepared: Prepared, settings: Settings, fitted: Fitted, last: LastFits, out: Path, **notes: Any
+    prepared: Prepared, settings: Settings, last: LastFits, out: Path, **notes: Any
 ) -> Run:
     """Evaluate, and write the run, with `notes` in its info."""
-    measured, data = fitted, prepared.data.varied(settings.splitting)
+    measured, data = last.chosen, prepared.data.varied(settings.splitting)
     metrics = {"validation": evaluate(measured.model, data, "validation")}
     if last.refitted and prepared.refit:
         measured, data = last.refitted, prepared.refit.varied(settings.splitting)
-    metrics |= {"test": evaluate(measured.model, data, "test"), "history": fitted.history}
+    metrics |= {"test": evaluate(measured.model, data, "test"), "history": last.chosen.history}
     learned = Learned(measured.model, data.timeline, measured.moments)
     if (shipped := last.caught_up) and prepared.latest:
         learned = Learned(shipped.model, prepared.latest.timeline, shipped.moments, measured.model)
@@ -161,10 +170,10 @@ def finish_run(
 
 
 def keep_interrupted(prepared: Prepared, settings: Settings, fitted: Fitted, out: Path) -> Run:
-    """After Ctrl-C, write the best model so far as a run, without a refit or a final fit."""
+    """After Ctrl-C, write the best model so far as a run, without signals or any further fit."""
     settings = settings.updated({"refit": False})
     if holds_finished_run(out):  # That gives way only to another.
         out = out / UNFINISHED / "best"
-    run = finish_run(prepared, settings, fitted, LastFits(), out, interrupted=True)
+    run = finish_run(prepared, settings, LastFits(fitted), out, interrupted=True)
     _logger.info(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.")
     return run

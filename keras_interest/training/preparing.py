@@ -6,6 +6,7 @@ import itertools
 import json
 import shutil
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from keras_interest.data.reading.events import read_log
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.splitting import Split, split_log, with_latest_events
 from keras_interest.progress import get_logger
+from keras_interest.settings.declarations import Section
 from keras_interest.settings.resolving import Settings
 from keras_interest.settings.sections import Reading, Splitting
 
@@ -64,10 +66,16 @@ def input_files(
     events: Source, items: Source | None, users: Source | None, settings: Settings
 ) -> list[Path]:
     """Every file that a command with these settings reads. Raises for a table that is absent."""
-    tables = [files_of(source) for source in (events, items, users) if is_on_disk(source)]
-    named = [Path(f).expanduser() for f in settings.reading.files() + settings.splitting.files()]
+    files = table_files([events, items, users], settings.reading, settings.splitting)
     teacher = settings.fitting.teacher
-    return [*itertools.chain(*tables), *named, *([Path(teacher, "model.keras")] if teacher else [])]
+    return files + ([Path(teacher, "model.keras")] if teacher else [])
+
+
+def table_files(sources: Sequence[Source | None], *sections: Section) -> list[Path]:
+    """Return the files of these tables, and those that the sections' settings name."""
+    tables = [files_of(source) for source in sources if is_on_disk(source)]
+    named = [Path(file).expanduser() for section in sections for file in section.files()]
+    return [*itertools.chain(*tables), *named]
 
 
 def prepare(

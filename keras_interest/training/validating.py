@@ -8,6 +8,7 @@ from keras_interest.evaluation import catalogue
 from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger
 from keras_interest.recommending.searching import has_quick_search
@@ -22,8 +23,8 @@ _SECONDARY_SAMPLES = 2_000
 def validate(
     model: keras.Model, data: Split, objective: str, samples: int
 ) -> dict[str, float | None]:
-    """Return each objective's value after an epoch. Any mixer gets its best weight first."""
-    model, against_all = with_cached_items(model), {}
+    """Return each objective's value for the bare model, once its ranker has its best weight."""
+    model, against_all = with_cached_items(without_signals(model)), {}
     events = min(samples, catalogue.default_samples(data, has_quick_search(model)))
     if mixer_of(model):
         against_all = _fit_mixer(model, data, objective, events)

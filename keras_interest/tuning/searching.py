@@ -163,11 +163,11 @@ def _write_best(
     with deferring_ctrl_c():
         network = keras.saving.load_model(best / MODEL, compile=False, safe_mode=True)
         fitted = Fitted(network, finished[best]["history"])
-        last = LastFits() if cut_short else last_fits(prepared, settings, fitted)
+        last = LastFits(fitted) if cut_short else last_fits(prepared, settings, fitted)
         if cut_short or interrupted():
             run = keep_interrupted(prepared, settings, fitted, out)
         else:
-            run = finish_run(prepared, settings, fitted, last, out)
+            run = finish_run(prepared, settings, last, out)
             discard_own(out, UNFINISHED)
         chosen = {*given, *source.space.values, "objective"}
         write_json(run.folder / BEST, {n: v for n, v in settings.flat().items() if n in chosen})

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_interest.data.column_roles import FREE_TEXT
 from keras_interest.data.columns import Column
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.reading.files.database import connect
@@ -27,6 +28,8 @@ _TITLES = ("title", "name", "itemname", "productname", "movietitle", "headline")
 _INDEX = re.compile(r"column0|Unnamed: 0(\.\d+)?|level_0|index|__index_level_\d+__|\.\.\.1")
 _TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", "总计")
 _FEW_ITEMS, _FEW_USERS = 32, 8
+# Items are compared by this much of each text.
+_CHARACTERS = 200
 
 
 def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) -> SideTable:
@@ -44,8 +47,8 @@ def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) 
             kind = kinds.get(name) or infer_kind(table, name)
             if column := _feature(table, name, kind, rows, name in named or name in kinds, text):
                 columns.append(column)
-        titles = _titles(table, rows) if role == "item" else None
-    found = SideTable(ids, columns, table.roles, table.warnings, titles)
+        texts = _texts(table, rows, table.roles.prose) if role == "item" else ()
+    found = SideTable(ids, columns, table.roles, table.warnings, *texts)
     _check_coverage(table, found, role, log_column, known)
     return found
 
@@ -58,11 +61,12 @@ def read_newer_table(
     kinds: Mapping[str, Any],
     reading: Reading,
     optional: Collection[str] = (),
+    prose: Sequence[str] = (),
 ) -> SideTable:
     """Read a newer item or user table for a trained model, which has the features in `kinds`.
 
     The result has those columns, in that order and under those names. Only the `optional` ones may
-    be absent.
+    be absent. `prose` names the columns that held free text in the earlier table.
     """
     with _opened(source, known, reading) as table:
         wanted = [name for name in kinds if name in table.columns or name not in optional]
@@ -74,9 +78,10 @@ def read_newer_table(
         ids, rows = _load(table, role, id_column, known, table.named_columns(wanted))
         read = {name: read_column(table, table.column(name), kinds[name]) for name in wanted}
         table.roles.kinds.update({column.name: column.kind for column in read.values()})
-        titles = _titles(table, rows) if role == "item" else None
+        prose = list(filter(None, map(table.find, prose)))
+        texts = _texts(table, rows, prose) if role == "item" else ()
     columns = [dataclasses.replace(c.take(np.append(rows, -1)), name=n) for n, c in read.items()]
-    return SideTable(ids, columns, table.roles, table.warnings, titles)
+    return SideTable(ids, columns, table.roles, table.warnings, *texts)
 
 
 @contextmanager
@@ -113,7 +118,7 @@ def _feature(
     A column that the user `asked` for is always used, unless it is text and `text` is False.
     """
     if kind is None or (kind == "text" and not (asked if text is None else text)):
-        table.roles.ignored[name] = "free text" if kind else "empty"
+        table.roles.ignored[name] = FREE_TEXT if kind else "empty"
         return None
     column = read_column(table, name, kind).take(np.append(rows, -1))
     if not asked and (reason := _unsuited(column, "item" in table.roles.column_of)):
@@ -123,13 +128,18 @@ def _feature(
     return column
 
 
-def _titles(table: Table, rows: np.ndarray) -> np.ndarray | None:
-    """Return the items' titles: a column of such a name or, without a header, of free text."""
+def _texts(table: Table, rows: np.ndarray, prose: Sequence[str]) -> tuple[Any, Any]:
+    """Return the items' titles, and those joined with the start of each column of `prose`.
+
+    The titles are a column of such a name or, without a header, of free text.
+    """
     titled = [c for name in _TITLES for c in table.columns if plain(c) == name]
     if not table.has_header:
         others = (c for c in table.columns if c != table.roles.column_of["item"])
         titled = [c for c in others if (table.roles.kinds.get(c) or infer_kind(table, c)) == "text"]
-    return table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
+    titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
+    cells = [f"left({table.ref(c)}, {_CHARACTERS})" for c in dict.fromkeys([*titled[:1], *prose])]
+    return titles, table.array(f"concat_ws(' ', {', '.join(cells)})")[rows] if cells else None
 
 
 def _check_coverage(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from keras_interest.layers._common import PADDING, Tensor, or_zero, pad
+from keras_interest.layers._common import PADDING, Tensor, of_each_row, or_zero, pad
 from keras_interest.losses.corrected_softmax import log_q_corrected
 from keras_interest.schema.inputs import ALLOWED, EXPECTED_COUNTS, OWN_COLUMNS, QUANTILES
 
@@ -95,10 +95,3 @@ def _reached(shares: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
     end = ops.min(ops.where(passed, totals[..., -1:], totals), axis=-1)
     within = ops.clip(ops.divide_no_nan(mark[..., 0] - start, end - start), 1e-6, 1)
     return ops.sum(ops.cast(passed, "int32"), axis=-1), within
-
-
-def of_each_row(values: Tensor, columns: Tensor) -> Tensor:
-    """Return each row's own `columns` `(B, N)` of `values` `(B, C, ...)`."""
-    rows, count, *rest = ops.shape(values)
-    starts = ops.arange(rows, dtype="int32")[:, None] * count
-    return ops.take(ops.reshape(values, (rows * count, *rest)), starts + columns, axis=0)

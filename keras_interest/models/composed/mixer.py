@@ -1,5 +1,6 @@
-"""The last layer of a `Recommender`, which joins its ranker's and its retriever's logits."""
+"""The last layer of a `Recommender`, which joins its networks' logits and its signals."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -17,32 +18,47 @@ from keras_interest.layers._common import (
 # Adam moves the retriever's own weights as far whatever this is. At full weight, the loss would
 # also pull the shared tables away from what the ranker needs.
 _IMITATION = 1e-3
+UNITS = 32
 
 
 @serializable
 class Mixer(MaskConsumingLayer):
-    """Mixes a ranker's logits with those of the retriever that picks its candidates.
+    """Joins a ranker's logits with those of its retriever, and with the features of any signals.
 
-        logit = w·ranker + (1 − w)·retriever
+        bare = w·ranker + (1 − w)·retriever
+        logit = u·x + v·relu(W·x + b), where x = [bare, ranker, retriever, the signals' features]
 
-    A `Recommender` makes its own. `w` starts at 1, and gradients don't change it: `training.fit`
-    chooses it on the validation split, or you can `ranker_weight.assign` a value.
+    Without signals the logit is `bare`, and without a retriever `bare` is the ranker's logit.
+
+    A `Recommender` makes its own mixer, which starts as the ranker alone. Gradients don't change
+    it, since on training rows the ranker has seen the answers. `training.fit` fits it on the
+    validation split.
 
     In training the layer returns the ranker's logits. It then adds a small loss by which the
     retriever learns to imitate them, whatever the model is compiled with.
 
     Args:
-        mixes: With False, the logits stay the ranker's, as a CTR model's probabilities must.
+        mixes: With False, `bare` stays the ranker's logit, as a CTR model's probability must.
+        features: The length of `x`, or 0 without signals.
 
     Attributes:
         ranker_weight: The variable that holds `w`.
+        network: The variables `u`, `W`, `b` and `v`, where there are signals.
     """
 
-    def __init__(self, mixes: bool = True, **kwargs: Any) -> None:
+    def __init__(self, mixes: bool = True, features: int = 0, **kwargs: Any) -> None:
         # The hyphen keeps the name apart from any input's.
         super().__init__(**{"name": "score-mixer"} | kwargs | {"dtype": "float32"})
-        self.mixes = mixes
+        self.mixes, self.features = mixes, features
         self.ranker_weight = self.add_weight((), "ones", trainable=False, name="ranker_weight")
+        shapes = {"direct": (features,), "hidden": (features, UNITS)}
+        shapes |= {"hidden_bias": (UNITS,), "last": (UNITS,)}
+        self.network = [
+            self.add_weight(shape, "zeros", trainable=False, name=name)
+            for name, shape in (shapes.items() if features else ())
+        ]
+        if features:
+            self.network[0].assign(ops.one_hot(0, features))
         self.built = True
 
     @property
@@ -53,7 +69,7 @@ class Mixer(MaskConsumingLayer):
     def call(
         self, ranker: Tensor, retriever: Tensor, candidates: Tensor, training: bool | None = None
     ) -> Tensor:
-        """Mix the logits `ranker` and `retriever`. The ids `candidates` `(B, C)` mark padding."""
+        """Return `bare`, from the two logits. The ids `candidates` `(B, C)` mark padding."""
         if training:
             main = ops.stop_gradient(ranker[..., 0] if len(ranker.shape) == 3 else ranker)
             real = ops.not_equal(candidates, PADDING)
@@ -62,12 +78,25 @@ class Mixer(MaskConsumingLayer):
             return ranker
         return mixed(self.ranker_weight, ranker, retriever)
 
+    def joined(self, x: Tensor) -> Tensor:
+        """Return the logits `(B, C)` for the inputs `x` `(B, C, features)`."""
+        return network_logits(self.network, x)
+
     def compute_output_spec(self, ranker: Tensor, *_: Any, **__: Any) -> Tensor:
         return keras.KerasTensor(ranker.shape, "float32")
 
 
+def network_logits(weights: Sequence[Tensor], x: Tensor) -> Tensor:
+    """Return what a `Mixer` gives for the inputs `(B, C, F)`, if its `network` has these values."""
+    direct, hidden, bias, last = map(ops.convert_to_tensor, weights)
+    flat = ops.reshape(x, (-1, x.shape[-1]))
+    units = ops.relu(ops.matmul(flat, hidden) + bias)
+    logits = ops.matmul(flat, direct[:, None]) + ops.matmul(units, last[:, None])
+    return ops.reshape(logits, ops.shape(x)[:2])
+
+
 def mixed(weight: Tensor, ranker: Tensor, retriever: Tensor) -> Tensor:
-    """Return the logits that a `Mixer` gives with this weight, for tensors or NumPy arrays."""
+    """Return a `Mixer`'s `bare` logits at this weight, for tensors or NumPy arrays."""
     return weight * ranker + (1 - weight) * retriever
 
 

@@ -1,5 +1,6 @@
-"""The composed model: a ranker, the retriever that picks its candidates, and their mixer."""
+"""The composed model: a ranker, the retriever and the signals that pick its candidates, a mixer."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -8,6 +9,7 @@ from keras_interest.layers._common import Tensor, serializable
 from keras_interest.models.composed.adopting import as_ranker
 from keras_interest.models.composed.joint_pass import BothStages, JointPass
 from keras_interest.models.composed.mixer import Mixer
+from keras_interest.models.composed.mixing import Member, Mixing, MixingModel
 from keras_interest.models.composed.ranker import Ranker, training_options
 from keras_interest.models.composed.retriever import default_retriever
 from keras_interest.models.parts.calibration import Calibration, calibration_of
@@ -16,22 +18,24 @@ from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item
 from keras_interest.models.parts.naming import free_names
 from keras_interest.schema.inputs import QUANTILES
 from keras_interest.schema.schema import Schema
+from keras_interest.signals import Signal
 
 # A CTR model's retriever only imitates it, on the items that were shown, and so needs more room.
 SHORTLIST, CTR_SHORTLIST = 100, 2000
 
 
 @serializable
-class Recommender(Ranker):
-    """A ranker with a retriever in front of it. `training.train` puts every model in one.
+class Recommender(MixingModel):
+    """A ranker with a retriever and signals beside it. `training.train` puts every model in one.
 
-    The retriever picks a shortlist from the catalogue with one matrix product, and the ranker
-    scores only that. Called on a request's candidates, the model returns the mix of both logits.
+    The retriever and the signals pick a shortlist from the catalogue, and the ranker scores only
+    that. Called on a request's candidates, the model returns the mixer's logits, which join all
+    three. Its symbolic `output` is that of the bare model, without the signals.
 
-    `training.fit` trains the two together: the ranker's negatives are drawn from the retriever's
-    softmax. It also chooses the mixer's weight. Under stock `fit`, as with
-    `losses.SampledSoftmax`, that weight stays 1, and the retriever learns to imitate the ranker
-    through `model.losses`.
+    `training.fit` trains ranker and retriever together: the ranker's negatives are drawn from the
+    retriever's softmax. It then fits the mixer, and fills the signals' tables. Under stock `fit`,
+    as with `losses.SampledSoftmax`, the score stays the ranker's, and the retriever learns to
+    imitate the ranker through `model.losses`.
 
     Args:
         ranker: Any Keras model from the schema's inputs to logits. If you give a
@@ -39,7 +43,9 @@ class Recommender(Ranker):
         retriever: A model on the same schema that ends in a `DotHead`, such as `TwoTower`. The
             default is a small Transformer that shares the ranker's embeddings. A ranker that ends
             in a `DotHead` can search the catalogue itself, and gets none by default.
-        shortlist: How many items the retriever picks. By default 100, and 2,000 for a CTR model.
+        signals: Layers of `keras_interest.signals`, such as `training.default_signals` returns.
+            By default there are none.
+        shortlist: How many items the ranker scores. By default 100, and 2,000 for a CTR model.
             With 0 there is no retriever, and the ranker scores every item.
         schema: Needed where the ranker has no `ItemEncoder` to hold it. With it, a CTR model of
             your own also gets a last layer that calibrates it.
@@ -48,8 +54,9 @@ class Recommender(Ranker):
     Attributes:
         ranker: The ranker, which can be evaluated or exported alone.
         retriever: The retriever, or None.
-        mixer: The `Mixer`, whose weight is fitted on validation. None without a retriever.
-        shortlist: How many items the retriever picks, or 0 without one.
+        signals: The list of signals.
+        mixer: The `Mixer`, which is fitted on validation. None without a retriever or signals.
+        shortlist: How many items the ranker scores, or 0 without a retriever.
 
     Examples:
         >>> import keras_interest as ki
@@ -65,6 +72,7 @@ class Recommender(Ranker):
         self,
         ranker: keras.Model,
         retriever: keras.Model | None = None,
+        signals: Sequence[Signal] | None = None,
         *,
         shortlist: int | None = None,
         schema: Schema | None = None,
@@ -91,14 +99,18 @@ class Recommender(Ranker):
 
         inputs, logits = dict(ranker.input), {"ranker": ranker.output}
         output, encodings = ranker.output, {}
-        if retriever is not None:
+        signals, mixes = _checked(signals, is_ctr), not is_ctr and ranker.output.ndim == 2
+        mixes = mixes and retriever is not None
+        if mixer is None and (signals or retriever is not None):
+            features = sum(len(signal.feature_names) for signal in signals)
+            mixer = Mixer(mixes, features and features + (3 if mixes else 1))
+        if mixer and retriever is not None:
             inputs = retriever.input | inputs
             # Models that were built on the same inputs run their shared layers once.
             is_apart = any(inputs[name] is not x for name, x in retriever.input.items())
             own_inputs = {name: inputs[name] for name in retriever.input}
             logits["retriever"] = retriever(own_inputs) if is_apart else retriever.output
             encodings = {} if is_apart else dict(getattr(ranker, "encodings", ()))
-            mixer = mixer or Mixer(mixes=not is_ctr and ranker.output.ndim == 2)
             output = mixer(logits["ranker"], logits["retriever"], inputs["candidates"])
             free_names(output, inputs)
         super().__init__(inputs, output, name=ranker.name, **training_options(ranker))
@@ -106,6 +118,11 @@ class Recommender(Ranker):
         self.shortlist = 0 if retriever is None else shortlist
         self._named = tuple((logits | encodings).items())
         self._joint = None if retriever is None else JointPass(inputs, logits, encodings)
+        self.signals = signals
+        if signals:
+            networks = Ranker(inputs, [output, *logits.values()] if mixes else output)
+            member = Member(mixer, slice(None), [signal.name for signal in signals])
+            self.mixing = Mixing(networks, signals, [member])
 
     @property
     def calibration(self) -> Calibration | None:
@@ -128,7 +145,13 @@ class Recommender(Ranker):
         return Ranker(self.input, dict(self._named), name=self.name, **training_options(self))
 
     @classmethod
-    def from_graph(cls, graph: keras.Model, shortlist: int, mixer: Mixer | None = None) -> Self:
+    def from_graph(
+        cls,
+        graph: keras.Model,
+        shortlist: int,
+        mixer: Mixer | None = None,
+        signals: Sequence[Signal] = (),
+    ) -> Self:
         """Compose the parts of what `to_graph` returned, or of a copy of that."""
 
         def part(key: str, name: str) -> keras.Model:
@@ -143,15 +166,26 @@ class Recommender(Ranker):
             retriever = nested if is_apart else part("retriever", "default-retriever")
         ranker = part("ranker", graph.name)
         ranker.encodings = tuple(x for x in graph.output.items() if x[0].startswith("shared-"))
-        return cls(ranker, retriever, shortlist=shortlist, mixer=mixer)
+        return cls(ranker, retriever, signals, shortlist=shortlist, mixer=mixer)
 
     def get_config(self) -> dict[str, Any]:
-        parts = {"graph": self.to_graph(), "mixer": self.mixer}
+        parts = {"graph": self.to_graph(), "mixer": self.mixer, "signals": list(self.signals)}
         return keras.saving.serialize_keras_object(parts) | {"shortlist": self.shortlist}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls.from_graph(**keras.saving.deserialize_keras_object(config))
+
+
+def _checked(signals: Sequence[Signal] | None, is_ctr: bool) -> list[Signal]:
+    given = [] if signals in (None, "none") else list(signals or ())
+    if not all(isinstance(each, Signal) for each in given):
+        raise ValueError(f"`signals` must be a list of `Signal` layers. Received: {signals!r:.80}")
+    if len({signal.name for signal in given}) < len(given):
+        raise ValueError(f"Each signal needs a `name` of its own. Received: {signals!r:.80}")
+    if given and is_ctr:
+        raise ValueError("Signals are for next-item models, and this is a CTR model.")
+    return given
 
 
 def _searches_alone(ranker: keras.Model) -> bool:
@@ -166,12 +200,6 @@ def _searches_alone(ranker: keras.Model) -> bool:
 
 
 def mixer_of(model: keras.Model) -> Mixer | None:
-    """Return the model's mixer, or None if its logits are its ranker's alone."""
+    """Return the mixer that weighs the model's ranker against its retriever, or None."""
     mixer = model.mixer if isinstance(model, Recommender) else None
     return mixer if mixer and mixer.mixes else None
-
-
-def scorer_of(model: keras.Model) -> keras.Model:
-    """Return the ranker if it alone gives a trained model's logits, and otherwise the model."""
-    is_mixed = (mixer := mixer_of(model)) and mixer.weight < 1
-    return model.ranker if isinstance(model, Recommender) and not is_mixed else model

@@ -9,6 +9,7 @@ from keras_interest.models.parts.inspecting import item_encoders, layers_of
 from keras_interest.models.parts.item_encoder import ItemEncoder
 from keras_interest.models.transforms.copying import with_layers
 from keras_interest.schema.schema import Schema
+from keras_interest.signals import Signal
 
 
 def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
@@ -20,10 +21,12 @@ def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
                 f"The model's layer {table.name} has a row for each item, and none for a new one. "
                 "Encode items with `keras_interest.models.ItemEncoder`, or continue the run."
             )
-    names = ("items", "item_table", "item_counts", "item_rows")
+    names = ("items", "item_table", "item_counts", "item_rows", "delisted")
     catalogue = {name: getattr(schema, name) for name in names}
 
     def replace(layer: keras.Operation) -> keras.Operation:
+        if isinstance(layer, Signal):
+            return layer.resized(schema.items.size)
         if not any(layer is encoder for encoder in encoders):
             return layer
         config = layer.get_config()

@@ -11,9 +11,10 @@ from keras_interest.layers import IdEmbedding
 from keras_interest.layers._common import Layer, Shape, Tensor
 from keras_interest.layers._table import read_rows
 from keras_interest.models.parts.inspecting import layers_of
-from keras_interest.models.parts.item_encoder import ItemEncoder
+from keras_interest.models.parts.item_encoder import ItemEncoder, UserEncoder
 from keras_interest.models.transforms.copying import with_layers
 from keras_interest.schema.features import PADDING, UNKNOWN, Text
+from keras_interest.signals import Signal
 
 Quantize = Literal["int8", "float16"]
 
@@ -24,12 +25,17 @@ _MOST_CACHED = 1_000_000
 _cached: WeakKeyDictionary[keras.Model, keras.Model] = WeakKeyDictionary()
 
 
-def frozen(model: keras.Model, quantize: Quantize | None = None) -> keras.Model:
-    """Return a model for inference only, which looks its items' vectors up in one table."""
+def frozen(model: keras.Model, quantize: Quantize | None = None, spare: int = 0) -> keras.Model:
+    """Return a model for inference only, which looks its items' vectors up in one table.
+
+    Each table with a row for each item gets this many `spare` rows too.
+    """
 
     def replace(layer: keras.Operation) -> keras.Operation:
         if isinstance(layer, ItemEncoder):
-            return _CachedItems(layer, quantize)
+            return CachedItems(layer, quantize, 0 if isinstance(layer, UserEncoder) else spare)
+        if spare and isinstance(layer, Signal):
+            return layer.resized(layer.num_items + spare)
         if quantize and type(layer) is IdEmbedding:
             ids = IdEmbedding.from_config(layer.get_config() | {"regularizer": None})
             rows = ops.convert_to_numpy(layer.table.embeddings)
@@ -50,7 +56,7 @@ def with_cached_items(model: keras.Model) -> keras.Model:
     if model not in _cached:
         return _cached.setdefault(model, frozen(model))
     for layer, copy in zip(layers_of(model), layers_of(_cached[model]), strict=True):
-        if isinstance(copy, _CachedItems):
+        if isinstance(copy, CachedItems):
             copy.table.rows.assign(_all_vectors(layer, copy.size))
         elif copy is not layer:
             copy.set_weights(layer.get_weights())
@@ -97,13 +103,13 @@ class StoredTable(Layer):
         return (*ids_shape, self.rows.shape[1])
 
 
-class _CachedItems(Layer):
+class CachedItems(Layer):
     """Gives what an `ItemEncoder` gives at inference, with one gather."""
 
-    def __init__(self, encoder: ItemEncoder, quantize: Quantize | None) -> None:
+    def __init__(self, encoder: ItemEncoder, quantize: Quantize | None, spare: int) -> None:
         super().__init__(autocast=False, dtype=encoder.dtype_policy, name=encoder.name)
         schema = encoder.schema
-        self.size = schema.items.size
+        self.size = schema.items.size + spare
         self.compute_output_spec = encoder.compute_output_spec
         self.compute_mask, self.supports_masking = encoder.compute_mask, True
         indices = np.arange(self.size, dtype=np.int32)

@@ -5,8 +5,10 @@ import numpy as np
 from keras import ops
 
 from keras_interest.errors import InputError
+from keras_interest.models.composed.mixer import Mixer
 from keras_interest.models.parts.inspecting import item_encoders, layers_of
 from keras_interest.models.parts.item_encoder import ItemEncoder
+from keras_interest.models.transforms.copying import without_signals
 from keras_interest.schema.features import FIRST_ID, UNKNOWN
 
 
@@ -52,8 +54,10 @@ def share_unknown_row(model: keras.Model) -> None:
 
 
 def _learned(model: keras.Model) -> list[keras.Variable]:
-    """Leave out the weights that a schema fills: the tables' columns, counts, and items' rows."""
+    """Leave out the signals, their mixer, and what a schema fills: columns, counts, items' rows."""
+    model = without_signals(model)
     columns = {id(column) for each in layers_of(model, ItemEncoder) for column in each.columns}
+    columns |= {id(weight) for mixer in layers_of(model, Mixer) for weight in mixer.network}
     return [
         w for w in model.weights if id(w) not in columns and w.name not in ("counts", "id_rows")
     ]

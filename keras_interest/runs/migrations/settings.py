@@ -5,8 +5,8 @@ from typing import Any
 
 
 def built_with(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run's settings, with the way its model was built where format 1 had no setting."""
-    return {"shortlist": 0, "temperature": 0.0, **settings}
+    """Return a run's settings, with the way its model was built where it had no such setting."""
+    return {"shortlist": 0, "temperature": 0.0, "signals": "none", **settings}
 
 
 def read_with(settings: Mapping[str, Any], format_version: int) -> dict[str, Any]:

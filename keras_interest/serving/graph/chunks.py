@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras_interest.recommending.two_stage import NO_SCORE, Ranking
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.serving.graph.encoding import Tensors
+from keras_interest.serving.graph.filters import Filters
 
 # A step takes this many pairs of a candidate and an event. A candidate also counts for itself.
 _BUDGET = 1_000_000
@@ -15,8 +16,6 @@ _CANDIDATE_COST = 64
 _CHEAP_PAIRS = 8
 
 Function = Callable[[Tensors], Sequence[tf.Tensor]]
-# From some rows of the inputs, a first index and a count, to whether each such item is left out.
-Barred = Callable[[Tensors, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def by_rows(
@@ -57,14 +56,12 @@ def side_by_side(
     return swapped(whole)[0]
 
 
-def best_items(
-    logits_of: Function, inputs: Tensors, end: int, barred: Barred | None, k: tf.Tensor
-) -> Ranking:
-    """Return each row's `k` best among the items below index `end`.
+def best_items(logits_of: Function, inputs: Tensors, filters: Filters, k: tf.Tensor) -> Ranking:
+    """Return each row's `k` best items. `inputs` hold the filters' rules too.
 
-    Items that are `barred`, and ranks that no item is left for, get `NO_SCORE`.
+    Items that are barred, and ranks that no item is left for, get `NO_SCORE`.
     """
-    size = _candidates_in_a_step(inputs)
+    size, end = _candidates_in_a_step(inputs), filters.end
 
     def search(part: Tensors) -> list[tf.Tensor]:
         rows = tf.shape(part["history"])[0]
@@ -72,8 +69,7 @@ def best_items(
         def step(start: tf.Tensor, best: tf.Tensor, items: tf.Tensor) -> list[tf.Tensor]:
             chunk = tf.tile(tf.range(start, tf.minimum(start + size, end))[None], [rows, 1])
             (logits,) = logits_of(part | {"candidates": chunk})
-            if barred is not None:
-                logits = tf.where(barred(part, start, tf.shape(chunk)[1]), NO_SCORE, logits)
+            logits = filters.applied(part, start, logits)
             best, indices = tf.math.top_k(tf.concat([best, logits], axis=1), k)
             items = tf.gather(tf.concat([items, chunk], axis=1), indices, batch_dims=1)
             return [start + size, best, items]

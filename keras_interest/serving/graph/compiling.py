@@ -17,7 +17,8 @@ SHAPES = ((16, 16), (1, 16), (1, 64), (1, 128), (1, 256), (1, 512))
 
 def compiled(model: keras.Model, schema: Schema) -> Callable[[Tensors], list[tf.Tensor]]:
     """Return the model as `traced` does, but compiled by XLA once for each of `SHAPES`."""
-    logits_of, specs = traced(model, jit_compile=True), [tf.TensorSpec(model.outputs[0].shape)]
+    logits_of = traced(model, jit_compile=True)
+    specs = [tf.TensorSpec(output.shape) for output in model.outputs]
     events, candidates = (names_along(axis, schema.inputs) for axis in (Axis.EVENT, Axis.CANDIDATE))
 
     def logits(inputs: Tensors) -> list[tf.Tensor]:
@@ -37,7 +38,7 @@ def compiled(model: keras.Model, schema: Schema) -> Callable[[Tensors], list[tf.
         def of_rows(these: slice) -> list[tf.Tensor]:
             return swapped(joined(lambda those: of_block(these, those), count, width, specs))
 
-        return [joined(of_rows, rows, height, specs)[0][:rows, :count]]
+        return [x[:rows, :count] for x in joined(of_rows, rows, height, specs)]
 
     return logits
 

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from keras_interest.schema.features import (
+    FIRST_ID,
     PADDING,
     UNKNOWN,
     Categorical,
@@ -33,16 +34,23 @@ Tensors = dict[str, tf.Tensor]
 
 
 class Encoder:
-    """Turns a request's strings into indices and its times into ages. The history stays whole."""
+    """Turns a request's strings into indices and its times into ages. The history stays whole.
+
+    Attributes:
+        item_keys: The variable that holds `""` and then each item's id.
+    """
 
     def __init__(self, schema: Schema, fields: Fields) -> None:
         self.schema = schema
         self.features = {n: each.feature for n, each in schema.inputs.items() if n in fields}
         listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
-        vocabularies = [schema.items, *(feature.vocabulary for feature in listed)]
-        vocabularies = [v for v in vocabularies if not isinstance(v, HashedVocabulary)]
-        self._keys = {v: tf.constant(["", *v.values]) for v in dict.fromkeys(vocabularies)}
-        self.tables = {v: lookup_table(v, keys) for v, keys in self._keys.items()}
+        others = (f.vocabulary for f in listed if f.vocabulary is not schema.items)
+        # By identity, since another feature's values may be the items' only for now.
+        self.tables = {
+            id(v): lookup_table(v) for v in others if not isinstance(v, HashedVocabulary)
+        }
+        self.item_keys = tf.Variable(["", *schema.items.values], trainable=False, shape=[None])
+        self.tables[id(schema.items)] = tf.lookup.StaticHashTable(_Keys(self.item_keys), UNKNOWN)
 
     def __call__(self, request: Tensors) -> Tensors:
         inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
@@ -58,11 +66,11 @@ class Encoder:
 
     def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
         """Look up the indices of items' raw ids."""
-        return look_up(self.tables[self.schema.items], ids)
+        return look_up(self.tables[id(self.schema.items)], ids)
 
     def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
         """Return the raw ids of items, and `""` for padding."""
-        return tf.gather(self._keys[self.schema.items], tf.maximum(indices - UNKNOWN, 0))
+        return tf.gather(self.item_keys.value(), tf.maximum(indices - UNKNOWN, 0))
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         if not isinstance(feature, Categorical | MultiValued):
@@ -73,16 +81,16 @@ class Encoder:
         parts = tf.strings.split(standard_lists(cells, feature.separator), SEPARATOR)
         parts = tf.strings.strip(parts.to_tensor("", shape=[None, feature.max_values]))
         indices = self._indices(feature.vocabulary, parts)
-        if feature.vocabulary in self.tables:
+        if id(feature.vocabulary) in self.tables:
             # A cell that is one known value is no list, whatever it holds.
-            whole = self.tables[feature.vocabulary].lookup(cells)[:, None]
+            whole = self.tables[id(feature.vocabulary)].lookup(cells)[:, None]
             alone = tf.pad(whole, [(0, 0), (0, feature.max_values - 1)])
             indices = tf.where(whole > UNKNOWN, alone, indices)
         return tf.reshape(indices, [*tf.unstack(tf.shape(values)), feature.max_values])
 
     def _indices(self, vocabulary: Vocabulary, texts: tf.Tensor) -> tf.Tensor:
         if not isinstance(vocabulary, HashedVocabulary):
-            return look_up(self.tables[vocabulary], texts)
+            return look_up(self.tables[id(vocabulary)], texts)
         standard = rewritten(tf.reshape(texts, [-1]), VALUE_RULES)
         return tf.reshape(bucket_indices(standard, vocabulary.buckets), tf.unstack(tf.shape(texts)))
 
@@ -124,11 +132,26 @@ def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
     return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), indices, axis=2, batch_dims=1)
 
 
-def lookup_table(vocabulary: Vocabulary, keys: tf.Tensor) -> tf.lookup.StaticHashTable:
-    """Return a table from `keys`, which are `""` and the vocabulary's values, to their indices."""
-    indices = vocabulary.encode(["", *vocabulary.values])
-    entries = tf.lookup.KeyValueTensorInitializer(keys, indices)
+def lookup_table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
+    """Return a table from `""` and the vocabulary's values to their indices."""
+    keys = ["", *vocabulary.values]
+    entries = tf.lookup.KeyValueTensorInitializer(keys, vocabulary.encode(keys))
     return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN)
+
+
+class _Keys(tf.lookup.KeyValueTensorInitializer):
+    """Fills a table from a variable as a version loads, so that the graph holds no catalogue."""
+
+    def __init__(self, keys: tf.Variable) -> None:
+        super().__init__([""], [PADDING])
+        self._read_keys = lambda: keys.value()
+
+    def initialize(self, table: tf.lookup.StaticHashTable) -> tf.Operation:
+        keys = self._read_keys()
+        indices = tf.concat([[PADDING], FIRST_ID + tf.range(tf.size(keys) - 1)], axis=0)
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle, keys=keys, values=indices
+        )
 
 
 def _latest_indices(history: tf.Tensor, limit: int) -> tf.Tensor:

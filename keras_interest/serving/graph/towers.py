@@ -14,9 +14,10 @@ from keras_interest.schema.inputs import Fields
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import Barred, best_items, by_rows
+from keras_interest.serving.graph.chunks import best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
 from keras_interest.serving.graph.export_forms import with_export_forms
+from keras_interest.serving.graph.filters import Filters
 from keras_interest.serving.graph.tracing import traced
 
 
@@ -51,16 +52,14 @@ class Towers:
 class Retriever:
     """Finds the best of a ranker's catalogue, exactly, by products with its items' vectors."""
 
-    def __init__(
-        self, towers: Towers, vectors: Callable[[tf.Tensor], tf.Tensor], size: int
-    ) -> None:
-        self.encode, self._towers, self._vectors, self._size = towers.encode, towers, vectors, size
+    def __init__(self, towers: Towers, vectors: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        self.encode, self._towers, self._vectors = towers.encode, towers, vectors
 
     @classmethod
     def within(cls, served: keras.Model, encode: Encoder, fields: Fields) -> "Retriever":
         """Wrap a `Recommender`'s own retriever, which shares its tables and stores nothing."""
         towers = Towers(served, encode, fields)
-        return cls(towers, towers.item_tower, encode.schema.items.size)
+        return cls(towers, towers.item_tower)
 
     @classmethod
     def of_model(
@@ -70,11 +69,9 @@ class Retriever:
         towers = Towers.of(model, fields, quantize)
         indices = np.pad(towers.schema.items.encode(ranker.items.values), (FIRST_ID, 0))
         vectors = StoredTable(towers.item_tower(indices).numpy(), quantize, dtype="float32")
-        return cls(towers, vectors, len(indices))
+        return cls(towers, vectors)
 
-    def best(
-        self, request: Tensors, rules: Tensors, barred: Barred | None, count: tf.Tensor
-    ) -> Ranking:
+    def best(self, request: Tensors, rules: Tensors, filters: Filters, count: tf.Tensor) -> Ranking:
         """Return each row's best `count` items, by their indices in the ranker's catalogue."""
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
@@ -84,4 +81,4 @@ class Retriever:
         vectors = self._towers.user_vectors(request)
         # A step's size goes by the history's width, and by now no history is left to pay for.
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
-        return best_items(logits_of, inputs, self._size, barred, count)
+        return best_items(logits_of, inputs, filters, count)

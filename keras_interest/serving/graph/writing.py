@@ -1,7 +1,7 @@
 """Joins checks, encoding and the model into signatures, and saves them."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import keras
@@ -9,20 +9,26 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_interest.models import schema_of
-from keras_interest.models.composed.recommender import scorer_of
+from keras_interest.models.composed.ensemble import retriever_of
+from keras_interest.models.composed.mixing import mixing_of
+from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.attention import scoring_attention
+from keras_interest.models.transforms.copying import networks_for, scorer_of
+from keras_interest.models.transforms.freezing import CachedItems
 from keras_interest.models.transforms.scores import outputs_of, ranked_by, ranked_scores
 from keras_interest.recommending.two_stage import NO_SCORE, Ranking, top_k
 from keras_interest.schema.features import PADDING
 from keras_interest.schema.inputs import Axis, names_along
 from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import best_items, by_candidates, by_rows
+from keras_interest.serving.graph.chunks import Function, best_items, by_candidates, by_rows
 from keras_interest.serving.graph.compiling import compiled
 from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history, realign
 from keras_interest.serving.graph.examples import parse_examples
 from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.filters import EXCLUDED, Filters
+from keras_interest.serving.graph.renewing import naming_the_disk, renew
+from keras_interest.serving.graph.signals import SignalGraph
 from keras_interest.serving.graph.towers import Retriever, Towers
 from keras_interest.serving.graph.tracing import specs_of, traced, traced_once
 from keras_interest.serving.signature import Signature, depends_on_the_slate
@@ -30,14 +36,18 @@ from keras_interest.serving.spec import ExportSpec
 from keras_interest.serving.versions import SAVED_MODEL
 
 
-def write_saved_model(spec: ExportSpec, folder: Path) -> None:
-    """Write a SavedModel of plain ops."""
+def write_saved_model(spec: ExportSpec, folder: Path) -> bool:
+    """Write a SavedModel of plain ops. Return whether it took the graph of the `template`."""
     if spec.tower:
         towers = Towers.of(spec.model, spec.signatures[SCORE].inputs, spec.quantize)
         tables, endpoints = [*towers.encode.tables.values()], {SCORE: getattr(towers, spec.tower)}
+        variables = [towers.encode.item_keys]
     else:
         graph = _Graph(spec)
         encoders = dict.fromkeys(part.encode for part in (graph, graph.retriever) if part)
+        variables = [*(each.item_keys for each in encoders), *graph.variables]
+        if spec.template and renew(Path(spec.template), variables, folder):
+            return True
         tables = [graph.filters.table, *(t for each in encoders for t in each.tables.values())]
         endpoints = {
             SCORE: graph.score,
@@ -49,18 +59,17 @@ def write_saved_model(spec: ExportSpec, folder: Path) -> None:
     # `tf.saved_model.save` would write variables that the server's loader can't find. The model
     # isn't tracked, so that only the variables which a signature reads are saved.
     archive = keras.export.ExportArchive()
+    archive.variables.extend(variables)  # `renew` finds them by their places in this list.
     for table in tables:
         archive.track(table)
     for name, (inputs, _) in spec.signatures.items():
         archive.add_endpoint(
             name, traced_once(endpoints[name], inputs), input_signature=[specs_of(inputs)]
         )
-    try:
+    with naming_the_disk(folder):
         archive.write_out(str(folder), verbose=False)
-    except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
-        cause = error.message.rpartition("; ")[2].partition(" [")[0]
-        raise OSError(None, cause, str(folder)) from error
     _name_axes(folder / SAVED_MODEL, spec.signatures)
+    return False
 
 
 def _name_axes(file: Path, signatures: Mapping[str, Signature]) -> None:
@@ -81,34 +90,48 @@ class _Graph:
         self.schema = schema_of(spec.model)
         self._signatures, self.fields = spec.signatures, spec.signatures[SCORE].inputs
         self.encode = Encoder(self.schema, self.fields)
-        self.filters = Filters(self.encode)
+        self._mixing = mixing_of(self.model)
+        self.filters = Filters(self.encode, spec.spare, bool(self._mixing))
         self.retriever, fields = None, spec.signatures[RECOMMEND].inputs
         if spec.retriever:
             self.retriever = Retriever.of_model(spec.retriever, fields, spec.quantize, self.schema)
-        elif spec.shortlisted:
+        elif spec.shortlisted and retriever_of(self.model):
             self.retriever = Retriever.within(self.model.retriever, self.encode, fields)
         self._shortlist = spec.shortlisted
-        self._logits, self._blend = traced(scorer_of(self.model)), spec.blend
-        self._scored = (
-            compiled(scorer_of(with_export_forms(spec.served, op_by_op=False)), self.schema)
-            if spec.compiled
-            else self._logits
-        )
-        self._rank = len(self.model.outputs[0].shape)
-        self._attention = scoring_attention(self.model)
+        self._blend, self._attention = spec.blend, scoring_attention(self.model)
+        self._bare = self._networks = self._scored = traced(scorer_of(self.model))
+        self._ranks = [len(x.shape) for x in networks_for(self.model).outputs]
+        if self._mixing:
+            self._networks = self._scored = traced(self._mixing.networks)
+            self._signals = SignalGraph(self._mixing)
+        if spec.compiled:
+            networks = networks_for(with_export_forms(spec.served, op_by_op=False))
+            self._scored = compiled(networks, self.schema)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        """Those that a refresh changes, but for the items' ids."""
+        signals = self._mixing.signals if self._mixing else ()
+        layers = (*layers_of(self.model, CachedItems), *signals)
+        return [*self.filters.variables, *(w.value for each in layers for w in each.weights)]
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
-        (logits,) = self._run(self._scored, inputs, [self._rank])
-        return self._outputs(logits)
+        return self._outputs(self._mixed(self._run(self._scored, inputs, self._ranks), inputs))
+
+    def _mixed(self, logits: list[tf.Tensor], inputs: Tensors) -> tf.Tensor:
+        """Return the model's logits, from those of its networks."""
+        if self._mixing is None:
+            return logits[0]
+        return self._signals.mixed(logits, inputs["history"], inputs["candidates"])
 
     def _outputs(self, logits: tf.Tensor) -> Tensors:
         return outputs_of(self.schema.tasks, logits, self._blend)
 
-    def _ranked_by(self, inputs: Tensors) -> list[tf.Tensor]:
+    def _of_items(self, networks: Function, inputs: Tensors) -> list[tf.Tensor]:
         """Score candidates of which only the item is known."""
-        (logits,) = self._logits(inputs | self.encode.candidate_inputs(inputs["candidates"]))
-        return [ranked_by(self.schema.tasks, logits, self._blend)]
+        logits = networks(inputs | self.encode.candidate_inputs(inputs["candidates"]))
+        return [ranked_by(self.schema.tasks, each, self._blend) for each in logits]
 
     def score_examples(self, request: Tensors) -> Tensors:
         given = {name: values for name, values in request.items() if name != "examples"}
@@ -117,11 +140,16 @@ class _Graph:
 
     def explain(self, request: Tensors) -> Tensors:
         assert self._attention is not None
-        both = keras.Model(self.model.input, [self.model.output, self._attention.weights])
+        outputs = self._mixing.networks.outputs if self._mixing else [self.model.output]
+        both = keras.Model(self.model.input, [*outputs, self._attention.weights])
         inputs = self.encode(checked(request, self.fields, EXPLAIN))
-        logits, weights = self._run(traced(both), inputs, [self._rank, 3])
+        *logits, weights = self._run(traced(both), inputs, [*self._ranks, 3])
         attention = realign(weights, inputs["history"], self.schema.max_history)
-        return self._outputs(logits) | {"attention": attention}
+        reply = self._outputs(self._mixed(logits, inputs)) | {"attention": attention}
+        if self._mixing is None:
+            return reply
+        reasons, items = self._signals.reasons(logits, inputs["history"], inputs["candidates"])
+        return reply | {"reasons": reasons, "reason_items": self.encode.item_ids(items)}
 
     def recommend(self, signature: str, request: Tensors) -> Tensors:
         request = checked(request, self._signatures[signature].inputs, RECOMMEND)
@@ -131,18 +159,23 @@ class _Graph:
             rules[EXCLUDED] = tf.concat(
                 [inputs["history"], rules.get(EXCLUDED, inputs["history"][:, :0])], 1
             )
-        barred = self.filters.barred if rules else None
 
         def retrieve(count: tf.Tensor) -> Ranking:
             if self.retriever:
-                return self.retriever.best(request, rules, barred, count)
-            given = cut_history(inputs, schema) | rules
-            return best_items(self._ranked_by, given, schema.items.size, barred, count)
+                found = self.retriever.best(request, rules, self.filters, count)
+            else:
+                bare = functools.partial(self._of_items, self._bare)
+                found = best_items(bare, cut_history(inputs, schema) | rules, self.filters, count)
+            if self._mixing is None:
+                return found
+            return self._signals.shortlist(inputs["history"], found, rules, self.filters)
 
         def rerank(found: Ranking) -> tf.Tensor:
-            return self._run(self._ranked_by, inputs | {"candidates": found.items}, [2])[0]
+            given, ranks = inputs | {"candidates": found.items}, [2] * len(self._ranks)
+            networks = functools.partial(self._of_items, self._networks)
+            return self._mixed(self._run(networks, given, ranks), given)
 
-        second = rerank if self.retriever else None
+        second = rerank if self._shortlist else None
         logits, items = top_k(retrieve, second, request["k"], self._shortlist or 0)
         scores = ranked_scores(schema.tasks, logits, self._blend)
         return {
@@ -150,9 +183,7 @@ class _Graph:
             "scores": tf.where(items == PADDING, NO_SCORE, scores),
         }
 
-    def _run(
-        self, function: Callable[[Tensors], list[tf.Tensor]], inputs: Tensors, ranks: list[int]
-    ) -> list[tf.Tensor]:
+    def _run(self, function: Function, inputs: Tensors, ranks: list[int]) -> list[tf.Tensor]:
         """Run the function, whose results have these ranks, on the candidates in bounded steps."""
         count = tf.shape(inputs["candidates"])[1]
         # Some layers can't take an axis without entries.

@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from keras_interest._isolation import silence
 from keras_interest.errors import ExportError
 from keras_interest.models import schema_of
-from keras_interest.models.composed.recommender import scorer_of
+from keras_interest.models.composed.mixing import features_of, mixing_of
+from keras_interest.models.transforms.copying import networks_for
 from keras_interest.models.transforms.scores import outputs_of
 from keras_interest.schema.features import Categorical, MultiValued
 from keras_interest.schema.inputs import Axis, Field, Fields, names_along
@@ -67,7 +68,8 @@ def write_onnx(spec: ExportSpec, folder: Path) -> None:
 
 
 def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelProto:
-    model, schema = scorer_of(with_export_forms(spec.served, op_by_op=False)), schema_of(spec.model)
+    served, schema = with_export_forms(spec.served, op_by_op=False), schema_of(spec.model)
+    model, mixing = networks_for(served), mixing_of(served)
     fields, messages = spec.signatures[SCORE].inputs, list[str]()
 
     def scores(*tensors: tf.Tensor) -> Tensors:
@@ -75,13 +77,17 @@ def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelP
         rules = _rules(request, fields, schema.max_history)
         messages[:] = [message.rpartition(". ")[0] + "." for _, message, _ in rules]
         request = _obeying(request, rules)
-        inputs = cut_history(with_derived(request, request, schema), schema)
+        whole = with_derived(request, request, schema)
+        inputs = cut_history(whole, schema)
         # Some layers can't take an axis without entries.
         count = tf.shape(inputs["candidates"])[1]
         for name in inputs.keys() & names_along(Axis.CANDIDATE, schema.inputs):
             rest = [(0, 0)] * (inputs[name].shape.rank - 2)
             inputs[name] = tf.pad(inputs[name], [(0, 0), (0, tf.maximum(1 - count, 0)), *rest])
         logits = model({name: inputs[name] for name in model.input}, training=False)
+        if mixing:
+            features = features_of(mixing.signals, whole["history"], inputs["candidates"])
+            logits = mixing.mixed(keras.tree.flatten(logits), features)
         return outputs_of(schema.tasks, keras.ops.cast(logits, "float32")[:, :count], spec.blend)
 
     with silence():

@@ -13,6 +13,7 @@ import requests
 from keras_interest.errors import ServingError
 from keras_interest.schema.inputs import Fields
 from keras_interest.serving.client.transports import Arrays, failure, inputs_of, without_password
+from keras_interest.serving.fields import EXPLAIN, REASONS
 
 _CODES = {
     400: "INVALID_ARGUMENT",
@@ -55,7 +56,8 @@ class Rest:
         outputs = self._send("POST", ":predict", body, "outputs")
         if not isinstance(outputs, dict):  # The server omits the name of a lone output.
             outputs = {self._outputs[signature][0]: outputs}
-        return {n: np.array(v, object if n == "items" else np.float32) for n, v in outputs.items()}
+        texts = ("items", *REASONS) if signature == EXPLAIN else ("items",)
+        return {n: np.array(v, object if n in texts else np.float32) for n, v in outputs.items()}
 
     def close(self) -> None:
         self._session.close()

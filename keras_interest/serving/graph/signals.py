@@ -1,0 +1,59 @@
+"""A model's signals and mixer in a graph. Each function is traced once for all signatures."""
+
+import tensorflow as tf
+
+from keras_interest.models.composed.mixing import Mixing, features_of
+from keras_interest.recommending.sources import as_ranking, merged
+from keras_interest.recommending.two_stage import NO_SCORE, Ranking
+from keras_interest.schema.features import PADDING
+from keras_interest.serving.graph.chunks import joined
+from keras_interest.serving.graph.encoding import Tensors
+from keras_interest.serving.graph.filters import Filters
+
+# Filters are applied to this many pairs of a row and an item at a time.
+_PAIRS = 4_000_000
+
+
+class SignalGraph:
+    """Gives the signals' candidates, and the mixer's logits and reasons, for encoded requests."""
+
+    def __init__(self, mixing: Mixing) -> None:
+        self._mixing, signals = mixing, mixing.signals
+        items, allowed = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None], tf.bool)
+        logits = [tf.TensorSpec([None, None])] * len(mixing.networks.outputs)
+        self.mixed = tf.function(
+            lambda x, history, items: mixing.mixed(x, features_of(signals, history, items)),
+            [logits, items, items],
+            autograph=False,
+        )
+        self._merged = tf.function(
+            lambda *lists: merged(signals, *lists), [items, items, allowed], autograph=False
+        )
+
+    def shortlist(
+        self, history: tf.Tensor, first: Ranking, rules: Tensors, filters: Filters
+    ) -> Ranking:
+        """Return the shortlist that the first stage's best items and the signals' make up."""
+        retrieved = tf.where(first.logits > NO_SCORE, first.items, PADDING)
+
+        def of_rows(rows: slice) -> list[tf.Tensor]:
+            own = {name: values[rows] for name, values in rules.items()}
+            allowed = filters.allowed(own, tf.shape(history[rows])[0])
+            return [self._merged(history[rows], retrieved[rows], allowed)]
+
+        size = max(1, _PAIRS // self._mixing.signals[0].num_items)
+        specs = [tf.TensorSpec([None, None], tf.int32)]
+        return as_ranking(joined(of_rows, tf.shape(history)[0], size, specs)[0])
+
+    def reasons(
+        self, logits: list[tf.Tensor], history: tf.Tensor, candidates: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return each candidate's strongest reason, and the past item that it names or else 0."""
+        gains, causes = self._mixing.reasons(logits, history, candidates)
+        words = [signal.reason for signal in self._mixing.signals]
+        # The first column wins where no signal has a gain.
+        strongest = tf.argmax(tf.pad(gains, [(0, 0), (0, 0), (1, 0)]), axis=-1)
+        named = tf.one_hot(strongest - 1, len(words)) * [float("{}" in each) for each in words]
+        items = tf.reduce_sum(causes * tf.cast(named, tf.int32), axis=-1)
+        kinds = ["attention", *(each.removesuffix(" {}") for each in words)]
+        return tf.gather(kinds, strongest), items
