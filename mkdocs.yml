@@ -23,6 +23,7 @@ nav:
       - your-own-model.md
       - serving.md
       - runtimes.md
+      - signals.md
       - daily.md
       - scaling.md
   - Reference:
@@ -34,6 +35,7 @@ nav:
       - reference/ctr.md
       - reference/metrics.md
       - reference/serving.md
+      - reference/signals.md
       - reference/daily.md
       - deepctr.md
   - Measurements:
@@ -47,6 +49,7 @@ nav:
       - api/data.md
       - api/layers.md
       - api/models.md
+      - api/signals.md
       - api/losses.md
       - api/training.md
       - api/tuning.md
@@ -74,4 +77,5 @@ plugins:
               # Keras's hooks, and what only the package's own parts call.
               - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
               - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|to_plain|from_plain|predict_step|.*trainable_weights)$"
-              - "!^(passes_on|search_space|knows_users|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|to_graph|from_graph)$"
+              - "!^(assign|causes|counter|default_name|proposals|kinds|within_requests|reason|share|blank|listed|joined)$"
+              - "!^(passes_on|search_space|knows_users|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|kept|copy_trained_parts|trained_digest|mixing|to_graph|from_graph)$"

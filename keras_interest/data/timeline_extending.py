@@ -228,11 +228,12 @@ def tested_from(timeline: Timeline, time: float) -> Timeline:
 
 
 def pruned(
-    timeline: Timeline, schema: Schema, keep_days: float | None, anonymous: bool
+    timeline: Timeline, schema: Schema, keep_days: float | None, anonymous: bool, read: int = 0
 ) -> tuple[Timeline, int | None]:
     """Drop the training rows that no history needs. Also return the latest one's time, or None.
 
-    Days count back from the last 1% of the events, so that no stray time can move them.
+    Days count back from the last 1% of the events, so that no stray time can move them. A history
+    needs `max_history` events, or as many as signals `read`.
     """
     is_new = timeline.parts != TRAIN
     then, now = (end_of(timeline.seconds[rows]) for rows in (~is_new, is_new))
@@ -245,7 +246,7 @@ def pruned(
         older = older[np.isin(users[older], users[whole])]
     if not schema.exclude_seen:
         later = np.searchsorted(users[older], users[older], "right") - np.arange(len(older))
-        older = older[later <= schema.max_history]
+        older = older[later <= max(schema.max_history, read)]
     kept[older] = True
     if not anonymous:  # A user's first row says that they aren't new.
         kept[np.flatnonzero(np.diff(users, prepend=-1))] = True

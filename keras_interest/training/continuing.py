@@ -45,6 +45,7 @@ from keras_interest.runs.run import Learned, Run, write_run
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.resolving import Settings
+from keras_interest.signals.own_items import MOST_EVENTS
 from keras_interest.training.building import Fitted
 from keras_interest.training.final_fit import caught_up
 from keras_interest.training.mixing import with_fitted_signals
@@ -116,8 +117,9 @@ def continue_run(
         later = later._replace(log=log)
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
         anonymous, earlier = log.roles.actor != "user", schema_of(run.trained_model)
+        read = MOST_EVENTS * (schema.task.implicit and resolved.splitting.signals != "none")
         timeline, forgotten = timeline_extending.pruned(
-            timeline, schema, resolved.final_fit.keep_days, anonymous
+            timeline, schema, resolved.final_fit.keep_days, anonymous, read
         )
         _logger.info(
             f"{np.count_nonzero(timeline.parts != TRAIN):,} events to learn, "

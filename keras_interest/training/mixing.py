@@ -23,10 +23,12 @@ Weights = Sequence[np.ndarray]
 
 _MOST_EVENTS = 30_000
 # With fewer events on their shortlists, the mixer only chooses among its inputs.
-_FEWEST_FITTED = 400
+_FEWEST_FITTED = 160
 # One user in this many judges the mixer, which is fitted to the others.
 _JUDGING = 4
-_BATCH, _STEPS_IN_A_ROUND, _ROUNDS, _PATIENCE, _RATE, _DECAY = 128, 40, 40, 4, 1e-2, 0.02
+_BATCH, _RATE, _DECAY = 128, 1e-2, 0.02
+# The fit is judged after each round, which has this many steps at least and at most.
+_STEPS, _ROUNDS, _PATIENCE, _LEAST_GAIN = (8, 40), 40, 3, 5e-4
 # The weights that are judged are a moving average, in which the earlier rounds have this share.
 _AVERAGED = 0.6
 
@@ -107,21 +109,30 @@ def _start(present: Weights, slates: Slates) -> Weights:
 
 
 def _fitted(start: Weights, taught: Slates, judged: Slates) -> Weights:
-    """Minimise the softmax loss over each shortlist, and stop early by that of the `judged`."""
+    """Minimise the softmax loss over each shortlist, and stop early by that of the `judged`.
+
+    A new mixer learns its linear part first, so that its hidden units only add what that lacks.
+    """
     random, real = np.random.default_rng(0), taught.inputs[taught.labels >= 0]
     network = _Standardised(start, real.mean(axis=0), real.std(axis=0), random)
-    loss = losses.SampledSoftmax()
+    loss, steps = losses.SampledSoftmax(), np.clip(2 * len(taught.rows) // _BATCH, *_STEPS)
     network.compile(keras.optimizers.AdamW(_RATE, _DECAY), loss)
-    best, least, waited, weights = start, np.inf, 0, list[np.ndarray]()
-    for _ in range(_ROUNDS):
-        for rows in random.integers(len(taught.rows), size=(_STEPS_IN_A_ROUND, _BATCH)):
-            network.train_on_batch(taught.inputs[rows], taught.labels[rows])
-        latest = list(map(ops.convert_to_numpy, network.as_mixer()))
-        weights = [x + _AVERAGED * (y - x) for x, y in zip(latest, weights or latest, strict=True)]
-        found = float(loss(judged.labels, _logits(weights, judged)))
-        best, least, waited = (weights, found, 0) if found < least else (best, least, waited + 1)
-        if waited == _PATIENCE:
-            break
+    best, least = start, np.inf
+    for hidden in [1.0] if start[-1].any() else [0.0, 1.0]:
+        network.hidden_share.assign(hidden)
+        weights, waited = list[np.ndarray](), 0
+        for _ in range(_ROUNDS):
+            for rows in random.integers(len(taught.rows), size=(steps, _BATCH)):
+                network.train_on_batch(taught.inputs[rows], taught.labels[rows])
+            latest = list(map(ops.convert_to_numpy, network.as_mixer()))
+            weights = [
+                x + _AVERAGED * (y - x) for x, y in zip(latest, weights or latest, strict=True)
+            ]
+            found = float(loss(judged.labels, _logits(weights, judged)))
+            waited = 0 if found < least - _LEAST_GAIN else waited + 1
+            best, least = (weights, found) if found < least else (best, least)
+            if waited == _PATIENCE:
+                break
     return best
 
 
@@ -139,11 +150,12 @@ class _Standardised(keras.Model):
             values[1] = random.normal(0, len(means) ** -0.5, (len(means), UNITS))
         self.own = [self.add_weight(each.shape, "zeros") for each in values]
         self.set_weights([each.astype(np.float32) for each in values])
+        self.hidden_share = self.add_weight((), "ones", trainable=False)
         self.built = True
 
     def as_mixer(self) -> list[Tensor]:
         direct, hidden, bias, last = self.own
-        hidden = hidden * self._scales[:, None]
+        hidden, last = hidden * self._scales[:, None], last * self.hidden_share
         return [
             direct * self._scales,
             hidden,

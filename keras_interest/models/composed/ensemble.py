@@ -97,7 +97,9 @@ def _signals_of(members: Sequence[keras.Model]) -> list[Signal]:
         if len(mixing.members) > 1:
             raise InputError("An ensemble with signals can't be a member. Give its own members.")
         for signal in mixing.signals:
-            if signals.setdefault(signal.name, signal).get_config() != signal.get_config():
+            both = signals.setdefault(signal.name, signal), signal
+            ours, theirs = (each.get_config() | {"dtype": None} for each in both)
+            if ours != theirs:
                 raise InputError(
                     f"The members' signals {signal.name!r} differ. Train them on the same files, "
                     "with the same setting refresh_every."
