@@ -24,7 +24,8 @@ _RANKINGS |= {"popularity": "popularity", "chance": "chance"}
 _BASELINES = {"bestsellers": "recent bestsellers", "covisitation": "co-visitation"}
 _BASELINES |= {"own_items": "the user's own", "similar_text": "similar text"}
 _BASELINES |= {"popularity": "popularity"}
-_RATES = {"chance": "constant", "item_rate": "item rate", "user_rate": "user rate"}
+_RATES = {"bare": "no signals", "chance": "constant"}
+_RATES |= {"item_rate": "item rate", "user_rate": "user rate"}
 
 
 def note(message: str) -> None:
@@ -79,7 +80,9 @@ def _show_baselines(results: Mapping[str, Any], model: str) -> None:
 
 def _show_metrics(results: Mapping[str, Any], model: str) -> None:
     is_ctr = "item_rate" in results
-    rivals = _RATES if is_ctr else {key: name for key, name in _RANKINGS.items() if key in results}
+    rivals = {
+        key: name for key, name in (_RATES if is_ctr else _RANKINGS).items() if key in results
+    }
     numeric = tuple(range(1, len(rivals) + 2))
     whole = f"{model} + retriever" if rivals.keys() & {"ranker", "shortlist"} else model
     whole = f"{model} + signals" if "bare" in rivals else whole
@@ -99,7 +102,7 @@ def _show_metrics(results: Mapping[str, Any], model: str) -> None:
     for metric in ("auc", "predicted_over_observed") if is_ctr else ("ndcg@10",):
         table.add_section()
         for name, part in slices:
-            if metric != "predicted_over_observed" or "=" in name:
+            if metric != "predicted_over_observed" or "=" in name or name.startswith("new_"):
                 which = f"{part['samples']:,} samples: {part['definition']}"
                 table.add_row(printable(f"{metric}, {name}"), *_beside(rivals, part, metric), which)
     _print(table)

@@ -164,6 +164,16 @@ class Timeline:
             inputs[name][real] = self.features[name][events[real]]
         return inputs
 
+    def of_positives(self, starts: np.ndarray, ends: np.ndarray) -> tuple["Timeline", Any, Any]:
+        """Return a timeline whose histories have only the positives, and these spans within it."""
+        timeline, before = self._positives
+        return timeline, before[starts], before[ends]
+
+    @functools.cached_property
+    def _positives(self) -> tuple["Timeline", np.ndarray]:
+        kept = self.labels[self.history_rows]
+        return self.changed(history_rows=self.history_rows[kept]), np.r_[0, np.cumsum(kept)]
+
     def latest_items(self, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         """Return the latest `width` items of each of these spans, padded on the right."""
         real, events = self._latest(starts, ends, width, width)

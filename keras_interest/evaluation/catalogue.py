@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,6 +17,7 @@ from keras_interest.evaluation.ranking import COVERED, Places, Ranked, Rankings
 from keras_interest.evaluation.replay import BASELINES, Replay, in_order, is_refreshed
 from keras_interest.models.composed.mixer import mixed
 from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.transforms.scores import main_logits
 from keras_interest.progress import progress
 from keras_interest.recommending.searching import (
     Search,
@@ -119,22 +120,12 @@ def best_mix(
     return best, by_weight[best]
 
 
-class Slates(NamedTuple):
-    """Shortlists that each hold their event's item, as a mixer sees them.
+def shortlists_of(model: keras.Model, data: Split, part: int, most: int) -> list[np.ndarray]:
+    """Replay up to about `most` of a part's events, and return those that are on their shortlists.
 
-    Attributes:
-        rows: Each event's row in the timeline.
-        inputs: The mixer's inputs `(N, C, F)`.
-        labels: `(N, C)`: 1 for the event's item, 0 for another, and −1 for padding.
+    Returns:
+        Their rows; the mixer's inputs `(N, C, F)`; and labels `(N, C)`, in which −1 is padding.
     """
-
-    rows: np.ndarray
-    inputs: np.ndarray
-    labels: np.ndarray
-
-
-def mixer_slates(model: keras.Model, data: Split, part: int, most: int) -> Slates:
-    """Replay a part, and return the shortlists of up to about `most` of its events."""
     search = Search(model, data.schema, data.schema.listed)
     assert search.mixing is not None
     replay, (member,) = Replay(search.mixing.signals, data, part), search.mixing.members
@@ -146,7 +137,7 @@ def mixer_slates(model: keras.Model, data: Split, part: int, most: int) -> Slate
         inputs = keras.ops.convert_to_numpy(member.inputs(logits, found["features"]))
         labels = np.where(found["items"] == PADDING, -1, is_own).astype(np.float32)
         parts.append([x[is_own.any(axis=1)] for x in (chunk.rows, inputs, labels)])
-    return Slates(*map(np.concatenate, zip(*parts, strict=True)))
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclasses.dataclass
@@ -217,7 +208,7 @@ def _replay(search: Search, data: Split, part: int, baselines: bool = False) -> 
 
 def _ordered(items: np.ndarray, logits: np.ndarray) -> Ranking:
     """Rerank by these logits. An item without a score comes first, which lowers the metrics."""
-    size, logits = items.shape[1], np.where(np.isnan(logits), np.inf, logits)
+    size, logits = items.shape[1], main_logits(np.where(np.isnan(logits), np.inf, logits))
     return reranked(as_ranking(items), lambda _: logits, size, size)
 
 

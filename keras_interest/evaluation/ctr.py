@@ -1,6 +1,7 @@
 """Measures a CTR model on the log's own labels, beside the constant rate and earlier rates."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -8,16 +9,23 @@ import numpy as np
 from scipy.special import expit
 
 from keras_interest import metrics
+from keras_interest.data import blocks
+from keras_interest.data.clocks import DAY
 from keras_interest.data.splitting import Split
-from keras_interest.data.timeline import POSITIONS, WEIGHTS
+from keras_interest.data.timeline import POSITIONS, WEIGHTS, moment_keys
 from keras_interest.evaluation import protocols
 from keras_interest.evaluation.baselines import gain, gain_over, popularity_scores, rate_logits
 from keras_interest.evaluation.ranking import rank, ranking_report
+from keras_interest.evaluation.replay import Replay, in_order
 from keras_interest.evaluation.slices import slices_of
+from keras_interest.models.composed.mixing import Features, Mixing, mixing_of
 from keras_interest.models.parts.calibration import Calibration, unconditional
 from keras_interest.models.parts.inspecting import layers_of
+from keras_interest.recommending.scoring import networks_of
+from keras_interest.schema.tasks import Task
 
 RATES = ("chance", "item_rate", "user_rate")
+_REPLAYED_AT_ONCE, _FROZEN_ROWS = 2048, 200_000
 
 
 class Predictions(NamedTuple):
@@ -48,13 +56,39 @@ class Predictions(NamedTuple):
         return self._replace(served=logits, shown=logits)
 
 
+def usable_labels(labels: np.ndarray, number: int, task: Task) -> np.ndarray:
+    """Return whether each row of `(N, K)` has this task's label, and a positive that it needs."""
+    return (labels[:, number] >= 0) & (labels[:, 0] > 0 if task.given else True)
+
+
 def predictions(model: keras.Model, data: Split, part: int, samples: int | None) -> Predictions:
     """Score a part of the split, or a sample of it. A conditional label's logit stays so."""
-    timeline = data.timeline
-    batches = data.fixed_batches(part, protocols.sample(data, data.rows(part), samples))
+    return by_stage(model, data, part, protocols.sample(data, data.rows(part), samples))["ours"]
+
+
+def by_stage(
+    model: keras.Model, data: Split, part: int, rows: np.ndarray
+) -> dict[str, Predictions]:
+    """Score these sorted rows as `ours`, and for a model with signals as the `bare` one too."""
+    bare, logits = of_networks(model, data, part, rows)
+    if (mixing := mixing_of(model)) is None:
+        return {"ours": bare}
+    served = np.zeros_like(bare.served)
+    for places, features in replayed_features(mixing, data, part, rows):
+        mixed = mixing.mixed([x[places] for x in logits], features)
+        served[places] = keras.ops.convert_to_numpy(mixed).reshape(len(places), -1)
+    ours = bare._replace(served=served, shown=served + bare.shown - bare.served)
+    return {"ours": ours, "bare": bare}
+
+
+def of_networks(
+    model: keras.Model, data: Split, part: int, rows: np.ndarray
+) -> tuple[Predictions, list[np.ndarray]]:
+    """Return the bare model's predictions, and each output of `networks_of`, for sorted rows."""
+    timeline, batches = data.timeline, data.fixed_batches(part, rows)
     order = np.argsort(batches.rows)
-    rows, logits = batches.rows[order], protocols.logits_of(model, batches)[0]
-    served = shown = logits.reshape(len(rows), -1)[order]
+    logits = [x[order] for x in protocols.logits_of(networks_of(model), batches)]
+    served = shown = logits[0].reshape(len(rows), -1)
     # An ensemble has one for each member.
     layers = [layer for layer in layers_of(model, Calibration) if layer.slots]
     if layers and POSITIONS in timeline.features:
@@ -62,7 +96,34 @@ def predictions(model: keras.Model, data: Split, part: int, samples: int | None)
         by_slot = np.mean(list(map(keras.ops.convert_to_numpy, terms)), axis=0)
         shown = served + by_slot[timeline.features[POSITIONS][rows]]
     facts = timeline.users_of(rows), timeline.weights(rows), timeline.outcomes(rows)
-    return Predictions(rows, *facts, served, shown)
+    return Predictions(rows, *facts, served, shown), logits
+
+
+def replayed_features(
+    mixing: Mixing, data: Split, part: int, rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, Features]]:
+    """Yield some places among the sorted rows, and the signals' features of their own items."""
+    replay = Replay(mixing.signals, data, part)
+    for some in in_order(data.timeline, rows, replay, _REPLAYED_AT_ONCE):
+        yield rows.searchsorted(some), replay.features(some, replay.timeline.items[some, None])
+
+
+def frozen_gauc(model: keras.Model, data: Split, part: int, rows: np.ndarray) -> dict[str, Any]:
+    """Return the gAUC within each user's day, with all that is known as of the day's first row.
+
+    A live history grows with each label, so it moves a user's later scores for reasons that no
+    slate sees. The result has an entry for `ours`, any `bare` model, and each of the `RATES`.
+    """
+    timeline = data.timeline
+    rows = rows[timeline.users_of(rows) % (1 + len(rows) // _FROZEN_ROWS) == 0]
+    days = moment_keys(timeline.users_of(rows), timeline.seconds[rows] // DAY)
+    _, firsts, groups = np.unique(days, return_index=True, return_inverse=True)
+    cutoffs = blocks.apply(np.copy, timeline.cutoffs)
+    cutoffs[rows] = np.minimum(cutoffs[rows], cutoffs[rows[firsts]][groups])
+    frozen = Split(data.schema, timeline.changed(cutoffs=cutoffs), data.settings)
+    logits = {name: found.served for name, found in by_stage(model, frozen, part, rows).items()}
+    labels, logits = timeline.outcomes(rows)[:, 0], logits | rate_logits(frozen, rows)
+    return defined({name: metrics.gauc(labels, x[:, 0], groups) for name, x in logits.items()})
 
 
 def of_labels(model: keras.Model, found: Predictions) -> Predictions:
@@ -84,11 +145,13 @@ def log_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 
 def ctr_report(
-    model: keras.Model, data: Split, part: int, raw: Predictions, by: str | None
+    model: keras.Model, data: Split, part: int, stages: dict[str, Predictions], by: str | None
 ) -> dict[str, Any]:
     """Report the main label's metrics, with each label's under `labels`."""
+    raw = stages["ours"]
     ours, rows = of_labels(model, raw), raw.rows
-    rivals = {name: ours.of(logits) for name, logits in rate_logits(data, rows).items()}
+    rates = {name: ours.of(logits) for name, logits in rate_logits(data, rows).items()}
+    rivals = rates | {n: of_labels(model, found) for n, found in stages.items() if n != "ours"}
     labels = {t.name: _of_label(ours, rivals, k) for k, t in enumerate(data.schema.tasks)}
     clicked = raw.labels[:, 0] > 0
     for number, task in ((k, task) for k, task in enumerate(_tasks(model)) if task.given):
@@ -124,7 +187,7 @@ def ctr_report(
             **ranking["protocols"],
         },
         "labels": labels,
-        "gains": _gains(ours, rivals),
+        "gains": _gains(ours, rates),
     }
 
 

@@ -74,7 +74,7 @@ class PoolScores(NamedTuple):
         wanted = wanted if len(wanted) else self.requests[:1]
         inputs = {name: values[wanted] for name, values in self.inputs.items()}
         found = score_slates(search.model, search.schema, inputs, items[self.firsts[wanted]])
-        logits = np.zeros((len(found), len(self.firsts), items.shape[1]), np.float32)
+        logits = np.zeros((len(found), len(self.firsts), *found[0].shape[1:]), np.float32)
         logits[:, wanted] = found
         return list(logits[:, self.requests])
 

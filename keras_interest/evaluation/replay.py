@@ -54,7 +54,7 @@ class Replay:
         timeline, known = data.timeline, data.schema.items.size
         self._every = seconds_in(data.settings.refresh_every) if is_refreshed(data) else 0
         self.timeline = timeline.changed(items=timeline.own_items) if self._every else timeline
-        self._exclude_seen, self._known = data.schema.exclude_seen, known
+        self._schema, self._known = data.schema, known
         self._arrived = np.arange(known + len(timeline.later_ids)) < known
         self._signals = [signal.resized(len(self._arrived)) for signal in signals]
         by_name = {signal.name: signal for signal in self._signals}
@@ -92,7 +92,7 @@ class Replay:
         def of_period(some: slice) -> Any:
             allowed = np.zeros((some.stop - some.start, len(self._arrived)), bool)
             allowed[:, pool], allowed[:, self._known :] = True, later & self._arrived[self._known :]
-            if self._exclude_seen:
+            if self._schema.exclude_seen:
                 allowed[self.timeline.seen_items(rows[some])] = False
             history = self._histories(rows[some])
             return self._shortlists.run(history=history, retrieved=retrieved[some], allowed=allowed)
@@ -131,7 +131,7 @@ class Replay:
         return np.maximum(seconds - self._origin, 0) // self._every
 
     def _histories(self, rows: np.ndarray) -> np.ndarray:
-        items = whole_histories(self.timeline, *self.timeline.history_spans(rows))
+        items = whole_histories(self._schema, self.timeline, *self.timeline.history_spans(rows))
         return np.where(self._arrived[items], items, np.int32(UNKNOWN))
 
     @functools.cached_property

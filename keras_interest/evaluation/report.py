@@ -14,7 +14,7 @@ from keras_interest.evaluation.baselines import (
     gain_over,
     popularity_scores,
 )
-from keras_interest.evaluation.ctr import ctr_report, defined, predictions
+from keras_interest.evaluation.ctr import by_stage, ctr_report, defined, frozen_gauc, predictions
 from keras_interest.evaluation.pairing import PairedRun, measurable
 from keras_interest.evaluation.ranking import (
     Ranked,
@@ -75,7 +75,8 @@ def evaluate(
     - `faster_refresh`: what more frequent refreshes would gain, where they clearly would.
     - `new_items`: the cold-start metrics, with the setting of that name.
     - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
-      baselines, and `chance` is the constant rate.
+      baselines, and `chance` is the constant rate. `frozen_gauc` is the gAUC within each user's
+      day, with the history as it was at the day's start.
 
     Args:
         model: Built on `data.schema`. Given `run.model` and `run.data`, it measures
@@ -109,13 +110,13 @@ def evaluate(
     number = _part_number(data, part)
     if by is not None:
         sliced_feature(data, by)
-    if data.schema.task.implicit:
-        scored = _against_samples(model, data, number, samples)
-        rows, report = scored["ours"].rows[:, 0], _sampled_report(data, number, scored, by)
-    else:
-        found = predictions(model, data, number, samples)
-        rows, report = found.rows, ctr_report(model, data, number, found, by)
-    report = {"part": part, **report, "samples": len(rows), **_unknown(data, rows)}
+    report = against_candidates(model, data, number, samples, by)
+    if data.schema.has_labels and data.schema.has_ages:
+        found = frozen_gauc(model, data, number, protocols.sample(data, data.rows(number), samples))
+        report["frozen_gauc"] = found.pop("ours")
+        for name, value in found.items():
+            report[name]["frozen_gauc"] = value
+        report["protocols"]["frozen_gauc"] = "within a user's day, with the history at its start"
     if data.settings.new_items:
         among_new = catalogue.among_new_items(model, data, number, samples)
         report["new_items"] = new_items_report(among_new)
@@ -129,6 +130,19 @@ def evaluate(
         in_two = catalogue.against_all_items(model, data, number, samples, first_stage, shortlist)
         report["retrieved"] = ranking_report(in_two, data, by)
     return {"verdict": verdict(report)} | report
+
+
+def against_candidates(
+    model: keras.Model, data: Split, part: int, samples: int | None, by: str | None = None
+) -> dict[str, Any]:
+    """Return the top level of the report: against sampled negatives, or on the logged labels."""
+    if data.schema.task.implicit:
+        scored = _against_samples(model, data, part, samples)
+        rows, report = scored["ours"].rows[:, 0], _sampled_report(data, part, scored, by)
+    else:
+        rows = protocols.sample(data, data.rows(part), samples)
+        report = ctr_report(model, data, part, by_stage(model, data, part, rows), by)
+    return {"part": PART_NAMES[part], **report, "samples": len(rows), **_unknown(data, rows)}
 
 
 @shows_progress

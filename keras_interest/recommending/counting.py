@@ -9,6 +9,7 @@ from keras_interest.data import blocks
 from keras_interest.data.partitioning import PART_NAMES, TRAIN
 from keras_interest.data.reading.vectors import ITEM_VECTORS
 from keras_interest.data.splitting import Split
+from keras_interest.data.timeline import LENGTHS, OUTCOMES, WEIGHTS
 from keras_interest.errors import InputError
 from keras_interest.schema.features import FIRST_ID, PADDING
 from keras_interest.settings.types import SignalName, seconds_in
@@ -17,6 +18,7 @@ from keras_interest.signals import (
     CoVisitation,
     ItemAge,
     OwnItems,
+    Rates,
     Signal,
     SimilarItems,
     Trend,
@@ -29,8 +31,11 @@ _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _ALL_NEIGHBOURS = 50, 10, 10_000_000
 _IN_ORDERS = 0.05
 # Counts stand as of the latest event but a few, which a clock that is ahead may have written.
 _STRAYS = 4
+# Rates are counted by the first few categorical features.
+_CATEGORIES = 6
 _NEEDS = {
     "together": "orders, or several events of a user at one instant",
+    "rates": "a log of impressions, with labels",
     "own": "users who come back to an item, or exclude_seen=false",
     "text": "an item table with titles or other text",
     "vectors": "the setting item_vectors",
@@ -40,16 +45,14 @@ _NEEDS = {
 def default_signals(data: Split) -> list[Signal]:
     """Return new, empty signals for a `Recommender`: those that the setting `signals` asks for.
 
-    By default they are all that the log allows. A CTR model has none.
+    By default they are all that the log allows.
 
     Raises:
         InputError: When the setting names a signal that the log doesn't allow.
     """
     asked = data.settings.signals
-    if asked == "none" or (asked is None and not data.schema.task.implicit):
+    if asked == "none":
         return []
-    if not data.schema.task.implicit:
-        raise InputError("The setting signals is for next-item models. Leave it out.")
     allowed = allowed_signals(data)
     for name in (name for name in asked or () if name not in allowed):
         raise InputError(f"The signal {name} needs {_NEEDS[name]}. Leave it out.")
@@ -69,17 +72,20 @@ def allowed_signals(data: Split) -> dict[str, Callable[[], Signal]]:
         np.minimum.at(firsts, timeline.items[rows], timeline.seconds[rows])
         ages = timeline.seconds[rows] - firsts[timeline.items[rows]]
         half_life = max(float(np.median(ages)), span / 100, 60.0)
-    size = schema.items.size
+    size, varied = schema.items.size, schema.item_categories.items()
+    categories = [name for name, feature in varied if len(feature.vocabulary) > 1][:_CATEGORIES]
     count = int(np.clip(_ALL_NEIGHBOURS // size, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
     makers: list[Callable[[], Signal] | bool] = [
         lambda: Trend(size, period, half_lives),
         lambda: ItemAge(size, period),
         lambda: CoVisitation(size, count, half_life),
-        np.mean(timeline.groups[rows] != rows) > _IN_ORDERS
+        schema.task.implicit
+        and np.mean(timeline.groups[rows] != rows) > _IN_ORDERS
         and (lambda: BoughtTogether(size, count, half_life)),
         not schema.exclude_seen and (lambda: OwnItems(size)),
         any(timeline.texts.values()) and (lambda: SimilarItems(size, count)),
         ITEM_VECTORS in schema.item_table and (lambda: SimilarItems(size, count, "vectors")),
+        schema.has_labels and (lambda: Rates(size, len(schema.tasks), half_lives[::3], categories)),
     ]
     named = zip(get_args(SignalName), makers, strict=True)
     return {name: make for name, make in named if callable(make)}
@@ -125,7 +131,9 @@ class Counting:
     ) -> None:
         schema, timeline = data.schema, data.timeline
         counted = blocks.apply(np.copy, timeline.is_sample)
-        counted[timeline.history_rows] = True
+        # The events of a ready-made history come again with each row, and have no impressions.
+        if not (schema.has_labels and LENGTHS in timeline.features):
+            counted[timeline.history_rows] = True
 
         def of_block(items: np.ndarray, counted: np.ndarray, parts: np.ndarray) -> np.ndarray:
             kept = counted & (parts <= last_part) & (items >= FIRST_ID)
@@ -138,7 +146,8 @@ class Counting:
             timeline.groups,
             np.pad(np.asarray(schema.item_counts), (FIRST_ID, 0)),
             [timeline.texts.get(id_, "") for id_ in schema.items.values],
-            schema.item_table.get(ITEM_VECTORS),
+            schema.item_table,
+            *_impressions(data),
         )
         self._parts, self._latest = timeline.parts, np.zeros(0, np.int64)
         self._counters = [
@@ -161,3 +170,17 @@ class Counting:
             for span in blocks.spans(len(rows)) if len(rows) else ():
                 counter.add(rows[span])
             signal.assign(counter.tables())
+
+
+def _impressions(data: Split) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return the `outcomes` and the `weights` of `Events`. A positive weighs 1 on average."""
+    timeline = data.timeline
+    if data.schema.task.implicit:
+        return None, None
+    if (weights := timeline.features.get(WEIGHTS)) is not None:
+        trained = blocks.thinned(
+            blocks.where(lambda x, p: x & (p == TRAIN), timeline.labels, timeline.parts)
+        )
+        usual = weights[trained].mean() if len(trained) else 0
+        weights = blocks.apply(lambda some: some / (usual or 1), weights)
+    return timeline.features.get(OUTCOMES, timeline.labels[:, None]), weights

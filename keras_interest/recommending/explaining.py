@@ -23,7 +23,7 @@ from keras_interest.recommending.queries import (
 )
 from keras_interest.recommending.scoring import inputs_taken, served_outputs
 from keras_interest.runs.run import Run
-from keras_interest.schema.inputs import WHOLE_HISTORY, Axis, names_along
+from keras_interest.schema.inputs import Axis, names_along
 from keras_interest.schema.normalisation import flat_list, text_of
 from keras_interest.schema.schema import Schema
 
@@ -171,7 +171,7 @@ def _reasons(
     found: Explanation, mixing: Mixing, schema: Schema, inputs: Mapping[str, np.ndarray]
 ) -> list[list[str]]:
     logits = mixing.networks.predict_on_batch(inputs_taken(mixing.networks, inputs))
-    history = inputs.get(WHOLE_HISTORY, inputs["history"])
+    history = mixing.history_in(inputs)
     given = keras.tree.map_structure(
         keras.ops.convert_to_tensor, [keras.tree.flatten(logits), history, inputs["candidates"]]
     )
@@ -181,9 +181,7 @@ def _reasons(
     for own, items, weights in zip(gains, causes, found.weights, strict=True):
         labels = [found.label(id_) for id_ in schema.items.decode(items)]
         order = (n for n in np.argsort(-own, kind="stable") if own[n] > 0)
-        said = [
-            mixing.signals[n].reason.format(labels[n]) for n in order if mixing.signals[n].reason
-        ]
+        said = [mixing.signals[n].reason.format(labels[n]) for n in order]
         reasons.append(said or [f"{weighs} {found.label(found.events[weights.argmax()])}"])
     return reasons
 

@@ -105,7 +105,7 @@ def encode_query(
             users, until = np.array([row]), None if time is None else np.array([time])
             starts, ends = timeline.spans_until(schema, users, until)
             logged = timeline.history(schema, starts, ends, schema.max_history, until)
-            logged[WHOLE_HISTORY] = whole_histories(timeline, starts, ends)
+            logged[WHOLE_HISTORY] = whole_histories(schema, timeline, starts, ends)
             inputs, seen = (
                 inputs | logged,
                 timeline.items[timeline.history_rows[starts[0] : ends[0]]],
@@ -189,7 +189,7 @@ def logged_inputs(
     now = None if now is None else np.broadcast_to(now, users.shape)
     width = padded_width(schema, ends - starts).max()
     inputs = timeline.history(schema, starts, ends, width, now) | timeline.profile(schema, users)
-    return inputs | {WHOLE_HISTORY: whole_histories(timeline, starts, ends)}
+    return inputs | {WHOLE_HISTORY: whole_histories(schema, timeline, starts, ends)}
 
 
 def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:

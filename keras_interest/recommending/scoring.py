@@ -12,7 +12,7 @@ from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.models.parts.inspecting import dot_head_of
 from keras_interest.models.transforms.copying import without_signals
-from keras_interest.models.transforms.scores import Blend, main_logits, outputs_of, ranked_by
+from keras_interest.models.transforms.scores import Blend, outputs_of, ranked_by
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.schema.inputs import WHOLE_HISTORY
 from keras_interest.schema.requests import candidate_inputs
@@ -54,7 +54,7 @@ def score_slates(
     parts = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
     found = (model.predict_on_batch({n: given[n][rows] for n in model.input}) for rows in parts)
     by_output = zip(*map(keras.tree.flatten, found), strict=True)
-    return [main_logits(np.concatenate(x, dtype=np.float32))[: len(items)] for x in by_output]
+    return [np.concatenate(x, dtype=np.float32)[: len(items)] for x in by_output]
 
 
 def inputs_taken(model: keras.Model, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

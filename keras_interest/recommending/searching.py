@@ -13,13 +13,12 @@ from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.parts.inspecting import dot_head_of
 from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
-from keras_interest.models.transforms.scores import Blend, ranked_scores
+from keras_interest.models.transforms.scores import Blend, ranked_by, ranked_scores
 from keras_interest.recommending.scoring import score_items, score_slates
 from keras_interest.recommending.sources import BLANK, SignalFunction, as_ranking, shortlisted
 from keras_interest.recommending.two_stage import Ranking, top_k
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.schema.features import PADDING
-from keras_interest.schema.inputs import WHOLE_HISTORY
 from keras_interest.schema.schema import Schema
 
 Inputs = Mapping[str, np.ndarray]
@@ -88,13 +87,14 @@ class Search:
         if self.mixing:
             allowed = np.zeros((len(seen), self.mixing.signals[0].num_items), bool)
             allowed[:, self.items] = logits > -np.inf
-            history = inputs.get(WHOLE_HISTORY, inputs["history"])
+            history = keras.ops.convert_to_numpy(self.mixing.history_in(inputs))
             found = self._sources.run(history=history, retrieved=first.items, allowed=allowed)
             first, features = as_ranking(found["items"]), found["features"]
 
         def rerank(found: Ranking) -> np.ndarray:
             scored = score_slates(self.model, self.schema, inputs, found.items)
-            return self.mixing.mixed(scored, features) if self.mixing else scored[0]
+            logits = self.mixing.mixed(scored, features) if self.mixing else scored[0]
+            return ranked_by(self.schema.tasks, logits, self._blend)
 
         best = reranked(first, rerank, k, self.shortlist)
         scores = ranked_scores(self.schema.tasks, best.logits, self._blend)

@@ -11,6 +11,7 @@ from keras_interest.data.timeline import Timeline
 from keras_interest.layers._common import PADDING, Tensor, pad
 from keras_interest.models.composed.mixing import features_of
 from keras_interest.recommending.two_stage import NO_SCORE, Ranking
+from keras_interest.schema.schema import Schema
 from keras_interest.signals import Signal
 from keras_interest.signals.item_lists import first_distinct
 from keras_interest.signals.own_items import MOST_EVENTS
@@ -83,8 +84,12 @@ class SignalFunction(keras.Model):
         return keras.tree.map_structure(lambda x: ops.convert_to_numpy(x)[:rows], found)
 
 
-def whole_histories(timeline: Timeline, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def whole_histories(
+    schema: Schema, timeline: Timeline, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
     """Return as much `(B, T)` of these spans of history as any signal reads."""
+    if schema.history_labels:
+        timeline, starts, ends = timeline.of_positives(starts, ends)
     longest = int(np.max(ends - starts, initial=0))
     return timeline.latest_items(starts, ends, min(_rounded_up(longest), MOST_EVENTS))
 

@@ -119,7 +119,7 @@ SLOTS = "shown-slots"
 OWN_COLUMNS, ALLOWED, QUANTILES = "own-columns", "allowed-columns", "drawn-quantiles"
 # For a causal model: each sample's latest event `(B,)`, among histories that are laid end to end.
 PLACES = "event-places"
-# For signals: the history `(B, T)` before it is cut to `max_history`.
+# For signals: the history `(B, T)` before it is cut to `max_history`, without any negatives.
 WHOLE_HISTORY = "whole-history"
 
 

@@ -17,6 +17,7 @@ from keras_interest.schema.inputs import (
     WHOLE_HISTORY,
     Axis,
     Input,
+    event_input,
     names_along,
 )
 from keras_interest.schema.normalisation import unix_seconds
@@ -62,10 +63,12 @@ def encode_request(schema: Schema, request: Mapping[str, ArrayLike]) -> dict[str
         now, then = (unix_seconds(request[name]) for name in ("time", "history_time"))
         inputs[AGE.name] = np.maximum(now[:, None] - then, 0)
 
-    whole = inputs["history"]
-    inputs |= _latest_events(schema, inputs)
-    if np.count_nonzero(whole) > np.count_nonzero(inputs["history"]):
+    cut = _latest_events(schema, inputs)
+    if np.count_nonzero(whole := inputs["history"]) > np.count_nonzero(cut["history"]):
+        for label in schema.history_labels[:1]:
+            whole = whole * (inputs.get(event_input(label.name), np.zeros(())) == 1)
         inputs[WHOLE_HISTORY] = whole
+    inputs |= cut
     sizes = {axis: inputs[ids].shape for axis, ids in IDS.items() if ids in inputs}
     sizes[Axis.REQUEST] = (rows,)
     for name, each in declared.items():

@@ -11,6 +11,7 @@ from keras_interest.errors import InputError
 from keras_interest.layers import AUGRU
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.composed.ensemble import shortlist_of
+from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.scores import Blend
@@ -92,7 +93,7 @@ class ExportSpec:
         """How many items a first stage picks for `recommend`; None where all are ranked."""
         if self.retriever:
             return self.shortlist or RETRIEVED
-        whole = self.tower or self.blend or self.format == "onnx"
+        whole = self.tower or self.format == "onnx" or (self.blend and not mixing_of(self.model))
         if whole or not shortlist_of(self.model):
             return None
         return self.shortlist or shortlist_of(self.model)

@@ -226,9 +226,9 @@ class Splitting(Section):
     )
     signals: Literal["none"] | Sequence[t.SignalName] | None = setting(
         None,
-        "What a next-item model counts beside its networks: any of `trend`, `age`, `covisitation`, "
-        "`together`, `own`, `text` and `vectors`. By default all that the log allows; `none` gives "
-        "the bare model.",
+        "What a model counts beside its networks: any of `trend`, `age`, `covisitation`, "
+        "`together`, `own`, `text`, `vectors` and `rates`. By default all that the log allows; "
+        "`none` gives the bare model.",
         scope="model",
     )
     refresh_every: t.Duration = setting(

@@ -62,7 +62,7 @@ def _readable_duration(given: object) -> str:
 # A length of time with its unit. It is stored as text.
 Duration = Annotated[str, BeforeValidator(_readable_duration)]
 
-SignalName = Literal["trend", "age", "covisitation", "together", "own", "text", "vectors"]
+SignalName = Literal["trend", "age", "covisitation", "together", "own", "text", "vectors", "rates"]
 SplitKind = Literal["time", "leave-one-out"]
 HistoryEvents = Literal["positives", "all"]
 Kind = Literal["categorical", "multi-valued", "numeric", "vector", "text"]

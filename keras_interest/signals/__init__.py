@@ -3,6 +3,7 @@
 from keras_interest.signals.item_age import ItemAge
 from keras_interest.signals.neighbours import BoughtTogether, CoVisitation
 from keras_interest.signals.own_items import OwnItems
+from keras_interest.signals.rates import Rates
 from keras_interest.signals.signal import Signal
 from keras_interest.signals.similar_items import SimilarItems
 from keras_interest.signals.trend import Trend
@@ -12,6 +13,7 @@ __all__ = [
     "CoVisitation",
     "ItemAge",
     "OwnItems",
+    "Rates",
     "Signal",
     "SimilarItems",
     "Trend",

@@ -1,6 +1,7 @@
 """The events that signals count, and the interface of what counts them."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ class Events(NamedTuple):
         requests: The first row of each row's request, such as an order.
         learned: For each item index, the number of events that the ranker has learned.
         texts: The text of each item, from index 2 up.
-        vectors: The given vector of each item, from index 2 up, or None.
+        item_table: Each item feature's encoded values, from index 2 up.
+        outcomes: In a log of impressions, each row's labels `(N, K)`: 1, 0, or −1 if missing.
+        weights: Each row's weight there, if rows have any.
     """
 
     offsets: np.ndarray
@@ -27,7 +30,18 @@ class Events(NamedTuple):
     requests: np.ndarray
     learned: np.ndarray
     texts: Sequence[str] = ()
-    vectors: np.ndarray | None = None
+    item_table: Tables = MappingProxyType({})
+    outcomes: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def positives(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the rows that a user chose. In a log without labels, that is all."""
+        return rows if self.outcomes is None else rows[self.outcomes[rows, 0] > 0]
+
+    def impressions(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return these rows' labels `(N, K)` and weights."""
+        labels = np.ones((len(rows), 1)) if self.outcomes is None else self.outcomes[rows]
+        return labels, np.ones(len(rows)) if self.weights is None else self.weights[rows]
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """Return these rows' times. In a log without any, every row has the time 0."""

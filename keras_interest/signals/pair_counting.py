@@ -45,6 +45,7 @@ class PairCounter(Counter):
         self._now = now
 
     def add(self, rows: np.ndarray) -> None:
+        rows = self._events.positives(rows)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             pairs = self._pairs(rows[start : start + _ROWS_AT_ONCE])
             self._changed |= np.diff(pairs.indptr) > 0
@@ -77,6 +78,8 @@ class PairCounter(Counter):
         paired &= (events.requests[earlier] == events.requests[rows][:, None]) == self._within
         firsts, seconds = events.items[earlier], events.items[rows][:, None]
         paired &= (firsts >= FIRST_ID) & (firsts != seconds)
+        if events.outcomes is not None:
+            paired &= events.outcomes[earlier, 0] > 0
         which, distance = np.nonzero(paired)
         # A clock that is far ahead gives its pairs no more than twice the weight of the latest.
         growth = np.minimum((events.times(rows) - self._now) * self._rate, 1)

@@ -18,6 +18,9 @@ from keras_interest.layers._table import read_rows
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.signals.events import Counter, Events, Tables
 
+# A signal of items is a reason only for this many of those that it proposes.
+_LEADING = 20
+
 
 class Signal(MaskConsumingLayer):
     """A layer that turns counts into features of candidates, and proposes candidates of its own.
@@ -120,6 +123,12 @@ class ItemSignal(Signal):
 
     def proposals(self, history: Tensor, k: int, allowed: Tensor | None) -> Tensor:
         return self._best(ops.convert_to_tensor(self.priority), history, k, allowed)
+
+    def causes(self, history: Tensor, candidates: Tensor) -> Tensor:
+        if not self.reason:
+            return super().causes(history, candidates)
+        leading = self.top_k(history, _LEADING)[:, None]
+        return or_zero(ops.any(ops.equal(candidates[..., None], leading), axis=-1), candidates)
 
     def _best(self, scores: Tensor, history: Tensor, k: int, allowed: Tensor | None) -> Tensor:
         if allowed is None:

@@ -51,8 +51,8 @@ class SimilarItems(Neighbours):
     def counter(self, events: Events) -> Counter:
         if self.by == "text":
             return Counter(self._tables(_text_cosines(events.texts)))
-        given = events.vectors is not None
-        return Counter(self._tables(self._vector_cosines(events.vectors)) if given else None)
+        vectors = events.item_table.get("item_vectors")
+        return Counter(None if vectors is None else self._tables(self._vector_cosines(vectors)))
 
     def _tables(self, cosines: Iterator[tuple[int, sparse.coo_array]]) -> Tables:
         """Keep each item's neighbours, from blocks of cosines and their first rows' numbers."""

@@ -4,14 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from keras import ops
 
-from keras_interest.layers._common import Tensor, check_positive, or_zero, serializable
+from keras_interest.layers._common import Tensor, check_positive, serializable
 from keras_interest.signals.events import Counter, Events, Tables
 from keras_interest.signals.signal import ItemSignal
-
-# Only this many items are said to be trending.
-_LEADING = 20
 
 
 @serializable
@@ -45,10 +41,6 @@ class Trend(ItemSignal):
         """Return the `k` items that most users had in the latest period, in the form of `top_k`."""
         return self._best(self.table[:, 0] + 1e-3 * self.priority, history, k, allowed)
 
-    def causes(self, history: Tensor, candidates: Tensor) -> Tensor:
-        leading = self.top_k(history, _LEADING)[:, None]
-        return or_zero(ops.any(ops.equal(candidates[..., None], leading), axis=-1), candidates)
-
     def counter(self, events: Events) -> Counter:
         return _TrendCounter(self, events)
 
@@ -62,6 +54,8 @@ class _TrendCounter(Counter):
         self._items, self._times = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
     def add(self, rows: np.ndarray) -> None:
+        if not len(rows := self._events.positives(rows)):
+            return
         rows = self._once_in_a_period(rows)
         self._items = np.r_[self._items, self._events.items[rows]]
         self._times = np.r_[self._times, self._events.times(rows)]
@@ -89,7 +83,8 @@ class _TrendCounter(Counter):
         starts, lengths = events.offsets[users], rows[np.r_[places[1:], 0] - 1] + 1
         lengths = lengths - starts
         every = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-        periods = events.times(every) // self._period
-        begins = (np.diff(periods, prepend=0) != 0) | np.isin(every, starts)
+        every = events.positives(every)
+        moments = np.stack([events.users_of(every), events.times(every) // self._period])
+        begins = np.diff(moments, prepend=-1).any(axis=0)
         keys = np.cumsum(begins) * self._size + events.items[every]
         return np.intersect1d(every[np.unique(keys, return_index=True)[1]], rows, True)

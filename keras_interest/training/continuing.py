@@ -117,7 +117,7 @@ def continue_run(
         later = later._replace(log=log)
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
         anonymous, earlier = log.roles.actor != "user", schema_of(run.trained_model)
-        read = MOST_EVENTS * (schema.task.implicit and resolved.splitting.signals != "none")
+        read = MOST_EVENTS * (resolved.splitting.signals != "none")
         timeline, forgotten = timeline_extending.pruned(
             timeline, schema, resolved.final_fit.keep_days, anonymous, read
         )
@@ -129,7 +129,9 @@ def continue_run(
 
         measured = Split(earlier, timeline.known_to(earlier, schema), resolved.splitting)
         test, accepted = run.metrics["test"], resolved.final_fit.accept_days
-        refuse_bad_days(with_cached_items(run.trained_model), measured, test, awaited, accepted)
+        refuse_bad_days(
+            with_cached_items(without_signals(run.trained_model)), measured, test, awaited, accepted
+        )
         only_late = not len(measured.rows(TEST))
         test = test if only_late else evaluate(run.trained_model, measured)
         latest = Split(schema, timeline, resolved.splitting)

@@ -11,6 +11,7 @@ from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, OUTCOMES, Timeline
 from keras_interest.evaluation.judging import Awaited, Days, on_days
 from keras_interest.models import schema_of
+from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID
@@ -21,8 +22,12 @@ from keras_interest.training.building import Fitted, build, without_hardware
 from keras_interest.training.devices import running_on
 from keras_interest.training.fitting import fit_model
 from keras_interest.training.mixing import with_signals_of
+from keras_interest.training.position_bias import fit_position_bias
 
 _logger = get_logger(__name__)
+
+# How much a slot's term is expected to change from one period to the next.
+_SLOT_DRIFT = 0.03
 
 
 def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
@@ -56,6 +61,9 @@ def caught_up(fitted: Fitted, latest: Split, settings: Settings) -> Fitted:
     with running_on(Hardware(precision=settings.hardware.precision)):
         network = build(data, settings)
         carry_over(fitted.model, network)
+        if calibration := calibration_of(network):
+            fit_position_bias(network, data, _SLOT_DRIFT)
+            calibration.learns_slots = False
         epoch_steps = math.ceil(events / data.settings.batch_size)
         history = fit_model(network, data, fitting, moments=fitted.moments, epoch_steps=epoch_steps)
     result = without_hardware(network, data, settings, notes | {"epochs": history["epochs"]})

@@ -6,7 +6,7 @@ from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.evaluation import catalogue
 from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
-from keras_interest.evaluation.report import evaluate
+from keras_interest.evaluation.report import against_candidates
 from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
@@ -32,7 +32,7 @@ def validate(
         against_all = catalogue.against_all_items(model, data, VALIDATION, events).ours.means()
     if objective.startswith(ALL_ITEMS):
         samples = min(samples, _SECONDARY_SAMPLES)
-    report = evaluate(model, data, "validation", samples=samples, all_items=False)
+    report = against_candidates(model, data, VALIDATION, samples)
     return objectives_in(report | {"all_items": against_all})
 
 

@@ -142,7 +142,7 @@ def test_the_grown_schema_knows_everything_and_gives_the_first_one_back(kind):
         ("app", "web", "tv"),
         data.schema.context_features[1],
     )
-    assert latest.timeline.known_to(data.schema).equals(data.timeline)
+    assert latest.timeline.known_to(data.schema, latest.schema).equals(data.timeline)
     assert not latest.timeline.equals(data.timeline)
 
 

@@ -178,7 +178,8 @@ def test_ctrl_c_while_catching_up_keeps_the_measured_model(shop, tmp_path, ctrl_
     assert not ki.training.Run(tmp_path).caught_up
     assert train(shop, tmp_path, **settings).caught_up
     assert re.search(
-        r"Resuming after epoch 1.\nValidation chose .*\nFinal fit", capsys.readouterr().err
+        r"Resuming after epoch 1.\nValidation chose .*\nSignals: .*\nFinal fit",
+        capsys.readouterr().err,
     )
 
 

@@ -29,7 +29,9 @@ def events_of(seed, users=12, length=9):
     items = random.integers(2, SIZE - 1, len(rows)).astype(np.int32)
     vectors = random.normal(size=(SIZE - 2, 3)).astype(np.float32)
     requests = np.maximum.accumulate(begins * rows)
-    return Events(offsets, items, seconds, requests, np.arange(SIZE), TEXTS, vectors)
+    return Events(
+        offsets, items, seconds, requests, np.arange(SIZE), TEXTS, {"item_vectors": vectors}
+    )
 
 
 def counted(signal, events, steps=(np.inf,)):
@@ -146,7 +148,7 @@ def test_similar_text_is_the_cosine_of_tf_idf():
     words = sorted({word for each in terms for word in each})
     idf = [1 + math.log(13 / (1 + sum(word in each for each in terms))) for word in words]
     rows = np.array([[each[w] and 1 + math.log(each[w]) for w in words] for each in terms]) * idf
-    for by, vectors in {"text": rows, "vectors": EVENTS.vectors}.items():
+    for by, vectors in {"text": rows, "vectors": EVENTS.item_table["item_vectors"]}.items():
         units = np.pad(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), [(2, 0), (0, 0)])
         cosines = np.maximum(units @ units.T, 0) * (1 - np.eye(SIZE))
         expected = np.stack([over_latest(cosines, decay) for decay in (0.6, 0, 0.95)], axis=-1)

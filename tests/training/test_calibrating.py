@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
     ("rows", "in_validation", "expected"),
     [
         (2000, (0.005, 0), (0.17, 0.05)),  # One click says little.
-        (2000, (0.25, 0.08), (0.23, 0.06)),
+        (2000, (0.25, 0.08), (0.2, 0.05)),  # Chance explains as much.
         (40_000, (0.1, 0.08), (0.104, 0.077)),
         (40_000, (0.2, 0.01), (0.2, 0.05)),  # The purchases may be late.
     ],
@@ -43,3 +43,34 @@ def test_a_refitted_model_is_calibrated_on_items_that_it_doesnt_know(tmp_path, r
     run = ki.training.train(log, "pooling", tmp_path, settings=settings)
     # Seeds give up to 1.07. Without calibration, it is over 5.
     assert run.metrics["test"]["predicted_over_observed"] == pytest.approx(1, abs=0.15)
+
+
+def fast_turnover(seed=0, requests=9000):
+    """Ten days of articles that live for one. Fresh ones draw more clicks, and so do newcomers."""
+    random, day = np.random.default_rng(seed), 86_400
+    times = np.sort(random.integers(10 * day, size=requests)).repeat(4)
+    items = (times * 100 // day)[::4, None] - np.argsort(random.random((requests, 100)))[:, :4]
+    items = items.ravel() + 100
+    regular = random.random(requests) < 0.7
+    users = np.where(regular, random.integers(200, size=requests), 200 + np.arange(requests))
+    ages, users = times / day - (items - 100) / 100, users.repeat(4)
+    logits = -1.5 + random.normal(0, 0.8, 1101)[items] - ages + 0.5 * (users >= 200)
+    clicks = random.random(len(items)) < expit(logits)
+    return pd.DataFrame(
+        {"user": users, "item": items, "time": 1_700_006_400 + times, "click": clicks}
+    )
+
+
+def test_probabilities_are_right_for_new_items_and_new_users(tmp_path):
+    settings = {"epochs": 2, "max_history": 4, "embedding_dim": 8, "head_units": "8"}
+    settings |= {"shortlist": 0, "batch_size": 1024, "refresh_every": "1h", "catch_up": False}
+    report = ki.training.train(fast_turnover(), "pooling", tmp_path, settings=settings).metrics[
+        "test"
+    ]
+    assert report["log_loss"] < min(report[name]["log_loss"] for name in ("chance", "bare")) - 0.01
+    assert report["bare"]["log_loss"] < report["chance"]["log_loss"] + 0.002
+    for name in ("new_items", "new_users"):
+        found = report["slices"][name]
+        assert found["predicted_over_observed"] == pytest.approx(
+            1, abs=2.5 / found["positives"] ** 0.5
+        )

@@ -10,8 +10,8 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.evaluation.backtesting import backtest
-from keras_interest.evaluation.catalogue import Slates
-from keras_interest.training import mixing
+from keras_interest.training import mixer_fitting, mixing
+from keras_interest.training.mixer_examples import Shortlists
 from tests.helpers import assert_close, assert_fit_to_serve
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
@@ -225,20 +225,20 @@ def slates_of(informative, rows=600):
         np.zeros((rows, 30), "float32"),
     )
     labels[:, 0], inputs[:, 0, informative] = 1, inputs[:, 0, informative] + 2
-    return Slates(np.arange(rows), inputs, labels)
+    return Shortlists(np.arange(rows), inputs, labels)
 
 
 @pytest.mark.parametrize(("informative", "chosen"), [([], 0), ([0], 0), ([2], 2)])
 def test_the_mixer_starts_from_the_best_single_input(informative, chosen):
     present = ki.models.Mixer(features=4).get_weights()[1:]
-    direct, *_, last = mixing._start(present, slates_of(informative))
+    direct, *_, last, _ = mixer_fitting._start(present, slates_of(informative))
     assert (np.argmax(direct), last.any()) == (chosen, False)
 
 
 def test_a_fit_that_harms_unseen_users_is_dropped(run, monkeypatch):
     model = keras.saving.load_model(run.folder / "data" / "measured.keras")
     before = model.mixer.get_weights()
-    monkeypatch.setattr(mixing, "_fitted", lambda start, *_: [-each for each in start])
+    monkeypatch.setattr(mixer_fitting, "_fitted", lambda start, *_: [-each for each in start])
     mixing.fit_mixer(model, run.data, 1)
-    assert before[-1].any()
+    assert before[-2].any()
     assert all(map(np.array_equal, model.mixer.get_weights(), before))

@@ -47,14 +47,15 @@ def report_of(out):
 def test_from_the_defaults_past_a_nan_to_a_run_that_train_repeats(shop, tmp_path):
     log = shutil.copy(shop[0], tmp_path / "<b>&'$x$.csv")
     out = tmp_path / "run"
-    first = tune([log], out, 1).metrics["validation"]["all_items"]["ndcg@10"]
+    first = tune([log], out, 1).metrics["validation"]["all_items"]["bare"]["ndcg@10"]
     run = tune([log], out, 10)
 
     trials = {trial["settings"]["learning_rate"]: trial for trial in report_of(out)["trials"]}
     assert len(report_of(out)["trials"]) == 3
     assert (trials[0.002]["number"], trials[0.002]["score"]) == (1, pytest.approx(first))
     assert "The loss became" in trials[1e30]["error"]
-    assert run.metrics["validation"]["all_items"]["ndcg@10"] == pytest.approx(trials[0.05]["score"])
+    bare = run.metrics["validation"]["all_items"]["bare"]
+    assert bare["ndcg@10"] == pytest.approx(trials[0.05]["score"])
     assert len(list(out.glob("search/*/model.keras"))) == 1
 
     best = json.loads((out / "best_settings.json").read_text())
@@ -168,5 +169,5 @@ def test_workers_share_a_search_on_loopback(shop, tmp_path):
     assert [progress.count(" of 2: ") for _, progress in outputs] == [0, 1, 1]
     trials = report_of(out)["trials"]
     assert trials[0]["settings"]["learning_rate"] == 0.002
-    validation = ki.training.Run(out).metrics["validation"]["all_items"]
+    validation = ki.training.Run(out).metrics["validation"]["all_items"]["bare"]
     assert validation["ndcg@10"] == pytest.approx(max(trial["score"] for trial in trials))

@@ -11,7 +11,7 @@ from keras_interest.errors import InputError
 from keras_interest.layers._common import Tensor, serializable
 from keras_interest.models.composed.mixing import Member, Mixing, MixingModel, mixing_of
 from keras_interest.models.composed.ranker import Ranker
-from keras_interest.models.composed.recommender import SHORTLIST, Recommender
+from keras_interest.models.composed.recommender import SHORTLIST, Recommender, outcome_of
 from keras_interest.models.parts.inspecting import schema_of
 from keras_interest.schema.schema import Schema
 from keras_interest.signals import Signal
@@ -61,7 +61,7 @@ class MeanOfMembers(MixingModel):
         super().__init__(inputs, mean, name="ensemble")
         self.members = list(members)
         if signals := _signals_of(members):
-            self.mixing = Mixing(Ranker(inputs, [mean, *logits]), signals, parts)
+            self.mixing = Mixing(Ranker(inputs, [mean, *logits]), signals, parts, outcome_of(self))
         first = next(filter(retriever_of, members), None)
         self.retriever = first and first.retriever
         self.shortlist: int = first.shortlist if first else 0

@@ -26,7 +26,7 @@ class Mixer(MaskConsumingLayer):
     """Joins a ranker's logits with those of its retriever, and with the features of any signals.
 
         bare = w·ranker + (1 − w)·retriever
-        logit = u·x + v·relu(W·x + b), where x = [bare, ranker, retriever, the signals' features]
+        logit = u·x + v·relu(W·x + b) + c, where x = [bare, ranker, retriever, signals' features]
 
     Without signals the logit is `bare`, and without a retriever `bare` is the ranker's logit.
 
@@ -40,25 +40,28 @@ class Mixer(MaskConsumingLayer):
     Args:
         mixes: With False, `bare` stays the ranker's logit, as a CTR model's probability must.
         features: The length of `x`, or 0 without signals.
+        tasks: How many labels each get a logit. `x` then begins with that many of `bare`.
 
     Attributes:
         ranker_weight: The variable that holds `w`.
-        network: The variables `u`, `W`, `b` and `v`, where there are signals.
+        network: The variables `u`, `W`, `b`, `v` and `c`, where there are signals.
     """
 
-    def __init__(self, mixes: bool = True, features: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self, mixes: bool = True, features: int = 0, tasks: int = 1, **kwargs: Any
+    ) -> None:
         # The hyphen keeps the name apart from any input's.
         super().__init__(**{"name": "score-mixer"} | kwargs | {"dtype": "float32"})
-        self.mixes, self.features = mixes, features
+        self.mixes, self.features, self.tasks = mixes, features, tasks
         self.ranker_weight = self.add_weight((), "ones", trainable=False, name="ranker_weight")
-        shapes = {"direct": (features,), "hidden": (features, UNITS)}
-        shapes |= {"hidden_bias": (UNITS,), "last": (UNITS,)}
+        shapes = {"direct": (features, tasks), "hidden": (features, UNITS)}
+        shapes |= {"hidden_bias": (UNITS,), "last": (UNITS, tasks), "offset": (tasks,)}
         self.network = [
             self.add_weight(shape, "zeros", trainable=False, name=name)
             for name, shape in (shapes.items() if features else ())
         ]
         if features:
-            self.network[0].assign(ops.one_hot(0, features))
+            self.network[0].assign(ops.eye(features, tasks))
         self.built = True
 
     @property
@@ -79,20 +82,21 @@ class Mixer(MaskConsumingLayer):
         return mixed(self.ranker_weight, ranker, retriever)
 
     def joined(self, x: Tensor) -> Tensor:
-        """Return the logits `(B, C)` for the inputs `x` `(B, C, features)`."""
-        return network_logits(self.network, x)
+        """Return the logits `(B, C)`, or `(B, C, K)`, for the inputs `x` `(B, C, features)`."""
+        logits = network_logits(self.network, x)
+        return logits if self.tasks > 1 else logits[..., 0]
 
     def compute_output_spec(self, ranker: Tensor, *_: Any, **__: Any) -> Tensor:
         return keras.KerasTensor(ranker.shape, "float32")
 
 
 def network_logits(weights: Sequence[Tensor], x: Tensor) -> Tensor:
-    """Return what a `Mixer` gives for the inputs `(B, C, F)`, if its `network` has these values."""
-    direct, hidden, bias, last = map(ops.convert_to_tensor, weights)
+    """Return the logits `(B, C, K)` of a `Mixer` whose `network` has these values."""
+    direct, hidden, bias, last, offset = map(ops.convert_to_tensor, weights)
     flat = ops.reshape(x, (-1, x.shape[-1]))
     units = ops.relu(ops.matmul(flat, hidden) + bias)
-    logits = ops.matmul(flat, direct[:, None]) + ops.matmul(units, last[:, None])
-    return ops.reshape(logits, ops.shape(x)[:2])
+    logits = ops.matmul(flat, direct) + ops.matmul(units, last) + offset
+    return ops.reshape(logits, (*ops.shape(x)[:2], direct.shape[1]))
 
 
 def mixed(weight: Tensor, ranker: Tensor, retriever: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from keras import ops
 from keras_interest.layers._common import UNKNOWN, Tensor, or_zero
 from keras_interest.models.composed.mixer import Mixer
 from keras_interest.models.composed.ranker import Ranker
+from keras_interest.models.parts.calibration import with_task_axis
 from keras_interest.schema.inputs import WHOLE_HISTORY
 from keras_interest.signals import Signal
 
@@ -31,7 +32,7 @@ class Member(NamedTuple):
 
     def inputs(self, logits: Sequence[Tensor], features: Features) -> Tensor:
         """Return the mixer's inputs `(B, C, F)`."""
-        own = [ops.cast(x, "float32")[..., None] for x in logits[self.logits]]
+        own = [with_task_axis(ops.cast(x, "float32")) for x in logits[self.logits]]
         return ops.concatenate([*own, *(features[name] for name in self.signals)], axis=-1)
 
 
@@ -41,24 +42,39 @@ class Mixing:
     Attributes:
         networks: A model from the inputs to a list of logits. The first is the bare model's.
         signals: The signal layers.
+        outcome: For a history of impressions, the input that says which of them were positives.
         members: One for a `Recommender`, and several for an ensemble, whose logits are averaged.
     """
 
     def __init__(
-        self, networks: keras.Model, signals: Sequence[Signal], members: Sequence[Member]
+        self,
+        networks: keras.Model,
+        signals: Sequence[Signal],
+        members: Sequence[Member],
+        outcome: str | None = None,
     ) -> None:
         self.networks, self.signals, self.members = networks, signals, members
+        self.outcome = outcome
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
         logits = self.networks({name: inputs[name] for name in self.networks.input})
-        history = inputs.get(WHOLE_HISTORY, inputs["history"])
-        features = features_of(self.signals, history, inputs["candidates"])
+        features = features_of(self.signals, self.history_in(inputs), inputs["candidates"])
         return self.mixed(keras.tree.flatten(logits), features)
 
+    def history_in(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Return the history that the signals read: all that there is of it, but only positives."""
+        if WHOLE_HISTORY in inputs or self.outcome is None:
+            return inputs.get(WHOLE_HISTORY, inputs["history"])
+        return or_zero(ops.equal(inputs[self.outcome], 1), ops.convert_to_tensor(inputs["history"]))
+
     def mixed(self, logits: Sequence[Tensor], features: Features) -> Tensor:
-        """Return the final logits `(B, C)`, from the outputs of `networks` and of the signals."""
-        inputs = ((each.mixer, each.inputs(logits, features)) for each in self.members)
-        scores = [mixer.joined(x) if mixer else x[..., 0] for mixer, x in inputs]
+        """Return the final logits, from the outputs of `networks` and of the signals."""
+        scores = [
+            each.mixer.joined(each.inputs(logits, features))
+            if each.mixer
+            else logits[each.logits][0]
+            for each in self.members
+        ]
         return sum(scores[1:], scores[0]) / len(scores)
 
     def reasons(
@@ -71,8 +87,9 @@ class Mixing:
         """
         features = features_of(self.signals, history, candidates)
         blanks = features_of(self.signals, history, ops.full_like(candidates, UNKNOWN))
-        without = [self.mixed(logits, features | {name: x}) for name, x in blanks.items()]
-        gains = self.mixed(logits, features)[..., None] - ops.stack(without, axis=-1)
+        each = (features, *(features | {name: x} for name, x in blanks.items()))
+        scores = ops.stack([with_task_axis(self.mixed(logits, x))[..., 0] for x in each], axis=-1)
+        gains = scores[..., :1] - scores[..., 1:]
         causes = ops.stack([each.causes(history, candidates) for each in self.signals], axis=-1)
         return or_zero(ops.logical_and(causes > UNKNOWN, gains > _LEAST_GAIN), gains), causes
 

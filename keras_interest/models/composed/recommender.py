@@ -16,7 +16,7 @@ from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.parts.input_encoder import InputEncoder
 from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item_encoders, schema_of
 from keras_interest.models.parts.naming import free_names
-from keras_interest.schema.inputs import QUANTILES
+from keras_interest.schema.inputs import QUANTILES, event_input
 from keras_interest.schema.schema import Schema
 from keras_interest.signals import Signal
 
@@ -99,11 +99,12 @@ class Recommender(MixingModel):
 
         inputs, logits = dict(ranker.input), {"ranker": ranker.output}
         output, encodings = ranker.output, {}
-        signals, mixes = _checked(signals, is_ctr), not is_ctr and ranker.output.ndim == 2
+        signals, mixes = _checked(signals), not is_ctr and ranker.output.ndim == 2
         mixes = mixes and retriever is not None
         if mixer is None and (signals or retriever is not None):
             features = sum(len(signal.feature_names) for signal in signals)
-            mixer = Mixer(mixes, features and features + (3 if mixes else 1))
+            tasks = ranker.output.shape[2] if ranker.output.ndim == 3 else 1
+            mixer = Mixer(mixes, features and features + (3 if mixes else tasks), tasks)
         if mixer and retriever is not None:
             inputs = retriever.input | inputs
             # Models that were built on the same inputs run their shared layers once.
@@ -122,11 +123,11 @@ class Recommender(MixingModel):
         if signals:
             networks = Ranker(inputs, [output, *logits.values()] if mixes else output)
             member = Member(mixer, slice(None), [signal.name for signal in signals])
-            self.mixing = Mixing(networks, signals, [member])
+            self.mixing = Mixing(networks, signals, [member], outcome_of(self) if is_ctr else None)
 
     @property
     def calibration(self) -> Calibration | None:
-        """A CTR ranker's last layer, which validation fits in place of the mixer; else None."""
+        """A CTR ranker's last layer, which validation fits before the mixer; else None."""
         return calibration_of(self.ranker)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -177,14 +178,18 @@ class Recommender(MixingModel):
         return cls.from_graph(**keras.saving.deserialize_keras_object(config))
 
 
-def _checked(signals: Sequence[Signal] | None, is_ctr: bool) -> list[Signal]:
+def outcome_of(model: keras.Model) -> str | None:
+    """Return the model's input that holds each past event's main label, if it has one."""
+    labels = schema_of(model).history_labels[:1] if item_encoders(model) else ()
+    return next((n for label in labels if (n := event_input(label.name)) in model.input), None)
+
+
+def _checked(signals: Sequence[Signal] | None) -> list[Signal]:
     given = [] if signals in (None, "none") else list(signals or ())
     if not all(isinstance(each, Signal) for each in given):
         raise ValueError(f"`signals` must be a list of `Signal` layers. Received: {signals!r:.80}")
     if len({signal.name for signal in given}) < len(given):
         raise ValueError(f"Each signal needs a `name` of its own. Received: {signals!r:.80}")
-    if given and is_ctr:
-        raise ValueError("Signals are for next-item models, and this is a CTR model.")
     return given
 
 

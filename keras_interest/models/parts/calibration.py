@@ -27,7 +27,12 @@ class Calibration(Layer):
     Args:
         tasks: The schema's tasks.
         slots: How many positions items were shown in. Each but the first gets a term.
+
+    Attributes:
+        learns_slots: Whether gradients change the slots' terms. It isn't saved.
     """
+
+    learns_slots = True
 
     def __init__(
         self, tasks: Sequence[Task | Mapping[str, Any]], slots: int = 0, **kwargs: Any
@@ -40,7 +45,9 @@ class Calibration(Layer):
         self.offset = self.add_weight(size, "zeros", trainable=False, name="offset")
         self.offset.assign(self._sampling_shift)
         # The last row is for a position that the log doesn't give.
-        self.by_slot = self.add_weight((slots + 1, *size), "zeros", name="bias") if slots else None
+        self.by_slot: Any = (
+            self.add_weight((slots + 1, *size), "zeros", name="bias") if slots else None
+        )
         self.built = True
 
     @property
@@ -60,8 +67,13 @@ class Calibration(Layer):
     def position_terms(self, slots: Tensor) -> Tensor:
         """Return what being shown in each slot, and not in the first, adds to each task's logit."""
         table = ops.convert_to_tensor(self.by_slot)
+        table = table if self.learns_slots else 0 * table + ops.stop_gradient(table)
         terms = _SLOT_SCALE * self.slope * (table - table[:1])
         return ops.matmul(ops.one_hot(slots, self.slots + 1, dtype="float32"), terms)
+
+    def assign_position_terms(self, terms: np.ndarray) -> None:
+        """Make `position_terms` give these values `(slots + 1, K)`."""
+        self.by_slot.assign(ops.convert_to_tensor(terms, "float32") / (_SLOT_SCALE * self.slope))
 
     def as_logged(self, logits: Tensor, slots: Tensor | None) -> Tensor:
         """Return logits `(B·K, C)` for the labels as logged: down-sampled, and in their slots."""

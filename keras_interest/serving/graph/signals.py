@@ -20,12 +20,12 @@ class SignalGraph:
     def __init__(self, mixing: Mixing) -> None:
         self._mixing, signals = mixing, mixing.signals
         items, allowed = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None], tf.bool)
-        logits = [tf.TensorSpec([None, None])] * len(mixing.networks.outputs)
-        self.mixed = tf.function(
-            lambda x, history, items: mixing.mixed(x, features_of(signals, history, items)),
-            [logits, items, items],
-            autograph=False,
-        )
+        logits = [tf.TensorSpec([None, None, *x.shape[2:]]) for x in mixing.networks.outputs]
+
+        def mixed(logits: list[tf.Tensor], history: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+            return mixing.mixed(logits, features_of(signals, history, items))
+
+        self.mixed = tf.function(mixed, [logits, items, items], autograph=False)
         self._merged = tf.function(
             lambda *lists: merged(signals, *lists), [items, items, allowed], autograph=False
         )

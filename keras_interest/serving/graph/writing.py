@@ -1,7 +1,7 @@
 """Joins checks, encoding and the model into signatures, and saves them."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -95,7 +95,7 @@ class _Graph:
         self.retriever, fields = None, spec.signatures[RECOMMEND].inputs
         if spec.retriever:
             self.retriever = Retriever.of_model(spec.retriever, fields, spec.quantize, self.schema)
-        elif spec.shortlisted and retriever_of(self.model):
+        elif spec.shortlisted and retriever_of(self.model) and not spec.blend:
             self.retriever = Retriever.within(self.model.retriever, self.encode, fields)
         self._shortlist = spec.shortlisted
         self._blend, self._attention = spec.blend, scoring_attention(self.model)
@@ -123,15 +123,17 @@ class _Graph:
         """Return the model's logits, from those of its networks."""
         if self._mixing is None:
             return logits[0]
-        return self._signals.mixed(logits, inputs["history"], inputs["candidates"])
+        return self._signals.mixed(logits, self._mixing.history_in(inputs), inputs["candidates"])
 
     def _outputs(self, logits: tf.Tensor) -> Tensors:
         return outputs_of(self.schema.tasks, logits, self._blend)
 
-    def _of_items(self, networks: Function, inputs: Tensors) -> list[tf.Tensor]:
+    def _of_items(self, networks: Function, inputs: Tensors) -> Sequence[tf.Tensor]:
         """Score candidates of which only the item is known."""
-        logits = networks(inputs | self.encode.candidate_inputs(inputs["candidates"]))
-        return [ranked_by(self.schema.tasks, each, self._blend) for each in logits]
+        return networks(inputs | self.encode.candidate_inputs(inputs["candidates"]))
+
+    def _ranked_by(self, logits: tf.Tensor) -> tf.Tensor:
+        return ranked_by(self.schema.tasks, logits, self._blend)
 
     def score_examples(self, request: Tensors) -> Tensors:
         given = {name: values for name, values in request.items() if name != "examples"}
@@ -148,7 +150,8 @@ class _Graph:
         reply = self._outputs(self._mixed(logits, inputs)) | {"attention": attention}
         if self._mixing is None:
             return reply
-        reasons, items = self._signals.reasons(logits, inputs["history"], inputs["candidates"])
+        history = self._mixing.history_in(inputs)
+        reasons, items = self._signals.reasons(logits, history, inputs["candidates"])
         return reply | {"reasons": reasons, "reason_items": self.encode.item_ids(items)}
 
     def recommend(self, signature: str, request: Tensors) -> Tensors:
@@ -160,20 +163,24 @@ class _Graph:
                 [inputs["history"], rules.get(EXCLUDED, inputs["history"][:, :0])], 1
             )
 
+        def bare(part: Tensors) -> list[tf.Tensor]:
+            return list(map(self._ranked_by, self._of_items(self._bare, part)))
+
         def retrieve(count: tf.Tensor) -> Ranking:
             if self.retriever:
                 found = self.retriever.best(request, rules, self.filters, count)
             else:
-                bare = functools.partial(self._of_items, self._bare)
                 found = best_items(bare, cut_history(inputs, schema) | rules, self.filters, count)
             if self._mixing is None:
                 return found
-            return self._signals.shortlist(inputs["history"], found, rules, self.filters)
+            return self._signals.shortlist(
+                self._mixing.history_in(inputs), found, rules, self.filters
+            )
 
         def rerank(found: Ranking) -> tf.Tensor:
-            given, ranks = inputs | {"candidates": found.items}, [2] * len(self._ranks)
+            given = inputs | {"candidates": found.items}
             networks = functools.partial(self._of_items, self._networks)
-            return self._mixed(self._run(networks, given, ranks), given)
+            return self._ranked_by(self._mixed(self._run(networks, given, self._ranks), given))
 
         second = rerank if self._shortlist else None
         logits, items = top_k(retrieve, second, request["k"], self._shortlist or 0)

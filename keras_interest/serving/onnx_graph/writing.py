@@ -86,7 +86,7 @@ def _converted(spec: ExportSpec, specs: dict[str, tf.TensorSpec]) -> onnx.ModelP
             inputs[name] = tf.pad(inputs[name], [(0, 0), (0, tf.maximum(1 - count, 0)), *rest])
         logits = model({name: inputs[name] for name in model.input}, training=False)
         if mixing:
-            features = features_of(mixing.signals, whole["history"], inputs["candidates"])
+            features = features_of(mixing.signals, mixing.history_in(whole), inputs["candidates"])
             logits = mixing.mixed(keras.tree.flatten(logits), features)
         return outputs_of(schema.tasks, keras.ops.cast(logits, "float32")[:, :count], spec.blend)
 
