@@ -10,7 +10,7 @@ ROLES += ["position", "weight", "history", "order"]
 # What may stand between the values of a list, in the order tried, with a name for each.
 SEPARATORS = {"|": "bar", "\x02": "control", "^": "caret", ";": "semicolon", ",": "comma"}
 SEPARATORS[" "] = "space"
-# Why a column of text is no feature.
+# Why a column of text is no feature. A signal may still read it.
 FREE_TEXT = "free text"
 
 
@@ -68,7 +68,7 @@ class ColumnRoles:
             uses[column] += [f"{kind} {group}feature" for group in groups or [""]]
         uses[self.review].append("review text")
         for column, reason in self.ignored.items():
-            uses[column].append(f"ignored ({reason})")
+            uses[column].append(reason if reason == FREE_TEXT else f"ignored ({reason})")
         for column, separator in self.separators.items():
             uses[column].append(f"{SEPARATORS[separator]}-separated list")
         for column in self.without_zeros:

@@ -52,7 +52,9 @@ class Shortlists:
     @staticmethod
     def loss(labels: Tensor, logits: Tensor) -> Tensor:
         """Return the loss of the logits `(N, C, K)`."""
-        return losses.SampledSoftmax(dtype="float32")(labels, logits[..., 0])
+        return losses.SampledSoftmax(dtype="float32")(
+            labels, ops.reshape(logits, ops.shape(labels))
+        )
 
     def quality(self, logits: np.ndarray) -> np.ndarray:
         """Return each example's metric, of which more is better. Its item loses any ties."""

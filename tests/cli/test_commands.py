@@ -37,7 +37,7 @@ def test_inspect(cli, shop):
     summary = json.loads(out)
     assert (status, summary["users"]) == (0, 150)
     assert summary["events"] == len(shop[0].read_text().splitlines()) - 1
-    assert summary["item_columns"]["title"] == "ignored (free text)"
+    assert summary["item_columns"]["title"] == "free text"
     assert "timestamp  time" in cli("inspect", shop[0])[1]
 
 

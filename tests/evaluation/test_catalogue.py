@@ -19,6 +19,7 @@ SETTINGS |= {"split": "leave-one-out", "exclude_seen": True, "learning_rate": 0.
 @pytest.fixture(scope="module")
 def run(shop, tmp_path_factory):
     settings = SETTINGS | {"epochs": 2, "batch_size": 64, "validation_samples": 50}
+    settings |= {"signals": "none"}
     return ki.training.train(shop[0], "pooling", tmp_path_factory.mktemp("run"), settings=settings)
 
 

@@ -95,3 +95,20 @@ def test_calibration_matches_validations_rates_and_keeps_the_order(data, head):
     for name in ("click", "buy"):
         assert abs(before["labels"][name]["predicted_over_observed"] - 1) > 0.3
         assert after["labels"][name]["predicted_over_observed"] == pytest.approx(1, abs=0.1)
+
+
+def test_frozen_gauc_scores_a_users_day_with_the_history_at_its_start(data):
+    model, rows = build(data), SORTED.iloc[data.test.rows].reset_index()
+    inputs = data.timeline.inputs(data.schema, data.test.rows, 4)
+    inputs |= data.timeline.own_candidates(data.schema, data.test.rows)
+    days = rows.groupby(["user_id", rows["time"] // 86_400]).indices.values()
+    for name in (name for name in inputs if name.startswith("history")):
+        for places in days:
+            inputs[name][places] = inputs[name][places[0]]
+    scores = model.predict_on_batch({name: inputs[name] for name in model.input})[:, 0, 0]
+    mixed = [places for places in days if rows["click"][places].nunique() > 1]
+    each = [roc_auc_score(rows["click"][places], scores[places]) for places in mixed]
+    report = ki.training.evaluate(model, data)
+    assert report["frozen_gauc"] == pytest.approx(np.average(each, weights=list(map(len, mixed))))
+    assert report["frozen_gauc"] != pytest.approx(report["gauc"])
+    assert report["user_rate"]["frozen_gauc"] == 0.5

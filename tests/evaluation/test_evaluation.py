@@ -166,7 +166,7 @@ def test_slices_and_each_events_results():
         assert (found["head"], found["long"]) == ((1, 1), (1, 1))
     assert report["slices"]["short"]["definition"] == "histories of up to 3 events"
     each = ki.training.event_results(model, data)
-    assert (each["user"].tolist(), each["mrr"].tolist()) == ([0, 1, 2], [1, 0.25, 1])
+    assert (each["user"].tolist(), each["mrr"].tolist()) == (["a", "b", "c"], [1, 0.25, 1])
 
 
 @pytest.mark.once

@@ -5,6 +5,7 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.cli import output
+from keras_interest.models.transforms.copying import without_signals
 from tests.helpers import assert_close
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
@@ -18,7 +19,6 @@ def run(shop, tmp_path_factory):
     settings |= {"batch_size": 1024}
     folder = tmp_path_factory.mktemp("run")
     run = ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
-    run.model.mixer.ranker_weight.assign(0.2)
     return run
 
 
@@ -26,22 +26,24 @@ def test_weights_line_up_with_the_latest_events(run):
     history, candidates = ["p0009", "p0001", "gone", "p0002", "p0003"], ["p0004", "p0005"]
     found = ki.training.explain(run, candidates, history)
     inputs = ki.encode_request(run.data.schema, {"history": [history], "candidates": [candidates]})
-    inputs = {name: inputs[name] for name in run.model.input}
     assert found.events == history[1:]
-    assert_close(found.weights, ki.models.attention_of(run.model)(inputs)[0])
     assert_close(found.scores, run.model(inputs)[0])
+    inputs = {name: inputs[name] for name in run.model.input}
+    assert_close(found.weights, ki.models.attention_of(run.model)(inputs)[0])
     assert "absolute" in found.meaning
-    assert "weight in the score is 20%" in found.meaning
     assert found.label("p0001") == f"p0001: {run.titles['p0001']}"
 
 
 def test_a_score_that_is_the_retrievers_alone_is_explained_by_it(run):
     run = ki.training.Run(run.folder)
+    run.model = without_signals(run.model)
+    run.model.mixer.ranker_weight.assign(0.2)
+    assert "weight in the score is 20%" in ki.training.explain(run, ["p0004"], ["p0001"]).meaning
     run.model.mixer.ranker_weight.assign(0.0)
     found = ki.training.explain(run, ["p0004", "p0005"], ["p0001", "p0002"])
     assert (found.relative, found.ranker_weight) == (True, 0)
     assert_close(found.weights.sum(axis=1), np.ones(2))
-    assert "the retriever's, which alone gives the score" in found.meaning
+    assert "the retriever's, which did better than the ranker" in found.meaning
 
 
 def test_a_users_logged_events(run, shop):

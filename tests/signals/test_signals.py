@@ -53,6 +53,7 @@ def every_signal():
         signals.ItemAge(SIZE, HOUR),
         signals.CoVisitation(SIZE, 4, 5000),
         signals.BoughtTogether(SIZE, 4, 5000),
+        signals.Rates(SIZE, 1, [900]),
         signals.OwnItems(SIZE),
         signals.SimilarItems(SIZE, 4),
         signals.SimilarItems(SIZE, 4, "vectors"),
@@ -102,6 +103,28 @@ def test_an_items_age_runs_from_its_first_event():
         ages = AGES[EVENTS.items == item]
         age = math.log1p(ages.max(initial=0) / 900)
         assert_close(found[item], np.array([age, len(ages) > 0, math.log1p(item), 1]))
+
+
+def test_rates_are_smoothed_by_item_and_by_category():
+    random, size = np.random.default_rng(0), len(AGES)
+    labels, weights = random.integers(-1, 2, (size, 2)), random.uniform(1, 3, size)
+    labels[:, 0], shelves = labels[:, 0] > 0, np.arange(2, SIZE) % 2 + 2
+    events = EVENTS._replace(outcomes=labels, weights=weights, item_table={"shelf": shelves})
+    signal = counted(signals.Rates(SIZE, 2, [5000], ["shelf"]), events)
+    found, weights = to_numpy(signal(HISTORY, CANDIDATES))[0], weights * 2 ** (-AGES / 5000)
+
+    def features(own):
+        lifts = []
+        for y in labels.T:
+            rate = (weights @ (y > 0) + 0.5) / (weights @ (y >= 0) + 1)
+            odds = (own @ (y > 0) + 3 / (1 - rate)) / (own @ (y == 0) + 3 / rate)
+            lifts.append(math.log(odds * (1 - rate) / rate))
+        return [math.log1p(own.sum()), *lifts]
+
+    for item in range(2, SIZE):  # The last has no events, so only its shelf speaks for it.
+        alike = EVENTS.items == item, EVENTS.items % 2 == item % 2
+        assert_close(found[item], np.ravel([features(weights * each) for each in alike]), 1e-4)
+    assert_proposes(signal, np.tile(np.maximum(found[:, 1], 0), (3, 1)))
 
 
 @pytest.mark.parametrize("kind", [signals.CoVisitation, signals.BoughtTogether])
@@ -195,7 +218,7 @@ def test_a_large_log_and_catalogue_keep_their_strongest_neighbours(monkeypatch):
 @given(st.integers(1, 1000), st.sets(st.integers(0, 15_000), max_size=4))
 def test_counting_in_steps_gives_what_counting_at_once_does(seed, steps):
     events, steps = events_of(seed), [*(10**9 + step for step in sorted(steps)), np.inf]
-    for stepwise, at_once in zip(every_signal()[:4], every_signal(), strict=False):
+    for stepwise, at_once in zip(every_signal()[:5], every_signal(), strict=False):
         found, expected = counted(stepwise, events, steps), counted(at_once, events)
         for ours, theirs in zip(found.get_weights(), expected.get_weights(), strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6)

@@ -7,7 +7,9 @@ from scipy.special import expit
 
 import keras_interest as ki
 from keras_interest.evaluation.ctr import predictions
+from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.training.calibrating import calibrate
+from tests.helpers import to_numpy
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced", "undrawn")]
 
@@ -25,7 +27,7 @@ def test_the_rate_follows_validation_as_far_as_that_has_positives(rows, in_valid
     numbers = np.arange(rows)
     rates = np.where((numbers[:, None] * 10 // rows) == 8, in_validation, (0.2, 0.05))
     labels = 1 * (numbers[:, None] % 200 < 200 * rates)
-    log = {"user": numbers % 997, "item": numbers % 7, "time": 1_700_000_000 + 60 * numbers}
+    log = {"user": numbers % 1050, "item": numbers % 7, "time": 1_700_000_000 + 60 * numbers}
     log = pd.DataFrame(log | {"click": labels[:, 0], "buy": labels[:, 1]})
     data = ki.data.split(ki.data.read_events(log, label_column="click,buy"), max_history=2)
     model = ki.models.Pooling(data.schema, embedding_dim=4, head_units=(4,), shortlist=0)
@@ -74,3 +76,21 @@ def test_probabilities_are_right_for_new_items_and_new_users(tmp_path):
         assert found["predicted_over_observed"] == pytest.approx(
             1, abs=2.5 / found["positives"] ** 0.5
         )
+
+
+def test_a_slots_term_holds_nothing_of_the_items_that_were_shown_there(rng):
+    """Good items were shown first, most skips were dropped, and the model has learned nothing."""
+    quality, terms = rng.normal(-2, 0.7, 100), -1.2 * np.log1p(np.arange(4))
+    items = rng.integers(100, size=(40_000, 4))
+    order = np.argsort(-quality[items] + rng.normal(0, 0.7, items.shape))
+    items = np.take_along_axis(items, order, 1)
+    clicks, request = rng.random(items.shape) < expit(quality[items] + terms), np.arange(items.size)
+    log = {"user": request // 40, "time": 1_700_000_000 + request // 4 * 60, "slot": request % 4}
+    log = pd.DataFrame(log | {"item": items.ravel(), "click": clicks.ravel()})
+    log = log[log["click"] | (rng.random(len(log)) < 0.2)]
+    log = ki.data.read_events(log, position_column="slot", negatives_kept=0.2)
+    data = ki.data.split(log, max_history=1)
+    model = ki.models.Pooling(data.schema, embedding_dim=4, head_units=(4,))
+    calibrate(model, data)
+    found = to_numpy(calibration_of(model).position_terms(np.arange(4)))[:, 0]
+    assert found == pytest.approx(terms, abs=0.12)

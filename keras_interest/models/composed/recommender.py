@@ -180,8 +180,8 @@ class Recommender(MixingModel):
 
 def outcome_of(model: keras.Model) -> str | None:
     """Return the model's input that holds each past event's main label, if it has one."""
-    labels = schema_of(model).history_labels[:1] if item_encoders(model) else ()
-    return next((n for label in labels if (n := event_input(label.name)) in model.input), None)
+    names = (event_input(label) for each in item_encoders(model) for label in each.past_labels[:1])
+    return next((name for name in names if name in model.input), None)
 
 
 def _checked(signals: Sequence[Signal] | None) -> list[Signal]:

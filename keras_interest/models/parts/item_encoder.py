@@ -270,6 +270,11 @@ class ItemEncoder(Layer):
         return self._schema.items.size
 
     @property
+    def past_labels(self) -> list[str]:
+        """The names of the labels that the schema's histories hold."""
+        return [label.name for label in self._schema.history_labels]
+
+    @property
     def knows_users(self) -> bool:
         """Whether the schema has user ids."""
         return self._schema.users is not None

@@ -26,7 +26,7 @@ ITEMS = pd.DataFrame(
 ).astype({"price": str})
 ROLES = {
     "item_id": "item",
-    "title": "ignored (free text)",
+    "title": "free text",
     "url": "ignored (different in almost every row)",
     "brand": "categorical feature",
     "category_id": "categorical feature",
