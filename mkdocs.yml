@@ -78,4 +78,4 @@ plugins:
               - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
               - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|to_plain|from_plain|predict_step|.*trainable_weights)$"
               - "!^(assign|causes|counter|default_name|proposals|kinds|within_requests|reason|share|blank|listed|joined)$"
-              - "!^(passes_on|search_space|knows_users|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|kept|copy_trained_parts|trained_digest|mixing|to_graph|from_graph)$"
+              - "!^(passes_on|search_space|knows_users|past_labels|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|kept|copy_trained_parts|trained_digest|mixing|to_graph|from_graph)$"

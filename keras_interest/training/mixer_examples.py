@@ -16,6 +16,8 @@ from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.signals import ItemAge
 
 _MOST_EVENTS, _MOST_IMPRESSIONS = 30_000, 500_000
+# An input whose deviation is under this share of its mean is nearly the same for all candidates.
+_LEVEL = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,16 @@ class Shortlists:
     def real(self) -> np.ndarray:
         """The inputs `(M, F)` of all candidates that aren't padding."""
         return self.inputs[self.labels >= 0]
+
+    def spreads(self) -> np.ndarray:
+        """Return each input's unit of change, or 0 for one that gets no weight.
+
+        Counts and ages grow from day to day. Where all candidates have nearly the same, their
+        deviation would be a unit in which tomorrow's values lie far outside these.
+        """
+        real = self.real
+        deviations = real.std(axis=0)
+        return np.maximum(deviations, _LEVEL * abs(real.mean(axis=0))) * (deviations > 1e-3)
 
     @property
     def positives(self) -> int:
@@ -78,6 +90,12 @@ class Impressions(Shortlists):
     @property
     def real(self) -> np.ndarray:
         return self.inputs[:, 0]
+
+    def spreads(self) -> np.ndarray:
+        # Even a small weight on such an input would move every probability from day to day.
+        spreads, tasks = super().spreads(), self.labels.shape[-1]
+        spreads[tasks:] *= spreads[tasks:] <= self.real.std(axis=0)[tasks:]
+        return spreads
 
     @property
     def positives(self) -> int:

@@ -107,8 +107,8 @@ def _fitted(start: Weights, taught: Shortlists, judged: Shortlists) -> Weights:
 
     A new mixer learns its linear part first, so that its hidden units only add what that lacks.
     """
-    random, real = np.random.default_rng(0), taught.real
-    network = _Standardised(start, real.mean(axis=0), real.std(axis=0), random)
+    random = np.random.default_rng(0)
+    network = _Standardised(start, taught.real.mean(axis=0), taught.spreads(), random)
     network.compile(keras.optimizers.AdamW(_RATE, _DECAY), taught.loss)
     shape = np.clip(2 * len(taught.users) // taught.batch_size, *_STEPS), taught.batch_size
     best, least = start, np.inf
@@ -130,7 +130,7 @@ def _fitted(start: Weights, taught: Shortlists, judged: Shortlists) -> Weights:
 
 
 class _Standardised(keras.Model):
-    """A mixer whose trainable weights are for inputs of mean 0 and variance 1."""
+    """A mixer whose trainable weights are for centred and scaled inputs."""
 
     def __init__(
         self, start: Weights, means: np.ndarray, deviations: np.ndarray, random: np.random.Generator

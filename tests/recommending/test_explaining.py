@@ -18,8 +18,7 @@ def run(shop, tmp_path_factory):
     settings = {"epochs": 1, "embedding_dim": 8, "max_history": 4, "attention_softmax": False}
     settings |= {"batch_size": 1024}
     folder = tmp_path_factory.mktemp("run")
-    run = ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
-    return run
+    return ki.training.train(shop[0], "din", folder, items=shop[1], settings=settings)
 
 
 def test_weights_line_up_with_the_latest_events(run):

@@ -84,6 +84,7 @@ def test_a_teacher_must_know_the_same_events(towers, tmp_path):
 @pytest.mark.once
 def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
     settings = QUICK | {"epochs": 1, "max_history": 8, "shortlist": 1000, "batch_size": 512}
+    settings |= {"signals": "none"}
     ranker = ki.training.train(
         shop[0], "pooling", tmp_path / "run", items=shop[1], settings=settings
     )

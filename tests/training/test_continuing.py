@@ -85,7 +85,7 @@ def test_the_shipped_model_knows_the_items_that_the_measured_one_doesnt(run):
     clicked, skipped = np.reshape(scores(run, "i16", "i18", "i17", "i19"), (2, 2))
     assert clicked.min() > skipped.max() + 0.1
     test = run.metrics["test"]
-    assert (test["unknown_item_share"], test["auc"]) == (1, pytest.approx(0.5, abs=0.1))
+    assert (test["unknown_item_share"], test["bare"]["auc"]) == (1, pytest.approx(0.5, abs=0.1))
     assert test["slices"]["new_items"]["samples"] > test["slices"]["new_users"]["samples"] > 0
     assert run.metrics["catch_up"]["samples"] == 2 * EACH_DAY
 
@@ -176,7 +176,7 @@ def test_training_goes_on_from_the_optimizers_state(run, sparse_rows, tmp_path, 
     inputs = (ki.encode_request(ki.models.schema_of(each.model), request) for each in (run, later))
     assert_close(
         *(
-            r.model({n: x[n] for n in r.model.input})
+            r.model.ranker({n: x[n] for n in r.model.ranker.input})
             for r, x in zip((run, later), inputs, strict=True)
         )
     )

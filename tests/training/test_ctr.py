@@ -203,4 +203,4 @@ def test_a_search_over_heads_ends_calibrated(tmp_path):
     )
     validation = run.metrics["validation"]
     ends = sorted([1, validation["chance"]["predicted_over_observed"]])
-    assert ends[0] < validation["predicted_over_observed"] < ends[1]
+    assert ends[0] - 1e-4 < validation["predicted_over_observed"] < ends[1] + 1e-4

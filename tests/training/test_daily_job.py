@@ -174,7 +174,8 @@ def test_a_run_that_fails_a_baseline_isnt_exported(second, later, reason, tmp_pa
 def test_a_run_that_is_worse_than_the_live_one_isnt_exported(run, second):
     gating.check_run(second, run, day(3), None)
     blunt = ki.training.Run(second.folder)
-    calibration = calibration_of(blunt.model)
+    calibration, mixer = calibration_of(blunt.model), blunt.model.mixer
+    mixer.set_weights(ki.models.Mixer.from_config(mixer.get_config()).get_weights())
     calibration.slope.assign(calibration.slope * [0.3, 1])
     calibration.offset.assign(calibration.offset * [0.3, 1] + [-0.6, 0])
     gating.check_run(blunt, None, day(3), None)
