@@ -12,6 +12,8 @@ _DISTANCE = 10
 # Past this many distinct pairs, each item keeps only its strongest ones. A pair takes 20 bytes.
 _MOST_PAIRS = 20_000_000
 _ROWS_AT_ONCE = 250_000
+# The counts are decayed once new pairs weigh the inverse of this, long before they would overflow.
+_LEAST_DECAY = 1e-9
 
 
 class PairCounter(Counter):
@@ -43,6 +45,13 @@ class PairCounter(Counter):
         # Later pairs weigh more, which spares decaying all the earlier ones at each refresh.
         self._start = now if self._start is None else self._start
         self._now = now
+        if self._decay < _LEAST_DECAY:
+            self._counts, self._latest = self._counts * self._decay, self._latest * self._decay
+            self._values, self._start = self._values * self._decay, now
+
+    @property
+    def _decay(self) -> float:
+        return 2.0 ** ((self._start - self._now) * self._rate)
 
     def add(self, rows: np.ndarray) -> None:
         rows = self._events.positives(rows)
@@ -67,8 +76,7 @@ class PairCounter(Counter):
         places, data = (changed[counts.row[kept]], ranks), counts.data[kept]
         self._items[places] = counts.col[kept]
         self._values[places] = np.stack([data.real, data.imag], -1)[:, : self._values.shape[2]]
-        decay = np.float32(np.exp2((self._start - self._now) * self._rate))
-        return {"items": self._items, "values": self._values * decay}
+        return {"items": self._items, "values": self._values * self._decay}
 
     def _pairs(self, rows: np.ndarray) -> sparse.csr_array:
         events, distances = self._events, np.arange(1, _DISTANCE + 1)

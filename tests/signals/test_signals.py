@@ -149,6 +149,14 @@ def test_pairs_follow_their_definition(kind):
     assert_proposes(signal, expected[0])
 
 
+def test_pairs_can_be_counted_for_any_number_of_half_lives():
+    steps = range(10**9 + 1, 10**9 + 16_000, 2000)
+    found = counted(signals.CoVisitation(SIZE, SIZE, 50), EVENTS, steps)(HISTORY, CANDIDATES)
+    expected = counted(signals.CoVisitation(SIZE, SIZE, 50), EVENTS)(HISTORY, CANDIDATES)
+    assert_close(found, expected)
+    assert to_numpy(found).any()
+
+
 def test_an_item_keeps_its_strongest_neighbours():
     whole, few = (counted(signals.BoughtTogether(SIZE, n), EVENTS) for n in (SIZE, 2))
     assert_close(few.values[..., 0], -np.sort(-to_numpy(whole.values[..., 0]))[:, :2])
