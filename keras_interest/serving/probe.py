@@ -6,7 +6,7 @@ import numpy as np
 from keras_interest.models import schema_of
 from keras_interest.recommending.scoring import inputs_taken
 from keras_interest.schema.features import Categorical, Feature, MultiValued, Numeric, Text
-from keras_interest.schema.inputs import IDS, Axis
+from keras_interest.schema.inputs import IDS, Axis, event_input
 from keras_interest.schema.normalisation import SEPARATOR
 from keras_interest.schema.requests import encode_request, known_fields
 from keras_interest.schema.schema import Schema
@@ -40,6 +40,8 @@ def probe_request(model: keras.Model, events: int | None = None) -> dict[str, np
     request["history"][1, ::2] = request["history"][2, 1:] = request["history"][3] = ""
     for name, feature in schema.feature_inputs.items():
         request[name] = _values(feature, shapes[schema.inputs[name].axis], random)
+    for name in (event_input(label.name) for label in schema.history_labels):
+        request[name] = np.clip(request[name].round(), 0, 1)
     return {name: request[name] for name in fields}
 
 

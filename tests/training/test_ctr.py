@@ -11,6 +11,8 @@ from scipy.special import expit
 import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.models.parts.calibration import calibration_of
+from keras_interest.models.transforms.freezing import frozen
+from keras_interest.schema.inputs import WHOLE_HISTORY
 from tests.helpers import SMALL, Page, assert_close, impressions, to_numpy
 
 pytestmark = pytest.mark.once
@@ -204,3 +206,16 @@ def test_a_search_over_heads_ends_calibrated(tmp_path):
     validation = run.metrics["validation"]
     ends = sorted([1, validation["chance"]["predicted_over_observed"]])
     assert ends[0] - 1e-4 < validation["predicted_over_observed"] < ends[1] + 1e-4
+
+
+def test_the_signals_read_only_the_clicks_of_a_history(run, rng):
+    model = ki.training.Run(run.folder).model
+    model.mixer.network[0].assign(rng.normal(size=model.mixer.network[0].shape))
+    request = request_of(LATE) | {"history": LATE["item_id"][:3], "history_buy": [0, 0, 0]}
+    for clicks in ([1, 0, 1], [0, 0, 0]):
+        given = {name: [values] for name, values in (request | {"history_click": clicks}).items()}
+        inputs = ki.encode_request(ki.models.schema_of(model), given)
+        inputs = {name: inputs[name] for name in model.input}
+        expected = model(inputs | {WHOLE_HISTORY: inputs["history"] * clicks})
+        for form in (model, frozen(model)):
+            assert_close(form(inputs), expected, 1e-4)

@@ -54,8 +54,8 @@ class Mixer(MaskConsumingLayer):
         super().__init__(**{"name": "score-mixer"} | kwargs | {"dtype": "float32"})
         self.mixes, self.features, self.tasks = mixes, features, tasks
         self.ranker_weight = self.add_weight((), "ones", trainable=False, name="ranker_weight")
-        shapes = {"direct": (features, tasks), "hidden": (features, UNITS)}
-        shapes |= {"hidden_bias": (UNITS,), "last": (UNITS, tasks), "offset": (tasks,)}
+        shapes = {"direct": (features, tasks), "hidden": (features, UNITS), "hidden_bias": (UNITS,)}
+        shapes |= {"last": (UNITS, tasks), "offset": (tasks,)}
         self.network = [
             self.add_weight(shape, "zeros", trainable=False, name=name)
             for name, shape in (shapes.items() if features else ())

@@ -14,7 +14,13 @@ from keras_interest.models.composed.ranker import Ranker, training_options
 from keras_interest.models.composed.retriever import default_retriever
 from keras_interest.models.parts.calibration import Calibration, calibration_of
 from keras_interest.models.parts.input_encoder import InputEncoder
-from keras_interest.models.parts.inspecting import dot_head_of, inputs_for, item_encoders, schema_of
+from keras_interest.models.parts.inspecting import (
+    dot_head_of,
+    inputs_for,
+    item_encoders,
+    layers_of,
+    schema_of,
+)
 from keras_interest.models.parts.naming import free_names
 from keras_interest.schema.inputs import QUANTILES, event_input
 from keras_interest.schema.schema import Schema
@@ -180,7 +186,9 @@ class Recommender(MixingModel):
 
 def outcome_of(model: keras.Model) -> str | None:
     """Return the model's input that holds each past event's main label, if it has one."""
-    names = (event_input(label) for each in item_encoders(model) for label in each.past_labels[:1])
+    # An `ItemEncoder` has them, and so does what takes its place in a frozen model.
+    labels = (getattr(layer, "past_labels", ()) for layer in layers_of(model))
+    names = (event_input(each[0]) for each in labels if each)
     return next((name for name in names if name in model.input), None)
 
 

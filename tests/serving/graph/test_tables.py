@@ -38,6 +38,7 @@ def test_the_export_holds_and_gathers_only_small_tables(tmp_path, rng):
     assert large == [
         ([999], "string"),  # The items' ids, and which of them are listed.
         ([1000], "float32"),
+        ([1000], "int8"),  # The brands, for layers that compare them.
         ([1000, 1], "float32"),
         ([1000, 1], "int16"),  # The brands, to filter by.
         ([1000, 8], "int8"),
