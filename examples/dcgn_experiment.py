@@ -75,7 +75,7 @@ METRICS = [f"{name}@{k}" for k in (5, 10) for name in ("precision", "hr", "ndcg"
 
 
 def settings_of(layout: str, epochs: int = BUDGET["epochs"]) -> dict:
-    return LAYOUTS[layout] | PROTOCOL | BUDGET | {"epochs": epochs}
+    return LAYOUTS[layout] | PROTOCOL | BUDGET | {"epochs": epochs, "signals": "none"}
 
 
 def swept(setting: str, value: float, name: str = MODELS["DCGN"]) -> str:

@@ -54,7 +54,7 @@ def main(arguments: list[str] | None = None) -> dict[str, dict]:
             "two-tower",
             given.out / name,
             items=given.items,
-            settings=use | {"new_items": 0.1, "epochs": given.epochs},
+            settings=use | {"new_items": 0.1, "epochs": given.epochs, "signals": "none"},
             overwrite=True,
             verbose=True,
         )

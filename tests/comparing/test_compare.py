@@ -21,6 +21,7 @@ QUICK = {
     "head_units": "4",
     "learning_rate": 0.03,
     "catch_up": False,
+    "signals": "none",
 }
 
 
@@ -81,13 +82,14 @@ def test_from_the_command_to_the_table_the_json_and_the_page(shop, tmp_path, cap
 
 def test_negatives_are_shared_where_every_model_can_share_them(shop, tmp_path):
     options = {"seeds": 1, "baseline": "popularity", "all_items": True}
-    options["settings"] = QUICK | {"catch_up": True}
+    options["settings"] = QUICK | {"catch_up": True, "signals": "auto"}
     report = ki.comparing.compare(shop[0], ["stamp"], tmp_path, **options).report
     (row,) = (row for row in report["models"] if row["runs"])
     run = ki.training.Run(tmp_path / row["runs"][0]["folder"])
     assert run.settings["negatives"] is None
     expected = ki.training.evaluate(run.model, run.data, all_items=True)["all_items"]
     assert row["all_items"]["hr@10"] == pytest.approx(expected["hr@10"])
+    assert row["without_signals"] == pytest.approx(expected["bare"]["ndcg@10"])
     assert "hr@10, all items" in comparison_table(report).headers
 
     for other in ("afm shortlist=0", "stamp loss=pairwise"):

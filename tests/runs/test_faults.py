@@ -29,7 +29,7 @@ from tests.helpers import COMMAND
 resource = pytest.importorskip("resource")
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 8, "head_units": "4", "patience": 99}
-QUICK |= {"catch_up": False, "shortlist": 0}
+QUICK |= {"catch_up": False, "shortlist": 0, "signals": "none"}
 # Three steps an epoch, so that Ctrl-C can come in the middle of one.
 QUICK["batch_size"] = 96
 FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
@@ -178,8 +178,7 @@ def test_ctrl_c_while_catching_up_keeps_the_measured_model(shop, tmp_path, ctrl_
     assert not ki.training.Run(tmp_path).caught_up
     assert train(shop, tmp_path, **settings).caught_up
     assert re.search(
-        r"Resuming after epoch 1.\nValidation chose .*\nSignals: .*\nFinal fit",
-        capsys.readouterr().err,
+        r"Resuming after epoch 1.\nValidation chose .*\nFinal fit", capsys.readouterr().err
     )
 
 

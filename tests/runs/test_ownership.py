@@ -15,7 +15,7 @@ from tests.helpers import COMMAND, run
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("in_process")]
 
 QUICK = {"epochs": 1, "max_history": 4, "embedding_dim": 4, "head_units": "4"}
-QUICK |= {"catch_up": False, "shortlist": 0}
+QUICK |= {"catch_up": False, "shortlist": 0, "signals": "none"}
 READING = """
 import sys, time
 sys.argv[0] = "keras-interest"  # The command doesn't import Keras to read a log.

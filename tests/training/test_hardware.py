@@ -15,7 +15,7 @@ from tests.helpers import SMALL
 
 QUICK = SMALL | {"max_history": 4, "epochs": 2, "learning_rate": 0.02, "batch_size": 250}
 # Dropout's masks depend on a batch's shape, which padding for the devices changes.
-QUICK |= {"embedding_dropout": 0.0, "unknown_rate": 0.0}
+QUICK |= {"embedding_dropout": 0.0, "unknown_rate": 0.0, "signals": "none"}
 on_jax = pytest.mark.skipif(keras.config.backend() != "jax", reason="JAX alone distributes")
 
 TRAIN = """
