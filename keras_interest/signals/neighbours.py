@@ -52,7 +52,7 @@ class Neighbours(Signal):
 
     def proposals(self, history: Tensor, k: int, allowed: Tensor | None) -> Tensor:
         _, items, values = self._of_latest(history)
-        weighed = self._strengths(values[..., 0]) * _BY_EVENT[:, :1]
+        weighed = ops.multiply(self._strengths(values[..., 0]), _BY_EVENT[:, :1])
         return best_by_sum(
             items, ops.reshape(weighed, (-1, items.shape[1])), k, self.num_items, allowed
         )
@@ -83,7 +83,7 @@ class Neighbours(Signal):
         Returns:
             The sums `(B, C, V·W)`.
         """
-        weighed = strengths[..., None] * weights[:, None, None]
+        weighed = ops.multiply(strengths[..., None], weights[:, None, None])
         shape = (-1, items.shape[1], strengths.shape[-1] * weights.shape[1])
         return sums_by_item(items, ops.reshape(weighed, shape), candidates, self.num_items)
 

@@ -149,10 +149,9 @@ class _Standardised(keras.Model):
 
     def as_mixer(self) -> list[Tensor]:
         direct, hidden, bias, last, offset = self.own
-        direct, hidden = direct * self._scales, hidden * self._scales
-        bias, offset = (
-            b - ops.sum(w * self._means, 0) for b, w in ((bias, hidden), (offset, direct))
-        )
+        means, scales = map(ops.convert_to_tensor, (self._means, self._scales))
+        direct, hidden = direct * scales, hidden * scales
+        bias, offset = bias - ops.sum(hidden * means, 0), offset - ops.sum(direct * means, 0)
         return [direct, hidden, bias, last * self.hidden_share, offset]
 
     def call(self, x: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ def test_lightgbms_counts_are_of_earlier_seconds(monkeypatch):
     same |= dict.fromkeys(["video_id", "author_id", "user_id"], 1) | {"tag": "a"}
     outcomes = dict.fromkeys(script.OUTCOMES, (1, 1, 0, 0))
     rows = pd.DataFrame({"time_ms": [0, 5000, 5400, 9000], **same, **outcomes})
-    table = script.features(rows)
+    table = script.counts(rows, script.USERS + script.ITEMS)
     assert table["user_id_tab_shown"].tolist() == [0, 1, 1, 3]
     assert table["video_id_is_click"].tolist() == [2.5 / 5, 3.5 / 6, 3.5 / 6, 4.5 / 8]
 

@@ -35,6 +35,7 @@ def test_an_old_runs_records_say_all_that_its_phrases_did(old_runs, number):
     for run in old_runs(number).values():
         for table, key in KEYS.items():
             phrases = {c: text for c, text in run.info["log"][key].items() if "vectors" not in c}
+            phrases = {c: x.replace("ignored (free text)", "free text") for c, x in phrases.items()}
             assert run.column_roles[table].describe() == phrases
 
 

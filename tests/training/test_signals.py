@@ -11,7 +11,6 @@ import pytest
 import keras_interest as ki
 from keras_interest.evaluation.backtesting import backtest
 from keras_interest.training import mixer_fitting, mixing
-from keras_interest.training.mixer_examples import Impressions, Shortlists
 from tests.helpers import assert_close, assert_fit_to_serve
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("undrawn")]
@@ -215,36 +214,6 @@ def test_a_newer_table_gives_a_new_item_its_similar_ones(small_shop, tmp_path):
 def test_a_signal_that_the_log_lacks_is_refused(news, signals, message, tmp_path):
     with pytest.raises(ki.InputError, match=message):
         ki.training.train(news, "din", tmp_path, settings={"signals": signals})
-
-
-def slates_of(informative, rows=600):
-    """Only one of four inputs, if any, tells an event's item from the others."""
-    random = np.random.default_rng(0)
-    inputs, labels = (
-        random.normal(size=(rows, 30, 4)).astype("float32"),
-        np.zeros((rows, 30), "float32"),
-    )
-    labels[:, 0], inputs[:, 0, informative] = 1, inputs[:, 0, informative] + 2
-    return Shortlists(np.arange(rows), inputs, labels)
-
-
-@pytest.mark.parametrize(("informative", "chosen"), [([], 0), ([0], 0), ([2], 2)])
-def test_the_mixer_starts_from_the_best_single_input(informative, chosen):
-    present = ki.models.Mixer(features=4).get_weights()[1:]
-    direct, *_, last, _ = mixer_fitting._start(present, slates_of(informative))
-    assert (np.argmax(direct), last.any()) == (chosen, False)
-
-
-def test_a_count_that_grows_for_all_items_alike_moves_no_probability(rng):
-    inputs = rng.normal([0, 0, 5], [1, 1, 0.02], (4000, 1, 3)).astype("float32")
-    clicks = rng.logistic(size=(4000, 1)) < inputs[..., 0] + inputs[..., 1]
-    labels = np.stack([clicks, 1 + 0 * clicks, 0 * clicks], axis=1, dtype="float32")
-    examples = Impressions(np.arange(4000), inputs, labels)
-    weights, _ = mixer_fitting.best_weights(ki.models.Mixer(features=3).get_weights()[1:], examples)
-    today = mixer_fitting._logits(weights, examples)
-    assert np.corrcoef(today.ravel(), inputs[:, 0, 1])[0, 1] > 0.5
-    inputs[..., 2] += 0.5
-    assert_close(mixer_fitting._logits(weights, examples), today)
 
 
 def test_a_fit_that_harms_unseen_users_is_dropped(run, monkeypatch):

@@ -34,7 +34,8 @@ def with_signals(
         model.to_graph(), model.shortlist, mixer and copy_of(mixer), signals
     )
     if model.mixer and changed.mixer:
-        changed.mixer.ranker_weight.assign(model.mixer.ranker_weight)
+        # JAX would share the array, and delete it when either model trains.
+        changed.mixer.ranker_weight.assign(keras.ops.copy(model.mixer.ranker_weight))
     return changed
 
 

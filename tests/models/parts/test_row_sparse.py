@@ -127,7 +127,7 @@ def test_a_run_learns_as_well_as_with_whole_tables(shop, tmp_path):
             "pooling",
             tmp_path / str(rows),
             items=shop[1],
-            settings=settings | {"sparse_rows": rows, "catch_up": False},
+            settings=settings | {"sparse_rows": rows, "catch_up": False, "signals": "none"},
         )
         for rows in (0, 1)
     )
