@@ -42,7 +42,7 @@ def test_a_score_that_is_the_retrievers_alone_is_explained_by_it(run):
     found = ki.training.explain(run, ["p0004", "p0005"], ["p0001", "p0002"])
     assert (found.relative, found.ranker_weight) == (True, 0)
     assert_close(found.weights.sum(axis=1), np.ones(2))
-    assert "the retriever's, which did better than the ranker" in found.meaning
+    assert "the retriever's, which alone gives the score" in found.meaning
 
 
 def test_a_users_logged_events(run, shop):
