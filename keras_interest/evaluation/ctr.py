@@ -16,7 +16,7 @@ from keras_interest.data.timeline import POSITIONS, WEIGHTS, moment_keys
 from keras_interest.evaluation import protocols
 from keras_interest.evaluation.baselines import gain, gain_over, popularity_scores, rate_logits
 from keras_interest.evaluation.ranking import rank, ranking_report
-from keras_interest.evaluation.replay import Replay, in_order
+from keras_interest.evaluation.replay import Replay
 from keras_interest.evaluation.slices import slices_of
 from keras_interest.models.composed.mixing import Features, Mixing, mixing_of
 from keras_interest.models.parts.calibration import Calibration, unconditional
@@ -104,8 +104,7 @@ def replayed_features(
 ) -> Iterator[tuple[np.ndarray, Features]]:
     """Yield some places among the sorted rows, and the signals' features of their own items."""
     replay = Replay(mixing.signals, data, part)
-    for some in in_order(data.timeline, rows, replay, _REPLAYED_AT_ONCE):
-        yield rows.searchsorted(some), replay.features(some, replay.timeline.items[some, None])
+    return replay.features_in_groups(rows, replay.timeline.items[rows, None], _REPLAYED_AT_ONCE)
 
 
 def frozen_gauc(model: keras.Model, data: Split, part: int, rows: np.ndarray) -> dict[str, Any]:

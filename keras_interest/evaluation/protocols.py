@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_interest.data.batching.batches import Batches, ignoring_spare_inputs
 from keras_interest.data.splitting import Split
-from keras_interest.evaluation.replay import Replay, in_order
+from keras_interest.evaluation.replay import Replay
 from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.composed.recommender import mixer_of
 from keras_interest.progress import progress
@@ -76,12 +76,8 @@ def against_samples(
         stages["ranker"] = outputs[1]
     if replay and (mixing := mixing_of(model)):
         stages |= {"ours": np.zeros_like(outputs[0]), "bare": outputs[0]}
-        order = np.argsort(rows)
-        for some in in_order(batches.timeline, rows[order], replay, _REPLAYED_AT_ONCE):
-            places = order[np.searchsorted(rows[order], some)]
-            logits = mixing.mixed(
-                [x[places] for x in outputs], replay.features(some, items[places])
-            )
+        for places, features in replay.features_in_groups(rows, items, _REPLAYED_AT_ONCE):
+            logits = mixing.mixed([x[places] for x in outputs], features)
             stages["ours"][places] = keras.ops.convert_to_numpy(logits)
     rows = np.broadcast_to(rows[:, None], items.shape)
     # Unknown items tie, though rounding may differ from one column to the next.

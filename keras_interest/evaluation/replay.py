@@ -108,6 +108,16 @@ class Replay:
 
         return self._by_period(rows, of_period)
 
+    def features_in_groups(
+        self, rows: np.ndarray, candidates: np.ndarray, size: int
+    ) -> Iterator[tuple[np.ndarray, Mapping[str, np.ndarray]]]:
+        """Yield up to `size` places at a time among rows of any order, and their `features`."""
+        order = np.argsort(rows)
+        ascending = rows[order]
+        for some in in_order(self.timeline, ascending, self, size):
+            places = order[ascending.searchsorted(some)]
+            yield places, self.features(some, candidates[places])
+
     def _by_period(self, rows: np.ndarray, function: Callable[[slice], Any]) -> Any:
         found = list(map(function, self._each_period(rows)))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *found)

@@ -37,7 +37,7 @@ class Shortlists:
     batch_size, metric = 128, "NDCG@10"
 
     def at(self, rows: np.ndarray) -> Self:
-        """Return the chosen examples."""
+        """Return the examples that `rows` selects, by mask or by index."""
         own = {name: getattr(self, name)[rows] for name in ("users", "inputs", "labels")}
         return dataclasses.replace(self, **own)
 
