@@ -39,12 +39,20 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
     """
     import keras
 
+    from keras_interest.errors import on_command_line
     from keras_interest.progress import progress
 
     # The new process doesn't run the caller's script, so its layers must be registered again.
     objects = keras.saving.get_custom_objects().items()
     registered = {name: each for name, each in objects if each.__module__ == "__main__"}
-    call = keras.config.dtype_policy().name, progress.is_shown, registered, function, arguments
+    call = (
+        keras.config.dtype_policy().name,
+        progress.is_shown,
+        on_command_line.get(),
+        registered,
+        function,
+        arguments,
+    )
     paths = os.pathsep.join(sys.path)
     environment = os.environ | {"KERAS_BACKEND": keras.config.backend(), "PYTHONPATH": paths}
     # The reply comes through a pipe, since it may have to say that the disk is full.
@@ -106,15 +114,19 @@ def _make_call() -> Any:
         import keras
 
         from keras_interest._environment import set_memory_options
+        from keras_interest.errors import on_command_line
         from keras_interest.progress import progress
 
         set_memory_options()
         try:
-            policy, shown, registered, function, arguments = pickle.load(sys.stdin.buffer)
+            policy, shown, is_command, registered, function, arguments = pickle.load(
+                sys.stdin.buffer
+            )
         except (EOFError, pickle.UnpicklingError):
             sys.exit(1)  # The caller stopped while it sent them.
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     keras.config.set_dtype_policy(policy)
+    on_command_line.set(is_command)
     for key, each in registered.items():
         package, _, name = key.rpartition(">")
         keras.saving.register_keras_serializable(package, name)(each)

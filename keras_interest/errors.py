@@ -1,5 +1,25 @@
 """The errors that the command line shows as a message, without a traceback."""
 
+from contextvars import ContextVar
+
+on_command_line = ContextVar("on_command_line", default=False)
+
+
+def argument(flag: str, keyword: str | None = None) -> str:
+    """Name an argument in a message as its reader writes it: as the `flag`, or as in Python.
+
+    Examples:
+        >>> argument("--item-vectors"), argument("--overwrite", "overwrite=True")
+        ('`item_vectors=`', '`overwrite=True`')
+    """
+    keyword = keyword or flag.removeprefix("--").replace("-", "_") + "="
+    return flag if on_command_line.get() else f"`{keyword}`"
+
+
+def overwrite_argument() -> str:
+    """Name the argument that lets a command replace earlier results."""
+    return argument("--overwrite", "overwrite=True")
+
 
 class InputError(ValueError):
     """A file, setting or request can't be used. The message gives the cause and the remedy."""

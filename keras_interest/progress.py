@@ -2,16 +2,18 @@
 
 Messages go to the standard logger `keras_interest`. A public function's `verbose=True` shows them,
 and the bars, on standard error while it runs. Nothing below such a function knows of `verbose`.
+Where `verbose` is None by default, they are shown in a notebook.
 """
 
 import functools
 import inspect
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import rich.progress
 from rich.console import Console
@@ -21,7 +23,7 @@ from keras_interest._text import printable
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_SECONDS_BETWEEN_LINES = 60
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS, _BAR = 60, 0.5, 30
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -44,9 +46,8 @@ class Progress(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+        self._console = Console(stderr=True, force_jupyter=False, soft_wrap=True, **plain)
         self._viewers, self._counting = 0, threading.Lock()
 
     @property
@@ -55,8 +56,9 @@ class Progress(logging.Handler):
         return self._viewers > 0
 
     @contextmanager
-    def shown(self, verbose: bool) -> Iterator[None]:
+    def shown(self, verbose: bool | None) -> Iterator[None]:
         """Show messages and bars within the block if `verbose`, and otherwise change nothing."""
+        verbose = _in_notebook() if verbose is None else verbose
         self._count(+bool(verbose))
         try:
             yield
@@ -78,11 +80,17 @@ class Progress(logging.Handler):
                 _logger.removeHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+        is_warning = record.levelno >= logging.WARNING
+        # A notebook shows standard error in red.
+        show: Any = print if _in_notebook() and not is_warning else self._console.print
+        show("Warning: " * is_warning + record.getMessage())
 
     @contextmanager
     def bar(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
         """Yield a function that takes the steps done. It draws a bar, or logs a line a minute."""
+        if self.is_shown and _in_notebook():
+            yield from _notebook_bar(description, total)
+            return
         drawn, last_line = self.is_shown and self._console.is_terminal, time.monotonic()
 
         def advance(done: int) -> None:
@@ -104,6 +112,32 @@ class Progress(logging.Handler):
             yield advance
 
 
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None) is not None
+
+
+def _notebook_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Draw a bar as text that is updated in place, which needs no widgets."""
+    from IPython.display import DisplayHandle
+
+    handle, last, show = DisplayHandle(), time.monotonic(), None
+
+    def advance(done: int) -> None:
+        nonlocal last, show
+        if time.monotonic() - last > _SECONDS_BETWEEN_BARS:
+            bar = "█" * (_BAR * done // max(total, 1))
+            text = f"{description} {bar:░<{_BAR}} {done:,} of {total:,}"
+            (show or handle.display)({"text/plain": text}, raw=True)
+            last, show = time.monotonic(), handle.update
+
+    try:
+        yield advance
+    finally:
+        if show:
+            show({}, raw=True)
+
+
 progress = Progress()
 
 
@@ -113,7 +147,8 @@ def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments,
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with progress.shown(signature.bind(*args, **kwargs).arguments.get("verbose", False)):
+        given = signature.bind(*args, **kwargs).arguments
+        with progress.shown(given.get("verbose", signature.parameters["verbose"].default)):
             return function(*args, **kwargs)
 
     return call

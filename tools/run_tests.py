@@ -19,6 +19,7 @@ GROUPS = [
     "training",
     "serving interop schema",
     "tuning comparing cli runs",
+    "live",
     "models release",
     "evaluation recommending",
     "data",

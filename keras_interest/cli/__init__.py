@@ -6,11 +6,18 @@ from keras_interest._scratch import clear_scratch
 from keras_interest.cli.commands import app
 from keras_interest.cli.output import note
 from keras_interest.data.cache import clear_stale
-from keras_interest.errors import ExportError, InputError, PromotionError, ServingError
+from keras_interest.errors import (
+    ExportError,
+    InputError,
+    PromotionError,
+    ServingError,
+    on_command_line,
+)
 
 
 def main() -> None:
     """Run a command. A user's mistake ends in a message and status 1."""
+    token = on_command_line.set(True)
     try:
         clear_scratch()
         clear_stale()
@@ -29,3 +36,5 @@ def main() -> None:
         cause = error.strerror or f"Reading or writing failed ({error})"
         note(f"Error: {place}{cause}. Check the path, its permissions and the disk's free space.")
         sys.exit(1)
+    finally:
+        on_command_line.reset(token)

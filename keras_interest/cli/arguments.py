@@ -77,6 +77,20 @@ Blend = Annotated[
 ]
 K = Annotated[int, Option("-k", min=1, metavar="N", help="How many items.")]
 IdFile = Annotated[Path | None, Option(metavar="FILE", help="More of those, one on each line.")]
+Exclude = Annotated[list[str] | None, Option(metavar="ID,ID,...", help="Items to leave out.")]
+Among = Annotated[
+    list[str] | None, Option(metavar="ID,ID,...", help="The only items to choose from.")
+]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="RULE", help="Such as 'price<30', genres=Drama or 'genres!=Horror'. Repeatable."
+    ),
+]
+AtMost = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN:N", help="How many items may share a value, as in brand:2. Repeatable."),
+]
 TABLE = Option(metavar="FILE", help="The .csv or .parquet file to write.")
 Replace = Annotated[bool, Option("--overwrite", help="Replace that file.")]
 
@@ -123,15 +137,6 @@ def given_ids(lists: Sequence[str] | None, file: Path | None) -> list[str] | Non
     except UnicodeDecodeError as error:
         raise InputError(f"{file}: This isn't UTF-8 ({error}). Save it so.") from error
     return [*parse_list(",".join(lists or ())), *filter(None, map(str.strip, lines))]
-
-
-def given_values(pairs: Sequence[str] | None) -> dict[str, list[str]]:
-    """Parse `KEY=VALUE` arguments, of which several may have one key."""
-    values: dict[str, list[str]] = {}
-    for pair in pairs or ():
-        ((key, value),) = parse_pairs([pair]).items()
-        values.setdefault(key, []).append(value)
-    return values
 
 
 def given_blend(text: str | None) -> dict[str, Any]:

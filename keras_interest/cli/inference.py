@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -23,18 +23,12 @@ def recommend(
     user: args.User = None,
     feature: args.Feature = None,
     k: args.K = 10,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="ID,ID,...", help="Items to leave out.")
-    ] = None,
+    exclude: args.Exclude = None,
     exclude_file: args.IdFile = None,
-    among: Annotated[
-        list[str] | None, Option(metavar="ID,ID,...", help="The only items to choose from.")
-    ] = None,
+    among: args.Among = None,
     among_file: args.IdFile = None,
-    where: Annotated[
-        list[str] | None,
-        Option(metavar="FEATURE=VALUE", help="A value that items must have. Repeatable."),
-    ] = None,
+    where: args.Where = None,
+    at_most: args.AtMost = None,
     all_users: Annotated[
         bool, Option("--all-users", help="Write every user's items to --out.")
     ] = False,
@@ -51,7 +45,8 @@ def recommend(
         "verbose": True,
         "exclude": args.given_ids(exclude, exclude_file),
         "among": args.given_ids(among, among_file),
-        "where": args.given_values(where),
+        "where": where,
+        "at_most": at_most,
         "blend": args.given_blend(blend),
     }
     if all_users != (out is not None):
@@ -75,12 +70,18 @@ def similar(
     folder: args.RunFolder,
     item: Annotated[str, Argument(metavar="ITEM", help="An item's id.")],
     k: args.K = 10,
+    exclude: args.Exclude = None,
+    among: args.Among = None,
+    where: args.Where = None,
+    at_most: args.AtMost = None,
     backend: args.Backend = None,
     as_json: args.Json = False,
 ) -> None:
-    """List the items whose vectors are closest to one item's, by cosine."""
+    """List the items that are most like one, by their vectors and by the orders that they share."""
+    filters: dict[str, Any] = {"where": where, "at_most": at_most}
+    filters |= {"exclude": args.given_ids(exclude, None), "among": args.given_ids(among, None)}
     prepare_backend(backend)
-    _show(ki.training.similar(ki.training.Run(folder), item, k=k), as_json)
+    _show(ki.training.similar(ki.training.Run(folder), item, k=k, **filters), as_json)
 
 
 @app.command()

@@ -42,7 +42,9 @@ def show_json(value: Any) -> None:
 
 def show_evaluation(report: Mapping[str, Any], model: str) -> None:
     """Print the model beside its baselines, in a table for each protocol and further label."""
-    for opening in (report[key] for key in ("verdict", "faster_refresh") if key in report):
+    for opening in (
+        report[key] for key in ("verdict", "faster_refresh", "with_rules") if key in report
+    ):
         show(opening["sentence"])
     if report.get("all_items", {}).get("gains") and "labels" not in report:
         _show_baselines(report["all_items"], model)
@@ -52,7 +54,8 @@ def show_evaluation(report: Mapping[str, Any], model: str) -> None:
         f"{report['unknown_item_share']:.1%} of unknown items"
     )
     wide = [report[key] for key in ("all_items", "retrieved") if key in report]
-    cold = [report["new_items"]] if "new_items" in report else []
+    new = report.get("new_items", {})
+    cold = [results for results in (new, new.get("all_items")) if results]
     for results in [report, *cold, *wide] if "labels" in report else [*wide, report, *cold]:
         show("")
         _show_metrics(results, model)
@@ -199,7 +202,7 @@ def show_explanation(found: "Explanation", top: int) -> None:
 def note_export(card: Mapping[str, Any]) -> None:
     """Say what an export holds, and what quantising did to it."""
     outputs = "vectors" if card["tower"] else "scores"
-    written = "ONNX file" if card["format"] == "onnx" else "SavedModel"
+    written = "ONNX files" if card["format"] == "onnx" else "SavedModel"
     note(f"Loaded the {written} again; its {outputs} match the model's.")
     if card["server_flags"]:
         note(f"The server needs {' '.join(card['server_flags'])}.")

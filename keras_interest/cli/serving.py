@@ -1,4 +1,4 @@
-"""Defines the commands that refresh, export, promote, check and retire versions of a model."""
+"""Defines the commands that publish and check versions of a model, and fill a history store."""
 
 import os
 from pathlib import Path
@@ -182,7 +182,9 @@ def check(
     ],
     server: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="http://HOST:8501 or grpc://HOST:8500. By default none."),
+        Option(
+            metavar="ADDRESS", help="TF Serving or Triton, as http://HOST:PORT or grpc://HOST:PORT."
+        ),
     ] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="Its name on the server. By default its folder's.")
@@ -194,6 +196,39 @@ def check(
     output.show_findings(findings)
     if not all(finding.passed for finding in findings):
         raise Exit(1)
+
+
+@app.command()
+def rollback(
+    folder: Destination,
+    to: Annotated[
+        int | None, Option(metavar="N", help="The version. By default the one before the live one.")
+    ] = None,
+) -> None:
+    """Publish a copy of an earlier version as the next one, to which the server then swaps."""
+    prepare_backend("tensorflow")
+    output.show(str(ki.serving.roll_back(folder, to)))
+
+
+@app.command()
+def histories(
+    folder: args.RunFolder,
+    to: Annotated[
+        str, Argument(metavar="STORE", help="Such as redis://localhost:6379/0; or a .parquet file.")
+    ],
+    prefix: Annotated[str, Option(metavar="TEXT", help="Starts every key.")] = "keras_interest",
+    max_events: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Events to keep of each user. By default 2,048."),
+    ] = None,
+    overwrite: args.Replace = False,
+) -> None:
+    """Fill a history store with a run's histories, so that clients can recommend by user id."""
+    prepare_backend()
+    store = ki.serving.RedisHistories(to, prefix) if "://" in to else to
+    run = ki.training.Run(folder)
+    ki.serving.write_histories(run, store, max_events=max_events, overwrite=overwrite, verbose=True)
+    output.note(f"Wrote the histories of {len(run.kept.timeline.user_ids):,} users.")
 
 
 @app.command()

@@ -230,13 +230,15 @@ def evaluate(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="A context feature to slice the metrics by.")
     ] = None,
+    where: args.Where = None,
+    at_most: args.AtMost = None,
 ) -> None:
     """Measure a run on its held-out events, or on a later log, beside simple baselines."""
     prepare_backend(backend)
     run = ki.training.Run(folder)
     stages = args.retrieving(run, retriever, shortlist)
     options: dict[str, Any] = {"samples": samples, "all_items": all_items or None, "verbose": True}
-    options["by"] = by
+    options |= {"by": by, "where": where, "at_most": at_most}
     if on and (stages or part != "test"):
         raise ki.InputError("--on takes none of --part, --retriever and --shortlist.")
     if pairs and not on:

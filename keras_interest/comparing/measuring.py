@@ -15,6 +15,7 @@ from keras_interest.data.partitioning import TEST, VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.evaluation import catalogue
 from keras_interest.evaluation.baselines import popularity_scores, rate_logits
+from keras_interest.evaluation.catalogue_chunks import default_samples
 from keras_interest.evaluation.ctr import RATES, of_labels, predictions
 from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.evaluation.ranking import ranking_report
@@ -104,7 +105,7 @@ def _against_all_items(run: Run, samples: int) -> tuple[dict[str, Any], dict[str
     model, data = with_cached_items(run.measured_model), run.data
     rankings = catalogue.against_all_items(model, data, TEST, samples, rivals=True)
     tested, validation = ranking_report(rankings, data), run.metrics["validation"]
-    own = catalogue.default_samples(data, has_quick_search(model))
+    own = default_samples(data, has_quick_search(model))
     alike = samples == own and "all_items" in validation
     if data.schema.task.implicit and not alike and data.validation is not None:
         found = catalogue.against_all_items(model, data, VALIDATION, samples, rivals=True)

@@ -18,8 +18,8 @@ from keras_interest.comparing.entries import Entry
 from keras_interest.comparing.intervals import BASELINES
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
-from keras_interest.errors import InputError
-from keras_interest.evaluation.catalogue import default_samples
+from keras_interest.errors import InputError, overwrite_argument
+from keras_interest.evaluation.catalogue_chunks import default_samples
 from keras_interest.evaluation.objectives import ALL_ITEMS, objective_for
 from keras_interest.models.builders import Builder, known_settings, note_unused, settings_for
 from keras_interest.progress import get_logger, shows_progress
@@ -50,7 +50,7 @@ def compare(
     baseline: str = "pooling",
     all_items: bool = False,
     overwrite: bool = False,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> Comparison:
     """Train each model with the same split, negatives and budget, and compare them.
 
@@ -70,7 +70,7 @@ def compare(
         baseline: The model, or `"popularity"`, that gains and RelaImpr are measured over.
         all_items: Whether to rank the same test events against all items in a log with labels too.
         overwrite: Whether to replace an earlier comparison, once the new one is finished.
-        verbose: Whether to show progress.
+        verbose: Whether to show progress. By default in a notebook.
     """
     set_memory_options()
     given, baseline = dict(settings or {}), " ".join(baseline.split())
@@ -198,7 +198,9 @@ def _train_each(
             errors[entry.name] = str(error)
             _logger.info(f"{entry.name} failed: {error}")
         except KeyboardInterrupt:
-            _logger.info("\nFinished epochs are kept. To go on, run again without --overwrite.")
+            _logger.info(
+                f"\nFinished epochs are kept. To go on, run again without {overwrite_argument()}."
+            )
             raise
     if len(errors) == len(entries):
         raise InputError(f"Every model failed. The first: {errors[entries[0].name]}")

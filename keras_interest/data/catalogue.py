@@ -7,9 +7,10 @@ from keras_interest.data.reading.files.sources import Source, name_of
 from keras_interest.data.reading.later_logs import read_newer_vectors
 from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.reading.vectors import ITEM_VECTORS
+from keras_interest.data.rule_columns import rule_kinds
 from keras_interest.data.schema_growing import with_items
 from keras_interest.data.texts import REVIEWS
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import UNKNOWN, Vocabulary
 from keras_interest.schema.normalisation import SEPARATOR
@@ -35,7 +36,13 @@ def updated_catalogue(
     reading = reading or Reading()
     known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
     optional = (REVIEWS, ITEM_VECTORS)
-    table = read_newer_table(items, "item", id_column, known, kinds, reading, optional)
+    # A model without its run knows the setting `rule_columns` only by its schema.
+    of_rules = rule_kinds(schema)
+    named = [*reading.rule_columns, *(name for name in of_rules if name not in kinds)]
+    reading = reading.updated({"rule_columns": named})
+    table = read_newer_table(
+        items, "item", id_column, known, kinds, reading, optional, (), of_rules
+    )
     vectors = read_newer_vectors(schema, id_column, {*known, *table.ids}, reading)
     warnings = [warning for each in (table, *vectors.values()) for warning in each.warnings]
 
@@ -46,7 +53,9 @@ def updated_catalogue(
     )
     given = {*vectors, *(column.name for column in table.columns)}
     if new and ITEM_VECTORS in kinds.keys() - given:
-        warnings.append("The new items have no vectors. Give a file of them, with --item-vectors.")
+        warnings.append(
+            f"The new items have no vectors. Give them with {argument('--item-vectors')}."
+        )
     schema = with_items(schema, Vocabulary([*schema.items.values, *new]), table, *vectors.values())
     for warning in (*warnings, *_lost_values(schema, table)):
         _logger.warning(warning)

@@ -30,6 +30,8 @@ class ColumnRoles:
         ignored: Why a column isn't a feature, where there is a reason to give.
         separators: The separator of a column whose cells list items without brackets.
         without_zeros: The label columns in which an empty cell or −1 means "no", not "unknown".
+        id_types: The DuckDB type of each role's ids, where the table wasn't a text file.
+        library: The library of the DataFrame that the table was, such as `"polars"`.
     """
 
     columns: list[str] = dataclasses.field(default_factory=list)
@@ -40,6 +42,8 @@ class ColumnRoles:
     ignored: dict[str, str] = dataclasses.field(default_factory=dict)
     separators: dict[str, str] = dataclasses.field(default_factory=dict)
     without_zeros: list[str] = dataclasses.field(default_factory=list)
+    id_types: dict[str, str] = dataclasses.field(default_factory=dict)
+    library: str | None = None
 
     @property
     def actor(self) -> str:

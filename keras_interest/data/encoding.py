@@ -16,6 +16,7 @@ from keras_interest.data.schema_growing import (
     counted_items,
     event_values,
     profile_values,
+    rule_fields,
     with_rows,
 )
 from keras_interest.data.texts import fit_texts, gather_reviews
@@ -80,6 +81,7 @@ def fit_schema(
         min_count=splitting.min_count,
         item_buckets=_buckets(splitting, "item"),
     )
+    schema = dataclasses.replace(schema, **rule_fields(schema, items, log.item_table))
     return with_rows(schema), user_ids, np.concatenate(reviewed)
 
 

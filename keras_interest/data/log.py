@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -54,6 +54,7 @@ class SideTable:
         warnings: What looked wrong as it was read, as sentences.
         titles: A name to show for each row, if the table has any.
         texts: Each row's title and other free text, joined, if the table has any.
+        for_rules: The columns that the setting `rule_columns` names, laid out as the features are.
     """
 
     ids: np.ndarray
@@ -62,6 +63,7 @@ class SideTable:
     warnings: list[str]
     titles: np.ndarray | None = None
     texts: np.ndarray | None = None
+    for_rules: Sequence[Column] = ()
 
     def by_id(self, cells: np.ndarray | None) -> dict[str, str]:
         """Return each of the table's `titles` or `texts` by its row's id."""

@@ -13,6 +13,7 @@ import numpy as np
 from keras_interest.data import blocks
 from keras_interest.data.columns import Column, extended
 from keras_interest.data.log import EventLog, SideTable
+from keras_interest.data.rule_columns import columns_for_rules, rule_feature
 from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS
 from keras_interest.schema.features import (
     FIRST_ID,
@@ -67,10 +68,22 @@ def with_items(schema: Schema, items: Vocabulary, *tables: SideTable | None) -> 
     return dataclasses.replace(
         schema,
         items=items,
+        **rule_fields(schema, items, *tables),
         item_table=_updated(schema.item_table, features, items.values, *tables),
         item_counts=np.pad(counts, added),
         item_rows=rows if rows is None else np.pad(rows, added, constant_values=UNKNOWN),
     )
+
+
+def rule_fields(schema: Schema, items: Vocabulary, *tables: SideTable | None) -> dict[str, Any]:
+    """Return the schema's `rule_features` and `rule_table`, with these items and tables' values."""
+    earlier, features = schema.rule_columns, {f.name: f for f in schema.rule_features}
+    given = [dataclasses.replace(t, columns=columns_for_rules(schema, t)) for t in tables if t]
+    for column in (column for table in given for column in table.columns):
+        features[column.name] = rule_feature(column, earlier.get(column.name, [None])[0])
+    values = {name: cells for name, (_, cells) in earlier.items()}
+    table = _updated(values, [*features.values()], items.values, *given)
+    return {"rule_features": [*features.values()], "rule_table": table}
 
 
 def with_rows(schema: Schema) -> Schema:

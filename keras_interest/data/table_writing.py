@@ -11,9 +11,9 @@ import duckdb
 from keras_interest._scratch import scratch_folder
 from keras_interest._staging import make_private, staged
 from keras_interest.data.reading.files.database import connect
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, overwrite_argument
 
-TEXT, INTEGER, NUMBER, VECTOR = "VARCHAR", "INTEGER", "FLOAT", "FLOAT[]"
+TEXT, INTEGER, LONG, NUMBER, VECTOR = "VARCHAR", "INTEGER", "BIGINT", "FLOAT", "FLOAT[]"
 
 # A spreadsheet runs such a cell as a formula, quoted or not. A plain number is harmless.
 _FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,]*(\d[eE][-+]?\d+)?$)")
@@ -26,7 +26,9 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
     if any(path.resolve().is_relative_to(place.resolve()) for place in inputs):
         raise InputError(f"{path}: This is an input, or lies in one. Choose another place.")
     if path.is_dir() or (path.exists() and not overwrite):
-        raise InputError(f"{path}: This exists. Choose another name, or pass --overwrite.")
+        raise InputError(
+            f"{path}: This exists. Choose another name, or pass {overwrite_argument()}."
+        )
 
 
 def check_cells(path: Path, cells: Iterable[str | None]) -> None:

@@ -17,6 +17,7 @@ from keras_interest.errors import InputError
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models import schema_of
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.recommending.filters import AtMost, Where
 from keras_interest.runs.joining import read_later, reading_for
 from keras_interest.runs.run import Run
 from keras_interest.schema.normalisation import parse_time
@@ -58,6 +59,8 @@ def evaluate_on(
     all_items: bool | None = None,
     verbose: bool = False,
     by: str | None = None,
+    where: Where = None,
+    at_most: AtMost = None,
 ) -> dict[str, Any]:
     """Measure `run.model` on later events. Histories go on from the run's, and grow through them.
 
@@ -72,6 +75,8 @@ def evaluate_on(
         all_items: As for `evaluate`.
         verbose: Whether to show progress, and say how the log was read.
         by: As for `evaluate`.
+        where: As for `evaluate`.
+        at_most: As for `evaluate`.
 
     Returns:
         What `evaluate` does, and `left_out`: the number of events that the run had learned.
@@ -81,7 +86,8 @@ def evaluate_on(
             its own.
     """
     later = backtest(run, events, settings)
-    report = evaluate(later.model, later.data, samples=samples, all_items=all_items, by=by)
+    options: dict[str, Any] = {"by": by, "where": where, "at_most": at_most}
+    report = evaluate(later.model, later.data, samples=samples, all_items=all_items, **options)
     return report | {"left_out": later.left_out}
 
 

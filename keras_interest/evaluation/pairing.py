@@ -5,7 +5,7 @@ import numpy as np
 
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.models.parts.inspecting import schema_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.progress import get_logger
@@ -80,7 +80,8 @@ class PairedRun:
         if ((theirs.parts == TRAIN) & (ours.parts != TRAIN)).any():
             raise InputError(
                 f"{run.folder}: This run has learned from events that are held out here. Train "
-                "both with the same settings for splitting, and that one without --refit."
+                "both with the same settings for splitting, and that one without "
+                f"{argument('--refit', 'refit')}."
             )
         self.model = with_cached_items(run.measured_model)
 

@@ -181,15 +181,3 @@ def ranking_report(rankings: Rankings, data: Split, by: str | None = None) -> di
             for name, (definition, chosen) in slices_of(data, ours.column("row"), by).items()
         },
     }
-
-
-def new_items_report(rankings: Rankings) -> dict[str, Any]:
-    """Report the model's ranking metrics among cold-start items, beside a random order's."""
-    ours, chance = rankings.ours, rankings.chance
-    return {
-        "samples": len(ours.column("row")),
-        "items": rankings.items,
-        **ours.means(),
-        "chance": chance.means(),
-        "protocols": dict.fromkeys(ours.means(), rankings.description),
-    }

@@ -78,7 +78,7 @@ class Replay:
         return self._period_at(self.timeline.seconds[self.timeline.cutoffs[rows]])
 
     def shortlists(
-        self, rows: np.ndarray, retrieved: np.ndarray, pool: np.ndarray, later: bool
+        self, rows: np.ndarray, retrieved: np.ndarray, pool: np.ndarray, chosen: np.ndarray | None
     ) -> dict[str, Any]:
         """Return what `shortlisted` does, and each of the `baselines`' first ten.
 
@@ -86,12 +86,14 @@ class Replay:
             rows: In the order of their periods, from the last call's on.
             retrieved: The first stage's best items for each.
             pool: The schema's items that may be recommended.
-            later: Whether those that the schema lacks may be too.
+            chosen: `(B, N)`: the only item indices that each row may get. By default it may get
+                those that the schema lacks too.
         """
 
         def of_period(some: slice) -> Any:
             allowed = np.zeros((some.stop - some.start, len(self._arrived)), bool)
-            allowed[:, pool], allowed[:, self._known :] = True, later & self._arrived[self._known :]
+            allowed[:, pool], allowed[:, self._known :] = True, self._arrived[self._known :]
+            allowed &= True if chosen is None else chosen[some]
             if self._schema.exclude_seen:
                 allowed[self.timeline.seen_items(rows[some])] = False
             history = self._histories(rows[some])

@@ -14,16 +14,17 @@ from keras_interest.evaluation.baselines import (
     gain_over,
     popularity_scores,
 )
+from keras_interest.evaluation.cold_start import new_items_report
 from keras_interest.evaluation.ctr import by_stage, ctr_report, defined, frozen_gauc, predictions
 from keras_interest.evaluation.pairing import PairedRun, measurable
 from keras_interest.evaluation.ranking import (
     Ranked,
     Rankings,
-    new_items_report,
     rank,
     ranking_report,
 )
 from keras_interest.evaluation.replay import Replay
+from keras_interest.evaluation.rule_costs import rules_report
 from keras_interest.evaluation.slices import sliced_feature
 from keras_interest.evaluation.verdicts import faster_refresh, verdict
 from keras_interest.models.composed.ensemble import shortlist_of
@@ -31,6 +32,7 @@ from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.towers import require_towers
 from keras_interest.progress import shows_progress
+from keras_interest.recommending.filters import AtMost, Filters, Where
 from keras_interest.recommending.two_stage import check_shortlist, warn_if_idle
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import UNKNOWN
@@ -50,6 +52,8 @@ def evaluate(
     retriever: Run | None = None,
     shortlist: int | None = None,
     by: str | None = None,
+    where: Where = None,
+    at_most: AtMost = None,
 ) -> dict[str, Any]:
     """Measure a model on the validation or the test split.
 
@@ -73,7 +77,9 @@ def evaluate(
       also has the counting baselines that the log allows: `bestsellers`, `covisitation`,
       `own_items` and `similar_text`.
     - `faster_refresh`: what more frequent refreshes would gain, where they clearly would.
-    - `new_items`: the cold-start metrics, with the setting of that name.
+    - `new_items`: the cold-start metrics, with the setting of that name. Its own `all_items`
+      ranks the same events against the whole catalogue.
+    - `with_rules`: the metrics against all items under `where` and `at_most`, and their `change`.
     - For CTR, `labels`: each label's metrics and `reliability`. `item_rate` and `user_rate` are
       baselines, and `chance` is the constant rate. `frozen_gauc` is the gAUC within each user's
       day, with the history as it was at the day's start.
@@ -94,6 +100,8 @@ def evaluate(
         shortlist: How many items the first stage picks. By default 300 with a retriever, and
             otherwise as many as the model's setting says.
         by: A context feature, whose values each get a slice too.
+        where: Conditions as for `recommend`, to measure what they cost.
+        at_most: Caps as for `recommend`, likewise.
 
     Returns:
         The report.
@@ -105,6 +113,12 @@ def evaluate(
     check_shortlist(shortlist)
     warn_if_idle(shortlist, retriever or shortlist_of(model) or None)
     first_stage = retriever and require_towers(retriever.model) and PairedRun(retriever, data)
+    filters = None
+    if where or at_most:
+        if retriever or shortlist:
+            raise InputError("Rules are measured on the model's own shortlist. Give no other.")
+        spare, all_items = len(data.timeline.later_ids), True
+        filters = Filters(data.schema, where=where, at_most=at_most, spare=spare)
     if all_items is None:
         all_items = catalogue.ranks_all_by_default(model, data)
     number = _part_number(data, part)
@@ -118,13 +132,14 @@ def evaluate(
             report[name]["frozen_gauc"] = value
         report["protocols"]["frozen_gauc"] = "within a user's day, with the history at its start"
     if data.settings.new_items:
-        among_new = catalogue.among_new_items(model, data, number, samples)
-        report["new_items"] = new_items_report(among_new)
+        report["new_items"] = new_items_report(model, data, number, samples, all_items)
     if all_items or first_stage:
         own = None if first_stage else shortlist
         against_all = catalogue.against_all_items(model, data, number, samples, None, own, True)
         report["all_items"] = ranking_report(against_all, data, by)
-        if part == "test" and not own:
+        if filters:
+            report["with_rules"] = rules_report(model, data, number, filters, against_all.ours)
+        elif part == "test" and not own:
             report |= faster_refresh(model, data, number, against_all.ours)
     if first_stage:
         in_two = catalogue.against_all_items(model, data, number, samples, first_stage, shortlist)

@@ -42,7 +42,7 @@ def verdict(report: Mapping[str, Any]) -> dict[str, Any]:
     sentence = (
         f"The model {result} the best baseline, {_NAMES[name]}: its {metric} is "
         f"{results[key]:.4f}, and the baseline's {results[name][key]:.4f}. The gain is "
-        f"{_interval(found)}."
+        f"{interval(found)}."
     )
     return {"baseline": name, "result": result, "sentence": sentence}
 
@@ -65,12 +65,13 @@ def faster_refresh(model: keras.Model, data: Split, part: int, ours: Ranked) -> 
         return {}
     sentence = (
         f"Refreshing every {faster}, and not every {every}, would change its NDCG@10 by "
-        f"{_interval(found)}, on {len(rows):,} of these events. The setting is refresh_every."
+        f"{interval(found)}, on {len(rows):,} of these events. The setting is refresh_every."
     )
     return {
         "faster_refresh": {"every": faster, "samples": len(rows), **found, "sentence": sentence}
     }
 
 
-def _interval(found: Mapping[str, float]) -> str:
+def interval(found: Mapping[str, float]) -> str:
+    """Write a gain and its interval for a sentence."""
     return "{mean:+.4f}, with a 95% interval from {low:+.4f} to {high:+.4f}".format(**found)

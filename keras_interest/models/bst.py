@@ -26,6 +26,7 @@ def BST(
     block_dropout: Rate = 0.1,
     read_out: ReadOut = "candidate",
     pooled_history: bool = True,
+    normalize_first: bool = True,
     **shared: Any,
 ) -> keras.Model:
     """Behavior Sequence Transformer: each candidate is the last position of the history.
@@ -43,6 +44,8 @@ def BST(
         read_out: Whether the head sees the last block's output at the `"candidate"`, or with
             `"flatten"` at all positions.
         pooled_history: Whether the head also sees the history's mean.
+        normalize_first: Whether a block normalises before each branch, or as in the paper after
+            it. In the paper's form, attention can stay uniform for many epochs.
         **shared: The options of `Wiring`.
 
     Returns:
@@ -58,7 +61,9 @@ def BST(
 
     given = {"mask": x.history.mask, "attention_bias": x.history.bias}
     for _ in range(blocks):
-        block = layers.TransformerBlock(heads, block_dim, block_dropout)
+        block = layers.TransformerBlock(
+            heads, block_dim, block_dropout, normalize_first=normalize_first
+        )
         candidates, attention = block(history, candidates, return_attention_scores=True, **given)
         history = block(history, **given)
 

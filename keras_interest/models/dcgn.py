@@ -23,6 +23,7 @@ def DCGN(
     attention_activation: Activation = "dice",
     bidirectional: bool = False,
     cross_partners: Partners = "history",
+    open_gates: bool = True,
     head_activation: Activation = "relu",
     **shared: Any,
 ) -> keras.Model:
@@ -40,6 +41,8 @@ def DCGN(
         bidirectional: Whether a second GRU reads the history from its latest event.
         cross_partners: Whether a candidate is crossed with the `"history"`, or with the other
             `"candidates"`. With the second, a score depends on the slate.
+        open_gates: Whether gated events are multiplied by 4. Both gates start at one half, and
+            would otherwise shrink every event until attention can hardly tell them apart.
         head_activation: The head's activation.
         **shared: The options of `Wiring`.
 
@@ -54,6 +57,7 @@ def DCGN(
     history, mask, bias = x.history.vectors, x.history.mask, x.history.bias
     user = x.user_or_mean()
     gated = layers.GLUInterestExtractor(schema.max_history)(history, user, mask)
+    gated = 4 * gated if open_gates else gated
 
     if use_attention:
         unit = layers.ActivationUnit(attention_score, True, attention_units, attention_activation)

@@ -167,13 +167,22 @@ class Wiring(InputEncoder):
         """Return the head's logits for these inputs and all that is known of the request."""
         request = [x for x in (self.user, self.context) if x is not None]
         inputs = [*vectors, self.candidates, *request, *features, *self.candidate_fields]
-        if labels := self.schema.history_labels:
-            outcomes = [self.inputs[event_input(label.name)] for label in labels]
-            counts = OutcomeCounts([label.mean for label in labels])(outcomes, self.history.mask)
-            inputs += [self.pooled(), counts]
+        if self.schema.history_labels:
+            inputs += self._summary(self.history.mask)
+        if self.recent is not None:
+            # In a summary of hundreds of events, what the user does now would be lost.
+            inputs += self._summary(self.recent)
         if self._crosses[0]:
             inputs = [crossed(inputs, *self._crosses)]
         return ops.cast(self._head(inputs, mask=self.candidate_mask), "float32")
+
+    def _summary(self, mask: Tensor) -> list[Tensor]:
+        """Return the mean of the events in `mask`, and the counts of any outcomes that they had."""
+        mean, labels = self.pooled(mask=mask), self.schema.history_labels
+        if not labels:
+            return [mean]
+        outcomes = [self.inputs[event_input(label.name)] for label in labels]
+        return [mean, OutcomeCounts([label.mean for label in labels])(outcomes, mask)]
 
     def _with_any_head(self, logits: Tensor, interest: Tensor | None) -> Tensor:
         """Add the shared head where there are candidate features, several labels or crosses."""

@@ -6,12 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
-from keras_interest.data.reading.requests import Requests, read_requests
-from keras_interest.data.splitting import SCORING_BUDGET, Split
+from keras_interest.data.reading.requests import read_requests
 from keras_interest.data.table_writing import (
     INTEGER,
     NUMBER,
@@ -21,33 +19,22 @@ from keras_interest.data.table_writing import (
     check_output,
     write_table,
 )
-from keras_interest.data.timeline import padded_width
 from keras_interest.errors import InputError
 from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_items
-from keras_interest.models.transforms.scores import Blend, checked_blend
+from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
-from keras_interest.progress import get_logger, progress, shows_progress
-from keras_interest.recommending.filters import allowed_items
+from keras_interest.progress import progress, shows_progress
+from keras_interest.recommending.batched import BLOCK, beside, for_each_user, lists_for, scores_for
+from keras_interest.recommending.filters import AtMost, Filters, Where
 from keras_interest.recommending.queries import (
     Time,
-    by_input_name,
     check_k,
-    encode_query,
-    logged_inputs,
-    request_time,
 )
-from keras_interest.recommending.scoring import inputs_taken, served_outputs
-from keras_interest.recommending.searching import Search
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.runs.run import Run
-from keras_interest.schema.features import FIRST_ID, UNKNOWN
-from keras_interest.schema.tasks import output_names
+from keras_interest.schema.features import FIRST_ID
 
-_logger = get_logger(__name__)
-
-# Users are sorted by their history's length within a block, which saves padding.
-_BLOCK = 8192
 _VECTORS_AT_ONCE = 512
 
 
@@ -61,10 +48,11 @@ def recommend_all(
     features: Mapping[str, Any] | None = None,
     exclude: Collection[str] | None = None,
     among: Collection[str] | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
     overwrite: bool = False,
     verbose: bool = False,
     blend: Mapping[str, float] | None = None,
+    at_most: AtMost = None,
 ) -> Path:
     """Write what `recommend` gives each of the run's users: `user`, `item`, `rank` and `score`.
 
@@ -73,23 +61,15 @@ def recommend_all(
     """
     check_k(k)
     check_output(Path(out), overwrite, [run.folder])
-    data, time = run.latest_data, request_time(time)
-    features = by_input_name(run, features)
-    schema, timeline = data.schema, data.timeline
-    allowed = allowed_items(schema, exclude, among, where)
-    check_cells(Path(out), itertools.chain(schema.items.decode(allowed), timeline.user_ids))
-    search = Search(run.model, schema, allowed, checked_blend(schema.tasks, blend))
+    schema, ids = run.latest_data.schema, run.latest_data.timeline.user_ids
+    filters = Filters(schema, exclude, among, where, at_most)
+    check_cells(Path(out), itertools.chain(schema.items.decode(filters.items), ids))
+    lists = lists_for(run, np.arange(len(ids)), k, filters, time, features, blend)
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for block, batches in _users(run, "Recommending", search.rows, time, features):
-            found: dict[int, Any] = {}
-            for users, inputs, seen in batches:
-                found |= dict(zip(users, search.best(inputs, seen, k), strict=True))
-            for user in block:
-                items, scores = found[user]
-                ranked = zip(schema.items.decode(items), _plain(scores), strict=True)
-                for rank, (item, score) in enumerate(ranked, 1):
-                    yield timeline.user_ids[user], item, rank, score
+        for user, (items, scores) in zip(ids, lists, strict=True):
+            ranked = zip(schema.items.decode(items), _plain(scores), strict=True)
+            yield from ((user, item, rank, score) for rank, (item, score) in enumerate(ranked, 1))
 
     write_table(Path(out), {"user": TEXT, "item": TEXT, "rank": INTEGER, "score": NUMBER}, rows())
     return Path(out)
@@ -122,22 +102,15 @@ def predict(
         blend: As for `recommend`. It adds the column `score_blend`.
     """
     check_output(Path(out), overwrite, [run.folder, *(files_of(rows) if is_on_disk(rows) else ())])
-    tasks = run.latest_data.schema.tasks
-    blend = checked_blend(tasks, blend)
-    added = ["score", *(f"score_{name}" for name in output_names(tasks, bool(blend))[1:])]
+    blend = checked_blend(run.latest_data.schema.tasks, blend)
     with read_requests(
         rows, run.column_roles["log"], run.later_reading(settings or {})
     ) as requests:
         cells = itertools.chain.from_iterable(requests.cells())
         check_cells(Path(out), itertools.chain(requests.table.columns, cells))
-        scores = _scores(with_cached_items(run.model), run.latest_data, requests, blend)
-        if skipped := np.count_nonzero(~requests.usable):
-            _logger.warning(f"{skipped:,} rows lack an item or a readable time, and get no score.")
-        names = list(requests.table.columns)
-        # Names that differ only in case would clash too.
-        while clashing := tuple({*map(str.lower, added)} & {*map(str.lower, names)}):
-            names = [f"input_{name}" if name.lower().endswith(clashing) else name for name in names]
-        blocks = (scores[start:][:_BLOCK].T for start in range(0, len(scores), _BLOCK))
+        added = scores_for(run, requests, blend)
+        names, scores = beside(requests.table.columns, added), np.column_stack([*added.values()])
+        blocks = (scores[start:][:BLOCK].T for start in range(0, len(scores), BLOCK))
         values = (row for block in blocks for row in zip(*map(_plain, block), strict=True))
         scored = ((*cells, *own) for cells, own in zip(requests.cells(), values, strict=True))
         write_table(Path(out), dict.fromkeys(names, TEXT) | dict.fromkeys(added, NUMBER), scored)
@@ -183,8 +156,8 @@ def write_embeddings(
 def _item_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
     items = run.latest_data.schema.items
     with progress.bar("Encoding items", len(items)) as show:
-        for start in range(0, len(items), 8 * _BLOCK):
-            ids = items.values[start : start + 8 * _BLOCK]
+        for start in range(0, len(items), 8 * BLOCK):
+            ids = items.values[start : start + 8 * BLOCK]
             indices = np.arange(len(ids), dtype=np.int32) + FIRST_ID + start
             yield from zip(ids, item_vectors(run.model, indices), strict=True)
             show(start + len(ids))
@@ -192,87 +165,13 @@ def _item_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
 
 def _user_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
     tower = user_tower(with_cached_items(run.model))
-    for block, batches in _users(run, "Encoding users", _VECTORS_AT_ONCE, None, None):
-        found: dict[int, Any] = {}
-        for users, inputs, _ in batches:
-            vectors = tower.predict_on_batch({name: inputs[name] for name in tower.input})
-            found |= dict(zip(users, vectors, strict=True))
-        yield from ((run.latest_data.timeline.user_ids[user], found[user]) for user in block)
+    ids = run.latest_data.timeline.user_ids
 
+    def vectors(inputs: Mapping[str, np.ndarray], _: object) -> Any:
+        return tower.predict_on_batch({name: inputs[name] for name in tower.input})
 
-def _users(
-    run: Run, doing: str, size: int, time: int | None, features: Mapping[str, Any] | None
-) -> Iterator[tuple[np.ndarray, Iterator[Any]]]:
-    """Yield blocks of the run's users, each with its batches of users, inputs and seen items."""
-    data, total = run.latest_data, len(run.latest_data.timeline.user_ids)
-    shared = encode_query(run, None, None, None, time, features).inputs
-
-    def batches(block: np.ndarray) -> Iterator[Any]:
-        times = None if time is None else np.full(len(block), time)
-        starts, ends = data.timeline.spans_until(data.schema, block, times)
-        for number, rows in enumerate(_by_length(ends - starts, size)):
-            own = logged_inputs(data, block[rows], starts[rows], ends[rows], time)
-            inputs = {name: np.repeat(value, len(rows), axis=0) for name, value in shared.items()}
-            inputs |= {name: value for name, value in own.items() if name not in (features or ())}
-            events = (data.timeline.history_rows[starts[row] : ends[row]] for row in rows)
-            yield block[rows], inputs, [data.timeline.items[each] for each in events]
-            show(block[0] + number * size + len(rows))
-
-    with progress.bar(doing, total) as show:
-        for start in range(0, total, _BLOCK):
-            block = np.arange(start, min(start + _BLOCK, total))
-            yield block, batches(block)
-
-
-def _scores(model: keras.Model, data: Split, requests: Requests, blend: Blend | None) -> np.ndarray:
-    """Score the rows, with a column for each of `output_names`. An unusable row gets NaN."""
-    schema, timeline = data.schema, data.timeline
-    (user_ids, user_codes), (item_ids, item_codes) = requests.users, requests.items
-    # A stranger stands as one more user, who has no events and no profile.
-    numbers = {id_: number for number, id_ in enumerate(timeline.user_ids)}
-    users = np.array([numbers.get(id_, len(numbers)) for id_ in user_ids], np.int32)[user_codes]
-    items = schema.items.encode(item_ids)[item_codes]
-    timeline, ready = timeline.with_stranger(schema), None
-    if requests.histories:
-        ids, ready = requests.histories
-        events = np.r_[schema.items.encode(ids)[ready.items], np.int32(UNKNOWN)]
-        places = np.arange(len(events))
-        timeline = timeline.changed(items=events, history_rows=places, seconds=places)
-    data = Split(schema, timeline, data.settings)
-    _logger.info(
-        f"{len(items):,} rows: {np.mean(users == len(numbers)):.1%} of unknown users, and "
-        f"{np.mean(items == UNKNOWN):.1%} of unknown items."
-    )
-    pairs = zip(schema.context_features, requests.contexts, strict=True)
-    features = {feature.name: column.encode(feature) for feature, column in pairs}
-    own = zip(schema.candidate_inputs.items(), requests.candidates, strict=True)
-    features |= {name: column.encode(feature)[:, None] for (name, feature), column in own}
-    outputs, usable = output_names(schema.tasks, bool(blend)), np.flatnonzero(requests.usable)
-    scores = np.full((len(items), len(outputs)), np.nan, np.float32)
-    size = int(np.clip(SCORING_BUDGET // schema.max_history, 1, 1024))
-    with progress.bar("Scoring", len(usable)) as show:
-        for start in range(0, len(usable), 8 * _BLOCK):
-            block = usable[start : start + 8 * _BLOCK]
-            times = None if requests.seconds is None else requests.seconds[block]
-            if ready:
-                starts, ends = (ready.offsets[ready.codes[block] + n] for n in (0, 1))
-            else:
-                until = None if times is None else times - 1
-                starts, ends = timeline.spans_until(schema, users[block], until)
-            for some in _by_length(padded_width(schema, ends - starts), size):
-                rows, now = block[some], None if times is None else times[some]
-                inputs = logged_inputs(data, users[rows], starts[some], ends[some], now)
-                inputs |= {"candidates": items[rows, None]}
-                inputs |= {name: values[rows] for name, values in features.items()}
-                logits = model.predict_on_batch(inputs_taken(model, inputs))
-                found = served_outputs(schema, logits, blend)
-                scores[rows] = np.hstack([found[name] for name in outputs])
-            show(start + len(block))
-    return scores
-
-
-def _by_length(lengths: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.split(np.argsort(lengths, kind="stable"), range(size, len(lengths), size))
+    found = for_each_user(vectors, run, np.arange(len(ids)), "Encoding users", _VECTORS_AT_ONCE)
+    return zip(ids, found, strict=True)
 
 
 def _plain(values: np.ndarray) -> list[float | None]:

@@ -192,6 +192,16 @@ def logged_inputs(
     return inputs | {WHOLE_HISTORY: whole_histories(schema, timeline, starts, ends)}
 
 
+def catalogued(run: Run, ids: Sequence[Any]) -> np.ndarray:
+    """Return the items' indices, and raise for one that the model doesn't know."""
+    indices = run.latest_data.schema.items.encode(ids)
+    for place in np.flatnonzero(indices <= UNKNOWN):
+        raise InputError(
+            f"The model doesn't know the item {ids[place]!r}. Write its id as the log does."
+        )
+    return indices
+
+
 def known_items(run: Run, ids: Sequence[str]) -> np.ndarray:
     """Return the items' indices, and mention any that the model doesn't know."""
     indices = run.latest_data.schema.items.encode(ids)

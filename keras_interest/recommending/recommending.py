@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_interest.errors import InputError
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.progress import shows_progress
-from keras_interest.recommending.filters import allowed_items
-from keras_interest.recommending.queries import Time, check_k, encode_query
+from keras_interest.recommending.filters import AtMost, Filters, Where
+from keras_interest.recommending.queries import Time, catalogued, check_k, encode_query
 from keras_interest.recommending.searching import Search
-from keras_interest.recommending.vectors import item_vectors
+from keras_interest.recommending.similarity import most_similar
 from keras_interest.runs.run import Run
-from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.normalisation import one_value
 
 
@@ -39,9 +37,10 @@ def recommend(
     features: Mapping[str, Any] | None = None,
     exclude: Collection[str] | None = None,
     among: Collection[str] | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
     verbose: bool = False,
     blend: Mapping[str, float] | None = None,
+    at_most: AtMost = None,
 ) -> list[Recommendation]:
     """Return the `k` best items, best first. Seen items are left out if the run excludes them.
 
@@ -58,34 +57,39 @@ def recommend(
             features do.
         exclude: Items to leave out. Every filter applies before the best `k` are taken.
         among: The only items to choose from.
-        where: For categorical or multi-valued item features: the value that an item must have, or
-            a list of which it must have one. A value that no item has is an error.
+        where: Conditions on the items' columns, such as `["price<30", "genres!=Horror"]`; or a dict
+            of the value that an item must have, or of a list of which it must have one. A value
+            that no item has is an error.
         verbose: Whether to say which ids are unknown.
         blend: A weight for some of several labels, to rank by their probabilities' weighted sum.
+        at_most: How many of the items may share a value of a column, such as `{"brand": 2}`.
     """
     check_k(k)
     schema, query = run.latest_data.schema, encode_query(run, history, times, user, time, features)
-    items = allowed_items(schema, exclude, among, where)
-    search = Search(run.model, schema, items, checked_blend(schema.tasks, blend))
-    return _described(run, *search.best(query.inputs, [query.seen], k)[0])
+    filters = Filters(schema, exclude, among, where, at_most)
+    search = Search(run.model, schema, filters.items, checked_blend(schema.tasks, blend))
+    return _described(run, *search.best(query.inputs, [query.seen], k, filters)[0])
 
 
-def similar(run: Run, item: str, *, k: int = 10) -> list[Recommendation]:
-    """Return the `k` other items whose vectors are closest to this one's.
+def similar(
+    run: Run,
+    item: str,
+    *,
+    k: int = 10,
+    exclude: Collection[str] | None = None,
+    among: Collection[str] | None = None,
+    where: Where = None,
+    at_most: AtMost = None,
+) -> list[Recommendation]:
+    """Return the `k` other items that are most like this one. The filters are `recommend`'s.
 
-    The score is the cosine, and the vectors are those of `write_embeddings`.
+    The score is the cosine of the vectors of `write_embeddings`. Where the log has orders, an item
+    gains more the more often it is bought together with this one.
     """
     check_k(k)
-    catalogue, item = run.latest_data.schema.items, one_value("item", item)
-    (index,), items = catalogue.encode([item]), np.arange(FIRST_ID, catalogue.size, dtype=np.int32)
-    if index < FIRST_ID:
-        raise InputError(f"The model doesn't know the item {item!r}. Write its id as the log does.")
-    vectors = item_vectors(run.model, items)
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    cosines = vectors @ vectors[index - FIRST_ID]
-    order = np.argsort(-cosines, kind="stable")
-    best = order[~np.isin(items[order], [index, *run.latest_data.schema.delisted])][:k]
-    return _described(run, items[best], cosines[best])
+    schema, items = run.latest_data.schema, catalogued(run, [one_value("item", item)])
+    filters = Filters(schema, exclude, among, where, at_most)
+    return _described(run, *next(most_similar(run.model, schema, items, k, filters)))
 
 
 def _described(run: Run, items: np.ndarray, scores: np.ndarray) -> list[Recommendation]:

@@ -14,6 +14,7 @@ from keras_interest.models.parts.inspecting import dot_head_of
 from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import Blend, ranked_by, ranked_scores
+from keras_interest.recommending.filters import Filters
 from keras_interest.recommending.scoring import score_items, score_slates
 from keras_interest.recommending.sources import BLANK, SignalFunction, as_ranking, shortlisted
 from keras_interest.recommending.two_stage import Ranking, top_k
@@ -72,7 +73,7 @@ class Search:
         self.rows = int(np.clip(_SCORES_AT_ONCE // max(len(items), 1), 1, most))
 
     def best(
-        self, inputs: Inputs, seen: Sequence[np.ndarray], k: int
+        self, inputs: Inputs, seen: Sequence[np.ndarray], k: int, filters: Filters
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each row's best `k` items and their scores, less any excluded `seen` ones."""
         if not len(self.items):
@@ -81,11 +82,18 @@ class Search:
         for row, items in enumerate(seen if self.schema.exclude_seen else ()):
             columns = columns_of(self.items, items)
             logits[row, columns[columns >= 0]] = -np.inf
+        ranked = functools.partial(self._ranked, inputs, logits)
+        best = filters.ranking(ranked, len(seen), min(k, len(self.items)), self.shortlist)
+        scores = ranked_scores(self.schema.tasks, best.logits, self._blend)
+        return as_lists(Ranking(keras.ops.convert_to_numpy(scores), best.items))
 
-        k, features = min(k, len(self.items)), {}
+    def _ranked(
+        self, inputs: Inputs, logits: np.ndarray, barred: np.ndarray | None, k: int
+    ) -> Ranking:
+        logits, features = without(barred, logits, self.items), {}
         first = highest(logits, self.items, max(k, self.shortlist))
         if self.mixing:
-            allowed = np.zeros((len(seen), self.mixing.signals[0].num_items), bool)
+            allowed = np.zeros((len(logits), self.mixing.signals[0].num_items), bool)
             allowed[:, self.items] = logits > -np.inf
             history = keras.ops.convert_to_numpy(self.mixing.history_in(inputs))
             found = self._sources.run(history=history, retrieved=first.items, allowed=allowed)
@@ -96,10 +104,7 @@ class Search:
             logits = self.mixing.mixed(scored, features) if self.mixing else scored[0]
             return ranked_by(self.schema.tasks, logits, self._blend)
 
-        best = reranked(first, rerank, k, self.shortlist)
-        scores = ranked_scores(self.schema.tasks, best.logits, self._blend)
-        rows = zip(best.items, keras.ops.convert_to_numpy(scores), strict=True)
-        return [(items[items != PADDING], own[items != PADDING]) for items, own in rows]
+        return reranked(first, rerank, k, self.shortlist)
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         """Return the first stage's logits `(B, N)` for every item."""
@@ -120,14 +125,14 @@ class Search:
 
 
 def reranked(
-    first: Ranking, rerank: Callable[[Ranking], np.ndarray], k: int, shortlist: int
+    first: Ranking, rerank: Callable[[Ranking], np.ndarray] | None, k: int, shortlist: int
 ) -> Ranking:
     """Run `top_k` on NumPy arrays. With a `shortlist` of 0, nothing is reranked."""
 
     def on_host(ranking: Ranking) -> Ranking:
         return Ranking(*map(keras.ops.convert_to_numpy, ranking))
 
-    second = (lambda found: rerank(on_host(found))) if shortlist else None
+    second = (lambda found: rerank(on_host(found))) if rerank and shortlist else None
     return on_host(top_k(lambda _: first, second, np.full(len(first.items), k, "int32"), shortlist))
 
 
@@ -145,6 +150,17 @@ def highest(logits: np.ndarray, items: np.ndarray, k: int) -> Ranking:
     columns = np.array(list(map(of_row, logits)))
     logits = np.take_along_axis(logits, columns, axis=1)
     return Ranking(logits, np.where(logits == -np.inf, np.int32(PADDING), items[columns]))
+
+
+def without(barred: np.ndarray | None, logits: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Return the logits `(B, N)` of these `items`, with −∞ where a row's item index is `barred`."""
+    return logits if barred is None else np.where(barred[:, items], np.float32(-np.inf), logits)
+
+
+def as_lists(ranking: Ranking) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each row's items and their scores, without padding."""
+    rows = zip(ranking.items, ranking.logits, strict=True)
+    return [(items[items != PADDING], own[items != PADDING]) for items, own in rows]
 
 
 def columns_of(pool: np.ndarray, items: np.ndarray) -> np.ndarray:

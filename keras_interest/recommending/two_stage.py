@@ -45,8 +45,14 @@ def top_k(
     if rerank is None:
         return found
     logits = ops.where(found.items == PADDING, NO_SCORE, rerank(found))
-    order = ops.argsort(-logits, axis=1)[:, : ops.max(k)]
-    return _first(Ranking(*(of_each_row(x, order) for x in (logits, found.items))), k)
+    best = best_first(Ranking(logits, found.items))
+    return _first(Ranking(*(x[:, : ops.max(k)] for x in best)), k)
+
+
+def best_first(ranking: Ranking) -> Ranking:
+    """Sort each row by its logits. Equal ones keep their order."""
+    order = ops.argsort(-ranking.logits, axis=1)
+    return Ranking(*(of_each_row(x, order) for x in ranking))
 
 
 def _first(ranking: Ranking, counts: Tensor) -> Ranking:

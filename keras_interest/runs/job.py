@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from keras_interest._staging import INCOMING, current, entries, write_json
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, overwrite_argument
 from keras_interest.runs import ownership
 from keras_interest.runs.lock import holding
 from keras_interest.runs.ownership import PLAN, REPLACING, RUNS, SEARCH, UNFINISHED
@@ -171,5 +171,6 @@ def check_run_folder(
         raise InputError(f"{folder}: This exists, and is not a run folder. Choose another place.")
     if has_run and not (overwrite or searched):
         raise InputError(
-            f"{folder}: A run is already here. Choose another folder, or pass --overwrite."
+            f"{folder}: A run is already here. Choose another folder, or pass "
+            f"{overwrite_argument()}."
         )

@@ -15,6 +15,7 @@ from keras_interest.data.partitioning import REFRESHED, TRAIN
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.reading.later_logs import read_later_log, read_newer_vectors
 from keras_interest.data.reading.side_tables import read_newer_table
+from keras_interest.data.rule_columns import rule_kinds
 from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models.builders import known_settings
@@ -121,6 +122,8 @@ def with_newer_tables(
 ) -> EventLog:
     """Return a later log with newer tables, which are read as the run's own were."""
     schema, columns = run.kept.schema, log.roles.column_of
+    if items is None and set(reading.rule_columns) - set(run.settings.get("rule_columns", ())):
+        raise InputError("The setting rule_columns names a new column. Give the item table too.")
     known = {"item": {*schema.items.values, *log.item_ids}, "user": set[str]()}
     tables: dict[str, Any] = {}
     for role, source in {"item": items, "user": users}.items():
@@ -134,7 +137,8 @@ def with_newer_tables(
             )
         ids = known[role] or {*run.kept.timeline.user_ids, *log.user_ids}
         key = roles.column_of[role]
-        table = read_newer_table(source, role, key, ids, roles.kinds, reading, (), roles.prose)
+        kinds = roles.kinds, reading, (), roles.prose, rule_kinds(schema)
+        table = read_newer_table(source, role, key, ids, *kinds)
         known[role].update(table.ids)
         tables[f"{role}_table"] = table
     vectors = read_newer_vectors(schema, columns["item"], known["item"], reading)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, overwrite_argument
 from keras_interest.runs.ownership import PLAN
 
 Plan = Mapping[str, Any]
@@ -28,7 +28,8 @@ def refuse_changes(folder: Path, earlier: dict[str, Any], plan: Plan) -> None:
     if changed := [name for name in plan | earlier if plan.get(name) != earlier.get(name)]:
         raise InputError(
             f"{folder}: The work here began with other values of: {', '.join(changed)}. Give the "
-            "same again to resume it, choose another folder, or pass --overwrite to start anew."
+            "same again to resume it, choose another folder, or pass "
+            f"{overwrite_argument()} to start anew."
         )
 
 

@@ -22,11 +22,12 @@ from keras_interest.data.column_roles import ColumnRoles
 from keras_interest.data.reading.vectors import VECTOR_FILES
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.models import schema_of
 from keras_interest.models.parts.inspecting import custom_objects, non_finite_weight
 from keras_interest.models.transforms.copying import uncompiled
 from keras_interest.optimizers.moments import Moments
+from keras_interest.runs.methods import RunMethods
 from keras_interest.runs.migrations.column_roles import with_column_roles
 from keras_interest.runs.migrations.models import reordered, upgraded_run_model
 from keras_interest.runs.migrations.settings import built_with, read_with
@@ -39,6 +40,7 @@ from keras_interest.runs.ownership import (
     replace_own,
 )
 from keras_interest.runs.pictures import draw_learning_curve, draw_reliability
+from keras_interest.runs.summary import summary_html
 from keras_interest.schema.schema import Schema
 from keras_interest.settings.declarations import settings_of
 from keras_interest.settings.resolving import refuse_unknown, resolve
@@ -52,8 +54,8 @@ _MEASURED, _MOMENTS = "data/measured.keras", "data/optimizer.npz"
 _TRAINED, _GROWN = "data/trained.keras", "data/schema.npz"
 
 
-class Run:
-    """A run folder, whose parts are read when first used.
+class Run(RunMethods):
+    """A run folder, whose parts are read when first used. A notebook shows its summary.
 
     Attributes:
         folder: Where it is.
@@ -79,6 +81,13 @@ class Run:
             f"{self.folder}: The run has format {self.info['format_version']}, and this version "
             f"reads up to {FORMAT_VERSION}. Upgrade keras_interest."
         )
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def _repr_html_(self) -> str:
+        pictures = [path for path in map(self._path, (_CURVE, RELIABILITY)) if path.is_file()]
+        return summary_html(self.folder, self.info, self.metrics["test"], pictures)
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -214,9 +223,13 @@ class Run:
 
     def _load(self, name: str) -> keras.Model:
         for kind, module in self.info.get("custom_objects", {}).items():
-            remedy = f"Import {module} first, or start with: keras-interest --import {module}"
+            remedy = (
+                f"Start with: {argument(f'keras-interest --import {module}', f'import {module}')}"
+            )
             if module == "__main__":
-                remedy = "Define it again, or move it to a module that you name with --import."
+                remedy = (
+                    f"Define it again, or move it to a module for {argument('--import', 'import')}."
+                )
             if keras.saving.get_registered_object(kind) is None:
                 raise InputError(
                     f"{self.folder}: Its model needs your {kind}, and a run never chooses code to "

@@ -109,6 +109,8 @@ AGE = Input(
 HISTORY_LENGTH = {"history_length": Field.along(Axis.REQUEST, "int64")}
 K = {"k": Field.along(Axis.REQUEST, "int32")}
 FILTERS = dict.fromkeys(["exclude", "among", "where"], Field.along(Axis.FILTER, "string"))
+CAPS = {"at_most": Field.along(Axis.FILTER, "string")}
+ITEMS = {"items": Field.along(Axis.REQUEST, "string")}
 SERIALIZED = {"examples": Field.along(Axis.REQUEST, "string")}
 
 # Values `(B or 1, C)` that a batch holds for the loss alone. No input's name has a hyphen.

@@ -1,7 +1,10 @@
 """Describes a model's inputs once, for the log, the model and the server."""
 
+import base64
+import io
 import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -44,6 +47,7 @@ _GROUPS = (
     "user_texts",
     "candidate_features",
     "history_labels",
+    "rule_features",
 )
 _ARRAYS = ("item_counts", "user_counts", "item_rows")
 _SCALARS = (
@@ -96,6 +100,9 @@ class Schema:
         item_rows: Each item's row of the id embedding, in the order of `items`: from 2 up, or 1 for
             the unknown item's. By default an item's row is its index.
         delisted: The indices of the items that are never recommended.
+        rule_features: The item table's columns that business rules read, and the model doesn't. A
+            `Numeric` one has the mean NaN, so that a missing number stays missing.
+        rule_table: For each of those, its encoded values, in the order of `items`.
 
     Examples:
         >>> from keras_interest import Categorical
@@ -134,6 +141,8 @@ class Schema:
     item_buckets: int = 0
     item_rows: np.ndarray | None = field(default=None, repr=False)
     delisted: Sequence[int] = field(default=(), repr=False)
+    rule_features: Sequence[Feature] = ()
+    rule_table: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         self._check_tasks()
@@ -258,6 +267,12 @@ class Schema:
         return {n: f for n, f in categories if not isinstance(f.vocabulary, HashedVocabulary)}
 
     @property
+    def rule_columns(self) -> dict[str, tuple[Feature, np.ndarray]]:
+        """Each column that a rule can name, with its encoded values, by name."""
+        columns = {name: (f, self.item_table[name]) for name, f in self.item_filters.items()}
+        return columns | {f.name: (f, self.rule_table[f.name]) for f in self.rule_features}
+
+    @property
     def listed(self) -> np.ndarray:
         """The sorted indices of the items that may be recommended."""
         every = np.arange(FIRST_ID, self.items.size, dtype=np.int32)
@@ -315,7 +330,7 @@ class Schema:
         return {i.name: i.feature for i in self._feature_inputs() if i.axis is Axis.CANDIDATE}
 
     def get_config(self) -> dict[str, str]:
-        """Return the schema without its two tables, which a model keeps among its weights."""
+        """Return the schema without the two tables that a model keeps among its weights."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
         fields |= {group: [feature_to_dict(f) for f in getattr(self, group)] for group in _GROUPS}
         fields["tasks"], fields["items"] = list(map(asdict, self.tasks)), self.items.values
@@ -324,6 +339,7 @@ class Schema:
         for name in _ARRAYS:
             if getattr(self, name) is not None:
                 fields[name] = np.asarray(getattr(self, name)).tolist()
+        fields["rule_table"] = {name: _packed(cells) for name, cells in self.rule_table.items()}
         # One string, because Keras walks a config value by value, and vocabularies are long.
         return {"json": json.dumps(fields)}
 
@@ -334,9 +350,19 @@ class Schema:
         fields |= {g: tuple(map(feature_from_dict, fields.get(g, ()))) for g in _GROUPS}
         fields |= {n: Vocabulary.from_plain(fields[n]) for n in ("items", "users") if n in fields}
         fields |= {name: np.array(fields[name]) for name in _ARRAYS if name in fields}
+        fields["rule_table"] = {n: _unpacked(x) for n, x in fields.get("rule_table", {}).items()}
         if "tasks" in fields:  # Format 1 has `has_labels` instead.
             fields["tasks"] = tuple(Task(**task) for task in fields["tasks"])
         return cls(**fields)
+
+
+def _packed(cells: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), cells, allow_pickle=False)
+    return base64.b64encode(zlib.compress(file.getbuffer(), 1)).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))), allow_pickle=False)
 
 
 def taken_names() -> set[str]:

@@ -1,8 +1,12 @@
 from .card import read_card as read_card
 from .client.client import Client as Client
+from .client.histories import RedisHistories as RedisHistories
 from .exporting import export as export
 from .promoting import live_run as live_run
 from .promoting import promote as promote
 from .replaying import Finding as Finding
 from .replaying import check as check
 from .repository import retire as retire
+from .repository import roll_back as roll_back
+from .run_histories import RunHistories as RunHistories
+from .run_histories import write_histories as write_histories

@@ -15,13 +15,18 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_interest.data.column_roles import ColumnRoles
+from keras_interest.data.columns import Column
+from keras_interest.data.log import SideTable
+from keras_interest.data.rule_columns import rule_kinds
 from keras_interest.data.schema_growing import with_items
 from keras_interest.data.texts import REVIEWS
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.models import schema_of
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.progress import get_logger
 from keras_interest.schema.features import FIRST_ID, UNKNOWN, Feature, Vocabulary, feature_to_dict
+from keras_interest.schema.normalisation import SEPARATOR
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.versions import version_folder
 
@@ -30,7 +35,6 @@ _logger = get_logger(__name__)
 _FILE = "added_items.npz"
 # A version also stores this many ordinary ids, so that a later export can recognise its catalogue.
 _SAMPLE = 1000
-_LEAVE_OUT = "leave them out with --no-keep-items, which is keep_items=False in Python"
 
 
 class AddedItems(NamedTuple):
@@ -59,7 +63,8 @@ def read_added_items(folder: Path, schema: Schema) -> AddedItems | None:
         ids, sample, size, values = json.loads(text.tobytes())
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{version / _FILE}: This list of added items is damaged. Restore it, or {_LEAVE_OUT}."
+            f"{version / _FILE}: This list of added items is damaged. Restore it, or "
+            f"{_leave_out()}."
         ) from error
     # Either catalogue may have grown far beyond the other.
     shared = size * np.mean([item in schema.items for item in sample])
@@ -88,9 +93,11 @@ def with_added_items(model: keras.Model, added: AddedItems) -> keras.Model:
         raise InputError(
             f"{added.version} has {len(ids):,} added items that this model lacks, such as "
             f"{ids[0]!r}, and it describes items by other features than this model does. Give "
-            f"their table with --items, or {_LEAVE_OUT}."
+            f"their table with {argument('--items')}, or {_leave_out()}."
         )
-    schema = with_items(schema, Vocabulary([*schema.items.values, *ids]))
+    schema = with_items(
+        schema, Vocabulary([*schema.items.values, *ids]), _for_rules(added, rows, schema)
+    )
     table = dict(schema.item_table)
     for feature in features:
         values, cells = added.features[_key(feature)]
@@ -117,11 +124,37 @@ def write_added_items(version: Path, models: Sequence[keras.Model], ids: list[st
             key, listed = _key(feature), schema.item_filters.get(feature.name)
             values[key] = listed and listed.vocabulary.values
             arrays[key] = schema.item_table[feature.name][rows]
+        for name, (feature, cells) in schema.rule_columns.items():
+            key, vocabulary = f"{name} {feature.kind} rules", getattr(feature, "vocabulary", None)
+            values[key], arrays[key] = (
+                None if vocabulary is None else vocabulary.values,
+                cells[rows],
+            )
     catalogue = schema_of(models[0]).items.values
     others = sorted(set(catalogue) - set(ids)) or catalogue
     sample = others[:: -(-len(others) // _SAMPLE)]
     text = np.frombuffer(json.dumps([ids, sample, len(others), values]).encode(), np.uint8)
     np.savez_compressed(version / _FILE, text, *arrays.values(), allow_pickle=False)
+
+
+def _for_rules(added: AddedItems, rows: np.ndarray, schema: Schema) -> SideTable:
+    """Return the stored values that rules read: their own, or else those of the categories."""
+    columns, kinds = [], rule_kinds(schema)
+    for key, (values, cells) in sorted(
+        added.features.items(), key=lambda x: x[0].endswith(" rules")
+    ):
+        name, kind, use = key.rsplit(" ", 2)
+        if kinds.get(name) != kind or (values is None and use != "rules"):
+            continue
+        if values is not None:
+            texts = np.array(["", "", *values], object)[cells.reshape(len(cells), -1)]
+            cells = np.array([SEPARATOR.join(filter(None, each)) for each in texts], object)
+        columns.append(Column(name, kinds[name], cells, rows))
+    return SideTable(np.array(added.ids, object)[rows], [], ColumnRoles(), [], for_rules=columns)
+
+
+def _leave_out() -> str:
+    return f"leave them out with {argument('--no-keep-items', 'keep_items=False')}"
 
 
 def _stored_features(schema: Schema) -> list[Feature]:

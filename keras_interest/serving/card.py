@@ -7,6 +7,8 @@ from importlib.metadata import version as version_of
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.composed.mixing import mixing_of
@@ -19,7 +21,8 @@ from keras_interest.schema.inputs import (
 )
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.client.padding import pad
-from keras_interest.serving.fields import SCORE
+from keras_interest.serving.client.transports import Arrays
+from keras_interest.serving.fields import SCORE, TRITON_TYPES
 from keras_interest.serving.server_files import XLA_FLAGS
 from keras_interest.serving.signature import LIMITS, ONNX_LIMITS
 from keras_interest.serving.spec import ExportSpec
@@ -85,18 +88,45 @@ def write_card(version: Path, spec: ExportSpec, facts: dict[str, Any]) -> None:
             }
             for name, signature in signatures.items()
         },
-        "example_request": {"inputs": _example(schema, signatures[SCORE].inputs)},
+        "rule_columns": list(schema.rule_columns),
+        "example_request": _as_sent(_example(schema, signatures[SCORE].inputs), spec),
         **facts,
     }
+    _write(version, card)
+
+
+def restore_card(copy: Path, original: int) -> None:
+    """Record on the card of a version's copy which version it `restores`."""
+    _write(copy, {"restores": original} | read_card(copy))
+
+
+def _write(version: Path, card: dict[str, Any]) -> None:
     text = json.dumps(card, indent=2, ensure_ascii=False)
     (version / _FILE).write_text(text + "\n", encoding="utf-8")
 
 
-def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
+def _as_sent(request: Arrays, spec: ExportSpec) -> dict[str, Any]:
+    """Return the body of a REST request: for TF Serving, or for an ONNX export's Triton."""
+    if spec.format != "onnx":
+        return {"inputs": {name: values.tolist() for name, values in request.items()}}
+    fields = spec.signatures[SCORE].inputs
+    inputs = [
+        {
+            "name": name,
+            "datatype": TRITON_TYPES[fields[name].dtype],
+            "shape": x.shape,
+            "data": x.ravel().tolist(),
+        }
+        for name, x in request.items()
+    ]
+    return {"inputs": inputs}
+
+
+def _example(schema: Schema, fields: Fields) -> Arrays:
     """Make up a small request, with items that the model knows, and no user's values."""
     now, ids = int(datetime.now(UTC).timestamp()), schema.items.values
     if "history" not in fields:
-        return {"items": ids[:2]}
+        return {"items": np.array(ids[:2], object)}
     request: dict[str, Any] = {
         "history": ids[:2],
         "candidates": ids[2:5] or ids,
@@ -113,4 +143,4 @@ def _example(schema: Schema, fields: Fields) -> dict[str, Any]:
         ids_along = IDS.get(schema.inputs[name].axis)
         request[name] = [value] * len(request[ids_along]) if ids_along else value
     request = {name: value for name, value in request.items() if name in fields}
-    return {name: values.tolist() for name, values in pad([request], fields).items()}
+    return pad([request], fields)

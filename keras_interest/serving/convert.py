@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_interest.serving.client.client import in_process
-from keras_interest.serving.fields import FILTERED, RECOMMEND, SCORE
+from keras_interest.serving.fields import LISTING, SCORE
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.probe import anonymous
 from keras_interest.serving.spec import ExportSpec
@@ -39,7 +39,7 @@ def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     requests = warm_up_requests(spec.probe, spec.signatures)
     with closing(in_process(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, requests[name]) for name in tried}
-    scoring = (reply for name, reply in replies.items() if name not in (RECOMMEND, FILTERED))
+    scoring = (reply for name, reply in replies.items() if name not in LISTING)
     return np.array([[reply[output] for output in expected] for reply in scoring])
 
 

@@ -26,7 +26,7 @@ from keras_interest.progress import get_logger, shows_progress
 from keras_interest.recommending.two_stage import warn_if_idle
 from keras_interest.runs.migrations.models import upgraded
 from keras_interest.runs.run import Run
-from keras_interest.serving import server_files
+from keras_interest.serving import server_files, triton_files
 from keras_interest.serving.added_items import read_added_items, with_added_items, write_added_items
 from keras_interest.serving.card import counts_of, read_card, reference_to, write_card
 from keras_interest.serving.checking import write_and_check
@@ -85,7 +85,7 @@ def export(
         verbose: Whether to show progress and notes.
         blend: A weight for some of several labels. `recommend` then ranks by their probabilities'
             weighted sum, and the other signatures return it as `blend`.
-        format: `"onnx"` writes `serving_default` alone, as one file for ONNX Runtime and Triton.
+        format: `"onnx"` writes files for ONNX Runtime and Triton, and Triton's configs.
         xla: Whether XLA compiles the scoring, if it makes such a model faster. The server then
             needs a flag, which the Compose file gets.
         keep_items: Whether the items that `items` added to earlier versions in `folder` stay in
@@ -152,6 +152,8 @@ def export(
             "data": run and counts_of(run.info["log"]),
         }
         write_card(version, spec, facts)
+        if onnx:
+            triton_files.write_configs(version, spec.signatures)
         if batching:
             parameters = server_files.text_of(folder.parent, server_files.BATCHING)
             (version / "batching_params.pbtxt").write_text(parameters, encoding="utf-8")

@@ -34,7 +34,9 @@ def graph_plan(
         return None, spec
     versions = [version_of(name) for name in ("keras_interest", "keras")]
     options = spec.options | {"shortlist": spec.shortlisted, "xla": spec.compiled}
-    facts = json.dumps([run.trained_digest, options, versions], sort_keys=True)
+    facts = json.dumps(
+        [run.trained_digest, options, versions, [*schema.rule_columns]], sort_keys=True
+    )
     key, size = hashlib.sha256(facts.encode()).hexdigest(), schema.items.size
     with suppress(InputError, ValueError):
         earlier = read_card(latest := version_folder(folder)).get("graph")

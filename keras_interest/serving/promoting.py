@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.errors import InputError, PromotionError
+from keras_interest.errors import InputError, PromotionError, argument
 from keras_interest.evaluation.gating import check_run
 from keras_interest.progress import shows_progress
 from keras_interest.runs.run import Run
@@ -53,7 +53,7 @@ def promote(
     try:
         live = live or (None if on is None else live_run(folder, run))
     except InputError as error:
-        remedy = "You can also name that run with --live, or promote without later events."
+        remedy = f"You can also name that run with {argument('--live')}, or give no later events."
         raise PromotionError(f"{error} {remedy}") from error
     check_run(run, live, on, settings)
     return export(run, folder, verbose=verbose, **options)

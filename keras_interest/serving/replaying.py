@@ -15,7 +15,7 @@ from keras_interest.schema.inputs import Axis, Fields, names_along
 from keras_interest.serving.card import read_card
 from keras_interest.serving.client.client import Client
 from keras_interest.serving.client.transports import Arrays
-from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, LISTING, RELATING, SCORE
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.repository import absolute
 from keras_interest.serving.versions import version_folder
@@ -59,12 +59,13 @@ def check(
 ) -> list[Finding]:
     """Replay a version's requests: each alone, then many at once with unequal lengths.
 
-    Scores are compared with those stored at export. `recommend` has none, so its replies among
-    others are compared with those that it gives alone.
+    Scores are compared with those stored at export. `recommend` and `similar` have none, so their
+    replies among others are compared with those that they give alone.
 
     Args:
         folder: A version, or a model's folder for its latest one.
-        server: An address, as for `Client`. By default the version runs in this process.
+        server: The address of TF Serving or Triton, as for `Client`. By default the version runs
+            in this process.
         model: The model's name on the server. By default its folder's.
 
     Raises:
@@ -74,10 +75,6 @@ def check(
     card, stored = read_card(version), read_warm_up(version)
     if server is None:
         client = Client(version, timeout=_TIMEOUT)
-    elif card.get("format") == "onnx":
-        raise InputError(
-            f"{version} is an ONNX file, which TF Serving doesn't run. Give no server."
-        )
     elif "://" not in server or not version.name.isdecimal():
         raise InputError(
             "Give a numbered version, and an address such as http://localhost:8501 or "
@@ -111,7 +108,7 @@ def check(
     with client:
         for signature, (request, reply) in stored.items():
             cases = list(_cases(client, signature, stored[SCORE][0], request, reference, card))
-            if signature not in (RECOMMEND, FILTERED):
+            if signature not in LISTING:
                 alone = [_Case(request, reply[output]), *cases]
                 worst = max(difference(signature, case) for case in alone)
                 findings.append(Finding(signature, False, len(alone), worst, tolerance))
@@ -124,7 +121,10 @@ def _cases(
     client: Client, signature: str, probe: Arrays, stored: Arrays, scores: np.ndarray, card: dict
 ) -> Iterator[_Case]:
     """Yield requests of one row each, with lengths as unequal as the version allows."""
-    if signature in (RECOMMEND, FILTERED):
+    if signature in RELATING:
+        yield _Case(stored, client.predict(stored, signature)["scores"])
+        return
+    if signature in LISTING:
         fields, events = client.inputs(signature), stored["history"].shape[1]
         for length in sorted({1, 2, events}):
             request = _cut(stored, 0, length, None, fields)

@@ -1,4 +1,4 @@
-"""Publishes versions in a TF Serving repository: a folder of numbered versions for each model."""
+"""Publishes versions in a server's repository: a folder of numbered versions for each model."""
 
 import os
 import shutil
@@ -7,9 +7,12 @@ from pathlib import Path
 
 import filelock
 
+from keras_interest._scratch import scratch_folder
 from keras_interest._staging import removed_on_failure, replace_file, staging_area, write_text
 from keras_interest.errors import InputError
 from keras_interest.runs.ownership import LOCK
+from keras_interest.serving import triton_files
+from keras_interest.serving.card import read_card, restore_card
 from keras_interest.serving.server_files import MODELS, changes_for, without_model
 from keras_interest.serving.versions import ONNX, SAVED_MODEL, versions_in
 
@@ -23,7 +26,8 @@ def is_repository(folder: Path) -> bool:
     """Return whether `folder.parent` is a model repository, and should get the server's files."""
     root = folder.parent
     others = (c for c in root.glob("*") if c != folder and not c.name.startswith("."))
-    return root.name == "saved_models" or (root / MODELS).is_file() or not any(others)
+    is_named = root.name in ("saved_models", "onnx_models")
+    return is_named or (root / MODELS).is_file() or not any(others)
 
 
 def check_destination(folder: Path, onnx: bool = False, xla: bool = False) -> None:
@@ -57,6 +61,11 @@ def publish(version: Path, folder: Path, server_files: bool, xla: bool = False) 
             staged = Path(shutil.move(version, staging))
         except shutil.Error as error:  # It lists each file's source, target and fault.
             raise OSError(None, error.args[0][0][2].partition(":")[0], str(folder)) from error
+        if (staged / ONNX).is_file():
+            compose = is_repository(folder)
+            with filelock.FileLock(folder / LOCK):
+                triton_files.install(published := _number(staged, folder), compose)
+            return published
         if not server_files:
             return _number(staged, folder)
         root = folder.parent
@@ -74,6 +83,34 @@ def publish(version: Path, folder: Path, server_files: bool, xla: bool = False) 
                 published.rename(staged)
                 raise
             return published
+
+
+def roll_back(folder: str | os.PathLike[str], to: int | None = None) -> Path:
+    """Publish a copy of an earlier version as the next one, and return the copy's path.
+
+    A server then swaps to it as it does to any new version, and no file of its own needs editing.
+
+    Args:
+        folder: The model's folder, such as `saved_models/shop`.
+        to: The version to go back to. By default the one before the latest; or, if the latest is
+            such a copy, the one before its original.
+    """
+    given, folder = Path(folder), absolute(folder)
+    versions = versions_in(folder)
+    if to is None and versions:
+        live = read_card(folder).get("restores") or max(versions)
+        to = max((number for number in versions if number < live), default=None)
+    if to is None or to not in versions:
+        raise InputError(
+            f"{given}: There is no {'earlier version' if to is None else f'version {to}'} to go "
+            f"back to. Its versions are: {', '.join(map(str, sorted(versions))) or 'none'}."
+        )
+    card = read_card(versions[to])
+    onnx, xla = card.get("format") == "onnx", bool(card.get("xla"))
+    check_destination(folder, onnx, xla)
+    with scratch_folder() as scratch:
+        restore_card(copy := Path(shutil.copytree(versions[to], scratch / "version")), to)
+        return given / publish(copy, folder, is_repository(folder) and not onnx, xla).name
 
 
 def retire(folder: str | os.PathLike[str]) -> None:

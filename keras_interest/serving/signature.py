@@ -12,9 +12,11 @@ from keras_interest.models.parts.inspecting import layers_of
 from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.towers import Tower, item_tower
 from keras_interest.schema.inputs import (
+    CAPS,
     FILTERS,
     HISTORY_LENGTH,
     IDS,
+    ITEMS,
     SERIALIZED,
     Axis,
     Field,
@@ -24,6 +26,7 @@ from keras_interest.schema.inputs import (
 )
 from keras_interest.schema.tasks import output_names
 from keras_interest.serving.fields import (
+    CAPPED,
     EXAMPLES,
     EXPLAIN,
     FILTERED,
@@ -32,6 +35,8 @@ from keras_interest.serving.fields import (
     REASONS,
     RECOMMEND,
     SCORE,
+    SIMILAR,
+    SIMILAR_FILTERED,
 )
 from keras_interest.settings.types import MAX_CANDIDATES
 
@@ -44,9 +49,10 @@ LIMITS = {
     "k": MAX_K,
     "filter_entries": MAX_FILTER,
 }
-# An ONNX file scores a request in one pass, so its memory grows with these pairs.
-ONNX_LIMITS = {name: LIMITS[name] for name in ("rows", "candidates", "scores")}
-ONNX_LIMITS["pairs"] = 5_000_000
+# An ONNX file takes a request in one pass, so its memory grows with its pairs of a candidate and an
+# event, and with its rows times the catalogue's items.
+ONNX_LIMITS = {name: most for name, most in LIMITS.items() if name != "attention_weights"}
+ONNX_LIMITS |= {"pairs": 5_000_000, "rows_by_items": 4_000_000}
 
 _SCORES = {"scores": Field.along(Axis.CANDIDATE, "float32")}
 _ATTENTION = {"attention": Field("float32", (None, None, None), Axis.CANDIDATE)}
@@ -75,6 +81,7 @@ def signatures_of(
     return signatures | {
         RECOMMEND: Signature(_without_candidates(request) | K, _RANKED),
         EXAMPLES: Signature(SERIALIZED | length, scores),
+        SIMILAR: Signature(ITEMS | K, _RANKED),
     }
 
 
@@ -93,23 +100,33 @@ def with_retriever(
     return signatures | {RECOMMEND: Signature(inputs | added, outputs)}
 
 
-def with_filters(signatures: dict[str, Signature]) -> dict[str, Signature]:
-    """Add `recommend_filtered`, unless a feature has the name of one of its filters."""
-    inputs, outputs = signatures[RECOMMEND]
-    added = dict(FILTERS)
-    if HISTORY_LENGTH.keys() <= inputs.keys():
-        added |= {length_of(name): Field.along(Axis.REQUEST, "int64") for name in FILTERS}
-    if added.keys() & inputs.keys():
-        return signatures
-    return signatures | {FILTERED: Signature(inputs | added, outputs)}
+def with_filters(
+    signatures: dict[str, Signature], has_columns: bool, in_place: bool
+) -> dict[str, Signature]:
+    """Add the forms of `recommend` and `similar` that take filters, and caps if items have columns.
+
+    With `in_place`, the form that takes the most replaces the plain one. A form is left out if a
+    feature has the name of one of its filters.
+    """
+    is_batched, signatures = (
+        HISTORY_LENGTH.keys() <= signatures[SCORE].inputs.keys(),
+        {**signatures},
+    )
+    forms = [(RECOMMEND, FILTERED, FILTERS), *[(RECOMMEND, CAPPED, FILTERS | CAPS)] * has_columns]
+    forms += [(SIMILAR, SIMILAR_FILTERED, FILTERS | CAPS if has_columns else FILTERS)]
+    for plain, name, added, (inputs, outputs) in [(*form, signatures[form[0]]) for form in forms]:
+        if is_batched:
+            added = added | {length_of(each): Field.along(Axis.REQUEST, "int64") for each in added}
+        if not added.keys() & inputs.keys():
+            signatures[plain if in_place else name] = Signature(inputs | added, outputs)
+    return signatures
 
 
 def tower_signature(model: keras.Model, tower: Tower, batching: bool) -> dict[str, Signature]:
     """Return the one signature of a tower that is exported alone."""
     inputs = _without_candidates(signatures_of(model, batching)[SCORE].inputs)
     vectors = {"vectors": Field.along(Axis.REQUEST, "float32", item_tower(model).output.shape[1:])}
-    items = {"items": Field.along(Axis.REQUEST, "string")}
-    return {SCORE: Signature(inputs if tower == "user" else items, vectors)}
+    return {SCORE: Signature(inputs if tower == "user" else ITEMS, vectors)}
 
 
 def _without_candidates(fields: Fields) -> Fields:

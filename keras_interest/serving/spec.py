@@ -18,7 +18,6 @@ from keras_interest.models.transforms.scores import Blend
 from keras_interest.models.transforms.towers import Tower, require_towers
 from keras_interest.recommending.scoring import served_outputs
 from keras_interest.recommending.two_stage import RETRIEVED, check_shortlist
-from keras_interest.serving.fields import SCORE
 from keras_interest.serving.probe import encoded, keras_logits, probe_request
 from keras_interest.serving.signature import (
     Signature,
@@ -28,6 +27,7 @@ from keras_interest.serving.signature import (
     with_filters,
     with_retriever,
 )
+from keras_interest.serving.versions import ONNX_FILES
 
 Format = Literal["saved_model", "onnx"]
 
@@ -56,11 +56,10 @@ class ExportSpec:
     def __post_init__(self) -> None:
         if self.format not in get_args(Format):
             raise InputError(f"format must be saved_model or onnx, not {self.format!r}.")
-        for name in ("retriever", "shortlist", "tower", "batching", "xla"):
+        for name in ("retriever", "tower", "batching", "xla"):
             if self.format == "onnx" and getattr(self, name):
                 raise InputError(
-                    f"An ONNX file only scores candidates. Leave out {name}, which is for a "
-                    "SavedModel."
+                    f"An ONNX export takes no {name}, which is for a SavedModel. Leave it out."
                 )
         if self.format == "onnx" and "bfloat16" in self._dtypes:
             raise InputError(
@@ -93,7 +92,7 @@ class ExportSpec:
         """How many items a first stage picks for `recommend`; None where all are ranked."""
         if self.retriever:
             return self.shortlist or RETRIEVED
-        whole = self.tower or self.format == "onnx" or (self.blend and not mixing_of(self.model))
+        whole = self.tower or (self.blend and not mixing_of(self.model))
         if whole or not shortlist_of(self.model):
             return None
         return self.shortlist or shortlist_of(self.model)
@@ -123,11 +122,11 @@ class ExportSpec:
         if self.tower:
             return tower_signature(self.model, self.tower, self.batching)
         signatures = signatures_of(self.model, self.batching, bool(self.blend))
-        if self.format == "onnx":
-            return {SCORE: signatures[SCORE]}
+        if is_onnx := self.format == "onnx":  # Each is a file of its own, with the weights.
+            signatures = {name: signatures[name] for name in ONNX_FILES}
         if self.retriever:
             signatures = with_retriever(signatures, self.retriever)
-        return with_filters(signatures)
+        return with_filters(signatures, bool(schema_of(self.model).rule_columns), is_onnx)
 
     @functools.cached_property
     def served(self) -> keras.Model:

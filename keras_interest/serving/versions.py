@@ -3,7 +3,16 @@
 import re
 from pathlib import Path
 
+from keras_interest.serving.fields import RECOMMEND, SCORE, SIMILAR
+
 SAVED_MODEL, ONNX = "saved_model.pb", "model.onnx"
+# An ONNX file holds one graph, so a version has a file for each signature.
+ONNX_FILES = {SCORE: ONNX, RECOMMEND: "recommend.onnx", SIMILAR: "similar.onnx"}
+
+
+def triton_name(model: str, signature: str) -> str:
+    """Return the name under which Triton serves one of a model's signatures."""
+    return model if signature == SCORE else f"{model}.{signature}"
 
 
 def versions_in(folder: Path) -> dict[int, Path]:

@@ -8,9 +8,9 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import FILTERS, Axis, length_of, names_along
+from keras_interest.schema.inputs import CAPS, FILTERS, Axis, length_of, names_along
 from keras_interest.serving.client.transports import Arrays, decoded
-from keras_interest.serving.fields import EXAMPLES, FILTERED, RECOMMEND, SCORE
+from keras_interest.serving.fields import EXAMPLES, LISTING, RELATING, SCORE
 from keras_interest.serving.graph.compiling import SHAPES
 from keras_interest.serving.graph.examples import serialize_examples
 from keras_interest.serving.signature import Signature
@@ -21,19 +21,20 @@ _FILE = "assets.extra/tf_serving_warmup_requests"
 def warm_up_requests(probe: Arrays, signatures: Mapping[str, Signature]) -> dict[str, Arrays]:
     """Return the sample request `probe` in the form that each signature takes."""
     rows, events = probe["history"].shape
-    values = {
-        **dict.fromkeys(FILTERS, np.full((rows, 1), "", object)),
-        **dict.fromkeys(map(length_of, FILTERS), np.ones(rows, np.int64)),
-        **probe,
-        "history_length": np.full(rows, events, np.int64),
+    common = {
+        **dict.fromkeys(FILTERS | CAPS, np.full((rows, 1), "", object)),
+        **dict.fromkeys(map(length_of, FILTERS | CAPS), np.ones(rows, np.int64)),
         "k": np.full(rows, 10, np.int32),
     }
+    values = common | probe | {"history_length": np.full(rows, events, np.int64)}
     if EXAMPLES in signatures:
         fields = {name: field for name, field in signatures[SCORE].inputs.items() if name in probe}
         values["examples"] = serialize_examples(probe, fields)
-    requests = {name: {key: values[key] for key in s.inputs} for name, s in signatures.items()}
-    for name in requests.keys() & {RECOMMEND, FILTERED}:  # Each row scores the whole catalogue.
-        requests[name] = {key: rows[:1] for key, rows in requests[name].items()}
+    requests = {}
+    for name, (inputs, _) in signatures.items():
+        own = common | {"items": probe["candidates"][:, 0]} if name in RELATING else values
+        # For a list of items, each row scores the whole catalogue.
+        requests[name] = {key: own[key][: 1 if name in LISTING else None] for key in inputs}
     return requests
 
 
@@ -68,7 +69,7 @@ def write_warm_up(
             log.request.model_spec.signature_name = signature
             for name, values in request.items():
                 log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
-            scored = request is requests[signature] and signature not in (RECOMMEND, FILTERED)
+            scored = request is requests[signature] and signature not in LISTING
             for name, values in expected.items() if scored else ():
                 log.response.outputs[name].CopyFrom(tf.make_tensor_proto(values))
             writer.write(record.SerializeToString())

@@ -71,6 +71,11 @@ class Reading(Section):
         "The item table's columns to use. By default all but free text, and those that were "
         "computed from the log's own events.",
     )
+    rule_columns: Sequence[str] = setting(
+        (),
+        "More columns of the item table for `where` and `at_most`, beside the model's features. "
+        "Exports hold their values.",
+    )
     user_features: Sequence[str] | None = setting(
         None, "The same for the user table, less those that nearly identify a user."
     )

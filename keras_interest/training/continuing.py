@@ -16,7 +16,7 @@ from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, Timeline
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.evaluation.judging import Awaited, on_days, refuse_bad_days
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models import MODELS, schema_of
@@ -77,7 +77,7 @@ def continue_run(
     users: Source | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-    verbose: bool = False,
+    verbose: bool | None = None,
     model: str | Builder | None = None,
 ) -> Run:
     """Write a run that goes on from this one's weights, optimizer state, settings and histories.
@@ -94,7 +94,7 @@ def continue_run(
         users: A newer user table, likewise.
         settings: Changes to the run's settings of fitting, the final fit and the files' format.
         overwrite: Whether an earlier run in `out` may be replaced.
-        verbose: Whether to show progress, and say how the log was read.
+        verbose: Whether to show progress, and say how the log was read. By default in a notebook.
         model: For a run of your own builder, that builder. A run never chooses code to import, so
             it must be given, unless this process has trained with it.
 
@@ -230,7 +230,7 @@ def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -
     if (model := model or known_builder(name)) is None:
         raise InputError(
             f"{run.folder}: Its model came from your builder {name}, and a run never chooses code "
-            f"to import. Give that builder again: --model {name}, or `model=` in Python."
+            f"to import. Give that builder again: {argument(f'--model {name}', 'model=')}."
         )
     declared = known_settings(builder_of(model))
     earlier = {key: value for key, value in built_with(run.settings).items() if key in declared}

@@ -13,7 +13,7 @@ import numpy as np
 from keras import distribution
 
 from keras_interest._environment import set_memory_options
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.layers._table import TABLE_PATH
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sections import Hardware
@@ -52,7 +52,10 @@ def join_processes(distribute: Distribute) -> bool:
     if distribute == "none":
         return True
     if keras.config.backend() != "jax":
-        raise InputError("The setting distribute needs JAX. Add --backend jax.")
+        raise InputError(
+            "The setting distribute needs JAX. "
+            f"Use {argument('--backend jax', 'KERAS_BACKEND=jax')}."
+        )
     import jax
 
     if "KERAS_DISTRIBUTION_JOB_ADDRESSES" in os.environ and not jax.distributed.is_initialized():

@@ -22,7 +22,7 @@ def ensemble(
     out: str | os.PathLike[str],
     *,
     overwrite: bool = False,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> Run:
     """Write a run whose model averages the logits of these runs' models, and evaluate it.
 
@@ -30,7 +30,7 @@ def ensemble(
         runs: Two or more runs that were trained on the same split of one log.
         out: The run folder to write. It needs none of the others afterwards.
         overwrite: Whether an earlier run in `out` may be replaced.
-        verbose: Whether to show progress.
+        verbose: Whether to show progress. By default in a notebook.
     """
     out = Path(out)
     for run in runs:

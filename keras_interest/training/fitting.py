@@ -26,6 +26,7 @@ from keras_interest.models.parts.inspecting import dot_head_of, layers_of
 from keras_interest.models.parts.latest_state import LatestState
 from keras_interest.optimizers.moments import Moments, restore
 from keras_interest.progress import get_logger, shows_progress
+from keras_interest.recommending.counting import count_signals
 from keras_interest.runs.run import Run
 from keras_interest.settings.declarations import takes
 from keras_interest.settings.sampling import Head, training_sampling
@@ -54,7 +55,7 @@ _STEPS_AT_FULL_DECAY = 600
 def fit(
     model: keras.Model,
     data: Split,
-    verbose: bool = False,
+    verbose: bool | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     initial_epoch: int = 0,
     checkpoint: File | None = None,
@@ -72,7 +73,7 @@ def fit(
             a ranker, as `train` does, give `Recommender(ranker)`; and for signals too,
             `Recommender(ranker, signals=default_signals(data))`.
         data: The data. Its test split is never read.
-        verbose: Whether to show progress.
+        verbose: Whether to show progress. By default in a notebook.
         callbacks: Keras callbacks. They see each epoch's averaged weights, and in its logs every
             validation metric, such as `val_gauc`.
         initial_epoch: How many of the epochs the model has had already.
@@ -85,6 +86,7 @@ def fit(
     """
     history = fit_model(model, data, Fitting(**settings), callbacks, initial_epoch, checkpoint)
     if isinstance(model, Recommender) and model.signals:
+        count_signals(model.signals, data)
         fit_mixer(model, data, VALIDATION)
     return history
 

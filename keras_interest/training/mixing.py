@@ -6,6 +6,7 @@ from keras import ops
 from keras_interest.data.splitting import Split
 from keras_interest.models import Recommender
 from keras_interest.models.composed.recommender import outcome_of
+from keras_interest.models.transforms.borrowing import with_borrowed_embeddings
 from keras_interest.models.transforms.copying import with_signals
 from keras_interest.progress import get_logger
 from keras_interest.recommending.counting import count_signals, default_signals
@@ -19,7 +20,8 @@ _logger = get_logger(__name__)
 def with_fitted_signals(model: Recommender, data: Split, part: int) -> Recommender:
     """Return the model with its own signals or else the setting's, and a mixer fitted to `part`.
 
-    The signals count the events before the test split. The given model stays as it is.
+    The signals count the events before the test split, and cold-start items borrow their
+    embeddings. The given model stays as it is.
     """
     size = data.schema.items.size
     signals = [signal.resized(size) for signal in model.signals] or default_signals(data)
@@ -29,6 +31,8 @@ def with_fitted_signals(model: Recommender, data: Split, part: int) -> Recommend
     if not signals:
         return model
     model = with_signals(model, signals, model.mixer if model.signals else None)
+    count_signals(model.signals, data)
+    model = with_borrowed_embeddings(model)
     fit_mixer(model, data, part)
     return model
 
@@ -43,13 +47,12 @@ def with_signals_of(
         model, [s.resized(data.schema.items.size) for s in source.signals], source.mixer
     )
     count_signals(model.signals, data, before)
-    return model
+    return with_borrowed_embeddings(model)
 
 
 def fit_mixer(model: Recommender, data: Split, part: int) -> None:
-    """Count the events before the test split into the model's signals, and fit its mixer."""
+    """Fit the mixer of a model whose signals have been counted."""
     assert model.mixer is not None
-    count_signals(model.signals, data)
     if not len(data.rows(part)) or not len((examples := examples_of(model, data, part)).users):
         return
     weights, outcome = best_weights(list(map(ops.convert_to_numpy, model.mixer.network)), examples)

@@ -9,7 +9,7 @@ import keras
 
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, overwrite_argument
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models.builders import Builder, note_unused, settings_for, source_digest
 from keras_interest.progress import get_logger, progress
@@ -40,7 +40,7 @@ def train(
     users: Source | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
 
@@ -61,7 +61,7 @@ def train(
             With `{"refit": True}`, a second model trains on the validation split too, for as many
             epochs as the first one needed.
         overwrite: Whether an earlier run in `out` may be replaced.
-        verbose: Whether to show progress, and say how the log was read.
+        verbose: Whether to show progress, and say how the log was read. By default in a notebook.
 
     Returns:
         The run. Where several processes train together, all but the first return None.
@@ -175,5 +175,7 @@ def keep_interrupted(prepared: Prepared, settings: Settings, fitted: Fitted, out
     if holds_finished_run(out):  # That gives way only to another.
         out = out / UNFINISHED / "best"
     run = finish_run(prepared, settings, LastFits(fitted), out, interrupted=True)
-    _logger.info(f"Wrote the best model so far to {out}. To go on, run again without --overwrite.")
+    _logger.info(
+        f"Wrote the best model so far to {out}. To go on, run again without {overwrite_argument()}."
+    )
     return run

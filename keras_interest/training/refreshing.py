@@ -18,6 +18,7 @@ from keras_interest.data.timeline import Timeline
 from keras_interest.errors import InputError
 from keras_interest.models import schema_of
 from keras_interest.models.composed.ensemble import signals_in
+from keras_interest.models.transforms.borrowing import with_borrowed_embeddings
 from keras_interest.models.transforms.catalogue import with_catalogue
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.recommending.counting import count_signals
@@ -93,6 +94,7 @@ def refresh(
         for signals in signals_in(model):
             counted = [s for s in signals if any(tables) or not isinstance(s, SimilarItems)]
             count_signals(counted, data, before=None)
+        model = with_borrowed_embeddings(model) if any(tables) else model
         _logger.info(
             f"Added {len(timeline.items) - len(kept.timeline.items):,} events and "
             f"{len(schema.items) - len(earlier.items):,} items. "
@@ -106,7 +108,8 @@ def refresh(
             job.out,
             Learned(model, timeline, refreshed=run, grown=grown),
             info | {"refreshed_from": str(run.folder)},
-            read_with(run.settings, run.info["format_version"]),
+            read_with(run.settings, run.info["format_version"])
+            | {"rule_columns": reading.rule_columns},
             run.metrics,
             run.titles | log.titles(),
         )

@@ -5,6 +5,7 @@ import keras
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.evaluation import catalogue
+from keras_interest.evaluation.catalogue_chunks import default_samples
 from keras_interest.evaluation.objectives import ALL_ITEMS, objectives_in
 from keras_interest.evaluation.report import against_candidates
 from keras_interest.models.composed.recommender import mixer_of
@@ -25,7 +26,7 @@ def validate(
 ) -> dict[str, float | None]:
     """Return each objective's value for the bare model, once its ranker has its best weight."""
     model, against_all = with_cached_items(without_signals(model)), {}
-    events = min(samples, catalogue.default_samples(data, has_quick_search(model)))
+    events = min(samples, default_samples(data, has_quick_search(model)))
     if mixer_of(model):
         against_all = _fit_mixer(model, data, objective, events)
     elif objective.startswith(ALL_ITEMS):
@@ -41,7 +42,7 @@ def settle_mixer(model: keras.Model, data: Split, objective: str, samples: int) 
     mixer = mixer_of(model)
     if mixer is None or data.validation is None:
         return None
-    if min(len(data.rows(VALIDATION)), catalogue.default_samples(data, quick=True)) > samples:
+    if min(len(data.rows(VALIDATION)), default_samples(data, quick=True)) > samples:
         with OneDevice(model).model() as plain:
             _fit_mixer(with_cached_items(plain), data, objective, None)
         carry_mixer(plain, model)

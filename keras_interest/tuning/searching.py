@@ -15,7 +15,7 @@ import keras_tuner
 from keras_interest._environment import set_memory_options
 from keras_interest._staging import write_json
 from keras_interest.data.reading.files.sources import Source
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.models.builders import Builder, note_unused, settings_for, variable_settings
 from keras_interest.progress import get_logger, shows_progress
 from keras_interest.reports.search_page import write_search_page
@@ -69,7 +69,7 @@ def tune(
     default_space: bool = True,
     method: Method = "bayesian",
     overwrite: bool = False,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> Run | None:
     """Search on the validation split, and write the best trial's model as a run folder.
 
@@ -89,7 +89,7 @@ def tune(
         default_space: With False, only what `space` names is searched.
         method: `"bayesian"` or `"random"`.
         overwrite: Whether to replace an earlier search or run, once the new one is finished.
-        verbose: Whether to show progress.
+        verbose: Whether to show progress. By default in a notebook.
 
     Returns:
         The run; in a worker, None.
@@ -117,7 +117,10 @@ def tune(
         # A trial that must score each item would choose another objective for itself.
         resolved = resolved.updated({"objective": source.objective.name.removeprefix("val_")})
         if not source.space.searched:
-            raise InputError("Every setting is fixed. Give one several values, with --search.")
+            raise InputError(
+                "Every setting is fixed. Give one several values, with "
+                f"{argument('--search', 'space=')}."
+            )
         oracle = new_oracle(method, source, trials, resolved.splitting.seed)
         plan = plan_for(prepared, resolved.flat()) | builder_facts(resolved) | {"method": method}
         plan["space"] = {

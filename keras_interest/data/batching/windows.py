@@ -7,12 +7,17 @@ from keras_interest.data.timeline import Timeline, padded_width
 from keras_interest.schema.inputs import PLACES
 from keras_interest.schema.schema import Schema
 
+_WITH_REPEATS = 8
+
 
 class Windows:
     """Stretches of at most `max_history` events, each with the samples that are predicted from it.
 
     A sample whose history fits sees all of it. In a longer one, windows overlap by half, so each
     sample sees at least half of `max_history` events, and the user's latest sees the whole.
+
+    Where users come back to items, a window has only eight samples. A longer one would put an
+    item's repeats into one batch, and Adam takes no longer a step for ten of them than for one.
 
     Attributes:
         numbers: The number of each row's window.
@@ -27,8 +32,11 @@ class Windows:
     def _of_block(self, span: slice) -> list[np.ndarray]:
         starts, ends = self._timeline.history_spans(self._rows[span])
         limit = self._schema.max_history
-        from_latest = (_latest(ends, starts) - ends) // max(limit // 2, 1)
-        number = np.where(ends - starts <= limit, -1, from_latest)
+        later, half = _latest(ends, starts) - ends, max(limit // 2, 1)
+        if self._schema.exclude_seen:
+            number = np.where(ends - starts <= limit, -1, later // half)
+        else:
+            number = later // min(half, _WITH_REPEATS)
         windows = span.start + np.cumsum(_changes(starts) | _changes(number)) - 1
         window_ends = _latest(ends, windows)
         window_starts = np.maximum(starts, window_ends - limit)

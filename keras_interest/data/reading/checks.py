@@ -15,6 +15,7 @@ from keras_interest.settings.sections import Reading
 
 # The settings that take several names end so.
 _LISTS = ("_features", "_columns", "_names", "target_events")
+_OF_TABLES = {"item_features": "item", "rule_columns": "item", "user_features": "user"}
 # The roles whose columns may be event features too. Only an offset may be any other feature.
 _ALSO_EVENT_FEATURES = ("rating", "type", "position", "weight")
 # Fewer rows than `_FEW` prove nothing, and a sample of `_ENOUGH` suffices.
@@ -37,9 +38,9 @@ def check_settings(table: Table, kind: LogKind, sides: Collection[str]) -> None:
         raise table.error("The setting time_format needs a time_column. Name it.")
     if "user" in sides and "user" not in roles:
         raise table.error("There is no user column, so a user table can't be joined. Leave it out.")
-    for role in ("item", "user"):
-        if getattr(reading, f"{role}_features") and role not in sides:
-            raise table.error(f"The setting {role}_features needs a table of {role}s. Give one.")
+    for name, role in _OF_TABLES.items():
+        if getattr(reading, name) and role not in sides:
+            raise table.error(f"The setting {name} needs a table of {role}s. Give one.")
     if kind != "impressions" and (reading.candidate_features or reading.negatives_kept < 1):
         name = "candidate_features" if reading.candidate_features else "negatives_kept"
         raise table.error(

@@ -13,7 +13,8 @@ from keras_interest.data.k_core import k_core, renumbered
 from keras_interest.data.log import EventLog, LogKind
 from keras_interest.data.reading import checks, features
 from keras_interest.data.reading.duplicates import treat_duplicates, warn_of_repeats
-from keras_interest.data.reading.files.sources import Source
+from keras_interest.data.reading.files.sources import Source, is_on_disk
+from keras_interest.data.reading.files.tables import Table
 from keras_interest.data.reading.histories import with_ready_histories
 from keras_interest.data.reading.leaks import without_leaks
 from keras_interest.data.reading.ordering import Sorter
@@ -74,7 +75,8 @@ def read_log(
         checks.check_classes(rows)
         log = with_ready_histories(_kept_events(rows, kind), rows)
         log = features.with_features(log, rows)
-    log = _with_side_tables(log, sides, rows.item_ids, reading)
+        roles = _with_types(table, events)
+    log = _with_side_tables(dataclasses.replace(log, roles=roles), sides, rows.item_ids, reading)
     log = with_requests(log, reading.request_gap)
     if earlier is None:  # A model that exists has its inputs, whatever one more day suggests.
         features.refuse_varying_contexts(log.first_block())
@@ -83,6 +85,16 @@ def read_log(
         table.warn(warning)
     log = without_leaks(log, reading)
     return dataclasses.replace(k_core(log), unfiltered=log) if max(log.min_events) > 1 else log
+
+
+def _with_types(table: Table, events: Source) -> ColumnRoles:
+    """Return the table's roles, with what results need to look like the log."""
+    roles = table.roles
+    types = {role: table.type_of(roles.column_of[role]) for role in (roles.actor, "item")}
+    library = None if is_on_disk(events) else type(events).__module__.partition(".")[0]
+    return dataclasses.replace(
+        roles, id_types={r: t for r, t in types.items() if t}, library=library
+    )
 
 
 def _sort_and_treat_duplicates(rows: Rows) -> None:

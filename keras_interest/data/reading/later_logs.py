@@ -45,6 +45,7 @@ def read_later_log(
         notes = _compare_columns(table, earlier.columns, used)
     pinned: dict[str, Any] = {f"{role}_column": roles.get(role, "") for role in ROLES}
     pinned |= dict.fromkeys(["item_features", "user_features", "review_column", *VECTOR_FILES])
+    pinned["rule_columns"] = ()
     pinned |= {
         "label_column": [names.get(column, column) for column in earlier.labels],
         "feature_kinds": {table.column(name): kind for name, kind in kinds.items()},

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,9 @@ def read_side_table(source: Source, role: str, log: EventLog, reading: Reading) 
             kind = kinds.get(name) or infer_kind(table, name)
             if column := _feature(table, name, kind, rows, name in named or name in kinds, text):
                 columns.append(column)
-        texts = _texts(table, rows, table.roles.prose) if role == "item" else ()
-    found = SideTable(ids, columns, table.roles, table.warnings, *texts)
+        of_items = _texts(table, rows, table.roles.prose) if role == "item" else []
+        of_items += [_for_rules(table, rows, reading, table.roles.kinds)] if of_items else []
+    found = SideTable(ids, columns, table.roles, table.warnings, *of_items)
     _check_coverage(table, found, role, log_column, known)
     return found
 
@@ -62,11 +64,13 @@ def read_newer_table(
     reading: Reading,
     optional: Collection[str] = (),
     prose: Sequence[str] = (),
+    rule_kinds: Mapping[str, Any] = MappingProxyType({}),
 ) -> SideTable:
     """Read a newer item or user table for a trained model, which has the features in `kinds`.
 
     The result has those columns, in that order and under those names. Only the `optional` ones may
-    be absent. `prose` names the columns that held free text in the earlier table.
+    be absent. `prose` names the columns that held free text in the earlier table, and
+    `rule_kinds` has the kinds of those that rules read.
     """
     with _opened(source, known, reading) as table:
         wanted = [name for name in kinds if name in table.columns or name not in optional]
@@ -79,9 +83,10 @@ def read_newer_table(
         read = {name: read_column(table, table.column(name), kinds[name]) for name in wanted}
         table.roles.kinds.update({column.name: column.kind for column in read.values()})
         prose = list(filter(None, map(table.find, prose)))
-        texts = _texts(table, rows, prose) if role == "item" else ()
+        of_items = _texts(table, rows, prose) if role == "item" else []
+        of_items += [_for_rules(table, rows, reading, {**rule_kinds, **kinds})] if of_items else []
     columns = [dataclasses.replace(c.take(np.append(rows, -1)), name=n) for n, c in read.items()]
-    return SideTable(ids, columns, table.roles, table.warnings, *texts)
+    return SideTable(ids, columns, table.roles, table.warnings, *of_items)
 
 
 @contextmanager
@@ -128,7 +133,7 @@ def _feature(
     return column
 
 
-def _texts(table: Table, rows: np.ndarray, prose: Sequence[str]) -> tuple[Any, Any]:
+def _texts(table: Table, rows: np.ndarray, prose: Sequence[str]) -> list[Any]:
     """Return the items' titles, and those joined with the start of each column of `prose`.
 
     The titles are a column of such a name or, without a header, of free text.
@@ -139,7 +144,22 @@ def _texts(table: Table, rows: np.ndarray, prose: Sequence[str]) -> tuple[Any, A
         titled = [c for c in others if (table.roles.kinds.get(c) or infer_kind(table, c)) == "text"]
     titles = table.array(f"coalesce({table.ref(titled[0])}, '')")[rows] if titled else None
     cells = [f"left({table.ref(c)}, {_CHARACTERS})" for c in dict.fromkeys([*titled[:1], *prose])]
-    return titles, table.array(f"concat_ws(' ', {', '.join(cells)})")[rows] if cells else None
+    return [titles, table.array(f"concat_ws(' ', {', '.join(cells)})")[rows] if cells else None]
+
+
+def _for_rules(
+    table: Table, rows: np.ndarray, reading: Reading, kinds: Mapping[str, Any]
+) -> list[Column]:
+    """Read the columns of the setting `rule_columns`, as their known `kinds` if they have any."""
+    columns, known = [], {plain(name): name for name in kinds}
+    for own in table.named_columns(reading.rule_columns):
+        name = own if own in kinds else known.get(plain(own), own)
+        kind = kinds.get(name) or (reading.feature_kinds or {}).get(name) or infer_kind(table, own)
+        if kind == "vector":
+            raise table.error(f"The column {own!r} holds vectors, which no rule can compare.")
+        column = read_column(table, own, "categorical" if kind in (None, "text") else kind)
+        columns.append(dataclasses.replace(column.take(np.append(rows, -1)), name=name))
+    return columns
 
 
 def _check_coverage(

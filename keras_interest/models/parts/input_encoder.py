@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_interest import layers
 from keras_interest.errors import InputError
-from keras_interest.layers._common import Tensor, check_choice
+from keras_interest.layers._common import Tensor, check_choice, later_events
 from keras_interest.layers.masked_pooling import Mode
 from keras_interest.layers.mini_batch_aware_l2 import Counting
 from keras_interest.models.parts.feature_encoding import feature_encoder, regularizer, trained_ids
@@ -27,7 +27,13 @@ from keras_interest.schema.features import (
 )
 from keras_interest.schema.inputs import AGE
 from keras_interest.schema.schema import Schema
-from keras_interest.settings.types import NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from keras_interest.settings.types import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Rate,
+)
 
 Position = Literal["recency", "time", "none"]
 
@@ -53,6 +59,8 @@ class InputEncoder:
         unknown_rate: Share of ids that training replaces with the unknown id, to train its row.
         position: What tells the model when an event happened: its place counted from the latest
             (`"recency"`), its age at the request (`"time"`), or nothing (`"none"`).
+        horizon: Where `max_history` is more than this, the head also gets a summary of only this
+            many latest events, and older ones share one position. With 0, all are treated alike.
         time_decay: Whether a learned `TimeDecay` makes old events count less.
         user_id: Whether to embed the user's id.
         text: Whether to read the schema's text. By default, any that it has is read.
@@ -65,6 +73,7 @@ class InputEncoder:
         inputs: The `keras.Input`s, by name.
         item_encoder: The one `ItemEncoder`, for history and candidates.
         history: A `History`, with the events' `vectors` `(B, T, D)` and their `mask`.
+        recent: `(B, T)`, true within the `horizon`; or None where no history reaches past it.
         candidate_ids: The candidates' indices, `(B, C)`.
         candidates: Their vectors, `(B, C, D)`.
         candidate_items: The same, before dropout.
@@ -89,6 +98,7 @@ class InputEncoder:
         embedding_l2_counting: Counting = "once",
         unknown_rate: Rate = 0.02,
         position: Position = "recency",
+        horizon: NonNegativeInt = 50,
         time_decay: bool = False,
         user_id: bool = False,
         text: bool | None = None,
@@ -140,7 +150,9 @@ class InputEncoder:
         together = embedding_l2 or self.item_encoder.text_encoder is not None
         items, candidates = self.item_encoder(both) if together else map(self.item_encoder, both)
 
-        events = self._events(items, mask, position)
+        is_long = 0 < horizon < schema.max_history
+        self.recent = ops.logical_and(mask, later_events(mask) < horizon) if is_long else None
+        events = self._events(items, mask, position, horizon + 1 if is_long else schema.max_history)
         self.history_dropout, on_candidates = _dropout(schema, embedding_dropout, candidate_dropout)
         events = keras.layers.Dropout(self.history_dropout)(events)
         bias = layers.TimeDecay()(self.ages("time_decay=true")) if time_decay else None
@@ -153,11 +165,11 @@ class InputEncoder:
         self.user, self.context, self.fields = total(user), total(context), user + context
         self.candidate_fields = self._encode_all(schema.candidate_inputs)
 
-    def _events(self, items: Tensor, mask: Tensor, position: Position) -> Tensor:
+    def _events(self, items: Tensor, mask: Tensor, position: Position, places: int) -> Tensor:
         """Add each event's features and position to the history's items, `(B, T, D)`."""
         events = total([items, *self._encode_all(self.schema.event_inputs)])
         if position == "recency":
-            return layers.RecencyEmbedding(self.schema.max_history)(events, mask=mask)
+            return layers.RecencyEmbedding(places)(events, mask=mask)
         if position == "time":
             return events + layers.AgeEmbedding(self.embedding_dim)(self.ages("position=time"))
         return events
@@ -204,10 +216,11 @@ class InputEncoder:
         """Return the indices `(B, count)` of the latest events, as `History.at` takes them."""
         return layers.LatestEvents(count, trim)(self.history.mask)
 
-    def pooled(self, mode: Mode = "mean") -> Tensor:
-        """Return the history's mean or sum `(B, D)`, with any time decay."""
+    def pooled(self, mode: Mode = "mean", mask: Tensor | None = None) -> Tensor:
+        """Return the mean or sum `(B, D)` of all events or those of `mask`, with any time decay."""
         history = self.history
-        return layers.MaskedPooling(mode)(history.vectors, history.mask, history.bias)
+        mask = history.mask if mask is None else mask
+        return layers.MaskedPooling(mode)(history.vectors, mask, history.bias)
 
     def user_or_mean(self) -> Tensor:
         """Return the user's vector `(B, D)`, or the history's mean without a profile or an id."""

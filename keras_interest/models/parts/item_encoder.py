@@ -64,6 +64,8 @@ class ItemEncoder(Layer):
             is `(n·own + k·prototype) / (n + k)`. Each category has a learned prototype.
         category_feature: The feature whose values those categories are; see `Schema.category`.
         mask_zero: Whether vectors carry a Keras mask, which is false at padding.
+        borrowers: How many items without an id embedding have borrowed one from similar items.
+            `training.train` sets it, after training.
 
     Examples:
         >>> from keras_interest import Vocabulary
@@ -86,6 +88,7 @@ class ItemEncoder(Layer):
         prototype_events: float = 0.0,
         category_feature: str | None = None,
         mask_zero: bool = True,
+        borrowers: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -102,6 +105,7 @@ class ItemEncoder(Layer):
         self.prototype_events = prototype_events
         self.category_feature = category_feature
         self.mask_zero = mask_zero
+        self.borrowers = borrowers
         self._has_table = True
         counts, dtype = schema.item_counts, self.dtype_policy
         rows, by_row = FIRST_ID + trained_ids(schema.items, counts), counts
@@ -160,6 +164,36 @@ class ItemEncoder(Layer):
             self.prototypes.build((None, *self._category.shape))
             counts = np.pad(np.asarray(self._schema.item_counts, "float32"), (FIRST_ID, 0))
             self.counts = self._add_column(counts, "counts")
+        if self.borrowers:
+            # Each borrower's distance from the unknown row. Row 0, for all other items, stays 0.
+            offsets = np.zeros((1 + self.borrowers, self.embedding_dim), "float32")
+            self.borrowed = self._add_column(offsets, "borrowed")
+            self.borrowed_rows = self._add_column(np.zeros(self.size, "int32"), "borrowed_rows")
+
+    def changed(
+        self, schema: Schema, borrowed: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> "ItemEncoder":
+        """Return a copy of this trained layer, for a schema whose catalogue goes on from its own.
+
+        `borrowed` holds the sorted indices of the items that borrow an embedding, and what each
+        adds to the unknown item's. By default they stay as they are.
+        """
+        if borrowed is None and self.borrowers:
+            rows, offsets = map(ops.convert_to_numpy, (self.borrowed_rows, self.borrowed))
+            borrowed = np.flatnonzero(rows), offsets[1:]
+        items, offsets = borrowed or ((), ())
+        copy = ItemEncoder.from_config(
+            self.get_config() | {"schema": schema, "borrowers": len(items)}
+        )
+        copy.build((None,))
+        for new, old in zip(copy.learned, self.learned, strict=True):
+            new.assign(ops.copy(old))
+        if len(items):
+            rows = np.zeros(copy.size, copy.borrowed_rows.dtype)
+            rows[items] = 1 + np.arange(len(items))
+            copy.borrowed_rows.assign(rows)
+            copy.borrowed.assign(np.pad(offsets, [(1, 0), (0, 0)]))
+        return copy
 
     def _values(self, feature: Feature) -> np.ndarray:
         """Return the feature's encoded values for each index, padding and unknown included."""
@@ -225,6 +259,9 @@ class ItemEncoder(Layer):
     def _vectors(self, items: Tensor, training: bool | None) -> Tensor:
         rows = items if self.id_rows is None else ops.take(self.id_rows, items, axis=0)
         vectors = self.ids(rows, training=training)
+        if self.borrowers:
+            offsets = ops.take(self.borrowed, ops.take(self.borrowed_rows, items, axis=0), axis=0)
+            vectors = vectors + ops.cast(offsets, vectors.dtype)
         if self.prototypes is not None:
             counts = ops.expand_dims(ops.take(self.counts, items, axis=0), -1)
             own = ops.cast(counts / (counts + self.prototype_events), vectors.dtype)

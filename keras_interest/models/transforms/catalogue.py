@@ -6,7 +6,6 @@ import keras
 
 from keras_interest.errors import InputError
 from keras_interest.models.parts.inspecting import item_encoders, layers_of
-from keras_interest.models.parts.item_encoder import ItemEncoder
 from keras_interest.models.transforms.copying import with_layers
 from keras_interest.schema.schema import Schema
 from keras_interest.signals import Signal
@@ -21,7 +20,8 @@ def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
                 f"The model's layer {table.name} has a row for each item, and none for a new one. "
                 "Encode items with `keras_interest.models.ItemEncoder`, or continue the run."
             )
-    names = ("items", "item_table", "item_counts", "item_rows", "delisted")
+    names = ["items", "item_table", "item_counts", "item_rows", "delisted"]
+    names += ["rule_features", "rule_table"]
     catalogue = {name: getattr(schema, name) for name in names}
 
     def replace(layer: keras.Operation) -> keras.Operation:
@@ -29,13 +29,7 @@ def with_catalogue(model: keras.Model, schema: Schema) -> keras.Model:
             return layer.resized(schema.items.size)
         if not any(layer is encoder for encoder in encoders):
             return layer
-        config = layer.get_config()
-        config["schema"] = dataclasses.replace(config["schema"], **catalogue)
-        encoder = ItemEncoder.from_config(config)
-        encoder.build((None,))
-        for new, old in zip(encoder.learned, layer.learned, strict=True):
-            new.assign(old)
-        return encoder
+        return layer.changed(dataclasses.replace(layer.schema, **catalogue))
 
     changed = with_layers(model, replace)
     if any(encoder.size != schema.items.size for encoder in item_encoders(changed)):

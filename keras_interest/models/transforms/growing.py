@@ -54,10 +54,9 @@ def share_unknown_row(model: keras.Model) -> None:
 
 
 def _learned(model: keras.Model) -> list[keras.Variable]:
-    """Leave out the signals, their mixer, and what a schema fills: columns, counts, items' rows."""
+    """Leave out the signals, their mixer, and what the catalogue fills, such as its columns."""
     model = without_signals(model)
     columns = {id(column) for each in layers_of(model, ItemEncoder) for column in each.columns}
     columns |= {id(weight) for mixer in layers_of(model, Mixer) for weight in mixer.network}
-    return [
-        w for w in model.weights if id(w) not in columns and w.name not in ("counts", "id_rows")
-    ]
+    filled = ("counts", "id_rows", "borrowed", "borrowed_rows")
+    return [w for w in model.weights if id(w) not in columns and w.name not in filled]

@@ -6,7 +6,8 @@ from typing import Any
 
 def built_with(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's settings, with the way its model was built where it had no such setting."""
-    return {"shortlist": 0, "temperature": 0.0, "signals": "none", **settings}
+    earlier = {"shortlist": 0, "temperature": 0.0, "signals": "none", "horizon": 0}
+    return {**earlier, "normalize_first": False, "open_gates": False, **settings}
 
 
 def read_with(settings: Mapping[str, Any], format_version: int) -> dict[str, Any]:

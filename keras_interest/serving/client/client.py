@@ -1,6 +1,7 @@
-"""One interface to an export, whether it runs in this process or in TF Serving."""
+"""One interface to an export, whether it runs in this process or in a server."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,15 +10,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import FILTERS, Fields
+from keras_interest.schema.inputs import CAPS, FILTERS, Fields
+from keras_interest.schema.normalisation import is_list, one_value
+from keras_interest.serving.client.by_user import completed, event_from, lacks_history, user_key
+from keras_interest.serving.client.histories import Histories, RedisHistories
 from keras_interest.serving.client.padding import Request, pad, trim, whole_tensor
-from keras_interest.serving.client.transports import Arrays, Transport, without_password
-from keras_interest.serving.fields import EXAMPLES, EXPLAIN, FILTERED, RECOMMEND, SCORE
-from keras_interest.serving.versions import ONNX, version_folder
+from keras_interest.serving.client.transports import Arrays, Transport
+from keras_interest.serving.client.transports.remote import Remote
+from keras_interest.serving.fields import (
+    CAPPED,
+    EXAMPLES,
+    EXPLAIN,
+    FILTERED,
+    RECOMMEND,
+    RECOMMENDING,
+    RELATING,
+    SCORE,
+    SIMILAR,
+)
+from keras_interest.serving.versions import ONNX, ONNX_FILES, version_folder
 
 _WHY_ABSENT = {
     EXPLAIN: " It has no attention over the history.",
     FILTERED: " Export it again, with no feature that is named as a filter is.",
+    CAPPED: " Caps need an item table that has categories, and an export that is recent enough.",
+    SIMILAR: " Export it again.",
 }
 
 
@@ -30,16 +47,18 @@ class Client:
     outcomes, such as `history_click`, where the model reads them.
 
     Args:
-        address: A model's folder or one of its versions, to run in this process; or a server, as
-            `http://host:8501` or `grpc://host:8500`. `https` and `grpcs` use TLS. No proxy is
-            used, and no redirect is followed.
+        address: A model's folder or one of its versions, to run in this process; or TF Serving or
+            Triton, as in `http://host:8501` or `grpc://host:8500`. `https` and `grpcs` use TLS. No
+            proxy is used, and no redirect is followed.
         model: The model's name on the server.
         version: By default the latest.
         timeout: Seconds to wait for each reply.
+        histories: Where the history of a request that has only a `user` is found: a Redis address
+            or a `RedisHistories`; or a run or its folder, whose own histories this process serves.
 
     Raises:
         InputError: From any method, when the request is at fault.
-        ServingError: From any method, when the server fails, is absent or is too slow.
+        ServingError: From any method, when the server or the store fails, is absent or is slow.
     """
 
     def __init__(
@@ -49,35 +68,95 @@ class Client:
         *,
         version: int | None = None,
         timeout: float = 10.0,
+        histories: Any = None,
     ) -> None:
         if not timeout > 0:
             raise InputError(f"The timeout must be above 0 seconds, not {timeout}.")
         self._transport = _transport(os.fspath(address), model, version, timeout)
         self._signatures: dict[str, Fields] = {}
+        self._store = _store(histories, timeout)
 
-    def score(self, history: Sequence[Any], candidates: Sequence[Any], **fields: Any) -> np.ndarray:
+    def score(
+        self, history: Sequence[Any] | None, candidates: Sequence[Any], **fields: Any
+    ) -> np.ndarray:
         """Return a score for each candidate. To get the scores of several labels, use `call`."""
         return self.call([{"history": history, "candidates": candidates, **fields}])[0]["scores"]
 
     def explain(
-        self, history: Sequence[Any], candidates: Sequence[Any], **fields: Any
+        self, history: Sequence[Any] | None, candidates: Sequence[Any], **fields: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores `(C,)`, and each candidate's attention on each event, `(C, T)`."""
         (reply,) = self.call([{"history": history, "candidates": candidates, **fields}], EXPLAIN)
         return reply["scores"], reply["attention"]
 
     def recommend(
-        self, history: Sequence[Any], k: int = 10, **fields: Any
+        self, history: Sequence[Any] | None = None, k: int = 10, **fields: Any
     ) -> list[tuple[str, float]]:
         """Return the catalogue's `k` best items with their scores, best first.
 
-        The fields `exclude`, `among` and `where` are the filters of `training.recommend`.
+        Give a `history`, or a `user` whose history is in the store. The fields `exclude`, `among`,
+        `where` and `at_most` are the filters of `training.recommend`.
         """
-        fields = {name: value for name, value in fields.items() if value is not None}
-        asked = fields.keys() & FILTERS.keys()
-        signature = FILTERED if asked and asked - self.inputs(RECOMMEND).keys() else RECOMMEND
-        (reply,) = self.call([{"history": history, "k": k, **fields}], signature)
+        return self._listed({"history": history, "k": k, **fields}, RECOMMENDING)
+
+    def similar(self, item: Any, k: int = 10, **filters: Any) -> list[tuple[str, float]]:
+        """Return the `k` items that are most like this one, or none if the model doesn't know it.
+
+        The scores and the filters are those of `training.similar`.
+        """
+        return self._listed({"items": one_value("item", item), "k": k, **filters}, RELATING)
+
+    def record(self, user: Any, item: Any, time: Any = None, **features: Any) -> None:
+        """Add an event to the user's stored history. The next request for that user reads it.
+
+        Args:
+            user: The user's id.
+            item: The item's id. The model needn't know it yet.
+            time: A Unix time or a `datetime`. By default now.
+            **features: The event's features and labels, such as `is_click=1`. A model whose
+                histories hold every impression needs each label.
+        """
+        store, fields = self._required_store(), self.inputs()
+        event = event_from(item, time, features, fields | self._signatures.get(RECOMMEND, {}))
+        store.append(user_key(user), event)
+
+    def delete_user(self, user: Any) -> None:
+        """Remove the user's events and profile from the store."""
+        self._required_store().delete(user_key(user))
+
+    def _listed(self, request: Request, forms: Sequence[str]) -> list[tuple[str, float]]:
+        """Send the request to the first of these signatures that takes all of its filters."""
+        request = {name: value for name, value in request.items() if value is not None}
+        asked = request.keys() & (FILTERS | CAPS).keys()
+        if "at_most" in asked and is_list(request["at_most"]) and not len(request["at_most"]):
+            asked.remove("at_most")
+            del request["at_most"]
+        self.inputs(forms[0])
+        fitting = (name for name in forms if asked <= self._signatures.get(name, {}).keys())
+        usual = forms[-1] if "at_most" in asked else forms[1]
+        (reply,) = self.call([request], next(fitting, usual))
         return list(zip(reply["items"].tolist(), reply["scores"].tolist(), strict=True))
+
+    def _required_store(self) -> Histories:
+        if self._store is None:
+            raise InputError(
+                "This client has no history store. Give it one, as in Client(..., histories=run) "
+                "or histories='redis://localhost'."
+            )
+        return self._store
+
+    def _completed(self, request: Request, fields: Fields) -> Request:
+        if not ("history" in fields and lacks_history(request)):
+            return request
+        if self._store is not None or request.get("history") is None:
+            return completed(request, fields, self._required_store())
+        if "user" not in fields:
+            warnings.warn(
+                "The history is empty, and this model reads no user ids, so every such user gets "
+                "the same result. To look histories up by user, give Client(..., histories=...).",
+                stacklevel=2,
+            )
+        return request
 
     def call(self, requests: Sequence[Request], signature: str = SCORE) -> list[Arrays]:
         """Send several users' requests at once, and return the outputs of each."""
@@ -88,8 +167,9 @@ class Client:
         was_known = self._signatures
 
         def attempt() -> list[Arrays]:
-            tensors = pad(requests, self.inputs(signature))
-            return trim(self._transport.predict(signature, tensors), requests)
+            fields = self.inputs(signature)
+            whole = [self._completed(request, fields) for request in requests]
+            return trim(self._transport.predict(signature, pad(whole, fields)), whole)
 
         try:
             return attempt()
@@ -136,27 +216,25 @@ def in_process(folder: Path, timeout: float | None) -> Transport:
     if (file := folder if folder.suffix == ".onnx" else folder / ONNX).is_file():
         from keras_interest.serving.client.transports.in_onnx_runtime import OnnxRuntime
 
-        return OnnxRuntime(file)
+        files = {name: folder / own for name, own in ONNX_FILES.items() if (folder / own).is_file()}
+        alone = next((name for name, own in ONNX_FILES.items() if own == file.name), SCORE)
+        return OnnxRuntime(files or {alone: file})
     from keras_interest.serving.client.transports.in_process import InProcess
 
     return InProcess(folder, timeout)
 
 
 def _transport(address: str, model: str | None, version: int | None, timeout: float) -> Transport:
-    scheme, is_remote, _ = address.partition("://")
-    if not is_remote:
-        return in_process(version_folder(Path(address, model or ""), version), timeout)
-    shown = without_password(address)
-    if scheme not in ("http", "https", "grpc", "grpcs"):
-        raise InputError(f"{shown}: An address starts with http, https, grpc or grpcs.")
-    if not model:
-        raise InputError(f"Give the model's name too, as in Client({shown!r}, 'movies').")
-    if scheme.startswith("http"):
-        from keras_interest.serving.client.transports.over_rest import Rest
+    if "://" in address:
+        return Remote(address, model, version, timeout)
+    return in_process(version_folder(Path(address, model or ""), version), timeout)
 
-        return Rest(address, model, version, timeout)
-    if "@" in address:
-        raise InputError(f"{shown}: A gRPC address can't carry a user or a password.")
-    from keras_interest.serving.client.transports.over_grpc import Grpc
 
-    return Grpc(address, model, version, timeout)
+def _store(given: Any, timeout: float) -> Histories | None:
+    if given is None or hasattr(given, "append"):
+        return given
+    if isinstance(given, str) and "://" in given:
+        return RedisHistories(given, timeout=timeout)
+    from keras_interest.serving.run_histories import RunHistories
+
+    return RunHistories(given)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keras_interest.errors import InputError
+from keras_interest.schema.conditions import FORMS, conditions_in
 from keras_interest.schema.inputs import (
     AGE,
     HISTORY_LENGTH,
@@ -37,12 +38,13 @@ Request = Mapping[str, Any]
 
 # Every model accepts these, even if it ignores them, so callers survive a change of model.
 _OPTIONAL = {"user", *AGE.fields}
-_NO_ITEM = "an id that no log has"
+# Stands for an id or a category that is unknown. It holds nothing that could separate values.
+NO_VALUE = "aValueThatNoLogHas"
 
 
 def pad(requests: Sequence[Request], fields: Fields) -> Arrays:
     """Return the signature's input tensors, with one padded row for each request."""
-    if "history" not in fields:
+    if not fields.keys() & {"history", *K}:
         raise InputError("An item tower takes no user's request. Give its `items` to `predict`.")
     rows = [_row(request, fields) for request in requests]
     tensors = {}
@@ -67,7 +69,7 @@ def whole_tensor(name: str, given: Any, field: Field) -> np.ndarray:
         if field.dtype == "int64":
             array = unix_seconds(given)
         if field.dtype == "string":
-            array = np.frompyfunc(lambda x: x if isinstance(x, bytes) else _text(x), 1, 1)(array)
+            array = np.frompyfunc(lambda x: x if isinstance(x, bytes) else as_text(x), 1, 1)(array)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} can't take {given!r:.80}: {error}.") from error
     return array
@@ -102,13 +104,13 @@ def _row(request: Request, fields: Fields) -> Arrays:
     given |= {n: one_value(n, given[n]) for n in given.keys() & {"user"}}
     given |= {name: _filter(name, given.get(name)) for name in filters}
     given |= {length_of(name): len(given[name]) for name in filters}
-    given = {"time": time.time(), "history_length": len(given["history"])} | given
+    given = {"time": time.time(), "history_length": len(given.get("history", ()))} | given
     row = {name: _values(name, given[name], fields[name]) for name in fields if name in given}
     lengths = {axis: len(row[ids]) for axis, ids in IDS.items() if ids in row}
-    if lengths[Axis.EVENT] and "history_time" in fields.keys() - given.keys():
+    if lengths.get(Axis.EVENT) and "history_time" in fields.keys() - given.keys():
         raise InputError("This model uses the time of each event. Give history_time.")
     absent = {name for name in fields.keys() - given.keys() if isinstance(fields[name], Outcomes)}
-    if lengths[Axis.EVENT] and absent:
+    if lengths.get(Axis.EVENT) and absent:
         raise InputError(
             f"This model uses the outcome of each event. Give {' and '.join(sorted(absent))}, with "
             "1, 0, or None where it is unknown."
@@ -130,6 +132,13 @@ def _row(request: Request, fields: Fields) -> Arrays:
     return row
 
 
+def as_stored(name: str, given: Any, field: Field) -> Any:
+    """Return one event's value of a field, checked and in a type that JSON can hold."""
+    (value,) = _values(name, [given], field)
+    is_missing = field.dtype == "float32" and not np.isfinite(value).all()
+    return None if is_missing else np.asarray(value).tolist()
+
+
 def _listed(name: str, given: Any, ordered: bool = True) -> list[Any]:
     """Return `given` as a flat list. Iterators are refused, since a request may be read twice."""
     if not is_list(given):
@@ -141,16 +150,11 @@ def _filter(name: str, given: Any) -> Any:
     """Return a filter as a list of strings, which is how the graph takes it."""
     if given is None:
         return []
-    if name == "where" and isinstance(given, Mapping):
-        lists = {k: _listed(k, v, False) if is_list(v) else [v] for k, v in given.items()}
-        for key in (key for key, values in lists.items() if not all(map(_text, values))):
-            raise InputError(f"where has an empty value for {key}. Give one that items have.")
-        given = [f"{key}={_text(v)}" for key, values in lists.items() for v in values or [""]]
-    given = _listed(name, given, ordered=False)
+    given = conditions_in(name, given) if name in FORMS else _listed(name, given, ordered=False)
     if len(given) > MAX_FILTER:
         raise InputError(f"{name} takes at most {MAX_FILTER:,} entries. It has {len(given):,}.")
     # The graph takes an empty list for no filter, but an empty `among` must match nothing.
-    return [_NO_ITEM] if name == "among" and not any(map(_text, given)) else given
+    return [NO_VALUE] if name == "among" and not any(map(as_text, given)) else given
 
 
 def _values(name: str, given: Any, field: Field) -> np.ndarray:
@@ -159,7 +163,7 @@ def _values(name: str, given: Any, field: Field) -> np.ndarray:
         raise InputError(f"{name} must be a list, not {given!r:.80}.")
     values = list(given) if listed else [given]
     result = _missing(field, len(values))
-    convert = {"string": _text, "float32": _floats}.get(field.dtype, _integer)
+    convert = {"string": as_text, "float32": _floats}.get(field.dtype, _integer)
     for index, value in enumerate(values):
         try:
             result[index] = convert(value, field.value_shape)
@@ -173,7 +177,8 @@ def _missing(field: Field, *shape: int) -> np.ndarray:
     return np.full(shape + field.value_shape, MISSING[field.dtype], dtype)
 
 
-def _text(value: Any, shape: tuple[int, ...] = ()) -> str:
+def as_text(value: Any, shape: tuple[int, ...] = ()) -> str:
+    """Return an id or a category as a request carries it."""
     if isinstance(value, float | np.floating) and abs(value) > 2 ** np.finfo(type(value)).nmant * 2:
         raise TypeError("a float this large was rounded, so give it as a string or an integer")
     is_typed = isinstance(value, bool | np.bool_ | float | np.floating)

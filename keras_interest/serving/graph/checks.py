@@ -9,9 +9,10 @@ from keras_interest.schema.inputs import (
     Axis,
     Fields,
 )
-from keras_interest.serving.fields import EXPLAIN, RECOMMEND
+from keras_interest.serving.fields import EXPLAIN, LISTING
 from keras_interest.serving.graph.encoding import Tensors
-from keras_interest.serving.signature import LIMITS
+from keras_interest.serving.graph.target import GUARD, is_for_onnx, onnx_trace
+from keras_interest.serving.signature import LIMITS, ONNX_LIMITS
 
 # What must hold, the message if it doesn't, and the numbers to show after that.
 Rule = tuple[tf.Tensor, str, list[tf.Tensor]]
@@ -19,16 +20,35 @@ Rule = tuple[tf.Tensor, str, list[tf.Tensor]]
 
 def checked(request: Tensors, fields: Fields, signature: str) -> Tensors:
     """Return the request, which nothing can read until it has passed its rules."""
-    return obeying(request, rules_for(request, fields, signature))
+    first = "history" if "history" in request else "items"
+    return obeying(request, [*_sizes(request, first, signature), *_shapes(request, first, fields)])
 
 
-def rules_for(request: Tensors, fields: Fields, signature: str) -> list[Rule]:
-    """Return the rules for the request's sizes and shapes."""
-    return [*_sizes(request, signature), *_shapes(request, fields)]
+def within_one_pass(inputs: Tensors, candidates: tf.Tensor, max_history: int) -> Tensors:
+    """Return the inputs, which ONNX refuses if so many `candidates` would take too much memory."""
+    if not is_for_onnx():
+        return inputs
+    (rows, events), most = tf.unstack(tf.shape(inputs["history"])), ONNX_LIMITS["pairs"]
+    holds = tf.minimum(events, max_history) <= most // tf.maximum(rows * candidates, 1)
+    message = f"Rows times candidates times events must be at most {most:,}. They are"
+    return obeying(inputs, [(holds, message, [rows, candidates, events])])
+
+
+def within_catalogue(request: Tensors, items: int) -> Tensors:
+    """Return the request, which ONNX refuses if it has too many rows for so many `items`."""
+    rows, most = tf.shape(request["k"])[0], max(1, ONNX_LIMITS["rows_by_items"] // items)
+    message = f"For this catalogue, a request takes at most {most:,} rows. It has"
+    return obeying(request, [(rows <= most, message, [rows])]) if is_for_onnx() else request
 
 
 def obeying(tensors: Tensors, rules: list[Rule]) -> Tensors:
     """Return the tensors, which nothing can read until the rules have passed in their order."""
+    if trace := onnx_trace.get():
+        zero, refusals = tf.constant([0]), trace.refusals
+        for holds, message, numbers in rules:  # Each reshape fails where its rule is broken.
+            zero = tf.reshape(zero, [1 + tf.cast(~holds, tf.int32)], name=f"{GUARD}{len(refusals)}")
+            refusals.append(message.rpartition(". ")[0] + "." if numbers else message)
+        return {name: x + tf.cast(tf.reduce_sum(zero), x.dtype) for name, x in tensors.items()}
     earlier: list[tf.Operation] = []
     for holds, message, numbers in rules:
         with tf.control_dependencies(earlier):
@@ -37,11 +57,11 @@ def obeying(tensors: Tensors, rules: list[Rule]) -> Tensors:
         return {name: tf.identity(values) for name, values in tensors.items()}
 
 
-def _sizes(request: Tensors, signature: str) -> Iterator[Rule]:
-    rows, events = tf.unstack(tf.shape(request["history"]))
-    most = LIMITS["recommend_rows" if signature == RECOMMEND else "rows"]
+def _sizes(request: Tensors, first: str, signature: str) -> Iterator[Rule]:
+    rows = tf.shape(request[first])[0]
+    most = LIMITS["recommend_rows" if signature in LISTING else "rows"]
     yield (rows >= 1) & (rows <= most), f"A request takes 1 to {most:,} rows. It has", [rows]
-    if signature == RECOMMEND:
+    if signature in LISTING:
         k, most = request["k"], LIMITS["k"]
         for extreme in tf.reduce_min(k), tf.reduce_max(k):
             yield (extreme >= 1) & (extreme <= most), f"k must be 1 to {most:,}. It is", [extreme]
@@ -53,21 +73,21 @@ def _sizes(request: Tensors, signature: str) -> Iterator[Rule]:
     message = f"Rows times candidates must be at most {most:,}. They are"
     yield rows * count <= most, message, [rows, count]
     if signature == EXPLAIN:
-        most = LIMITS["attention_weights"]
+        events, most = tf.shape(request["history"])[1], LIMITS["attention_weights"]
         message = (
             f"To explain, rows times candidates times events must be at most {most:,}. They are"
         )
         yield events <= most // tf.maximum(rows * count, 1), message, [rows, count, events]
 
 
-def _shapes(request: Tensors, fields: Fields) -> Iterator[Rule]:
+def _shapes(request: Tensors, first: str, fields: Fields) -> Iterator[Rule]:
     """Require equal lengths. On a GPU, a gather past a shorter input's end would give zeros."""
-    for name in sorted(request.keys() - {"history"}):
+    for name in sorted(request.keys() - {first}):
         axis = fields[name].axis
         if axis is Axis.FILTER:
             count, most = tf.shape(request[name])[1], LIMITS["filter_entries"]
             yield count <= most, f"{name} takes at most {most:,} entries in a row. It has", [count]
-        ids, rank, what = "history", 1, "rows"
+        ids, rank, what = first, 1, "rows"
         if axis in IDS and name != IDS[axis]:
             ids, rank, what = IDS[axis], 2, f"rows and {axis}s"
         given, wanted = (tf.shape(request[each])[:rank] for each in (name, ids))

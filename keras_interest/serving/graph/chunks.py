@@ -1,6 +1,7 @@
 """Runs a model in steps of bounded memory."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,6 +9,7 @@ from keras_interest.recommending.two_stage import NO_SCORE, Ranking
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.graph.filters import Filters
+from keras_interest.serving.graph.target import is_for_onnx, onnx_trace
 
 # A step takes this many pairs of a candidate and an event. A candidate also counts for itself.
 _BUDGET = 1_000_000
@@ -39,6 +41,9 @@ def by_candidates(
     `names` are those of the inputs that have the candidates' axis.
     """
 
+    if is_for_onnx():
+        return list(function(inputs))
+
     def step(part: slice) -> list[tf.Tensor]:
         return swapped(function(inputs | {name: inputs[name][:, part] for name in names}))
 
@@ -56,33 +61,42 @@ def side_by_side(
     return swapped(whole)[0]
 
 
-def best_items(logits_of: Function, inputs: Tensors, filters: Filters, k: tf.Tensor) -> Ranking:
+def best_items(
+    logits_of: Function, inputs: Tensors, filters: Filters, k: tf.Tensor, blank_last: bool = True
+) -> Ranking:
     """Return each row's `k` best items. `inputs` hold the filters' rules too.
 
     Items that are barred, and ranks that no item is left for, get `NO_SCORE`.
     """
-    size, end = _candidates_in_a_step(inputs), filters.end
+    end = filters.end
 
     def search(part: Tensors) -> list[tf.Tensor]:
         rows = tf.shape(part["history"])[0]
+        size = end if is_for_onnx() else _candidates_in_a_step(inputs)
 
         def step(start: tf.Tensor, best: tf.Tensor, items: tf.Tensor) -> list[tf.Tensor]:
             chunk = tf.tile(tf.range(start, tf.minimum(start + size, end))[None], [rows, 1])
             (logits,) = logits_of(part | {"candidates": chunk})
-            logits = filters.applied(part, start, logits)
+            logits = filters.applied(part, start, logits, blank_last)
             best, indices = tf.math.top_k(tf.concat([best, logits], axis=1), k)
             items = tf.gather(tf.concat([items, chunk], axis=1), indices, batch_dims=1)
             return [start + size, best, items]
 
-        return tf.while_loop(
-            lambda start, *_: start < end,
-            step,
-            [FIRST_ID, tf.fill([rows, k], NO_SCORE), tf.zeros([rows, k], tf.int32)],
-            parallel_iterations=1,
-        )[1:]
+        state = [FIRST_ID, tf.fill([rows, k], NO_SCORE), tf.zeros([rows, k], tf.int32)]
+        if is_for_onnx():
+            return step(*state)[1:]
+        return tf.while_loop(lambda start, *_: start < end, step, state, parallel_iterations=1)[1:]
 
     specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
     return Ranking(*by_rows(search, inputs, end, specs))
+
+
+def in_graph(step: Callable[..., Sequence[tf.Tensor]], state: Sequence[tf.Tensor]) -> Any:
+    """The `Loop` of `within_caps` in a graph."""
+    if trace := onnx_trace.get():
+        return trace.loop(step, state)
+    shapes = [tf.TensorShape([None] * each.shape.rank) for each in state]
+    return tf.while_loop(lambda *own: own[-1], step, list(state), shapes, parallel_iterations=1)
 
 
 def joined(
@@ -93,6 +107,8 @@ def joined(
     at_once: int = 1,
 ) -> list[tf.Tensor]:
     """Run the function on one slice of `size` after another, and join its results' first axes."""
+    if is_for_onnx():
+        return list(function(slice(None)))
     steps = (total + size - 1) // size
 
     def step(number: tf.Tensor, parts: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:

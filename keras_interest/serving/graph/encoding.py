@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from keras_interest.recommending.rules import Conditions
+from keras_interest.schema.conditions import FORMS, NUMBER, OPERATORS
 from keras_interest.schema.features import (
     FIRST_ID,
     PADDING,
@@ -34,27 +36,18 @@ Tensors = dict[str, tf.Tensor]
 
 
 class Encoder:
-    """Turns a request's strings into indices and its times into ages. The history stays whole.
+    """Completes a request whose strings have been looked up already, as they are in an ONNX file.
 
-    Attributes:
-        item_keys: The variable that holds `""` and then each item's id.
+    It turns times into ages, and fills in missing numbers. The history stays whole.
     """
 
     def __init__(self, schema: Schema, fields: Fields) -> None:
         self.schema = schema
         self.features = {n: each.feature for n, each in schema.inputs.items() if n in fields}
-        listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
-        others = (f.vocabulary for f in listed if f.vocabulary is not schema.items)
-        # By identity, since another feature's values may be the items' only for now.
-        self.tables = {
-            id(v): lookup_table(v) for v in others if not isinstance(v, HashedVocabulary)
-        }
-        self.item_keys = tf.Variable(["", *schema.items.values], trainable=False, shape=[None])
-        self.tables[id(schema.items)] = tf.lookup.StaticHashTable(_Keys(self.item_keys), UNKNOWN)
 
     def __call__(self, request: Tensors) -> Tensors:
         inputs = {n: self._encode(f, request[n]) for n, f in self.features.items() if n in request}
-        return with_derived(inputs, request, self.schema)
+        return _with_derived(inputs, request, self.schema)
 
     def candidate_inputs(self, items: tf.Tensor) -> Tensors:
         """Return the inputs of candidates `(B, C)` of which only the item is known."""
@@ -65,12 +58,64 @@ class Encoder:
         return inputs
 
     def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
-        """Look up the indices of items' raw ids."""
+        """Return the indices of the items that a request names."""
+        return ids
+
+    def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
+        """Return items as a reply names them."""
+        return indices
+
+    def conditions(self, given: Tensors) -> Conditions:
+        """Return the conditions of `where` and of any `at_most`, side by side."""
+        parts = tf.unstack(tf.concat(list(given.values()), axis=1), axis=2)
+        return Conditions(*(tf.cast(each, tf.int32) for each in parts[:-1]), parts[-1])
+
+    def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        return values
+
+
+class StringEncoder(Encoder):
+    """An `Encoder` that also looks a request's strings up, in TensorFlow's tables.
+
+    Attributes:
+        keys: The variables that hold the items' ids, and the values that rules can name.
+        tables: The lookup tables.
+    """
+
+    def __init__(self, schema: Schema, fields: Fields, values: Vocabulary | None = None) -> None:
+        super().__init__(schema, fields)
+        listed = (f for f in self.features.values() if isinstance(f, Categorical | MultiValued))
+        others = [f.vocabulary for f in listed if f.vocabulary is not schema.items]
+        self._values, self._columns = values, Vocabulary(schema.rule_columns)
+        others += [] if values is None else [self._columns, OPERATORS]
+        # By identity, since another feature's values may be the items' only for now.
+        self.tables = {id(v): _table(v) for v in others if not isinstance(v, HashedVocabulary)}
+        self.keys = []
+        for growing in [schema.items] if values is None else [schema.items, values]:
+            self.keys.append(tf.Variable(["", *growing.values], trainable=False, shape=[None]))
+            self.tables[id(growing)] = tf.lookup.StaticHashTable(_Keys(self.keys[-1]), UNKNOWN)
+
+    def conditions(self, given: Tensors) -> Conditions:
+        def part(group: int) -> tf.Tensor:
+            found = []
+            for name, texts in given.items():
+                own = tf.strings.regex_replace(texts, FORMS[name], rf"\{group}")
+                fits = tf.strings.regex_full_match(texts, FORMS[name]) | (texts == "")
+                found.append(tf.where(fits, own, "?" if group == 2 else ""))
+            return tf.concat(found, axis=1)
+
+        parts = zip(
+            (self._columns, OPERATORS, self._values), texts := [*map(part, (1, 2, 3))], strict=True
+        )
+        numbers = tf.where(tf.strings.regex_full_match(texts[2], NUMBER), texts[2], "nan")
+        indices = (look_up(self.tables[id(vocabulary)], own) for vocabulary, own in parts)
+        return Conditions(*indices, tf.cast(tf.strings.to_number(numbers, tf.float64), tf.float32))
+
+    def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
         return look_up(self.tables[id(self.schema.items)], ids)
 
     def item_ids(self, indices: tf.Tensor) -> tf.Tensor:
-        """Return the raw ids of items, and `""` for padding."""
-        return tf.gather(self.item_keys.value(), tf.maximum(indices - UNKNOWN, 0))
+        return tf.gather(self.keys[0].value(), tf.maximum(indices - UNKNOWN, 0))
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         if not isinstance(feature, Categorical | MultiValued):
@@ -95,7 +140,7 @@ class Encoder:
         return tf.reshape(bucket_indices(standard, vocabulary.buckets), tf.unstack(tf.shape(texts)))
 
 
-def with_derived(inputs: Tensors, request: Tensors, schema: Schema) -> Tensors:
+def _with_derived(inputs: Tensors, request: Tensors, schema: Schema) -> Tensors:
     """Fill in the looked-up inputs' missing numbers, and apply the request's lengths and times."""
     inputs = dict(inputs)
     for name, feature in schema.feature_inputs.items():
@@ -132,7 +177,7 @@ def realign(weights: tf.Tensor, history: tf.Tensor, limit: int) -> tf.Tensor:
     return tf.gather(tf.pad(weights, [(0, 0), (0, 0), (1, 0)]), indices, axis=2, batch_dims=1)
 
 
-def lookup_table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
+def _table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
     """Return a table from `""` and the vocabulary's values to their indices."""
     keys = ["", *vocabulary.values]
     entries = tf.lookup.KeyValueTensorInitializer(keys, vocabulary.encode(keys))

@@ -9,6 +9,7 @@ from keras_interest.schema.features import PADDING
 from keras_interest.serving.graph.chunks import joined
 from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.graph.filters import Filters
+from keras_interest.serving.graph.tracing import shared
 
 # Filters are applied to this many pairs of a row and an item at a time.
 _PAIRS = 4_000_000
@@ -25,10 +26,8 @@ class SignalGraph:
         def mixed(logits: list[tf.Tensor], history: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
             return mixing.mixed(logits, features_of(signals, history, items))
 
-        self.mixed = tf.function(mixed, [logits, items, items], autograph=False)
-        self._merged = tf.function(
-            lambda *lists: merged(signals, *lists), [items, items, allowed], autograph=False
-        )
+        self.mixed = shared(mixed, [logits, items, items])
+        self._merged = shared(lambda *lists: merged(signals, *lists), [items, items, allowed])
 
     def shortlist(
         self, history: tf.Tensor, first: Ranking, rules: Tensors, filters: Filters

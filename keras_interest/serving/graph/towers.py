@@ -15,7 +15,7 @@ from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
 from keras_interest.serving.graph.chunks import best_items, by_rows
-from keras_interest.serving.graph.encoding import Encoder, Tensors, cut_history
+from keras_interest.serving.graph.encoding import Encoder, StringEncoder, Tensors, cut_history
 from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.filters import Filters
 from keras_interest.serving.graph.tracing import traced
@@ -32,7 +32,9 @@ class Towers:
     def of(cls, model: keras.Model, fields: Fields, quantize: Quantize | None) -> "Towers":
         """Prepare the towers of a model that has no other part in the graph."""
         return cls(
-            with_export_forms(frozen(model, quantize)), Encoder(schema_of(model), fields), fields
+            with_export_forms(frozen(model, quantize)),
+            StringEncoder(schema_of(model), fields),
+            fields,
         )
 
     def user(self, request: Tensors) -> Tensors:
@@ -71,14 +73,19 @@ class Retriever:
         vectors = StoredTable(towers.item_tower(indices).numpy(), quantize, dtype="float32")
         return cls(towers, vectors)
 
-    def best(self, request: Tensors, rules: Tensors, filters: Filters, count: tf.Tensor) -> Ranking:
-        """Return each row's best `count` items, by their indices in the ranker's catalogue."""
+    def user_vectors(self, request: Tensors) -> tf.Tensor:
+        """Return the user tower's vectors for a request that has been checked."""
+        return self._towers.user_vectors(request)
+
+    def best(
+        self, vectors: tf.Tensor, rules: Tensors, filters: Filters, count: tf.Tensor
+    ) -> Ranking:
+        """Return each vector's best `count` items, by their indices in the ranker's catalogue."""
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
             items = self._vectors(part["candidates"][0])
             return [tf.matmul(part["vector"], items, transpose_b=True)]
 
-        vectors = self._towers.user_vectors(request)
         # A step's size goes by the history's width, and by now no history is left to pay for.
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
         return best_items(logits_of, inputs, filters, count)

@@ -2,21 +2,28 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_interest.schema.inputs import Fields
 from keras_interest.serving.graph.encoding import Tensors
+from keras_interest.serving.graph.target import is_for_onnx
+
+
+def shared(function: Callable[..., Any], specs: list[Any], jit_compile: bool = False) -> Any:
+    """Return the function as a graph that all its callers share, where the format has such."""
+    if is_for_onnx():
+        return function
+    return tf.function(function, specs, autograph=False, jit_compile=jit_compile or None)
 
 
 def traced(model: keras.Model, jit_compile: bool = False) -> Callable[[Tensors], list[tf.Tensor]]:
     """Return the model as a graph function, which ignores spare inputs and returns float32."""
     specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in model.input.items()}
 
-    @functools.partial(
-        tf.function, input_signature=[specs], autograph=False, jit_compile=jit_compile or None
-    )
+    @functools.partial(shared, specs=[specs], jit_compile=jit_compile)
     def outputs(inputs: Tensors) -> list[tf.Tensor]:
         return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(inputs, training=False))]
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import onnx
 import tensorflow as tf
-from tf2onnx import optimizer, tf_loader, tfonnx
+from tf2onnx import optimizer, tf_loader, tfonnx, utils
 from tf2onnx.onnx_opset.controlflow import Select
 
 from keras_interest.errors import ExportError
+from keras_interest.serving.graph.target import MARK
 
 _OPSET = 18  # The highest that tf2onnx supports.
 # Other optimisers of tf2onnx merge reshapes wrongly, and a runtime does their work on loading.
@@ -29,13 +30,14 @@ def to_onnx(function: Any) -> onnx.ModelProto:
         converted = tfonnx.process_tf_graph(
             graph,
             opset=_OPSET,
-            custom_op_handlers={"SelectV2": (_select, []), "Log1p": (_log1p, [])},
+            custom_op_handlers={op: (convert, []) for op, convert in _HANDLERS.items()},
             input_names=[*inputs],
             output_names=[*outputs],
             tensors_to_rename=inputs | outputs,
         )
     model = optimizer.optimize_graph(converted, False, _OPTIMIZERS).make_model("")
-    if lacking := sorted({n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type)}):
+    kinds = {node.op_type for node in model.graph.node} - {MARK}
+    if lacking := sorted(kind for kind in kinds if not onnx.defs.has(kind)):
         raise ExportError(f"ONNX lacks these ops of the model: {', '.join(lacking)}.")
     return model
 
@@ -53,3 +55,29 @@ def _log1p(graph: Any, node: Any, *_: Any) -> None:
     total = graph.make_node("Add", [node.input[0], one.output[0]])
     node.type = "Log"
     graph.replace_inputs(node, total.output)
+
+
+def _segments(graph: Any, node: Any, *_: Any) -> None:
+    """Convert a sum or a maximum by segment to one scatter. tf2onnx would sort, and loop."""
+    values, ids, count = node.input
+    is_sum = node.type == "UnsortedSegmentSum"
+
+    def add(op: str, *inputs: Any, **attributes: Any) -> str:
+        names = [
+            x
+            if isinstance(x, str)
+            else graph.make_const(utils.make_name("c"), np.array(x)).output[0]
+            for x in inputs
+        ]
+        return graph.make_node(op, names, attributes).output[0]
+
+    ids, count = (add("Cast", x, to=onnx.TensorProto.INT64) for x in (ids, count))
+    shape = add("Concat", add("Unsqueeze", count, [0]), add("Shape", values, start=1), axis=0)
+    start = add("Expand", np.float32(0 if is_sum else np.finfo(np.float32).min), shape)
+    node.type = "ScatterND"
+    node.set_attr("reduction", "add" if is_sum else "max")
+    graph.replace_inputs(node, [start, add("Unsqueeze", ids, [1]), values])
+
+
+_HANDLERS = {"SelectV2": _select, "Log1p": _log1p, MARK: lambda *_: None}
+_HANDLERS |= dict.fromkeys(["UnsortedSegmentSum", "UnsortedSegmentMax"], _segments)

@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from keras_interest.schema import normalisation
+from keras_interest.schema.conditions import NUMBER, OPERATORS
 from keras_interest.schema.features import (
     FIRST_ID,
     LONGEST_HASHED,
@@ -18,11 +19,12 @@ from keras_interest.schema.features import (
     MultiValued,
     Vocabulary,
 )
-from keras_interest.serving.fields import REFUSED
+from keras_interest.serving.fields import refusal_name
 
 OPSETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
 
 _TRIM, _WHOLE_NUMBER, *_WORDS = normalisation.VALUE_RULES
+_SIGNS = {"where": "=<>!", "at_most": ":"}
 
 
 class StringNodes:
@@ -51,23 +53,43 @@ class StringNodes:
     def refuse(self, faulty: str, message: str) -> str:
         """Add a node that fails with the message if any of `faulty` is true, and else gives 0."""
         counts = self.add("Concat", [1], self.add("Cast", faulty, to=TensorProto.INT64), axis=0)
-        return self.add("Reshape", [0], self.add("ReduceSum", counts), name=REFUSED + message)
+        name = refusal_name(message, next(self._numbers))
+        return self.add("Reshape", [0], self.add("ReduceSum", counts), name=name)
 
-    def encoded(self, given: dict[str, Categorical | MultiValued]) -> dict[str, str]:
-        """Add the nodes that encode these inputs, and return each one's int32 indices."""
-        return {
-            name: self.add("Cast", self._encoded(name, feature), to=TensorProto.INT32)
-            for name, feature in given.items()
-        }
+    def conditions(self, name: str, columns: Vocabulary, values: Vocabulary) -> str:
+        """Add the nodes that read `where` or `at_most`, and return its `Conditions` `(B, R, 4)`."""
+        texts = head = self.add("Reshape", name, [-1])
+        operators = self.add("Where", self._matches(texts, "."), UNKNOWN, PADDING)
+        value, signs = self.add("Where", self._matches(texts, "."), [""], [""]), _SIGNS[name]
+        # Of two operators that both match, as < and <= do, the later one stays.
+        for operator in (each for each in OPERATORS.values if each[0] in signs):
+            has = self._matches(texts, f"^[^{signs}]*{operator}")
+            operators = self.add("Where", has, OPERATORS.encode(operator).item(), operators)
+            parts = self._parts(texts, operator, 2, most=1)
+            value = self.add("Where", has, self.add("Gather", parts, 1, axis=1), value)
+            head = self.add("Where", has, self.add("Gather", parts, 0, axis=1), head)
+        head = self.add("Where", self.add("Equal", operators, UNKNOWN), [""], head)
+        number = self.add("Where", self._matches(value, f"^{NUMBER}$"), value, ["nan"])
+        found = (
+            self._of_values(head, columns, name),
+            operators,
+            self._of_values(value, values, name),
+        )
+        floats = (self.add("Cast", x, to=TensorProto.FLOAT) for x in (*found, number))
+        joined = self.add("Concat", *(self.add("Unsqueeze", x, [1]) for x in floats), axis=1)
+        shape = self.add("Concat", self.add("Shape", name), [4], axis=0)
+        return self.add("Reshape", joined, shape, allowzero=1)
 
-    def _encoded(self, name: str, feature: Categorical | MultiValued) -> str:
+    def encoded(self, name: str, feature: Categorical | MultiValued) -> str:
+        """Add the nodes that encode one input, and return its int32 indices."""
         cells, shape = self.add("Reshape", name, [-1]), self.add("Shape", name)
         if isinstance(feature, MultiValued):
             indices = self._of_lists(cells, feature, name)
             shape = self.add("Concat", shape, [feature.max_values], axis=0)
         else:
             indices = self._of_values(cells, feature.vocabulary, name)
-        return self.add("Reshape", indices, shape, allowzero=1)
+        indices = self.add("Reshape", indices, shape, allowzero=1)
+        return self.add("Cast", indices, to=TensorProto.INT32)
 
     def _of_lists(self, cells: str, feature: MultiValued, name: str) -> str:
         whole = self._listed(cells, feature.vocabulary)
@@ -127,9 +149,9 @@ class StringNodes:
         """Return each text up to the separator or, without one, stripped of outer spaces."""
         return self.add("Reshape", self._parts(texts, separator, 1), [-1])
 
-    def _parts(self, texts: str, separator: str, count: int) -> str:
+    def _parts(self, texts: str, separator: str, count: int, most: int = 0) -> str:
         """Split texts into their first parts `(N, count)`. A dummy text ensures that width."""
         texts = self.add("Concat", [separator.join("x" * count)], texts, axis=0)
-        most = count if separator else 0
+        most = most or (count if separator else 0)
         parts = self.add("StringSplit", texts, outputs=2, delimiter=separator, maxsplit=most)
         return self.add("Slice", parts, [1, 0], [np.iinfo(np.int64).max, count])

@@ -8,7 +8,7 @@ from typing import Any, Self
 import keras
 
 from keras_interest.data.splitting import Split
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument, overwrite_argument
 from keras_interest.models.parts.inspecting import non_finite_weight
 from keras_interest.progress import get_logger, progress
 from keras_interest.training.devices import OneDevice, on_host
@@ -59,8 +59,8 @@ class EpochLog(keras.callbacks.Callback):
             fault = f"The weight {weight} stopped being finite"
         if fault:
             earlier = (
-                f" Then add --overwrite; or keep the best epoch so far, with --epochs {epoch}."
-                * (epoch > 0)
+                f" Then add {overwrite_argument()}; or keep the best epoch so far, with "
+                f"{argument(f'--epochs {epoch}', f'epochs={epoch}')}." * (epoch > 0)
             )
             raise InputError(
                 f"{fault} in epoch {epoch + 1}. Lower the setting learning_rate, and keep "

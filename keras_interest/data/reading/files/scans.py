@@ -187,6 +187,10 @@ class Scan:
             cell = f"CASE WHEN starts_with({cell}, '  ') THEN {unquoted} ELSE {cell} END"
         return f"nullif(trim(({cell})::VARCHAR), '')"
 
+    def type_of(self, column: str | None) -> str | None:
+        """Return the column's DuckDB type, or None if it was read from text."""
+        return self._types.get(column or "") if self._format == "typed" else None
+
     def error(self, message: str) -> InputError:
         """Return an error whose message starts with this file's name."""
         return InputError(f"{self.name}: {message}")

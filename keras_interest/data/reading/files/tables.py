@@ -18,7 +18,7 @@ from keras_interest.data.log import Dropped
 from keras_interest.data.reading.files.scans import Scan
 from keras_interest.data.reading.files.sources import Source, name_of, partitioned
 from keras_interest.data.reading.names import listed, plain
-from keras_interest.errors import InputError
+from keras_interest.errors import InputError, argument
 from keras_interest.settings.sections import Reading
 
 # Past this share, unreadable rows mean a misread file rather than a few bad lines.
@@ -101,6 +101,10 @@ class Table:
         self.sample = {new[name]: cells for name, cells in sample.items()}
         self.columns[:], self.has_header = names, True
 
+    def type_of(self, column: str) -> str | None:
+        """Return the column's DuckDB type in the first file, or None if that is text."""
+        return self._scans[0].type_of(self._own_names[0].get(column))
+
     def find(self, name: str | None) -> str | None:
         """Return the column of this name, whatever its case and spacing, or else None."""
         alike = (c for c in self.columns if plain(c) and plain(c) == plain(name or ""))
@@ -124,7 +128,7 @@ class Table:
                 raise scan.error(
                     f"It has no column {column!r}, as {other.name} has, but "
                     f"{listed(scan.columns)}. Give only files of one table, as with a glob, and a "
-                    "table of items with --items."
+                    f"table of items with {argument('--items')}."
                 )
 
     def load(self, columns: Sequence[str], strict: bool = True) -> None:
@@ -253,6 +257,10 @@ class Derived(Table):
         super().__init__(parent.database, rows, reading, earlier=parent.earlier)
         self.name, self.dropped, self.warnings = parent.name, parent.dropped, parent.warnings
         self._parent, self._query = parent, query
+
+    def type_of(self, column: str) -> str | None:
+        kind = self._parent.type_of(column)
+        return kind and kind.removesuffix("[]")
 
     def where(self, row: int) -> str:
         found = self.query(f"SELECT origin FROM ({self._query}) LIMIT 1 OFFSET {row}")

@@ -1,16 +1,18 @@
 """Transports carry tensors to an export and back. Each is imported only when it is used."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import numpy as np
 
 from keras_interest.errors import InputError, ServingError
 from keras_interest.schema.inputs import Field, Fields
 from keras_interest.schema.normalisation import text_of
-from keras_interest.serving.fields import served_field
+from keras_interest.serving.fields import REFUSED, SIMILAR, SIMILAR_PREFIX, served_field
 
 Arrays = dict[str, np.ndarray]
 
@@ -56,10 +58,25 @@ def without_password(address: str) -> str:
     return re.sub(r"^(\w+://)?[^/]*:.*@", r"\1", address, flags=re.DOTALL)
 
 
+def login_in(address: str) -> tuple[str, str] | None:
+    """Return the user and the password that an address holds, or None."""
+    if address == without_password(address):
+        return None
+    user, _, password = address.partition("://")[2].rpartition("@")[0].partition(":")
+    return unquote(user), unquote(password)
+
+
+def own_authority() -> str | None:
+    """Return the file of certificates that the environment names for HTTPS, or None."""
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or None
+
+
 def failure(code: str, detail: str, place: str, timeout: float | None) -> Exception:
     """Return the error to raise for a call that ended with a gRPC status such as `NOT_FOUND`."""
     if refusal := re.search(r"assertion failed: (\[.*\])", detail):
         return InputError(" ".join(re.findall(r"\[(.*?)\]", refusal[1])).rstrip(".") + ".")
+    if refusal := re.search(f"Name:'{REFUSED}(.*?)(?: #\\w+)?' Status", detail):
+        return InputError(refusal[1])
     detail = re.sub(r"\s+", " ", detail.partition("[[")[0]).strip().rstrip(".")[:500]
     if code == "DATA_LOSS" or "Unable to parse binary protobuf" in detail:
         return InputError(f"{place} refused the request: it holds bytes that are no tf.Example.")
@@ -82,10 +99,16 @@ def failure(code: str, detail: str, place: str, timeout: float | None) -> Except
         "its queue; or it is short of memory. Send less at once, or add servers.",
         "FULL_QUEUE": " The server is overloaded. Send less at once, add servers, or raise "
         "max_enqueued_batches in the version's batching_params.pbtxt.",
-        "NOT_FOUND": " Check the model's name and version, and the server's models.config.",
+        "NOT_FOUND": " Check the model's name and version, and that the server has loaded it.",
         "UNAVAILABLE": " Check that the server runs at this address, and isn't overloaded.",
     }
     return ServingError(f"{place} failed: {detail}.{remedies.get(code, '')}")
+
+
+def from_onnx(signature: str, outputs: Iterable[tuple[str, np.ndarray]]) -> Arrays:
+    """Return an ONNX file's outputs under the names that they have in a SavedModel."""
+    prefix = SIMILAR_PREFIX * (signature == SIMILAR)
+    return {name.removeprefix(prefix): decoded(values) for name, values in outputs}
 
 
 def decoded(values: np.ndarray) -> np.ndarray:

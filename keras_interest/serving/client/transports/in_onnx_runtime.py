@@ -1,14 +1,15 @@
 """Runs an ONNX export in this process, without TensorFlow."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_interest.errors import InputError
-from keras_interest.schema.inputs import Fields
-from keras_interest.serving.client.transports import Arrays, damaged, decoded, failure
-from keras_interest.serving.fields import REFUSED, SCORE, served_field
+from keras_interest.schema.inputs import Field, Fields
+from keras_interest.serving.client.transports import Arrays, damaged, decoded, failure, from_onnx
+from keras_interest.serving.fields import served_field
 
 try:
     import onnxruntime
@@ -16,43 +17,47 @@ except ModuleNotFoundError as error:
     raise InputError("An ONNX export needs ONNX Runtime. Run: pip install onnxruntime") from error
 
 _DTYPES = {"tensor(string)": "string", "tensor(float)": "float32", "tensor(int64)": "int64"}
+_DTYPES["tensor(int32)"] = "int32"
 _FATAL_ONLY = 4
 
 
 class OnnxRuntime:
-    """A transport to one loaded ONNX file. It has no timeout, since a request's size is limited."""
+    """A transport to loaded ONNX files. It has no timeout, since a request's size is limited."""
 
-    def __init__(self, file: Path) -> None:
-        self._place, options = str(file), onnxruntime.SessionOptions()
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self._files, options = files, onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # It would print what it also raises.
         # Some builds would otherwise offer a remote endpoint first.
         local = ("CUDAExecutionProvider", "CPUExecutionProvider")
         providers = [name for name in local if name in onnxruntime.get_available_providers()]
-        try:
-            self._session = onnxruntime.InferenceSession(file, options, providers)
-        except Exception as error:  # Its errors have no base class of their own.
-            raise damaged(file, error) from error
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._sessions = {}
+        for signature, file in files.items():
+            try:
+                self._sessions[signature] = onnxruntime.InferenceSession(file, options, providers)
+            except Exception as error:  # Its errors have no base class of their own.
+                raise damaged(file, error) from error
 
     def inputs(self) -> dict[str, Fields]:
-        fields = {}
-        for given in self._session.get_inputs():
+        def field(given: Any) -> Field:
             dimensions = [(n, "") if isinstance(n, int) else (-1, n) for n in given.shape]
-            fields[given.name] = served_field(given.name, _DTYPES[given.type], dimensions)
-        return {SCORE: fields}
+            return served_field(given.name, _DTYPES[given.type], dimensions)
+
+        return {n: {x.name: field(x) for x in s.get_inputs()} for n, s in self._sessions.items()}
 
     def predict(self, signature: str, request: Arrays) -> Arrays:
+        session = self._sessions[signature]
         request = {name: _as_text(name, values) for name, values in request.items()}
         try:
-            return dict(zip(self._outputs, self._session.run(None, request), strict=True))
+            outputs = session.run(None, request)
         except Exception as error:
-            if refusal := re.search(f"Name:'{REFUSED}(.*?)' Status", str(error)):
-                raise InputError(refusal[1]) from None
             code = "INVALID_ARGUMENT" * ("INVALID_ARGUMENT" in str(error))
-            raise failure(code, str(error), self._place, None) from None
+            raise failure(code, str(error), str(self._files[signature]), None) from None
+        return from_onnx(
+            signature, zip([x.name for x in session.get_outputs()], outputs, strict=True)
+        )
 
     def close(self) -> None:
-        self._session = None
+        self._sessions = {}
 
 
 def _as_text(name: str, values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 import grpc
 import tensorflow as tf
@@ -13,6 +12,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 from keras_interest.schema.inputs import Fields
 from keras_interest.serving.client.transports import Arrays, decoded, failure, inputs_of
+from keras_interest.serving.client.transports.channels import channel_to
 
 
 class Grpc:
@@ -21,14 +21,7 @@ class Grpc:
     def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
         self._place, self._timeout = f"{model} at {address}", timeout
         self._spec = {"name": model, "version": None if version is None else {"value": version}}
-        parts = urlsplit(address)
-        # Lift the limit of 4 MB on replies, and ignore any proxy that the environment names.
-        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-        if parts.scheme == "grpcs":
-            credentials = grpc.ssl_channel_credentials()
-            self._channel = grpc.secure_channel(parts.netloc, credentials, options)
-        else:
-            self._channel = grpc.insecure_channel(parts.netloc, options)
+        self._channel = channel_to(address)
         self._stub = PredictionServiceStub(self._channel)
 
     def inputs(self) -> dict[str, Fields]:

@@ -2,17 +2,23 @@
 
 import base64
 import json
-import os
 import re
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import numpy as np
 import requests
 
 from keras_interest.errors import ServingError
 from keras_interest.schema.inputs import Fields
-from keras_interest.serving.client.transports import Arrays, failure, inputs_of, without_password
+from keras_interest.serving.client.transports import (
+    Arrays,
+    failure,
+    inputs_of,
+    login_in,
+    own_authority,
+    without_password,
+)
 from keras_interest.serving.fields import EXPLAIN, REASONS
 
 _CODES = {
@@ -31,17 +37,14 @@ class Rest:
     def __init__(self, address: str, model: str, version: int | None, timeout: float) -> None:
         secret, address = address, without_password(address)
         self._place, self._timeout = f"{model} at {address}", timeout
-        self._url = f"{address.rstrip('/')}/v1/models/{quote(model, safe='')}"
+        self._root = address.rstrip("/")
+        self._url = f"{self._root}/v1/models/{quote(model, safe='')}"
         self._url += "" if version is None else f"/versions/{version}"
         self._session = requests.Session()
         self._outputs: dict[str, list[str]] = {}
         # Histories go to this address alone, and to no proxy that the environment names.
         self._session.trust_env = False
-        bundles = filter(None, map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))
-        self._session.verify = next(bundles, True)
-        if secret != address:
-            user, _, password = secret.partition("://")[2].rpartition("@")[0].partition(":")
-            self._session.auth = unquote(user), unquote(password)
+        self._session.verify, self._session.auth = own_authority() or True, login_in(secret)
         self._session.mount(address, requests.adapters.HTTPAdapter(pool_maxsize=_OPEN_CONNECTIONS))
 
     def inputs(self) -> dict[str, Fields]:
@@ -62,12 +65,21 @@ class Rest:
     def close(self) -> None:
         self._session.close()
 
-    def _send(self, method: str, path: str, body: str | None, key: str) -> Any:
+    def is_triton(self) -> bool:
+        """Return whether the server answers on Triton's API, which TF Serving doesn't have."""
+        reply = self._reply("GET", f"{self._root}/v2", None)
+        if reply.status_code in _CODES.keys() - {400, 404}:  # A gateway's answer tells nothing.
+            raise failure(
+                _CODES[reply.status_code], f"status {reply.status_code}", self._place, None
+            )
+        return reply.ok and b'"extensions"' in reply.content
+
+    def _reply(self, method: str, url: str, body: str | None) -> requests.Response:
         headers = {"Content-Type": "application/json"}
         try:
             reply = self._session.request(
                 method,
-                self._url + path,
+                url,
                 data=body,
                 headers=headers,
                 timeout=self._timeout,
@@ -86,6 +98,10 @@ class Rest:
                 f"{self._place} answered with a redirect, and requests go only to the address that "
                 f"you give. If you trust it, give {target!r:.200}."
             )
+        return reply
+
+    def _send(self, method: str, path: str, body: str | None, key: str) -> Any:
+        reply = self._reply(method, self._url + path, body)
         try:
             content = json.loads(reply.content)[key if reply.ok else "error"]
         except (ValueError, KeyError, TypeError) as error:
