@@ -18,11 +18,13 @@ nav:
       - evaluation.md
       - tuning.md
       - recommending.md
+      - rules.md
       - text.md
       - retrieval.md
       - your-own-model.md
       - serving.md
       - runtimes.md
+      - live.md
       - signals.md
       - daily.md
       - scaling.md
@@ -77,5 +79,5 @@ plugins:
               # Keras's hooks, and what only the package's own parts call.
               - "!^(build|get_config|from_config|compute_.*|compile_from_config|make_train_function|train_step|on_epoch_end|update_state|result|reset_state)$"
               - "!^(finalize_variable_values|ema_momentum|share_kept|smooth|to_plain|from_plain|predict_step|.*trainable_weights)$"
-              - "!^(assign|causes|counter|default_name|proposals|kinds|within_requests|reason|share|blank|listed|joined)$"
+              - "!^(assign|causes|counter|default_name|proposals|kinds|within_requests|reason|share|blank|listed|joined|changed|fill)$"
               - "!^(passes_on|search_space|knows_users|past_labels|learned|without_text|column_roles|latest_data|later_reading|moments|weighted|require_.*|wiring|encodings|kept|copy_trained_parts|trained_digest|mixing|to_graph|from_graph)$"

@@ -22,6 +22,7 @@ from tests.helpers import ROOT, usually
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 WITH_OWN_TESTS = {"daily_job", "dcgn_experiment", "language_model_vectors", "with_tfrs"}
+WITH_OWN_TESTS.add("live_shop")
 EXAMPLES = sorted({file.stem for file in (ROOT / "examples").glob("*.py")} - WITH_OWN_TESTS)
 
 

@@ -195,7 +195,7 @@ def logged_inputs(
 def catalogued(run: Run, ids: Sequence[Any]) -> np.ndarray:
     """Return the items' indices, and raise for one that the model doesn't know."""
     indices = run.latest_data.schema.items.encode(ids)
-    for place in np.flatnonzero(indices <= UNKNOWN):
+    for place in np.flatnonzero(indices <= UNKNOWN).tolist():
         raise InputError(
             f"The model doesn't know the item {ids[place]!r}. Write its id as the log does."
         )

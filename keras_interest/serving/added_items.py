@@ -32,7 +32,7 @@ from keras_interest.serving.versions import version_folder
 
 _logger = get_logger(__name__)
 
-_FILE = "added_items.npz"
+ADDED_ITEMS = "added_items.npz"
 # A version also stores this many ordinary ids, so that a later export can recognise its catalogue.
 _SAMPLE = 1000
 
@@ -55,15 +55,15 @@ class AddedItems(NamedTuple):
 def read_added_items(folder: Path, schema: Schema) -> AddedItems | None:
     """Return the latest version's added items, unless `schema` is of another catalogue."""
     version = version_folder(folder)
-    if not (version / _FILE).is_file():
+    if not (version / ADDED_ITEMS).is_file():
         return None
     try:
-        with np.load(version / _FILE, allow_pickle=False) as file:
+        with np.load(version / ADDED_ITEMS, allow_pickle=False) as file:
             text, *arrays = file.values()
         ids, sample, size, values = json.loads(text.tobytes())
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{version / _FILE}: This list of added items is damaged. Restore it, or "
+            f"{version / ADDED_ITEMS}: This list of added items is damaged. Restore it, or "
             f"{_leave_out()}."
         ) from error
     # Either catalogue may have grown far beyond the other.
@@ -134,7 +134,7 @@ def write_added_items(version: Path, models: Sequence[keras.Model], ids: list[st
     others = sorted(set(catalogue) - set(ids)) or catalogue
     sample = others[:: -(-len(others) // _SAMPLE)]
     text = np.frombuffer(json.dumps([ids, sample, len(others), values]).encode(), np.uint8)
-    np.savez_compressed(version / _FILE, text, *arrays.values(), allow_pickle=False)
+    np.savez_compressed(version / ADDED_ITEMS, text, *arrays.values(), allow_pickle=False)
 
 
 def _for_rules(added: AddedItems, rows: np.ndarray, schema: Schema) -> SideTable:

@@ -12,6 +12,7 @@ from keras_interest._staging import removed_on_failure, replace_file, staging_ar
 from keras_interest.errors import InputError
 from keras_interest.runs.ownership import LOCK
 from keras_interest.serving import triton_files
+from keras_interest.serving.added_items import ADDED_ITEMS
 from keras_interest.serving.card import read_card, restore_card
 from keras_interest.serving.server_files import MODELS, changes_for, without_model
 from keras_interest.serving.versions import ONNX, SAVED_MODEL, versions_in
@@ -110,6 +111,8 @@ def roll_back(folder: str | os.PathLike[str], to: int | None = None) -> Path:
     check_destination(folder, onnx, xla)
     with scratch_folder() as scratch:
         restore_card(copy := Path(shutil.copytree(versions[to], scratch / "version")), to)
+        if (added := versions[max(versions)] / ADDED_ITEMS).is_file():
+            shutil.copy(added, copy)  # The next export finds them in the latest version.
         return given / publish(copy, folder, is_repository(folder) and not onnx, xla).name
 
 

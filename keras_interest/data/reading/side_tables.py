@@ -157,7 +157,7 @@ def _for_rules(
         kind = kinds.get(name) or (reading.feature_kinds or {}).get(name) or infer_kind(table, own)
         if kind == "vector":
             raise table.error(f"The column {own!r} holds vectors, which no rule can compare.")
-        column = read_column(table, own, "categorical" if kind in (None, "text") else kind)
+        column = read_column(table, own, kind if kind and kind != "text" else "categorical")
         columns.append(dataclasses.replace(column.take(np.append(rows, -1)), name=name))
     return columns
 

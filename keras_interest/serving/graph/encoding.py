@@ -67,8 +67,8 @@ class Encoder:
 
     def conditions(self, given: Tensors) -> Conditions:
         """Return the conditions of `where` and of any `at_most`, side by side."""
-        parts = tf.unstack(tf.concat(list(given.values()), axis=1), axis=2)
-        return Conditions(*(tf.cast(each, tf.int32) for each in parts[:-1]), parts[-1])
+        *indices, numbers = tf.unstack(tf.concat(list(given.values()), axis=1), axis=2)
+        return Conditions._make([*(tf.cast(each, tf.int32) for each in indices), numbers])
 
     def _encode(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         return values
@@ -104,12 +104,12 @@ class StringEncoder(Encoder):
                 found.append(tf.where(fits, own, "?" if group == 2 else ""))
             return tf.concat(found, axis=1)
 
-        parts = zip(
-            (self._columns, OPERATORS, self._values), texts := [*map(part, (1, 2, 3))], strict=True
-        )
+        texts = [part(group) for group in (1, 2, 3)]
+        parts = zip((self._columns, OPERATORS, self._values), texts, strict=True)
         numbers = tf.where(tf.strings.regex_full_match(texts[2], NUMBER), texts[2], "nan")
         indices = (look_up(self.tables[id(vocabulary)], own) for vocabulary, own in parts)
-        return Conditions(*indices, tf.cast(tf.strings.to_number(numbers, tf.float64), tf.float32))
+        numbers = tf.cast(tf.strings.to_number(numbers, tf.float64), tf.float32)
+        return Conditions._make([*indices, numbers])
 
     def item_indices(self, ids: tf.Tensor) -> tf.Tensor:
         return look_up(self.tables[id(self.schema.items)], ids)

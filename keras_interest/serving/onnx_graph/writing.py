@@ -71,8 +71,8 @@ def _model(
         if node.op_type == "Reshape" and node.name.startswith(GUARD):
             node.name = refusal_name(trace.refusals[int(node.name.removeprefix(GUARD))], node.name)
     for before, after in trace.loops:
-        names = ([mark.op.name for mark in marks] for marks in (before, after))
-        make_loop(graph, *names, [_TYPES[mark.dtype.name] for mark in before])
+        starts, ends = ([mark.op.name for mark in marks] for marks in (before, after))
+        make_loop(graph, starts, ends, [_TYPES[mark.dtype.name] for mark in before])
     links = [helper.make_node("Identity", [x], [_GIVEN + key]) for key, (x, *_) in given.items()]
     for node in reversed([*strings.nodes, *links]):
         graph.node.insert(0, node)
