@@ -268,8 +268,15 @@ class Schema:
 
     @property
     def rule_columns(self) -> dict[str, tuple[Feature, np.ndarray]]:
-        """Each column that a rule can name, with its encoded values, by name."""
-        columns = {name: (f, self.item_table[name]) for name, f in self.item_filters.items()}
+        """Each column that a rule can name, with its values: the `rule_table`'s, or a feature's."""
+        columns: dict[str, tuple[Feature, np.ndarray]] = {}
+        for feature in self.item_features:
+            name, cells = feature.name, self.item_table[feature.name]
+            if isinstance(feature, Numeric):  # As a feature, it has its mean for a missing number.
+                own = np.where(cells == np.float32(feature.mean), np.float32(np.nan), cells)
+                columns[name] = Numeric(name, np.nan), own
+            elif name in self.item_filters:
+                columns[name] = feature, cells
         return columns | {f.name: (f, self.rule_table[f.name]) for f in self.rule_features}
 
     @property

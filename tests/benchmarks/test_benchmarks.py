@@ -114,3 +114,16 @@ def test_served_quality_is_what_training_reports(small_shop, tmp_path):
         found = hits(run, client)
     assert found.any(axis=1).mean() == pytest.approx(run.metrics["test"]["all_items"]["hr@10"])
     assert found.any()
+
+
+@pytest.mark.parametrize("name", ["din", "dien", "dsin", "bst", "dcgn", "sim"])
+def test_each_structured_log_is_read_and_each_ablation_builds(name, monkeypatch):
+    monkeypatch.setattr("structured_logs.USERS", 60)
+    from structures import ABLATIONS, split_for
+
+    data, (_, stand_ins, settings) = split_for(name), ABLATIONS[name]
+    whole = ki.models.MODELS[name](data.schema)
+    with mock.patch.dict(vars(ki.layers), stand_ins):
+        ablated = ki.models.MODELS[name](data.schema, **settings)
+    assert len(data.rows(0)) > 100
+    assert [type(x) for x in ablated.layers] != [type(x) for x in whole.layers] or name == "dsin"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.recommending.filters import allowed_items
+from keras_interest.recommending.filters import Filters
 from keras_interest.recommending.queries import by_input_name, encode_query
 from keras_interest.runs.run import Learned, write_run
 from tests.helpers import SMALL, impressions
@@ -82,10 +82,10 @@ def test_an_empty_history_may_come_with_its_empty_outcomes(run, caplog):
         ({"features": ["设备"]}, "features must be a dict"),
         ({"exclude": [["1", "2"]]}, "exclude must be a flat list"),
         ({"among": 7}, "among must be a list"),
-        ({"where": "genres=Comedy"}, "where must be a dict"),
+        ({"where": 7}, "where must be a list"),
         ({"where": {"genres": "!Comedy"}}, "No item has the genres '!Comedy'.* as: 'Comedy'"),
         ({"where": {"genres": ["Drama", "horror"]}}, "No item has the genres 'horror'"),
-        ({"where": {"genres": None}}, "No item has the genres None"),
+        ({"where": {"genres": None}}, "empty value for genres"),
         ({"k": 2.5}, "k must be a whole number"),
     ],
 )
@@ -106,5 +106,5 @@ def test_the_other_functions_refuse_them_too(run, tmp_path):
 
 def test_values_that_no_item_has_together_leave_none(run):
     schema = run.latest_data.schema
-    assert len(allowed_items(schema, None, {"0", "2"}, {"genres": "Horror"})) == 0
-    assert len(allowed_items(schema, None, None, {"genres": "Horror"})) == 15
+    assert len(Filters(schema, None, {"0", "2"}, {"genres": "Horror"}).items) == 0
+    assert len(Filters(schema, None, None, {"genres": "Horror"}).items) == 15

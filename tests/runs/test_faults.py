@@ -148,7 +148,7 @@ def test_ctrl_c_doesnt_replace_a_finished_run(shop, earlier, tmp_path, ctrl_c_in
         train(shop, out, overwrite=True, epochs=3)
     assert contents(out) == contents(earlier)
     assert len(losses(ki.training.Run(out / ".unfinished" / "best"))) == 2
-    with pytest.raises(ki.InputError, match="--overwrite"):
+    with pytest.raises(ki.InputError, match="overwrite=True"):
         train(shop, out, seed=1)
     assert train(shop, out, epochs=1).settings["seed"] == 0
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.serving import exporting
+from keras_interest.recommending.filters import Filters
+from keras_interest.serving import added_items, exporting
 from tests.helpers import SMALL
 
 pytestmark = pytest.mark.once
@@ -54,10 +55,20 @@ def test_they_stay_through_later_runs_and_roll_backs(export):
     assert export(first, keep_items=False).keys() == export(first).keys() == set("abc")
 
 
+def test_their_values_for_rules_stay_too(tmp_path):
+    newer = NEW.assign(tags=["unheard of|x", ""], price=[None, 4.5])
+    model = exporting._with_newer_items(model_of(), newer, None)
+    added_items.write_added_items(tmp_path, [model], ["new", "newer"])
+    added = added_items.read_added_items(tmp_path, ki.models.schema_of(model_of()))
+    schema = ki.models.schema_of(added_items.with_added_items(model_of(), added))
+    for where, expected in {"tags=unheard of": ["new"], "price<5": [*"abc", "newer"]}.items():
+        assert schema.items.decode(Filters(schema, where=where).items) == expected
+
+
 def test_a_model_of_other_features_needs_their_table(export):
     export(model_of(), items=NEW)
     other = model_of(price="cost")
-    with pytest.raises(ki.InputError, match=r"2 added items .* --items, or .* --no-keep-items"):
+    with pytest.raises(ki.InputError, match=r"2 added items .* `items=`, or .* `keep_items=False`"):
         export(other)
     assert export(other, items=NEW.rename(columns={"price": "cost"}))["new"] == ("yx", 3.5)
 

@@ -143,7 +143,8 @@ def test_the_servers_loader_replays_the_warm_up(export, half_precision, replay, 
     assert "FAILED: A score is" in bad
     for name, line in zip(names, good, strict=True):
         explain = "" if not attends(export(name)[0]) else "explain matches, "
-        last = "recommend ran, score_examples matches, recommend_filtered ran"
+        last = "recommend ran, score_examples matches, similar ran, recommend_filtered ran, "
+        last += "recommend_capped ran, similar_filtered ran"
         assert line.endswith(f"default matches, {explain}{last}")
     assert run(replay, "--half", half_precision).returncode == 0
 

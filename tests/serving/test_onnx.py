@@ -59,6 +59,12 @@ def test_scores_are_the_models_at_any_size(name, export, rng):
         assert_close(client.predict(request)["scores"], expected, 1e-4)
     assert client.predict(raw_request(schema, [2], rng, 2, 0))["scores"].shape == (1, 0)
 
+    request = {"history": ["i1", "i2"], "history_time": [5, 9], "time": 10, "user": "u1"}
+    scores = client.score(candidates=schema.items.values, **request)
+    best = client.recommend(k=3, **request)
+    assert_close(np.array([score for _, score in best]), np.sort(scores)[:-4:-1], 1e-4)
+    assert len(client.similar("i1", 5)) == 5
+
 
 def test_it_takes_what_the_saved_model_takes(export, tmp_path):
     model, version = export("pooling")
@@ -70,7 +76,16 @@ def test_it_takes_what_the_saved_model_takes(export, tmp_path):
     assert_close(*scores, 1e-4)
     assert all(finding.passed for finding in ki.serving.check(version))
     assert ki.serving.read_card(version)["format"] == "onnx"
-    assert [path.name for path in version.parent.parent.iterdir()] == ["pooling"]
+    written = sorted(path.name for path in version.parent.parent.iterdir())
+    assert written == ["compose.yaml", "pooling", "pooling.recommend", "pooling.similar"]
+    for ours, theirs in (
+        [
+            dict(each.recommend(["i1", "i2"], at_most="item_tags:2", **request))
+            for each in (client, saved)
+        ],
+        [dict(each.similar("i1", where="itemKind!=a")) for each in (client, saved)],
+    ):
+        assert ours == pytest.approx(theirs, abs=1e-4)
     with pytest.raises(ki.InputError, match="another format"):
         ki.serving.export(model, version.parent)
     with pytest.raises(ki.InputError, match="another format"):
@@ -144,7 +159,7 @@ def test_each_label_has_an_output(tmp_path, rng):
 
 def test_options_of_a_saved_model_are_refused(tmp_path):
     model = ki.models.Pooling(ki.Schema(ki.Vocabulary("abc")), **SMALL)
-    with pytest.raises(ki.InputError, match="Leave out batching"):
+    with pytest.raises(ki.InputError, match="takes no batching"):
         ki.serving.export(model, tmp_path / "model", format="onnx", batching=True)
 
 

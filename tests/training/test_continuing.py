@@ -230,7 +230,7 @@ def test_the_earlier_run_is_never_the_output(run):
 def test_unfinished_work_gives_no_leave_to_replace_a_run(run, tmp_path):
     out = shutil.copytree(run.folder, tmp_path / "other")
     TrainingJob(out, overwrite=True).begin({"model": "din"})
-    with pytest.raises(ki.InputError, match="--overwrite"):
+    with pytest.raises(ki.InputError, match="overwrite=True"):
         ki.training.continue_run(run, day(4), out)
 
 

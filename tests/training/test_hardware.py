@@ -119,7 +119,7 @@ def test_the_loss_is_that_of_one_device(
 
 @pytest.mark.once
 def test_distribution_names_the_backend_that_it_needs(shop, tmp_path):
-    with pytest.raises(ki.InputError, match="--backend jax"):
+    with pytest.raises(ki.InputError, match="KERAS_BACKEND=jax"):
         ki.training.train(shop[0], "din", tmp_path / "run", settings={"distribute": "data"})
 
 

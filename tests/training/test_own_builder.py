@@ -70,13 +70,13 @@ def test_it_continues_and_its_own_table_grows(run, later, tmp_path):
 
 def test_a_run_never_chooses_code_to_import(run, later, tmp_path, monkeypatch):
     monkeypatch.setattr(builders, "_given", {})
-    with pytest.raises(ki.InputError, match=r"--model tests\.training\.own_models:plain"):
+    with pytest.raises(ki.InputError, match="builder again: `model=`"):
         ki.training.continue_run(run, later, tmp_path)
     with pytest.raises(ki.InputError, match="makes another model"):
         ki.training.continue_run(run, later, tmp_path, model=own_models.din)
 
     monkeypatch.delitem(keras.saving.get_custom_objects(), "own_models>Product")
-    with pytest.raises(ki.InputError, match=r"--import tests\.training\.own_models"):
+    with pytest.raises(ki.InputError, match=r"`import tests\.training\.own_models"):
         ki.training.Run(run.folder).model  # noqa: B018
 
 

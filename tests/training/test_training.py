@@ -183,7 +183,7 @@ def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(
 ):
     skip_tracing(monkeypatch)
     folder = shutil.copytree(run.folder, tmp_path / "run")
-    with pytest.raises(ki.InputError, match="--overwrite"):
+    with pytest.raises(ki.InputError, match="overwrite=True"):
         train(shop, folder)
     with pytest.raises(ki.InputError, match="not a run folder"):
         train(shop, tmp_path, overwrite=True)

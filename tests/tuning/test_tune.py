@@ -74,7 +74,7 @@ def test_from_the_defaults_past_a_nan_to_a_run_that_train_repeats(shop, tmp_path
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
     with pytest.raises(ki.InputError, match=r"other values of: data\."):
         tune([log], out, 3)
-    with pytest.raises(ki.InputError, match="--overwrite"):
+    with pytest.raises(ki.InputError, match="overwrite=True"):
         tune([log], again.folder, 1)
     tune([log], out, 1, overwrite=True)
     assert len(report_of(out)["trials"]) == 1

@@ -75,7 +75,7 @@ def read_log(
         checks.check_classes(rows)
         log = with_ready_histories(_kept_events(rows, kind), rows)
         log = features.with_features(log, rows)
-        roles = _with_types(table, events)
+        roles = _with_types(log.roles, table, events)
     log = _with_side_tables(dataclasses.replace(log, roles=roles), sides, rows.item_ids, reading)
     log = with_requests(log, reading.request_gap)
     if earlier is None:  # A model that exists has its inputs, whatever one more day suggests.
@@ -87,9 +87,8 @@ def read_log(
     return dataclasses.replace(k_core(log), unfiltered=log) if max(log.min_events) > 1 else log
 
 
-def _with_types(table: Table, events: Source) -> ColumnRoles:
-    """Return the table's roles, with what results need to look like the log."""
-    roles = table.roles
+def _with_types(roles: ColumnRoles, table: Table, events: Source) -> ColumnRoles:
+    """Return the log's roles, with what results need to look like the log."""
     types = {role: table.type_of(roles.column_of[role]) for role in (roles.actor, "item")}
     library = None if is_on_disk(events) else type(events).__module__.partition(".")[0]
     return dataclasses.replace(

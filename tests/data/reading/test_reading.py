@@ -298,7 +298,7 @@ def test_daily_files(tmp_path, write):
         assert [item for _, item, _ in events(read_events(source))] == ["first", "second", "third"]
 
     write("item,brand\nfirst,acme\n", "days/items.csv")
-    with pytest.raises(InputError, match=r"items\.csv: It has no column 'user'.*--items"):
+    with pytest.raises(InputError, match=r"items\.csv: It has no column 'user'.*`items=`"):
         read_events(days)
 
 

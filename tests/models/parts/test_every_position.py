@@ -84,3 +84,10 @@ def test_a_windows_other_events_are_no_negatives_and_arent_expected():
     shares = np.mean(data.timeline.items[data.rows(TRAIN)] == items[:, None], axis=1)
     expected = (1 + strangers.sum(axis=1).mean()) * shares + 5 / len(batches.sampler.pool)
     assert_close(batch[EXPECTED_COUNTS][0, : len(rows)], expected)
+
+
+@pytest.mark.once
+def test_where_users_come_back_a_window_has_few_samples():
+    for exclude_seen, largest in (False, [8]), (True, range(12, 30)):
+        batches = split(32, exclude_seen=exclude_seen).training_batches(SAMPLING)
+        assert np.bincount(batches._windows.numbers).max() in largest

@@ -186,6 +186,7 @@ def test_tls_to_a_plain_server(addresses, way):
 @pytest.mark.parametrize("way", ["rest", "grpc", None])
 def test_check_passes_a_sound_deployment(addresses, way):
     findings = ki.serving.check(addresses["local"] / "my shop", addresses.get(way))
+    card = ki.serving.read_card(addresses["local"] / "my shop")
     assert [(f.signature, f.together) for f in findings if f.passed] == [
         (name, together)
         for name in (
@@ -193,10 +194,13 @@ def test_check_passes_a_sound_deployment(addresses, way):
             "explain",
             "recommend",
             "score_examples",
+            "similar",
             "recommend_filtered",
+            *(["recommend_capped"] if card["rule_columns"] else []),
+            "similar_filtered",
         )
         for together in (False, True)
-        if together or "recommend" not in name
+        if together or not name.startswith(("recommend", "similar"))
     ]
 
 

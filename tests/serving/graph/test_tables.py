@@ -36,11 +36,13 @@ def test_the_export_holds_and_gathers_only_small_tables(tmp_path, rng):
     dtypes, shapes = reader.get_variable_to_dtype_map(), reader.get_variable_to_shape_map()
     large = sorted((shapes[k], dtypes[k].name) for k in shapes if max(shapes[k], default=0) > 500)
     assert large == [
-        ([999], "string"),  # The items' ids, and which of them are listed.
+        ([999], "string"),  # The items' ids, and which of them are listed, and described.
+        ([1000], "float32"),
         ([1000], "float32"),
         ([1000], "int8"),  # The brands, for layers that compare them.
         ([1000, 1], "float32"),
-        ([1000, 1], "int16"),  # The brands, to filter by.
+        ([1000, 2], "int16"),  # The brands and any numbers, for rules.
+        ([1000, 3], "float32"),
         ([1000, 8], "int8"),
         ([2000, 1], "float32"),
         ([2000, 8], "int8"),
