@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_interest.serving.client.client import in_process
-from keras_interest.serving.fields import LISTING, SCORE
+from keras_interest.serving.fields import LISTING, RECOMMENDING, RELATING, SCORE
 from keras_interest.serving.graph.writing import write_saved_model
 from keras_interest.serving.probe import anonymous
 from keras_interest.serving.spec import ExportSpec
@@ -18,14 +18,19 @@ from keras_interest.serving.warm_up import of_each_shape, warm_up_requests, writ
 
 
 def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
-    """Write the export, load it again, and send the probe to each signature.
+    """Write the export, load it again, and send the probe to its signatures.
 
-    A graph that an earlier version had has been tried, so then only `serving_default` is.
+    Of the forms of `recommend` and of `similar`, the one with the most filters stands for all. A
+    graph that an earlier version had has been tried, so then only `serving_default` is.
 
     Returns:
         The outputs of `serving_default`, from each signature that has them: `(N, outputs, B, ·)`.
     """
-    tried = list(spec.signatures)
+    forms = (
+        [name for name in group if name in spec.signatures] for group in (RECOMMENDING, RELATING)
+    )
+    tried = [name for name in spec.signatures if name not in LISTING]
+    tried += [name for group in forms for name in group[-1:]]
     if spec.format == "onnx":
         from keras_interest.serving.onnx_graph.writing import write_onnx
 
