@@ -7,6 +7,7 @@ import pytest
 import keras_interest as ki
 from keras_interest.data.partitioning import VALIDATION
 from keras_interest.evaluation.baselines import popularity_scores
+from keras_interest.recommending.filters import Filters
 from keras_interest.recommending.searching import Search
 from tests.helpers import SMALL, assert_close, randomise, to_numpy
 
@@ -133,7 +134,8 @@ def test_seen_items_stay_out_of_a_slate_that_scores_depend_on(rng):
     model = ki.models.DCGN(schema, **SMALL, cross_partners="candidates", shortlist=100)
     randomise(model, rng)
     history, items = np.array([[2, 3, 4]], "int32"), np.arange(2, 8, dtype="int32")
-    ((_, scores),) = Search(model, schema, items).best({"history": history}, history, 3)
+    search = Search(model, schema, items)
+    ((_, scores),) = search.best({"history": history}, history, 3, Filters(schema))
     unseen = to_numpy(model({"history": history, "candidates": items[None, 3:]}))[0]
     assert_close(scores, np.sort(unseen)[::-1], 1e-4)
 

@@ -141,7 +141,7 @@ def test_embeddings_and_similar_items(run, client, tmp_path, capsys):
 
 
 def test_csv_is_refused_before_the_work_if_a_cell_would_be_a_formula(run, tmp_path, monkeypatch):
-    for worker in ("Search", "_scores", "_item_vectors", "_user_vectors"):
+    for worker in ("lists_for", "scores_for", "_item_vectors", "_user_vectors"):
         monkeypatch.setattr(bulk, worker, None)
     out, rows = tmp_path / "out.csv", LOG[:1].assign(user="a", item="p1")
     for job, cell in [
@@ -177,7 +177,7 @@ def test_csv_keeps_ids_as_they_are_and_no_file_is_lost(tmp_path, write):
 
     before = out.read_bytes()
     for job, message in [
-        (lambda: ki.training.recommend_all(run, out), "--overwrite"),
+        (lambda: ki.training.recommend_all(run, out), "overwrite=True"),
         (lambda: ki.training.predict(run, out, out, overwrite=True), "is an input"),
         (lambda: ki.training.write_embeddings(run, run.folder / "data" / "x.csv"), "lies in one"),
         (lambda: ki.training.write_embeddings(run, tmp_path / "x.xlsx"), r"\.csv or \.parquet"),

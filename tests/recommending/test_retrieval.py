@@ -9,6 +9,7 @@ import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.data.partitioning import TEST
 from keras_interest.evaluation.pairing import PairedRun
+from keras_interest.recommending.scoring import inputs_taken
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.training.distilling import DistillationBatches
 from tests.helpers import assert_close, to_numpy
@@ -39,8 +40,9 @@ def test_new_items_are_ranked_among_themselves(towers):
     timeline, schema = data.timeline, data.schema
     rows = np.flatnonzero((timeline.parts == TEST) & (schema.item_counts[timeline.items - 2] == 0))
     pool = np.unique(timeline.items[rows])
-    inputs = timeline.inputs(schema, rows, 4)
-    scores = to_numpy(model({"history": inputs["history"], "candidates": pool[None]}))
+    candidates = np.tile(pool, (len(rows), 1))
+    inputs = inputs_taken(model, timeline.inputs(schema, rows, 4) | {"candidates": candidates})
+    scores = to_numpy(model(inputs))
     own = scores[pool == timeline.items[rows][:, None]]
     ranks = (scores >= own[:, None]).sum(axis=1)[inputs["history"].any(axis=1)]
     report = towers.metrics["test"]["new_items"]
