@@ -1,5 +1,6 @@
 """Sets the backends' memory options, for processes in which this package trains or scores."""
 
+import gc
 import os
 
 _MEMORY_OPTIONS = {
@@ -18,3 +19,12 @@ def set_memory_options() -> None:
     """Set each option that the user hasn't. A backend reads them when its first operation runs."""
     for name, value in _MEMORY_OPTIONS.items():
         os.environ.setdefault(name, value)
+
+
+def spare_the_collector() -> None:
+    """Have Python's garbage collector run seldom, and never over the objects that exist by now.
+
+    Importing and tracing make millions of objects that live on. This is for our own processes.
+    """
+    gc.freeze()
+    gc.set_threshold(200_000)

@@ -65,7 +65,8 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
                 cloudpickle.dump(call, pipe)
             except (pickle.PicklingError, TypeError) as cause:
                 raise Failed(f"It can't be sent to a process of its own: {cause}") from cause
-        reply = child.stdout.read()
+        with progress.terminal_in_use():
+            reply = child.stdout.read()
         status = child.wait()
     if status:
         raise Failed(f"Its process ended with status {status}, perhaps for lack of memory.")
@@ -113,11 +114,12 @@ def _make_call() -> Any:
     with silence():
         import keras
 
-        from keras_interest._environment import set_memory_options
+        from keras_interest._environment import set_memory_options, spare_the_collector
         from keras_interest.errors import on_command_line
         from keras_interest.progress import progress
 
         set_memory_options()
+        spare_the_collector()
         try:
             policy, shown, is_command, registered, function, arguments = pickle.load(
                 sys.stdin.buffer

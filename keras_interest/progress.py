@@ -8,11 +8,12 @@ Where `verbose` is None by default, they are shown in a notebook.
 import functools
 import inspect
 import logging
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 import rich.progress
@@ -24,6 +25,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS, _BAR = 60, 0.5, 30
+_SILENT_SECONDS, _STDERR = 4.0, 2
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -49,6 +51,7 @@ class Progress(logging.Handler):
         plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
         self._console = Console(stderr=True, force_jupyter=False, soft_wrap=True, **plain)
         self._viewers, self._counting = 0, threading.Lock()
+        self._spoke, self._doing, self._drawing = time.monotonic(), "", False
 
     @property
     def is_shown(self) -> bool:
@@ -80,10 +83,46 @@ class Progress(logging.Handler):
                 _logger.removeHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
+        self._spoke = time.monotonic()
         is_warning = record.levelno >= logging.WARNING
         # A notebook shows standard error in red.
         show: Any = print if _in_notebook() and not is_warning else self._console.print
         show("Warning: " * is_warning + record.getMessage())
+
+    @contextmanager
+    def never_silent(self) -> Iterator[None]:
+        """Within the block, write a line to standard error whenever a few seconds pass without."""
+        started = self._spoke = time.monotonic()
+        done = threading.Event()
+
+        def speak() -> None:
+            while not done.wait(_SILENT_SECONDS / 16):
+                if self._drawing:
+                    self._spoke = time.monotonic()
+                elif (now := time.monotonic()) - self._spoke > _SILENT_SECONDS:
+                    self._spoke = now
+                    line = f"  {self._doing or 'Working'} ({now - started:.0f} s)\n"
+                    with suppress(OSError):
+                        os.write(stream, line.encode())
+
+        # A copy, which goes on working while TensorFlow's own messages are discarded.
+        stream, thread = os.dup(_STDERR), threading.Thread(target=speak, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            os.close(stream)
+
+    @contextmanager
+    def terminal_in_use(self) -> Iterator[None]:
+        """Keep `never_silent` off a terminal on which a bar or another process shows progress."""
+        earlier, self._drawing = self._drawing, self.is_shown and self._console.is_terminal
+        try:
+            yield
+        finally:
+            self._drawing, self._doing = earlier, ""
 
     @contextmanager
     def bar(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -96,18 +135,20 @@ class Progress(logging.Handler):
         def advance(done: int) -> None:
             nonlocal last_line
             bars.update(task, completed=done)
+            self._doing = f"{description}: step {done:,} of {total:,}"
             if not drawn and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                _logger.info(f"  {description}: step {done:,} of {total:,}")
+                _logger.info(f"  {self._doing}")
 
-        with rich.progress.Progress(
+        bars = rich.progress.Progress(
             *rich.progress.Progress.get_default_columns(),
             rich.progress.MofNCompleteColumn(),
             console=self._console,
             transient=True,
             redirect_stdout=False,
             disable=not drawn,
-        ) as bars:
+        )
+        with self.terminal_in_use(), bars:
             task = bars.add_task(description, total=total)
             yield advance
 

@@ -1,8 +1,10 @@
 import logging
+import time
 
 import pytest
 
 import keras_interest as ki
+from keras_interest._isolation import silence
 from keras_interest.progress import get_logger, progress, shows_progress
 
 pytestmark = pytest.mark.once
@@ -37,3 +39,20 @@ def test_a_fault_leaves_logging_as_it_was():
         ki.training.train("absent.csv", "din", "unwritten", verbose=True)
     ours = logging.getLogger("keras_interest")
     assert (progress.is_shown, ours.level, ours.propagate, ours.handlers) == (False, 0, True, [])
+
+
+def test_a_command_says_what_it_is_doing_when_it_has_been_silent(monkeypatch, capfd):
+    monkeypatch.setattr("keras_interest.progress._SILENT_SECONDS", 0.02)
+
+    def heard(text):
+        deadline = time.monotonic() + 20
+        while text not in capfd.readouterr().err:
+            assert time.monotonic() < deadline
+
+    with progress.never_silent():
+        with silence():
+            heard("  Working (")
+        with progress.bar("Epoch 1", 1200) as show:
+            show(7)
+            heard("  Epoch 1: step 7 of 1,200 (")
+        heard("  Working (")

@@ -13,15 +13,17 @@ from keras_interest.errors import (
     ServingError,
     on_command_line,
 )
+from keras_interest.progress import progress
 
 
 def main() -> None:
     """Run a command. A user's mistake ends in a message and status 1."""
     token = on_command_line.set(True)
     try:
-        clear_scratch()
-        clear_stale()
-        app()
+        with progress.never_silent():
+            clear_scratch()
+            clear_stale()
+            app()
     except (InputError, ExportError, ServingError) as error:
         note(f"Error: {error}")
         sys.exit(1)

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from keras_interest._environment import set_memory_options
+from keras_interest._environment import set_memory_options, spare_the_collector
 from keras_interest._isolation import silence
 from keras_interest.errors import InputError
 
@@ -30,8 +30,13 @@ def prepare_backend(name: str | None = None, models: str | None = None) -> None:
         os.environ["KERAS_BACKEND"] = name
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     set_memory_options()
-    with silence():
-        importlib.import_module("keras")
+    if "keras" not in sys.modules:
+        spare_the_collector()
+        with silence():
+            keras = importlib.import_module("keras")
+        spare_the_collector()
+        # With it, each call of a layer inspects its own signature, for a shorter traceback.
+        keras.config.disable_traceback_filtering()
     # It warns of TensorFlow's own doings, about which a user can do nothing.
     logging.getLogger("absl").setLevel(logging.ERROR)
     if users_modules or ":" in (models or ""):

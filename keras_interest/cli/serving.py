@@ -30,6 +30,7 @@ Format = Annotated[
     Literal["saved_model", "onnx"], Option(help="onnx is for ONNX Runtime and Triton.")
 ]
 KeepItems = Annotated[bool, Option(help="Keep the items that --items added to earlier versions.")]
+Exact = Annotated[bool, Option("--exact", help="Search every item, even in a large catalogue.")]
 Xla = Annotated[bool, Option("--xla", help="Compile the scoring, for a few shapes.")]
 
 
@@ -49,6 +50,7 @@ def export(
     blend: args.Blend = None,
     format: Format = "saved_model",
     xla: Xla = False,
+    exact: Exact = False,
     keep_items: KeepItems = True,
 ) -> None:
     """Write a run's model as the next version for TF Serving, or as ONNX."""
@@ -64,6 +66,7 @@ def export(
         blend=args.given_blend(blend),
         format=format,
         xla=xla,
+        exact=exact,
         keep_items=keep_items,
         verbose=True,
         **args.retrieving(run, retriever, shortlist),
@@ -95,6 +98,7 @@ def promote(
     blend: args.Blend = None,
     format: Format = "saved_model",
     xla: Xla = False,
+    exact: Exact = False,
     keep_items: KeepItems = True,
 ) -> None:
     """Export a run if it beats the baseline and doesn't lose to the live run. Otherwise exit 1."""
@@ -114,6 +118,7 @@ def promote(
         blend=args.given_blend(blend),
         format=format,
         xla=xla,
+        exact=exact,
         keep_items=keep_items,
     )
     output.note_export(ki.serving.read_card(written))

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_interest.data.batching.batches import Batches, ignoring_spare_inputs
+from keras_interest.data.batching.batches import Batches
 from keras_interest.data.splitting import Split
 from keras_interest.evaluation.replay import Replay
 from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.progress import progress
-from keras_interest.recommending.scoring import networks_of
+from keras_interest.recommending.scoring import inputs_taken, networks_of
 from keras_interest.schema.features import UNKNOWN
 from keras_interest.settings.sampling import EVALUATION_NEGATIVES
 
@@ -55,10 +56,13 @@ def sample(data: Split, rows: np.ndarray, size: int | None) -> np.ndarray:
 
 def logits_of(model: keras.Model, batches: Batches) -> list[np.ndarray]:
     """Return each of the model's outputs for the batches' own candidates."""
-    with progress.bar("Scoring", len(batches)) as show, ignoring_spare_inputs():
-        counter = keras.callbacks.LambdaCallback(on_predict_batch_end=lambda n, logs: show(n + 1))
-        outputs = model.predict(batches, verbose=0, callbacks=[counter])
-    return [np.asarray(logits, np.float32) for logits in keras.tree.flatten(outputs)]
+    found = []
+    with progress.bar("Scoring", len(batches)) as show:
+        for number, (inputs, *_) in enumerate(batches, 1):
+            taken = inputs_taken(model, inputs) if isinstance(model, keras.Function) else inputs
+            found.append(keras.tree.flatten(predicted(model, taken)))
+            show(number)
+    return [np.concatenate(logits, dtype=np.float32) for logits in zip(*found, strict=True)]
 
 
 def against_samples(

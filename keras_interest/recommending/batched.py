@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_interest.data.reading.requests import Requests
 from keras_interest.data.splitting import SCORING_BUDGET, Split
 from keras_interest.data.timeline import padded_width
+from keras_interest.models import user_tower
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import Blend, checked_blend
 from keras_interest.progress import get_logger, progress
@@ -31,6 +34,7 @@ _logger = get_logger(__name__)
 
 # Users are sorted by their history's length within a block, which saves padding.
 BLOCK = 8192
+_VECTORS_AT_ONCE = 512
 
 
 def numbers_of(run: Run, ids: Iterable[Any]) -> np.ndarray:
@@ -59,6 +63,16 @@ def lists_for(
 
     given = request_time(time), by_input_name(run, features)
     return for_each_user(best, run, users, "Recommending", search.rows, *given)
+
+
+def user_vectors(run: Run, model: keras.Model, users: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the vector that the model's user tower gives each user, after their latest event."""
+    tower = user_tower(model)
+
+    def vectors(inputs: Inputs, _: object) -> Any:
+        return predicted(tower, {name: inputs[name] for name in tower.input})
+
+    return for_each_user(vectors, run, users, "Encoding users", _VECTORS_AT_ONCE)
 
 
 def for_each_user(
@@ -129,7 +143,7 @@ def scores_for(run: Run, requests: Requests, blend: Blend | None) -> dict[str, n
                 inputs = logged_inputs(data, users[rows], starts[some], ends[some], now)
                 inputs |= {"candidates": items[rows, None]}
                 inputs |= {name: values[rows] for name, values in features.items()}
-                logits = model.predict_on_batch(inputs_taken(model, inputs))
+                logits = predicted(model, inputs_taken(model, inputs))
                 found = served_outputs(schema, logits, blend)
                 scores[rows] = np.hstack([found[name] for name in outputs])
             show(start + len(block))

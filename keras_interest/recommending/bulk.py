@@ -20,12 +20,17 @@ from keras_interest.data.table_writing import (
     write_table,
 )
 from keras_interest.errors import InputError
-from keras_interest.models import user_tower
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import checked_blend
 from keras_interest.models.transforms.towers import Tower
 from keras_interest.progress import progress, shows_progress
-from keras_interest.recommending.batched import BLOCK, beside, for_each_user, lists_for, scores_for
+from keras_interest.recommending.batched import (
+    BLOCK,
+    beside,
+    lists_for,
+    scores_for,
+    user_vectors,
+)
 from keras_interest.recommending.filters import AtMost, Filters, Where
 from keras_interest.recommending.queries import (
     Time,
@@ -34,8 +39,6 @@ from keras_interest.recommending.queries import (
 from keras_interest.recommending.vectors import item_vectors
 from keras_interest.runs.run import Run
 from keras_interest.schema.features import FIRST_ID
-
-_VECTORS_AT_ONCE = 512
 
 
 @shows_progress
@@ -164,13 +167,8 @@ def _item_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _user_vectors(run: Run) -> Iterator[tuple[str, np.ndarray]]:
-    tower = user_tower(with_cached_items(run.model))
     ids = run.latest_data.timeline.user_ids
-
-    def vectors(inputs: Mapping[str, np.ndarray], _: object) -> Any:
-        return tower.predict_on_batch({name: inputs[name] for name in tower.input})
-
-    found = for_each_user(vectors, run, np.arange(len(ids)), "Encoding users", _VECTORS_AT_ONCE)
+    found = user_vectors(run, with_cached_items(run.model), np.arange(len(ids)))
     return zip(ids, found, strict=True)
 
 

@@ -11,6 +11,7 @@ from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.errors import InputError
 from keras_interest.models.composed.mixing import Mixing, mixing_of
 from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.models.transforms.attention import AttentionModel, scoring_attention
 from keras_interest.models.transforms.scores import main_logits
 from keras_interest.progress import shows_progress
@@ -145,7 +146,7 @@ def explain(
     if not query.events:
         raise InputError("There are no events to show. Give a history, or a user who has one.")
     inputs = query.inputs | own | {"candidates": known_items(run, ids)[None]}
-    logits = run.model.predict_on_batch(inputs_taken(run.model, inputs))
+    logits = predicted(run.model, inputs_taken(run.model, inputs))
     cut = {name: inputs[name] for name in run.model.input}
     if attention := scoring_attention(run.model):
         weights = AttentionModel(run.model.input, attention.weights).predict_on_batch(cut)
@@ -170,7 +171,7 @@ def explain(
 def _reasons(
     found: Explanation, mixing: Mixing, schema: Schema, inputs: Mapping[str, np.ndarray]
 ) -> list[list[str]]:
-    logits = mixing.networks.predict_on_batch(inputs_taken(mixing.networks, inputs))
+    logits = predicted(mixing.networks, inputs_taken(mixing.networks, inputs))
     history = mixing.history_in(inputs)
     given = keras.tree.map_structure(
         keras.ops.convert_to_tensor, [keras.tree.flatten(logits), history, inputs["candidates"]]
@@ -201,7 +202,7 @@ def _effects(
         places = np.arange(width) + (np.arange(width) >= left_out[:, None])
         rows = {name: np.repeat(values, len(places), axis=0) for name, values in inputs.items()}
         rows |= {name: values[places] for name, values in by_event.items()}
-        return main_logits(np.asarray(model.predict_on_batch(rows), np.float32))
+        return main_logits(np.asarray(predicted(model, rows), np.float32))
 
     size = max(1, SCORING_BUDGET // (inputs["candidates"].size * width))
     parts = np.split(np.r_[width, :events], range(size, 1 + events, size))

@@ -10,6 +10,7 @@ from keras_interest.data.splitting import SCORING_BUDGET
 from keras_interest.models import Ranker
 from keras_interest.models.composed.mixing import mixing_of
 from keras_interest.models.composed.recommender import mixer_of
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.models.parts.inspecting import dot_head_of
 from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.scores import Blend, outputs_of, ranked_by
@@ -37,7 +38,7 @@ def score_items(
     # Chunks of one size, so that the model compiles once.
     chunks = np.pad(items, (0, -len(items) % size)).astype(np.int32).reshape(-1, size)
     batches = ({**inputs, **candidate_inputs(schema, np.tile(c, (slates, 1)))} for c in chunks)
-    scores = [model.predict_on_batch({n: batch[n] for n in model.input}) for batch in batches]
+    scores = [predicted(model, {n: batch[n] for n in model.input}) for batch in batches]
     logits = np.concatenate(scores, axis=1, dtype=np.float32)[:, : len(items)]
     return np.array(keras.ops.convert_to_numpy(ranked_by(schema.tasks, logits, blend)))
 
@@ -52,7 +53,7 @@ def score_slates(
     # Few shapes, so that JAX compiles seldom. The last part is filled up with the first rows.
     size = 1 << (min(most, max(len(items) // 2, 1)).bit_length() - 1)
     parts = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
-    found = (model.predict_on_batch({n: given[n][rows] for n in model.input}) for rows in parts)
+    found = (predicted(model, {n: given[n][rows] for n in model.input}) for rows in parts)
     by_output = zip(*map(keras.tree.flatten, found), strict=True)
     return [np.concatenate(x, dtype=np.float32)[: len(items)] for x in by_output]
 

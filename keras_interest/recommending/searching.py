@@ -10,7 +10,8 @@ import numpy as np
 from keras_interest.models import user_tower
 from keras_interest.models.composed.ensemble import retriever_of, shortlist_of
 from keras_interest.models.composed.mixing import mixing_of
-from keras_interest.models.parts.inspecting import dot_head_of
+from keras_interest.models.composed.tracing import predicted
+from keras_interest.models.parts.inspecting import blank_in, dot_head_of
 from keras_interest.models.transforms.copying import without_signals
 from keras_interest.models.transforms.freezing import with_cached_items
 from keras_interest.models.transforms.scores import Blend, ranked_by, ranked_scores
@@ -64,7 +65,7 @@ class Search:
         self._first = retriever or model
         self.mixing, self.retrieves = mixing_of(model), retriever is not None
         self.shortlist = shortlist_of(model) if retriever or self.mixing else 0
-        self._blank = np.flatnonzero(schema.blank[items] if self.mixing else ())
+        self._blank = np.flatnonzero(blank_in(model, schema)[items] if self.mixing else ())
         self._vectors, most = None, _RANKER_ROWS
         if dot_head_of(self._first):
             self._vectors, most = item_vectors(self._first, items), _MOST_ROWS
@@ -112,7 +113,7 @@ class Search:
             logits = score_items(self.model, self.schema, inputs, self.items, self._blend)
         else:
             tower = _user_towers[self._first]
-            users = tower.predict_on_batch({name: inputs[name] for name in tower.input})
+            users = predicted(tower, {name: inputs[name] for name in tower.input})
             logits = np.asarray(users, np.float32) @ self._vectors.T
         logits[:, self._blank] = BLANK
         return logits

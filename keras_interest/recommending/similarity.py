@@ -9,6 +9,7 @@ from keras import ops
 from keras_interest.layers._common import Tensor
 from keras_interest.layers._table import read_rows
 from keras_interest.models.composed.mixing import mixing_of
+from keras_interest.models.parts.inspecting import blank_in
 from keras_interest.recommending.filters import Filters
 from keras_interest.recommending.rules import marks
 from keras_interest.recommending.searching import as_lists, highest, reranked, without
@@ -58,7 +59,8 @@ def most_similar(
     if not len(pool):
         yield from [(pool, np.zeros(0))] * len(items)
         return
-    given = item_vectors(model, np.arange(size, dtype=np.int32)), (~schema.blank).astype("float32")
+    is_described = (~blank_in(model, schema)).astype("float32")
+    given = item_vectors(model, np.arange(size, dtype=np.int32)), is_described
     every, step = directions(*map(ops.convert_to_tensor, given)), max(1, _SCORES_AT_ONCE // size)
     for some in (items[start : start + step] for start in range(0, len(items), step)):
         own = ops.take(every, some, axis=0)

@@ -10,6 +10,7 @@ from keras import ops
 from keras_interest.data.timeline import Timeline
 from keras_interest.layers._common import PADDING, Tensor, pad
 from keras_interest.models.composed.mixing import features_of
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.recommending.two_stage import NO_SCORE, Ranking
 from keras_interest.schema.schema import Schema
 from keras_interest.signals import Signal
@@ -21,8 +22,6 @@ _PROPOSED, _RETRIEVERS_SHARE = 40, 2
 # The first stage's logit for an item that the networks know nothing of. Such items would all tie,
 # so they come last there, and reach a shortlist through the signals.
 BLANK = -1e30
-# Tracing costs as much as this many eager calls would.
-_EAGER_CALLS = 30
 
 
 def merged(
@@ -65,7 +64,7 @@ class SignalFunction(keras.Model):
 
     def __init__(self, function: Callable[..., Any], signals: Sequence[Signal]) -> None:
         super().__init__()
-        self._function, self.signals, self._calls = function, list(signals), 0
+        self._function, self.signals = function, list(signals)
         self.jit_compile, self.built = keras.config.backend() == "jax", True
 
     def call(self, inputs: Mapping[str, Tensor]) -> Any:
@@ -73,15 +72,11 @@ class SignalFunction(keras.Model):
 
     def run(self, **inputs: np.ndarray) -> Any:
         """Return the function's results as NumPy arrays."""
-        rows, self._calls = len(next(iter(inputs.values()))), self._calls + 1
+        rows = len(next(iter(inputs.values())))
         if self.jit_compile:  # Each new shape is compiled anew.
             filled = np.resize(np.arange(rows), _rounded_up(rows))
-            found = self.predict_on_batch({name: x[filled] for name, x in inputs.items()})
-        elif self._calls > _EAGER_CALLS:
-            found = self.predict_on_batch(inputs)
-        else:
-            found = self.call({name: ops.convert_to_tensor(x) for name, x in inputs.items()})
-        return keras.tree.map_structure(lambda x: ops.convert_to_numpy(x)[:rows], found)
+            inputs = {name: x[filled] for name, x in inputs.items()}
+        return keras.tree.map_structure(lambda x: x[:rows], predicted(self, inputs, shapes={}))
 
 
 def whole_histories(

@@ -1,5 +1,6 @@
 """Publishes a model as the next version in a model repository."""
 
+import dataclasses
 import importlib.util
 import os
 from collections.abc import Mapping
@@ -31,6 +32,7 @@ from keras_interest.serving.added_items import read_added_items, with_added_item
 from keras_interest.serving.card import counts_of, read_card, reference_to, write_card
 from keras_interest.serving.checking import write_and_check
 from keras_interest.serving.graph_reuse import graph_plan
+from keras_interest.serving.indexing import write_index
 from keras_interest.serving.repository import absolute, check_destination, is_repository, publish
 from keras_interest.serving.spec import ExportSpec, Format
 from keras_interest.settings.sections import Reading
@@ -58,6 +60,7 @@ def export(
     format: Format = "saved_model",
     xla: bool = False,
     keep_items: bool = True,
+    exact: bool = False,
 ) -> Path:
     """Write the next numbered version in `folder`, and return that version's path.
 
@@ -90,6 +93,8 @@ def export(
             needs a flag, which the Compose file gets.
         keep_items: Whether the items that `items` added to earlier versions in `folder` stay in
             this one. They are left out anyway if the model has a different catalogue.
+        exact: Whether `recommend` always searches every item. By default, a run with 100,000
+            items or more gets an approximate index, if its measured recall is at least 0.98.
 
     Raises:
         ExportError: When the check fails. No version is published.
@@ -133,17 +138,25 @@ def export(
             added_ids += schema_of(after).items.values[len(schema_of(before).items) :]
     if added:
         models = [with_added_items(model, added) for model in models]
-    graph, spec = graph_plan(run, ExportSpec(*models, **options), folder)
+    spec = ExportSpec(*models, **options)
     warn_if_idle(shortlist, spec.retriever or shortlist_of(spec.model) or None)
     if spec.retriever:
         _check_catalogues(spec.model, spec.retriever)
 
     with scratch_folder() as scratch:
+        index, file = None, scratch / "index.npz"
+        if isinstance(sources[-1], Run) and not exact:
+            index = write_index(spec, sources[-1], file)
+        if index and index["used"]:
+            spec = dataclasses.replace(spec, index=str(file))
+        graph, spec = graph_plan(run, spec, folder)
         version = write_and_check(spec, scratch)
         write_added_items(version, models, list(dict.fromkeys(added_ids)))
         facts = {
             "run": run and reference_to(run),
             "graph": graph,
+            "exact": exact,
+            "index": index,
             "quantization": read_card(spec.template)["quantization"]
             if spec.template
             else quantize and _quantization(spec.model, quantize, run),

@@ -34,6 +34,7 @@ def graph_plan(
         return None, spec
     versions = [version_of(name) for name in ("keras_interest", "keras")]
     options = spec.options | {"shortlist": spec.shortlisted, "xla": spec.compiled}
+    options["index"] = bool(spec.index)
     facts = json.dumps(
         [run.trained_digest, options, versions, [*schema.rule_columns]], sort_keys=True
     )
@@ -59,7 +60,7 @@ def options_like(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder}: Its latest version needs --tower or --retriever. Use export.")
     options = {
         name: card[name]
-        for name in ("batching", "shortlist", "blend", "format", "xla")
+        for name in ("batching", "shortlist", "blend", "format", "xla", "exact")
         if name in card
     }
     return options | {"quantize": card["quantization"] and card["quantization"]["type"]}

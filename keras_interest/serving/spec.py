@@ -10,9 +10,9 @@ import numpy as np
 from keras_interest.errors import InputError
 from keras_interest.layers import AUGRU
 from keras_interest.models import item_tower, schema_of, user_tower
-from keras_interest.models.composed.ensemble import shortlist_of
+from keras_interest.models.composed.ensemble import retriever_of, shortlist_of
 from keras_interest.models.composed.mixing import mixing_of
-from keras_interest.models.parts.inspecting import layers_of
+from keras_interest.models.parts.inspecting import dot_head_of, layers_of
 from keras_interest.models.transforms.freezing import Quantize, frozen
 from keras_interest.models.transforms.scores import Blend
 from keras_interest.models.transforms.towers import Tower, require_towers
@@ -39,6 +39,7 @@ class ExportSpec:
     Attributes:
         spare: How many more items the graph has room for.
         template: An earlier version, whose graph may serve this one too.
+        index: The file of an `ItemIndex` for the first stage, which is otherwise exact.
     """
 
     model: keras.Model
@@ -52,6 +53,7 @@ class ExportSpec:
     xla: bool = False
     spare: int = 0
     template: str | None = None
+    index: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in get_args(Format):
@@ -96,6 +98,13 @@ class ExportSpec:
         if whole or not shortlist_of(self.model):
             return None
         return self.shortlist or shortlist_of(self.model)
+
+    @property
+    def first_stage(self) -> keras.Model | None:
+        """The model whose towers search the catalogue for `recommend`, if any do."""
+        if self.retriever or self.tower or self.blend:
+            return self.retriever
+        return retriever_of(self.model) or (self.model if dot_head_of(self.model) else None)
 
     @property
     def options(self) -> dict[str, object]:

@@ -7,6 +7,7 @@ import numpy as np
 from keras_interest.data.batching.batches import Batch, Batches
 from keras_interest.data.batching.views import BatchesView
 from keras_interest.evaluation.pairing import PairedRun
+from keras_interest.models.composed.tracing import predicted
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.schema.requests import candidate_inputs
 from keras_interest.training.devices import spread_over
@@ -31,7 +32,7 @@ class DistillationBatches(BatchesView):
             given = teacher.inputs(self.rows_in(index)[indices])
             if self.schema.task.implicit:
                 given |= candidate_inputs(teacher.schema, teacher.indices[inputs["candidates"]])
-            logits = teacher.model.predict_on_batch({n: given[n] for n in teacher.model.input})
+            logits = predicted(teacher.model, {n: given[n] for n in teacher.model.input})
         return inputs | {TEACHER_LOGITS: np.asarray(logits, np.float32)}, *rest
 
     def on_epoch_end(self) -> None:

@@ -21,6 +21,7 @@ from keras_interest.evaluation.pairing import PairedRun, require_unseen
 from keras_interest.layers import CosineHead
 from keras_interest.losses._slate import read_by
 from keras_interest.models import Ranker, Recommender
+from keras_interest.models.composed.tracing import one_training_graph
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.parts.inspecting import dot_head_of, layers_of
 from keras_interest.models.parts.latest_state import LatestState
@@ -136,7 +137,8 @@ def fit_model(
     ours: list[keras.callbacks.Callback] = [SettleRows()]
     ours += [SwapInAverage(swapped=done > 0)] if fitting.average_weights else []
     ours += [record, *([best] if validated else []), stop, *saving]
-    with deferring_ctrl_c(), record, ignoring_spare_inputs():
+    tracing = one_training_graph(model, fitting.epochs * len(batches))
+    with deferring_ctrl_c(), record, ignoring_spare_inputs(), tracing:
         model.fit(
             batches,
             epochs=0 if best.out_of_patience else fitting.epochs,

@@ -9,7 +9,6 @@ import keras_interest as ki
 from keras_interest.cli.commands import app
 from keras_interest.data.partitioning import TEST
 from keras_interest.evaluation.pairing import PairedRun
-from keras_interest.recommending.scoring import inputs_taken
 from keras_interest.schema.inputs import TEACHER_LOGITS
 from keras_interest.training.distilling import DistillationBatches
 from tests.helpers import assert_close, to_numpy
@@ -24,6 +23,7 @@ QUICK |= {"split": "leave-one-out"}
 def towers(shop, tmp_path_factory):
     """Titles are all that it knows of an item."""
     settings = QUICK | {"epochs": 4, "batch_size": 64, "text_blocks": 0, "item_features": ["title"]}
+    settings |= {"signals": "none"}
     out = tmp_path_factory.mktemp("runs") / "towers"
     return ki.training.train(shop[0], "two-tower", out, items=shop[1], settings=settings)
 
@@ -40,9 +40,8 @@ def test_new_items_are_ranked_among_themselves(towers):
     timeline, schema = data.timeline, data.schema
     rows = np.flatnonzero((timeline.parts == TEST) & (schema.item_counts[timeline.items - 2] == 0))
     pool = np.unique(timeline.items[rows])
-    candidates = np.tile(pool, (len(rows), 1))
-    inputs = inputs_taken(model, timeline.inputs(schema, rows, 4) | {"candidates": candidates})
-    scores = to_numpy(model(inputs))
+    inputs = timeline.inputs(schema, rows, 4)
+    scores = to_numpy(model({"history": inputs["history"], "candidates": pool[None]}))
     own = scores[pool == timeline.items[rows][:, None]]
     ranks = (scores >= own[:, None]).sum(axis=1)[inputs["history"].any(axis=1)]
     report = towers.metrics["test"]["new_items"]

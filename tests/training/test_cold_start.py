@@ -48,4 +48,5 @@ def test_new_items_reach_the_top_ten_by_their_titles_alone(tmp_path):
     rows = shortlists_of(run.model, run.data, 1, 1000)[0]
     assert 0.05 < np.mean(~run.data.trained_items[run.data.timeline.items[rows]]) < 0.15
     new = run.data.schema.items.decode(np.flatnonzero(~run.data.trained_items)[2:3])[0]
-    assert all(int(x.item) % 30 == int(new) % 30 for x in ki.training.similar(run, new, k=3))
+    similar = ki.training.similar(run, new, k=2)
+    assert [int(each.item) % 30 for each in similar] == [int(new) % 30] * 2

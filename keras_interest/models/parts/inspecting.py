@@ -63,6 +63,15 @@ def dot_head_of(model: keras.Model) -> DotHead | None:
     return None
 
 
+def blank_in(model: keras.Model, schema: Schema) -> np.ndarray:
+    """Return `schema.blank`, less the items that have borrowed an embedding in this model."""
+    blank = schema.blank
+    # An `ItemEncoder` has them, and so does what takes its place in a frozen model.
+    for layer in layers_of(model):
+        blank[getattr(layer, "borrowing_items", [])] = False
+    return blank
+
+
 def inputs_for(inputs: Mapping[str, Tensor], tensor: Tensor) -> dict[str, Tensor]:
     """Return those of a model's inputs that one of its symbolic tensors depends on."""
     sources = set(map(id, keras.utils.get_source_inputs(tensor)))

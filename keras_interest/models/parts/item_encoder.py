@@ -165,10 +165,15 @@ class ItemEncoder(Layer):
             counts = np.pad(np.asarray(self._schema.item_counts, "float32"), (FIRST_ID, 0))
             self.counts = self._add_column(counts, "counts")
         if self.borrowers:
-            # Each borrower's distance from the unknown row. Row 0, for all other items, stays 0.
+            # Each borrower's distance from its own row. Row 0, for all other items, stays 0.
             offsets = np.zeros((1 + self.borrowers, self.embedding_dim), "float32")
             self.borrowed = self._add_column(offsets, "borrowed")
             self.borrowed_rows = self._add_column(np.zeros(self.size, "int32"), "borrowed_rows")
+
+    @property
+    def borrowing_items(self) -> np.ndarray:
+        """The sorted indices of the items that have borrowed an embedding."""
+        return np.flatnonzero(ops.convert_to_numpy(self.borrowed_rows) if self.borrowers else ())
 
     def changed(
         self, schema: Schema, borrowed: tuple[np.ndarray, np.ndarray] | None = None
@@ -176,11 +181,10 @@ class ItemEncoder(Layer):
         """Return a copy of this trained layer, for a schema whose catalogue goes on from its own.
 
         `borrowed` holds the sorted indices of the items that borrow an embedding, and what each
-        adds to the unknown item's. By default they stay as they are.
+        adds to its own row. By default they stay as they are.
         """
         if borrowed is None and self.borrowers:
-            rows, offsets = map(ops.convert_to_numpy, (self.borrowed_rows, self.borrowed))
-            borrowed = np.flatnonzero(rows), offsets[1:]
+            borrowed = self.borrowing_items, ops.convert_to_numpy(self.borrowed)[1:]
         items, offsets = borrowed or ((), ())
         copy = ItemEncoder.from_config(
             self.get_config() | {"schema": schema, "borrowers": len(items)}

@@ -35,19 +35,24 @@ def with_borrowed_embeddings(model: keras.Model) -> keras.Model:
             return layer
         borrowers = np.flatnonzero(np.diff(shares[id(layer)].indptr))
         table = ops.convert_to_numpy(layer.ids.table.embeddings)
-        offsets = shares[id(layer)][borrowers] @ (table - table[UNKNOWN])
+        offsets = shares[id(layer)][borrowers] @ table - table[_rows(layer)[borrowers]]
         return layer.changed(layer.schema, (borrowers, offsets))
 
     return with_layers(model, replace)
 
 
+def _rows(encoder: ItemEncoder) -> np.ndarray:
+    """Return each item's row in the id table."""
+    rows, given = np.arange(encoder.size), encoder.schema.item_rows
+    if given is not None:
+        rows[FIRST_ID:] = given
+    return np.where(rows < encoder.ids.table.embeddings.shape[0], rows, UNKNOWN)
+
+
 def _shares(encoder: ItemEncoder, signals: list[SimilarItems]) -> sparse.csr_array:
     """Return each item's weights on the rows of the id table. A trained item has none."""
-    schema = encoder.schema
-    rows = np.arange(schema.items.size)
-    if schema.item_rows is not None:
-        rows[FIRST_ID:] = schema.item_rows
-    elif schema.item_counts is not None:
+    schema, rows = encoder.schema, _rows(encoder)
+    if schema.item_rows is None and schema.item_counts is not None:
         rows[FIRST_ID:][np.asarray(schema.item_counts) == 0] = UNKNOWN
     cold = FIRST_ID + np.flatnonzero(rows[FIRST_ID:] == UNKNOWN)
     lenders = rows[np.hstack([ops.convert_to_numpy(s.items)[cold] for s in signals])]

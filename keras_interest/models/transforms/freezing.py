@@ -110,6 +110,7 @@ class CachedItems(Layer):
         super().__init__(autocast=False, dtype=encoder.dtype_policy, name=encoder.name)
         schema = encoder.schema
         self.size, self.past_labels = schema.items.size + spare, tuple(encoder.past_labels)
+        self.borrowing_items = encoder.borrowing_items
         self.compute_output_spec = encoder.compute_output_spec
         self.compute_mask, self.supports_masking = encoder.compute_mask, True
         indices = np.arange(self.size, dtype=np.int32)

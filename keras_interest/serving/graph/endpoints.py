@@ -10,7 +10,7 @@ from keras_interest.layers._table import read_rows
 from keras_interest.models import schema_of
 from keras_interest.models.composed.ensemble import retriever_of
 from keras_interest.models.composed.mixing import mixing_of
-from keras_interest.models.parts.inspecting import dot_head_of, layers_of
+from keras_interest.models.parts.inspecting import blank_in, dot_head_of, layers_of
 from keras_interest.models.transforms.attention import scoring_attention
 from keras_interest.models.transforms.copying import networks_for, scorer_of
 from keras_interest.models.transforms.freezing import CachedItems
@@ -73,12 +73,16 @@ class Endpoints:
         given = self.schema, self.fields
         self.encode = Encoder(*given) if is_for_onnx() else StringEncoder(*given, self.values)
         self._mixing = mixing_of(self.model)
-        self.filters = Filters(self.encode, table, bool(self._mixing))
+        blank = blank_in(spec.model, self.schema)
+        self.filters = Filters(self.encode, table, blank, bool(self._mixing))
         self.retriever, fields = None, spec.signatures[RECOMMEND].inputs
         if spec.retriever:
             self.retriever = Retriever.of_model(spec.retriever, fields, spec.quantize, self.schema)
-        elif spec.shortlisted and retriever_of(self.model) and not spec.blend:
-            self.retriever = Retriever.within(self.model.retriever, self.encode, fields)
+        elif spec.first_stage:
+            first = retriever_of(self.model) or self.model
+            self.retriever = Retriever.within(first, self.encode, fields)
+        if self.retriever and spec.index:
+            self.retriever.load_index(spec.index)
         self._shortlist = spec.shortlisted
         self._blend, self._attention = spec.blend, scoring_attention(self.model)
         self._bare = self._networks = self._scored = traced(scorer_of(self.model))
@@ -99,7 +103,9 @@ class Endpoints:
         """Those that a refresh changes, but for the keys of lookup tables."""
         signals = self._mixing.signals if self._mixing else ()
         layers = (*layers_of(self.model, CachedItems), *signals)
-        return [*self.filters.variables, *(w.value for each in layers for w in each.weights)]
+        tables = (weight.value for layer in layers for weight in layer.weights)
+        index = (self.retriever and self.retriever.index) or ()
+        return [*self.filters.variables, *index, *tables]
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from keras_interest.layers._table import read_rows
 from keras_interest.recommending import rules
 from keras_interest.recommending.rule_table import RuleTable
 from keras_interest.recommending.sources import BLANK
@@ -12,6 +13,9 @@ from keras_interest.schema.inputs import Axis, Fields, length_of, names_along
 from keras_interest.serving.graph.checks import obeying
 from keras_interest.serving.graph.encoding import Encoder, Tensors
 
+# Filters are applied to this many pairs of a row and an item at a time.
+_PAIRS = 4_000_000
+
 
 class Filters:
     """Encodes a request's filters, and applies them to one chunk of the catalogue after another.
@@ -19,21 +23,25 @@ class Filters:
     Args:
         encode: The encoder of the model's requests.
         table: The items' columns, with a row for each spare item too.
-        has_signals: Whether items that the networks know nothing of come last in the first stage.
+        blank: Whether the networks know nothing of each item index.
+        has_signals: Whether those items come last in the first stage.
 
     Attributes:
         table: That table, in variables.
         described: The variable that holds 1 for each item that the networks know anything of.
+        rows_at_once: How many rows `allowed` may be asked for.
         variables: All that depend on the catalogue.
     """
 
-    def __init__(self, encode: Encoder, table: RuleTable, has_signals: bool) -> None:
+    def __init__(
+        self, encode: Encoder, table: RuleTable, blank: np.ndarray, has_signals: bool
+    ) -> None:
         self._encode, schema = encode, encode.schema
         # Where it isn't 0, this takes the place of an item's logit in the first stage.
         fixed = np.full(len(table.cells), NO_SCORE, np.float32)
-        fixed[schema.listed] = BLANK * schema.blank[schema.listed] if has_signals else 0
+        fixed[schema.listed] = BLANK * blank[schema.listed] if has_signals else 0
         self._fixed = tf.Variable(fixed, trainable=False, name="fixed_logits")
-        described = np.pad(~schema.blank, (0, len(fixed) - schema.items.size)).astype(np.float32)
+        described = np.pad(~blank, (0, len(fixed) - schema.items.size)).astype(np.float32)
         self.described = tf.Variable(described, trainable=False, name="described")
         self._end = tf.Variable(schema.items.size, trainable=False, dtype=tf.int64, name="end")
         # A refresh may bring more values.
@@ -42,6 +50,7 @@ class Filters:
         self.table = RuleTable(
             *(tf.Variable(x, trainable=False, name=n, shape=shapes.get(n)) for n, x in arrays)
         )
+        self.rows_at_once = max(1, _PAIRS // len(fixed))
         self.variables = [self._fixed, self.described, self._end, *self.table]
 
     def encoded(self, request: Tensors, fields: Fields, excluded: tf.Tensor | None) -> rules.Rules:
@@ -82,6 +91,11 @@ class Filters:
         if rules.EXCLUDED not in given:
             return logits
         return tf.where(rules.barred(self.table, given, start, count), NO_SCORE, logits)
+
+    def fixed(self, items: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """Return the logits of these allowed items, with `NO_SCORE` for padding."""
+        fixed = read_rows(self._fixed, items)
+        return tf.where(fixed < 0, fixed, logits)
 
     def allowed(self, given: rules.Rules, rows: tf.Tensor) -> tf.Tensor:
         """Return whether each of so many rows may get each item index, spare ones included."""

@@ -11,9 +11,6 @@ from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.graph.filters import Filters
 from keras_interest.serving.graph.tracing import shared
 
-# Filters are applied to this many pairs of a row and an item at a time.
-_PAIRS = 4_000_000
-
 
 class SignalGraph:
     """Gives the signals' candidates, and the mixer's logits and reasons, for encoded requests."""
@@ -40,9 +37,8 @@ class SignalGraph:
             allowed = filters.allowed(own, tf.shape(history[rows])[0])
             return [self._merged(history[rows], retrieved[rows], allowed)]
 
-        size = max(1, _PAIRS // self._mixing.signals[0].num_items)
         specs = [tf.TensorSpec([None, None], tf.int32)]
-        return as_ranking(joined(of_rows, tf.shape(history)[0], size, specs)[0])
+        return as_ranking(joined(of_rows, tf.shape(history)[0], filters.rows_at_once, specs)[0])
 
     def reasons(
         self, logits: list[tf.Tensor], history: tf.Tensor, candidates: tf.Tensor

@@ -6,15 +6,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_interest.layers._common import of_each_row
 from keras_interest.models import item_tower, schema_of, user_tower
 from keras_interest.models.transforms.freezing import Quantize, StoredTable, frozen
+from keras_interest.recommending.item_index import ItemIndex, searched
 from keras_interest.recommending.two_stage import Ranking
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.schema.inputs import Fields
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import best_items, by_rows
+from keras_interest.serving.graph.chunks import best_items, by_rows, joined
 from keras_interest.serving.graph.encoding import Encoder, StringEncoder, Tensors, cut_history
 from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.filters import Filters
@@ -52,14 +54,20 @@ class Towers:
 
 
 class Retriever:
-    """Finds the best of a ranker's catalogue, exactly, by products with its items' vectors."""
+    """Finds the best of a ranker's catalogue, by products with its items' vectors.
+
+    Attributes:
+        index: The variables of an approximate index. Without one, the search is exact.
+    """
+
+    index: ItemIndex | None = None
 
     def __init__(self, towers: Towers, vectors: Callable[[tf.Tensor], tf.Tensor]) -> None:
         self.encode, self._towers, self._vectors = towers.encode, towers, vectors
 
     @classmethod
     def within(cls, served: keras.Model, encode: Encoder, fields: Fields) -> "Retriever":
-        """Wrap a `Recommender`'s own retriever, which shares its tables and stores nothing."""
+        """Wrap the served model or its retriever, which shares its tables and stores nothing."""
         towers = Towers(served, encode, fields)
         return cls(towers, towers.item_tower)
 
@@ -73,6 +81,16 @@ class Retriever:
         vectors = StoredTable(towers.item_tower(indices).numpy(), quantize, dtype="float32")
         return cls(towers, vectors)
 
+    def load_index(self, file: str) -> None:
+        """Search through this index. Its sizes stay free, since a refresh brings a new one."""
+        with np.load(file) as arrays:
+            self.index = ItemIndex(
+                **{
+                    name: tf.Variable(x, trainable=False, name=name, shape=[None] * x.ndim)
+                    for name, x in arrays.items()
+                }
+            )
+
     def user_vectors(self, request: Tensors) -> tf.Tensor:
         """Return the user tower's vectors for a request that has been checked."""
         return self._towers.user_vectors(request)
@@ -81,6 +99,8 @@ class Retriever:
         self, vectors: tf.Tensor, rules: Tensors, filters: Filters, count: tf.Tensor
     ) -> Ranking:
         """Return each vector's best `count` items, by their indices in the ranker's catalogue."""
+        if self.index:
+            return self._best_in(self.index, vectors, rules, filters, count)
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
             items = self._vectors(part["candidates"][0])
@@ -89,3 +109,18 @@ class Retriever:
         # A step's size goes by the history's width, and by now no history is left to pay for.
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
         return best_items(logits_of, inputs, filters, count)
+
+    def _best_in(
+        self, index: ItemIndex, vectors: tf.Tensor, rules: Tensors, filters: Filters, k: tf.Tensor
+    ) -> Ranking:
+        def of_rows(rows: slice) -> list[tf.Tensor]:
+            users, own = vectors[rows], {name: values[rows] for name, values in rules.items()}
+            count = tf.shape(users)[0]
+            items = searched(index, users, filters.allowed(own, count), k)
+            found = tf.reshape(self._vectors(tf.reshape(items, [-1])), [count, -1, users.shape[1]])
+            logits = filters.fixed(items, tf.matmul(found, users[..., None])[..., 0])
+            best, places = tf.math.top_k(logits, k)
+            return [best, of_each_row(items, places)]
+
+        specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
+        return Ranking(*joined(of_rows, tf.shape(vectors)[0], filters.rows_at_once, specs))

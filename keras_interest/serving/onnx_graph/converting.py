@@ -73,7 +73,8 @@ def _segments(graph: Any, node: Any, *_: Any) -> None:
 
     ids, count = (add("Cast", x, to=onnx.TensorProto.INT64) for x in (ids, count))
     shape = add("Concat", add("Unsqueeze", count, [0]), add("Shape", values, start=1), axis=0)
-    start = add("Expand", np.float32(0 if is_sum else np.finfo(np.float32).min), shape)
+    kind = utils.map_onnx_to_numpy_type(graph.get_dtype(values))
+    start = add("Expand", kind(0 if is_sum else np.finfo(np.float32).min), shape)
     node.type = "ScatterND"
     node.set_attr("reduction", "add" if is_sum else "max")
     graph.replace_inputs(node, [start, add("Unsqueeze", ids, [1]), values])
