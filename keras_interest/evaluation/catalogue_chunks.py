@@ -17,11 +17,9 @@ from keras_interest.recommending.searching import (
     Search,
     columns_of,
     has_quick_search,
-    reranked,
 )
-from keras_interest.recommending.sources import as_ranking
-from keras_interest.recommending.two_stage import Ranking
-from keras_interest.schema.features import FIRST_ID
+from keras_interest.recommending.two_stage import NO_SCORE, Ranking
+from keras_interest.schema.features import FIRST_ID, PADDING
 
 # By default this many user-item pairs are scored, but never fewer events than so many.
 _PAIRS, _FEWEST = 20_000_000, 100
@@ -68,8 +66,10 @@ def replay_for(search: Search, data: Split, part: int, baselines: bool = False) 
 
 def ordered(items: np.ndarray, logits: np.ndarray) -> Ranking:
     """Rerank by these logits. An item without a score comes first, which lowers the metrics."""
-    size, logits = items.shape[1], main_logits(np.where(np.isnan(logits), np.inf, logits))
-    return reranked(as_ranking(items), lambda _: logits, size, size)
+    logits = main_logits(np.where(np.isnan(logits), np.inf, logits))
+    logits = np.where(items == PADDING, NO_SCORE, logits)
+    order = np.argsort(-logits, axis=1, kind="stable")
+    return Ranking(*(np.take_along_axis(x, order, axis=1) for x in (logits, items)))
 
 
 def events_to_rank(
