@@ -23,7 +23,7 @@ def DIN(
     attention_score: Score = "mlp",
     attention_softmax: bool = True,
     attention_units: Dimensions = (80, 40),
-    attention_activation: Activation = "dice",
+    attention_activation: Activation = "relu",
     category_bias: bool = False,
     **shared: Any,
 ) -> keras.Model:
@@ -35,7 +35,7 @@ def DIN(
         attention_softmax: Whether the weights sum to 1, as in the authors' code, or are left as
             they are, as in the paper.
         attention_units: Hidden dimensions of the attention's MLP.
-        attention_activation: That MLP's activation.
+        attention_activation: That MLP's activation. The paper's is `"dice"`, which is slower.
         category_bias: Whether a candidate attends more to events of a like category.
         **shared: The options of `Wiring`.
 

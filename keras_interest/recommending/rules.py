@@ -26,7 +26,7 @@ EXCLUDED, AMONG, ROOM = "items-out", "items-in", "pairs-room"
 _WANTED, _ASKED, _BOUNDS = "pairs-wanted", "columns-asked", "columns-bounds"
 # Caps choose from this many items at a time, where the model has no shortlist of its own.
 CAPPED = 100
-_UNBOUNDED = float(np.float32(1e38))
+_UNBOUNDED, _MOST_PAIRS = float(np.float32(1e38)), 1e6
 
 UNREADABLE = "A rule is written as genres=Drama, genres!=Horror or price<30; at_most as brand:2."
 UNKNOWN_VALUE = "where has a value that no item has. It takes values that items must have."
@@ -100,14 +100,23 @@ def barred(table: RuleTable, rules: Rules, start: Tensor, count: Tensor) -> Tens
         out |= is_limited & (marks(rules[AMONG] - start, count) == 0)
     if ROOM not in rules:
         return out
-    items = start + ops.arange(count, dtype="int32")
-    cells, x = _cells(table, items), read_rows(table.numbers, items)
-    out |= ops.any(ops.take(rules[ROOM], cells, axis=1) <= 0, axis=2)
-    matches = ops.matmul(ops.take(rules[_WANTED], cells, axis=1), table.places)
-    below, up_to, above, from_ = (rules[_BOUNDS][:, n, None] for n in range(4))
-    within = (x < below) & (x <= up_to) & (-x < above) & (-x <= from_)
-    is_bounded = ops.min(rules[_BOUNDS], axis=1, keepdims=True) < _UNBOUNDED
-    return out | ops.any((matches < rules[_ASKED][:, None]) | (is_bounded & ~within), axis=2)
+
+    def items_if(is_needed: Tensor) -> Tensor:
+        """Where no row has such a rule, one item stands for all."""
+        return start + ops.arange(ops.where(ops.any(is_needed), count, 1), dtype="int32")
+
+    # The items' axis comes last, since broadcasting over a short one is slow.
+    is_full, asked = rules[ROOM] <= 0, rules[_ASKED][..., None]
+    cells = ops.transpose(_cells(table, items_if(ops.any(is_full) | ops.any(asked > 0))))
+    # One pair without room outweighs all those that are wanted.
+    points = ops.take(ops.where(is_full, -_MOST_PAIRS, rules[_WANTED]), cells, axis=1)
+    out |= ops.any(ops.matmul(ops.transpose(table.places), points) < asked, axis=1)
+
+    is_bounded = ops.min(rules[_BOUNDS], axis=1)[..., None] < _UNBOUNDED
+    x = ops.transpose(read_rows(table.numbers, items_if(is_bounded)))
+    below, up_to, above, from_ = (rules[_BOUNDS][:, n, :, None] for n in range(4))
+    within = (x < below) & (x <= up_to) & (x > -above) & (x >= -from_)
+    return out | ops.any(is_bounded & ~within, axis=1)
 
 
 def in_python(step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -1,4 +1,4 @@
-"""Operations on each row's list of item indices. Their cost doesn't depend on the catalogue."""
+"""Operations on each row's list of item indices. Only `largest` passes over a catalogue."""
 
 import keras
 from keras import ops
@@ -6,6 +6,25 @@ from keras import ops
 from keras_interest.layers._common import Tensor, of_each_row, or_zero, pad
 from keras_interest.layers._table import distinct
 from keras_interest.schema.features import FIRST_ID
+
+_BLOCK = 256
+
+
+def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Return `ops.top_k` of `scores` `(B, N)` that are 0 or more.
+
+    Those lie in the `k` blocks with the highest maxima, which are much quicker to find.
+    """
+    size = scores.shape[1]
+    if size < 4 * k * _BLOCK:
+        return ops.top_k(pad(scores, [(0, 0), (0, max(k - size, 0))]), k)
+    padded = pad(scores, [(0, 0), (0, -size % _BLOCK)])
+    blocks = ops.reshape(padded, (-1, -(-size // _BLOCK), _BLOCK))
+    chosen = ops.cast(ops.top_k(ops.max(blocks, axis=2), k)[1], "float32")
+    chosen = ops.cast(-ops.top_k(-chosen, k)[0], "int32")  # In order, so that ties keep theirs.
+    best, places = ops.top_k(ops.reshape(of_each_row(blocks, chosen), (-1, k * _BLOCK)), k)
+    places = ops.cast(places, "int32")
+    return best, of_each_row(chosen, places // _BLOCK) * _BLOCK + places % _BLOCK
 
 
 def latest_first(history: Tensor, count: int) -> Tensor:

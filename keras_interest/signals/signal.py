@@ -12,11 +12,11 @@ from keras_interest.layers._common import (
     Tensor,
     check_positive,
     or_zero,
-    pad,
 )
 from keras_interest.layers._table import read_rows
 from keras_interest.schema.features import FIRST_ID
 from keras_interest.signals.events import Counter, Events, Tables
+from keras_interest.signals.item_lists import largest
 
 # A signal of items is a reason only for this many of those that it proposes.
 _LEADING = 20
@@ -133,8 +133,5 @@ class ItemSignal(Signal):
     def _best(self, scores: Tensor, history: Tensor, k: int, allowed: Tensor | None) -> Tensor:
         if allowed is None:
             allowed = ops.ones((ops.shape(history)[0], 1), "bool")
-        scores = or_zero(allowed, scores[None])
-        if k > self.num_items:
-            scores = pad(scores, [(0, 0), (0, k - self.num_items)])
-        best, items = ops.top_k(scores, k)
+        best, items = largest(ops.reshape(or_zero(allowed, scores[None]), (-1, self.num_items)), k)
         return or_zero(ops.logical_and(best > 0, items >= FIRST_ID), ops.cast(items, "int32"))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from keras_interest import signals
 from keras_interest.signals import pair_counting, similar_items
 from keras_interest.signals.events import Events
+from keras_interest.signals.item_lists import largest
 from tests.helpers import assert_close, to_numpy
 
 SIZE, HOUR = 14, 3600
@@ -260,3 +261,12 @@ def test_a_resized_signal_keeps_its_counts():
             signal(HISTORY, CANDIDATES)[:, :-1],
             1e-5,
         )
+
+
+@pytest.mark.parametrize("size", [3, 900, 9000])
+def test_the_largest_of_many_scores_are_found_by_blocks(rng, size):
+    scores = rng.permuted(np.tile(np.arange(1, size + 1, dtype="float32"), (2, 1)), axis=1)
+    scores[1, -3:] += size
+    best, places = (to_numpy(x)[:, :size] for x in largest(keras.ops.convert_to_tensor(scores), 5))
+    np.testing.assert_array_equal(places, np.argsort(-scores)[:, :5])
+    np.testing.assert_array_equal(best, -np.sort(-scores)[:, :5])

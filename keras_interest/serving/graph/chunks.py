@@ -17,6 +17,9 @@ _CANDIDATE_COST = 64
 # Self-attention pairs the events with each other. This many of those pairs cost one of these.
 _CHEAP_PAIRS = 8
 
+# The parts of a `Ranking`.
+RANKED = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
+
 Function = Callable[[Tensors], Sequence[tf.Tensor]]
 
 
@@ -87,8 +90,7 @@ def best_items(
             return step(*state)[1:]
         return tf.while_loop(lambda start, *_: start < end, step, state, parallel_iterations=1)[1:]
 
-    specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
-    return Ranking(*by_rows(search, inputs, end, specs))
+    return Ranking(*by_rows(search, inputs, end, RANKED))
 
 
 def in_graph(step: Callable[..., Sequence[tf.Tensor]], state: Sequence[tf.Tensor]) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -32,11 +33,13 @@ from keras_interest.serving.fields import (
 )
 from keras_interest.serving.graph.checks import checked, within_catalogue, within_one_pass
 from keras_interest.serving.graph.chunks import (
+    RANKED,
     Function,
     best_items,
     by_candidates,
     by_rows,
     in_graph,
+    joined,
 )
 from keras_interest.serving.graph.compiling import compiled
 from keras_interest.serving.graph.encoding import (
@@ -155,20 +158,36 @@ class Endpoints:
             scored = ranked if self.retriever else schema.items.size
             request = within_one_pass(request, scored, schema.max_history)
         inputs = self.encode(request)
-        vectors = self.retriever.user_vectors(request) if self.retriever else None
+        retriever: Any = self.retriever
+        vectors = retriever and retriever.user_vectors(request)
 
         def bare(part: Tensors) -> list[tf.Tensor]:
             return list(map(self._ranked_by, self._of_items(self._bare, part)))
 
+        def exactly(rules: Rules, count: tf.Tensor) -> Ranking:
+            if retriever:
+                return retriever.best(vectors, rules, self.filters, count)
+            return best_items(bare, cut_history(inputs, schema) | rules, self.filters, count)
+
         def retrieve(rules: Rules, count: tf.Tensor) -> Ranking:
-            if self.retriever:
-                found = self.retriever.best(vectors, rules, self.filters, count)
-            else:
-                found = best_items(bare, cut_history(inputs, schema) | rules, self.filters, count)
-            if self._mixing is None:
-                return found
-            history = self._mixing.history_in(inputs)
-            return self._signals.shortlist(history, found, rules, self.filters)
+            exact = None if retriever and retriever.index else exactly(rules, count)
+            if exact and not self._mixing:
+                return exact
+
+            def of_rows(rows: slice) -> Ranking:
+                own = {name: values[rows] for name, values in rules.items()}
+                allowed = self.filters.allowed(own, tf.size(request["k"][rows]))
+                if exact:
+                    found = Ranking(exact.logits[rows], exact.items[rows])
+                else:
+                    found = retriever.best_in_index(vectors[rows], allowed, self.filters, count)
+                if self._mixing is None:
+                    return found
+                history = self._mixing.history_in(inputs)[rows]
+                return self._signals.shortlist(history, found, allowed)
+
+            total = tf.size(request["k"])
+            return Ranking(*joined(of_rows, total, self.filters.rows_at_once, RANKED))
 
         def rerank(found: Ranking) -> tf.Tensor:
             given = inputs | {"candidates": found.items}

@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_interest.layers._table import read_rows
 from keras_interest.recommending import rules
 from keras_interest.recommending.rule_table import RuleTable
 from keras_interest.recommending.sources import BLANK
@@ -94,7 +93,7 @@ class Filters:
 
     def fixed(self, items: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """Return the logits of these allowed items, with `NO_SCORE` for padding."""
-        fixed = read_rows(self._fixed, items)
+        fixed = tf.gather(self._fixed.value(), items)
         return tf.where(fixed < 0, fixed, logits)
 
     def allowed(self, given: rules.Rules, rows: tf.Tensor) -> tf.Tensor:

@@ -6,9 +6,6 @@ from keras_interest.models.composed.mixing import Mixing, features_of
 from keras_interest.recommending.sources import as_ranking, merged
 from keras_interest.recommending.two_stage import NO_SCORE, Ranking
 from keras_interest.schema.features import PADDING
-from keras_interest.serving.graph.chunks import joined
-from keras_interest.serving.graph.encoding import Tensors
-from keras_interest.serving.graph.filters import Filters
 from keras_interest.serving.graph.tracing import shared
 
 
@@ -26,19 +23,10 @@ class SignalGraph:
         self.mixed = shared(mixed, [logits, items, items])
         self._merged = shared(lambda *lists: merged(signals, *lists), [items, items, allowed])
 
-    def shortlist(
-        self, history: tf.Tensor, first: Ranking, rules: Tensors, filters: Filters
-    ) -> Ranking:
+    def shortlist(self, history: tf.Tensor, first: Ranking, allowed: tf.Tensor) -> Ranking:
         """Return the shortlist that the first stage's best items and the signals' make up."""
         retrieved = tf.where(first.logits > NO_SCORE, first.items, PADDING)
-
-        def of_rows(rows: slice) -> list[tf.Tensor]:
-            own = {name: values[rows] for name, values in rules.items()}
-            allowed = filters.allowed(own, tf.shape(history[rows])[0])
-            return [self._merged(history[rows], retrieved[rows], allowed)]
-
-        specs = [tf.TensorSpec([None, None], tf.int32)]
-        return as_ranking(joined(of_rows, tf.shape(history)[0], filters.rows_at_once, specs)[0])
+        return as_ranking(self._merged(history, retrieved, allowed))
 
     def reasons(
         self, logits: list[tf.Tensor], history: tf.Tensor, candidates: tf.Tensor

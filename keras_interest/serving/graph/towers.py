@@ -16,7 +16,7 @@ from keras_interest.schema.inputs import Fields
 from keras_interest.schema.schema import Schema
 from keras_interest.serving.fields import SCORE
 from keras_interest.serving.graph.checks import checked
-from keras_interest.serving.graph.chunks import best_items, by_rows, joined
+from keras_interest.serving.graph.chunks import best_items, by_rows
 from keras_interest.serving.graph.encoding import Encoder, StringEncoder, Tensors, cut_history
 from keras_interest.serving.graph.export_forms import with_export_forms
 from keras_interest.serving.graph.filters import Filters
@@ -99,8 +99,6 @@ class Retriever:
         self, vectors: tf.Tensor, rules: Tensors, filters: Filters, count: tf.Tensor
     ) -> Ranking:
         """Return each vector's best `count` items, by their indices in the ranker's catalogue."""
-        if self.index:
-            return self._best_in(self.index, vectors, rules, filters, count)
 
         def logits_of(part: Tensors) -> list[tf.Tensor]:
             items = self._vectors(part["candidates"][0])
@@ -110,17 +108,14 @@ class Retriever:
         inputs = {"vector": vectors, "history": vectors[:, :0], **rules}
         return best_items(logits_of, inputs, filters, count)
 
-    def _best_in(
-        self, index: ItemIndex, vectors: tf.Tensor, rules: Tensors, filters: Filters, k: tf.Tensor
+    def best_in_index(
+        self, vectors: tf.Tensor, allowed: tf.Tensor, filters: Filters, count: tf.Tensor
     ) -> Ranking:
-        def of_rows(rows: slice) -> list[tf.Tensor]:
-            users, own = vectors[rows], {name: values[rows] for name, values in rules.items()}
-            count = tf.shape(users)[0]
-            items = searched(index, users, filters.allowed(own, count), k)
-            found = tf.reshape(self._vectors(tf.reshape(items, [-1])), [count, -1, users.shape[1]])
-            logits = filters.fixed(items, tf.matmul(found, users[..., None])[..., 0])
-            best, places = tf.math.top_k(logits, k)
-            return [best, of_each_row(items, places)]
-
-        specs = [tf.TensorSpec([None, None], dtype) for dtype in (tf.float32, tf.int32)]
-        return Ranking(*joined(of_rows, tf.shape(vectors)[0], filters.rows_at_once, specs))
+        """Return the same from the `allowed` items `(B, N)` that the index finds."""
+        assert self.index is not None
+        items = searched(self.index, vectors, allowed, count)
+        found = self._vectors(tf.reshape(items, [-1]))
+        found = tf.reshape(found, [tf.shape(items)[0], -1, found.shape[1]])
+        logits = filters.fixed(items, tf.matmul(found, vectors[..., None])[..., 0])
+        best, places = tf.math.top_k(logits, count)
+        return Ranking(best, of_each_row(items, places))

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.once
 
 CASES = [
     ("din", {}),
-    ("din", {"attention_softmax": False, "attention_units": (5,)}),
+    ("din", {"attention_activation": "dice"}),
+    ("din", {"attention_activation": "dice", "attention_softmax": False, "attention_units": (5,)}),
     ("din", {"attention_activation": "prelu", "head_activation": "relu"}),
     ("dien", {}),
     ("dien", {"gru_variant": "agru", "attention_score": "mlp"}),
