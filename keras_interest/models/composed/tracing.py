@@ -49,7 +49,7 @@ def predicted(model: keras.Model, inputs: Mapping[str, Any], shapes: Shapes | No
     own = _predictions.setdefault(model, _Predictions())
     own.calls += 1
     tensors = {name: tf.convert_to_tensor(x) for name, x in inputs.items()}
-    if own.calls <= _EAGER_CALLS:
+    if not _pays(model, own.calls):
         return keras.tree.map_structure(np.array, model(tensors, training=False))
     specs = {n: tf.TensorSpec(shapes.get(n, [None] * x.ndim), x.dtype) for n, x in tensors.items()}
     if (key := frozenset(specs.items())) not in own.graphs:
@@ -68,7 +68,7 @@ def one_training_graph(model: keras.Model, steps: int) -> Iterator[None]:
 
     def train_function(batches: Any) -> Any:
         nonlocal step
-        if steps > _EAGER_CALLS and step == model.train_step:
+        if _pays(model, steps) and step == model.train_step:
             step = _graph(model, step, batches.element_spec)
         return step(next(batches))
 
@@ -81,6 +81,11 @@ def one_training_graph(model: keras.Model, steps: int) -> Iterator[None]:
 
 def _has_graphs(model: keras.Model) -> bool:
     return keras.config.backend() == "tensorflow" and not (model.run_eagerly or is_replicated())
+
+
+def _pays(model: keras.Model, calls: int) -> bool:
+    """Return whether to use a graph. A model that XLA compiles, as on a GPU, always gets one."""
+    return calls > _EAGER_CALLS or bool(model.jit_compile)
 
 
 def _graph(model: keras.Model, step: Callable[[Any], Any], specs: Any) -> Callable[..., Any]:
