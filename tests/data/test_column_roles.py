@@ -76,4 +76,6 @@ def test_every_part_of_a_record_survives_json_and_the_migration():
     stored = json.loads(json.dumps(log.record()))["column_roles"]
     assert ColumnRoles(**stored["log"]) == log.roles
     stored["log"]["groups"].pop("context")  # No phrase tells of an empty group.
+    for roles in stored.values():  # Nor of the frame that a table came from.
+        roles |= {"id_types": {}, "library": None}
     assert with_column_roles({"log": log.summary()})["log"]["column_roles"] == stored

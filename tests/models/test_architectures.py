@@ -151,7 +151,7 @@ def test_dcgn_without_attention_is_a_plain_gru_over_the_gated_history():
     gru = keras.layers.GRU(8, use_cudnn=False)
     gru.build((None, None, 8))
     gru.set_weights(augru.get_weights())
-    assert_close(state, gru(to_numpy(gated)))
+    assert_close(state, gru(4 * to_numpy(gated)))  # With `open_gates`.
     with pytest.raises(ValueError, match="no attention"):
         ki.models.attention_of(model)
 

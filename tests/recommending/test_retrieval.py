@@ -98,7 +98,7 @@ def test_a_ranker_behind_a_retriever(towers, shop, tmp_path, capsys):
     everything = report(1000)
     assert everything["retrieved"]["mrr"] == pytest.approx(everything["all_items"]["mrr"])
     # Of a shortlist of ten, the first ten are the retriever's whatever their order.
-    alone = ki.training.evaluate(towers.model, towers.data, all_items=True)["all_items"]["bare"]
+    alone = ki.training.evaluate(towers.model, towers.data, all_items=True)["all_items"]
     assert report(10)["retrieved"]["hr@10"] == pytest.approx(alone["hr@10"])
     assert alone["hr@10"] != everything["all_items"]["hr@10"]
     with pytest.raises(ki.InputError, match="has no towers"):

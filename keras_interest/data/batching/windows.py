@@ -33,11 +33,12 @@ class Windows:
         starts, ends = self._timeline.history_spans(self._rows[span])
         limit = self._schema.max_history
         later, half = _latest(ends, starts) - ends, max(limit // 2, 1)
+        fits = ends - starts <= limit
         if self._schema.exclude_seen:
-            number = np.where(ends - starts <= limit, -1, later // half)
+            number = np.where(fits, -1, later // half)
         else:
             number = later // min(half, _WITH_REPEATS)
-        windows = span.start + np.cumsum(_changes(starts) | _changes(number)) - 1
+        windows = span.start + np.cumsum(_changes(starts) | _changes(fits) | _changes(number)) - 1
         window_ends = _latest(ends, windows)
         window_starts = np.maximum(starts, window_ends - limit)
         return [
