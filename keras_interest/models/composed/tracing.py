@@ -91,4 +91,7 @@ def _pays(model: keras.Model, calls: int) -> bool:
 def _graph(model: keras.Model, step: Callable[[Any], Any], specs: Any) -> Callable[..., Any]:
     import tensorflow as tf
 
-    return tf.function(lambda x: step(x), [specs], autograph=False, jit_compile=model.jit_compile)
+    def one_step(batch: Any) -> Any:
+        return step(batch)
+
+    return tf.function(one_step, [specs], autograph=False, jit_compile=model.jit_compile)
