@@ -67,13 +67,15 @@ def request_to(job: Job) -> Callable[..., np.ndarray]:
 
 
 def in_tensorflow(version: str, request: dict[str, np.ndarray]) -> Callable[..., np.ndarray]:
+    """Load the export into a session, as TF Serving does."""
     import tensorflow as tf
 
-    loaded = tf.saved_model.load(version)
-    signature = loaded.signatures["serving_default"]
-    tensors = {name: tf.constant(request[name]) for name in signature.structured_input_signature[1]}
-    # The signature doesn't keep its own variables alive.
-    return lambda *_, kept=loaded: signature(**tensors)["scores"].numpy()
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    with session.graph.as_default():
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], version)
+    signature = loaded.signature_def["serving_default"]
+    feeds = {info.name: request[name] for name, info in signature.inputs.items()}
+    return lambda *_: session.run(signature.outputs["scores"].name, feeds)
 
 
 def in_onnx_runtime(version: str, request: dict[str, np.ndarray]) -> Callable[..., np.ndarray]:

@@ -66,6 +66,11 @@ def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return apply(values.__getitem__, rows)
 
 
+def compress(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Compute `values[chosen]` for a mask, a block at a time."""
+    return apply(np.ndarray.__getitem__, values, chosen)
+
+
 def appended(values: np.ndarray, more: np.ndarray) -> np.ndarray:
     """Return `values` with a few `more` rows at the end."""
     *parts, last = each(np.asarray, values)

@@ -1,8 +1,11 @@
 """Finds where a log really ends, although a few rows come from a clock that is ahead."""
 
 import time
+from collections.abc import Collection
 
 import numpy as np
+
+from keras_interest.data import blocks
 
 DAY = 86_400
 _SHORTEST_GAP = 14 * DAY
@@ -35,6 +38,7 @@ def last_true_time(seconds: np.ndarray, users: np.ndarray) -> float:
 
 def busy_until(seconds: np.ndarray) -> int:
     """Return the latest time on a day that has at least a fifth of a recent day's events."""
+    seconds = blocks.thinned(seconds)
     _, day, counts = np.unique(seconds // DAY, return_inverse=True, return_counts=True)
     usual = np.median(counts[day[seconds >= np.quantile(seconds, 0.75, method="lower")]])
     return int(seconds[counts[day] >= _QUIET * usual].max())
@@ -42,7 +46,14 @@ def busy_until(seconds: np.ndarray) -> int:
 
 def end_of(seconds: np.ndarray) -> int:
     """Return when the last 1% of the events begin, not counting any after `busy_until`."""
+    seconds = blocks.thinned(seconds)
     return int(np.quantile(seconds[seconds <= busy_until(seconds)], 0.99, method="lower"))
+
+
+def on_days(seconds: np.ndarray, days: Collection[str]) -> np.ndarray:
+    """Return whether each time is on one of these dates."""
+    numbers = np.array(list(days), "datetime64[D]").astype(np.int64)
+    return blocks.apply(lambda some: np.isin(some // DAY, numbers), seconds)
 
 
 def date_of(day: int) -> str:

@@ -30,7 +30,7 @@ def k_core(log: EventLog, counted: np.ndarray | None = None) -> EventLog:
                 reason += "" if counted is None else " in the training period"
                 dropped.add(reason, counts[rare].sum(), f"those of {role} {ids[rare[0]]!r:.40}")
                 common = blocks.take(counts >= minimum, blocks.take(codes, kept))
-                kept = blocks.apply(np.compress, common, kept)
+                kept = blocks.compress(common, kept)
     if not len(kept):
         raise InputError(
             f"{log.source}: Every row was dropped ({dropped.listed()}). Lower the settings "

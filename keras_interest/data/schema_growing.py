@@ -14,7 +14,7 @@ from keras_interest.data import blocks
 from keras_interest.data.columns import Column, extended
 from keras_interest.data.log import EventLog, SideTable
 from keras_interest.data.rule_columns import columns_for_rules, rule_feature
-from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS
+from keras_interest.data.timeline import LENGTHS, OUTCOMES, POSITIONS, WEIGHTS, Timeline
 from keras_interest.schema.features import (
     FIRST_ID,
     UNKNOWN,
@@ -58,6 +58,20 @@ def counted_items(
     added = blocks.counts(log.items, len(log.item_ids), rows)
     listed = log.item_table.ids if log.item_table else ()
     return _counted(items, counts, log.item_ids, added, listed)
+
+
+def counting(schema: Schema, timeline: Timeline, rows: np.ndarray, sign: int = 1) -> Schema:
+    """Return the schema with these rows added to its counts, or with `sign=-1` taken from them."""
+
+    def added(counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return counts + sign * blocks.counts(indices, FIRST_ID + len(counts))[FIRST_ID:]
+
+    assert schema.item_counts is not None
+    counts = {"item_counts": added(schema.item_counts, blocks.take(timeline.items, rows))}
+    if schema.user_counts is not None:
+        users = blocks.take(timeline.user_indices, blocks.apply(timeline.users_of, rows))
+        counts["user_counts"] = added(schema.user_counts, users)
+    return dataclasses.replace(schema, **counts)  # type: ignore[arg-type]
 
 
 def with_items(schema: Schema, items: Vocabulary, *tables: SideTable | None) -> Schema:

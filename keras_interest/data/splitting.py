@@ -171,7 +171,7 @@ class Split:
         """Say how large each part is, when it begins, and whether seen items are excluded."""
         seconds, counts = self.timeline.seconds, []
         trained, tested = (
-            blocks.apply(np.compress, self.timeline.parts == p, seconds) for p in (TRAIN, TEST)
+            blocks.compress(self.timeline.parts == part, seconds) for part in (TRAIN, TEST)
         )
         in_order = self.schema.has_labels or trained.max() <= tested.min() > trained.min()
         dated = self.schema.has_times and self.settings.split != "leave-one-out" and in_order

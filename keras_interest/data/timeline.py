@@ -82,6 +82,10 @@ class Timeline:
         """Return the number of each row's user."""
         return np.searchsorted(self.offsets, rows, side="right") - 1
 
+    def history_rows_in(self, span: slice) -> np.ndarray:
+        """Return those of the `history_rows` that lie in a span of rows."""
+        return self.history_rows[slice(*self.history_rows.searchsorted([span.start, span.stop]))]
+
     def history_spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return where each row's whole history starts and ends in `history_rows`."""
         starts = np.searchsorted(self.history_rows, self.offsets[self.users_of(rows)])
@@ -208,9 +212,7 @@ class Timeline:
         """The sorted (user, item) pairs, and the row in which each first occurs."""
 
         def of_block(span: slice) -> list[np.ndarray]:
-            rows = self.history_rows[
-                slice(*self.history_rows.searchsorted([span.start, span.stop]))
-            ]
+            rows = self.history_rows_in(span)
             pairs, firsts = np.unique((self.users_of(rows) << 32) + self.items[rows], True)
             return [pairs, rows[firsts]]
 
@@ -225,23 +227,19 @@ class Timeline:
         """Return the timeline with these `items` of a `catalogue` that goes on from the `known`."""
         features = {name: values for name, values in self.features.items() if name != ITEMS}
         if later_ids := catalogue.values[len(known) :]:
-            features[ITEMS] = items
-            items = blocks.apply(lambda x: np.where(x < known.size, x, np.int32(UNKNOWN)), items)
+            features[ITEMS], items = items, _known(items, known)
         return self.changed(items=items, features=features, later_ids=later_ids)
 
     def known_to(self, schema: Schema, grown: Schema) -> "Timeline":
         """Return events of the `grown` schema as an earlier one has them: the rest is unknown."""
 
-        def known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
-            return np.where(indices < vocabulary.size, indices, np.int32(UNKNOWN))
-
         features = {n: self.features.get(n + EARLIER, self.features[n]) for n in self.features}
         features |= {
-            name: known(features[name], feature.vocabulary)
+            name: _known(features[name], feature.vocabulary)
             for name, feature in schema.feature_inputs.items()
             if isinstance(feature, Categorical | MultiValued)
         }
-        users = known(self.user_indices, schema.users) if schema.users else self.user_indices
+        users = _known(self.user_indices, schema.users) if schema.users else self.user_indices
         timeline = self.changed(user_indices=users, features=features)
         return timeline.with_items(self.items, grown.items, schema.items)
 
@@ -261,22 +259,6 @@ class Timeline:
     def changed(self, **arrays: Any) -> "Timeline":
         """Return a copy with these attributes replaced. It is no longer tied to a folder."""
         return dataclasses.replace(self, **arrays, folder=None)
-
-    def of_rows(self, schema: Schema, rows: np.ndarray, every_user: bool) -> "Timeline":
-        """Return a timeline of these sorted rows, with every user or only those who have rows."""
-        offsets = np.searchsorted(rows, self.offsets)
-        users = np.flatnonzero((np.diff(offsets) > 0) | every_user)
-        profiles = {f.name + end for f in schema.user_features for end in ("", EARLIER)}
-        own = ("items", "seconds", "labels", "parts", "is_sample")
-        return self.changed(
-            **{name: getattr(self, name)[rows] for name in own},
-            **{n: np.searchsorted(rows, getattr(self, n)[rows]) for n in ("groups", "cutoffs")},
-            offsets=np.r_[offsets[users], len(rows)],
-            history_rows=np.flatnonzero(np.isin(rows, self.history_rows, kind="table")),
-            user_indices=self.user_indices[users] if schema.users else self.user_indices,
-            user_ids=[self.user_ids[user] for user in users],
-            features={n: v[users if n in profiles else rows] for n, v in self.features.items()},
-        )
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return every array, by name."""
@@ -331,6 +313,10 @@ def padded_width(schema: Schema, lengths: np.ndarray) -> np.ndarray:
 def moment_keys(users: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """Return one number for each event that sorts by user, then by time within ±2³⁴ seconds."""
     return (users.astype(np.int64) << 35) + np.clip(seconds, -(2**34), 2**34 - 1)
+
+
+def _known(indices: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    return blocks.apply(lambda x: np.where(x < vocabulary.size, x, np.int32(UNKNOWN)), indices)
 
 
 def _write(path: Path, values: np.ndarray) -> None:

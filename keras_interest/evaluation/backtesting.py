@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_interest.data import timeline_extending
+from keras_interest.data import blocks, timeline_extending
 from keras_interest.data.clocks import busy_until
 from keras_interest.data.log import iso
 from keras_interest.data.partitioning import REFRESHED, TEST, TRAIN
@@ -105,7 +105,7 @@ def backtest(run: Run, events: Source, settings: Mapping[str, Any] | None) -> Ba
     log, past, _, known, superseded, horizon = read_later(run, events, reading, given)
     since = parse_time(str(given["test_from"])) if given.get("test_from") else -np.inf
     seconds = log.nanoseconds // 10**9
-    asked, learned = seconds >= since, past.seconds[past.parts == TRAIN]
+    asked, learned = seconds >= since, blocks.compress(past.parts == TRAIN, past.seconds)
     remedy = (
         f"It learned events up to {iso(busy_until(learned) * 10**9)}. Give only later ones, or "
         "name their start with the setting test_from."

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_interest import metrics
 from keras_interest.data import blocks
-from keras_interest.data.clocks import DAY, date_of, end_of
+from keras_interest.data.clocks import DAY, date_of, end_of, on_days
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import Timeline
@@ -188,7 +188,8 @@ def _at_chance(
         slates, _, labels, scores = protocols.against_samples(model, batches)["ours"]
         rows = slates[:, 0]
     else:
-        only = timeline.changed(is_sample=np.isin(np.arange(len(timeline.items)), rows))
+        only = timeline.changed(is_sample=np.zeros(len(timeline.items), bool))
+        only.is_sample[rows] = True
         found = ctr.predictions(model, Split(data.schema, only, data.settings), TEST, None)
         rows, labels, scores = found.rows, found.labels[:, 0], found.served[:, 0]
     days = timeline.seconds[rows] // DAY
@@ -203,11 +204,6 @@ def _at_chance(
 def _auc_noise(rarer: int) -> float:
     """Return about two standard errors of an AUC whose rarer class has so many rows."""
     return 2 / math.sqrt(6 * max(rarer, 1))
-
-
-def on_days(seconds: np.ndarray, days: Collection[str]) -> np.ndarray:
-    """Return whether each time is on one of these dates."""
-    return np.isin(seconds // DAY, np.array(list(days), "datetime64[D]").astype(np.int64))
 
 
 def _by_day(timeline: Timeline, rows: np.ndarray) -> dict[str, np.ndarray]:

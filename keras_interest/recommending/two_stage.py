@@ -1,4 +1,4 @@
-"""Retrieve, then rerank. Evaluation, bulk jobs and exports all run this function."""
+"""Retrieve, then rerank. Bulk jobs and exports run this function."""
 
 from collections.abc import Callable
 from typing import NamedTuple

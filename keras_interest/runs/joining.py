@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_interest.data import timeline_extending
+from keras_interest.data import blocks, revising
 from keras_interest.data.clocks import DAY, busy_until, end_of
 from keras_interest.data.column_roles import ROLES
 from keras_interest.data.log import EventLog, iso
@@ -96,19 +96,21 @@ def read_later(
     renamed = {role: column for role, column in renamed.items() if column is not None}
     log = read_later_log(events, run.column_roles["log"], reading, renamed)
     if run.caught_up or refreshing:
-        past = past.changed(parts=np.where(past.parts == REFRESHED, past.parts, np.int8(TRAIN)))
+        parts = blocks.apply(lambda own: np.where(own == REFRESHED, own, TRAIN), past.parts)
+        past = past.changed(parts=parts)
     elif run.settings["new_items"]:  # Those items' events were no samples.
         untrained = ~run.kept.trained_items[past.items] & (past.parts != TRAIN)
         past = past.changed(
             is_sample=past.is_sample | untrained & (past.labels | schema.has_labels)
         )
-    learned, paired, superseded = timeline_extending.overlap(past, schema, log)
-    seconds, trained = log.nanoseconds // 10**9, past.seconds[past.parts == TRAIN]
-    known, horizon = learned >= 0, end_of(trained)
+    learned, paired, superseded = revising.overlap(past, schema, log)
+    seconds, known = log.nanoseconds // 10**9, learned >= 0
+    horizon = end_of(blocks.compress(past.parts == TRAIN, past.seconds))
     if (forgotten := forgotten_until(run)) is not None:
         known |= ~paired & (seconds <= forgotten)
     # The few events that the run has after this newer log can't have happened yet.
-    ahead = np.flatnonzero(past.seconds > max(busy_until(past.seconds), seconds.max()) + DAY)
+    present = max(busy_until(past.seconds), seconds.max()) + DAY
+    ahead = blocks.where(lambda some: some > present, past.seconds)
     if len(ahead) and seconds.max() > horizon:
         example = f"one of the run's own, dated {iso(past.seconds[ahead].max() * 10**9)}"
         log.dropped.add("wrong clock", len(ahead), example)

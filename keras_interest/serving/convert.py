@@ -42,7 +42,7 @@ def convert(spec: ExportSpec, folder: Path) -> np.ndarray:
     shapes = of_each_shape(stored, spec.signatures[SCORE]) if spec.compiled else []
     write_warm_up(folder, warm_up_requests(stored, spec.signatures), expected, shapes)
     requests = warm_up_requests(spec.probe, spec.signatures)
-    with closing(in_process(folder, timeout=None, optimized=False)) as loaded:
+    with closing(in_process(folder, timeout=None)) as loaded:
         replies = {name: loaded.predict(name, requests[name]) for name in tried}
     scoring = (reply for name, reply in replies.items() if name not in LISTING)
     return np.array([[reply[output] for output in expected] for reply in scoring])

@@ -38,8 +38,10 @@ def write_index(spec: ExportSpec, run: Run, file: Path) -> dict[str, Any] | None
         What was measured and whether the index is `used`, or None if none was tried.
     """
     schema, first = schema_of(spec.model), spec.first_stage
-    blank = blank_in(spec.model, schema)[listed := schema.listed]
-    if first is None or len(items := listed[~blank]) < FEWEST_ITEMS:
+    if first is None or len(listed := schema.listed) < FEWEST_ITEMS:
+        return None
+    blank = blank_in(spec.model, schema)[listed]
+    if len(items := listed[~blank]) < FEWEST_ITEMS:
         return None
     own = items
     if spec.retriever:

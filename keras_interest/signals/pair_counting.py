@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from keras_interest.schema.features import FIRST_ID
+from keras_interest.schema.features import FIRST_ID, PADDING
 from keras_interest.signals.events import Counter, Events, Tables
 
 _DISTANCE = 10
 # Past this many distinct pairs, each item keeps only its strongest ones. A pair takes 20 bytes.
 _MOST_PAIRS = 20_000_000
-_ROWS_AT_ONCE = 250_000
+# Only about this many of a log's latest events start pairs. More would mostly be dropped again.
+_MOST_EVENTS = 10_000_000
+_ROWS_AT_ONCE, _SORTED_AT_ONCE = 250_000, 1_000_000
 # The counts are decayed once new pairs weigh the inverse of this, long before they would overflow.
 _LEAST_DECAY = 1e-9
 
@@ -39,7 +41,15 @@ class PairCounter(Counter):
         self._counts, self._latest = self._empty(), self._empty()
         self._items = np.zeros(shape, np.int32)
         self._values = np.zeros((*shape, 1 if within_requests else 2), np.float32)
-        self._changed = np.zeros(shape[0], bool)
+        self._changed, self._since = np.zeros(shape[0], bool), -np.inf
+        if (count := np.count_nonzero(events.items)) > _MOST_EVENTS:
+            some = np.random.default_rng(0).integers(len(events.items), size=_SORTED_AT_ONCE)
+            some = some[events.items[some] != PADDING]
+            self._since = np.quantile(self._recency(some), 1 - _MOST_EVENTS / count)
+
+    def _recency(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows' times, with a fraction that spreads those of one instant evenly."""
+        return self._events.times(rows) + rows * 0.618034 % 1
 
     def advance(self, now: int) -> None:
         # Later pairs weigh more, which spares decaying all the earlier ones at each refresh.
@@ -54,29 +64,33 @@ class PairCounter(Counter):
         return 2.0 ** ((self._start - self._now) * self._rate)
 
     def add(self, rows: np.ndarray) -> None:
-        rows = self._events.positives(rows)
+        rows = self._events.positives(rows[self._recency(rows) >= self._since])
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             pairs = self._pairs(rows[start : start + _ROWS_AT_ONCE])
             self._changed |= np.diff(pairs.indptr) > 0
             self._latest += pairs
             if self._latest.nnz > self._counts.nnz / 8:
                 self._counts, self._latest = self._counts + self._latest, self._empty()
-            if self._counts.nnz > _MOST_PAIRS:
-                most = max(_MOST_PAIRS // 2 // self._square[0], self._items.shape[1])
-                counts = self._counts.tocoo()
-                kept, _ = strongest(counts.row, _strength(counts.data), most)
-                places = counts.row[kept], counts.col[kept]
-                self._counts = sparse.csr_array((counts.data[kept], places), self._square)
+            most = max(_MOST_PAIRS // 2 // self._square[0], self._items.shape[1])
+            if self._counts.nnz > max(_MOST_PAIRS, 1.25 * most * self._square[0]):
+                every = self._in_parts(np.arange(self._square[0]))
+                kept = [_pruned(self._counts[rows], most) for rows in every]
+                self._counts = sparse.vstack(kept, format="csr")
 
     def tables(self) -> Tables:
-        changed = np.flatnonzero(self._changed)
-        counts = (self._counts[changed] + self._latest[changed]).tocoo()
-        kept, ranks = strongest(counts.row, _strength(counts.data), self._items.shape[1])
-        self._items[changed], self._values[changed], self._changed[:] = 0, 0, False
-        places, data = (changed[counts.row[kept]], ranks), counts.data[kept]
-        self._items[places] = counts.col[kept]
-        self._values[places] = np.stack([data.real, data.imag], -1)[:, : self._values.shape[2]]
+        for changed in self._in_parts(np.flatnonzero(self._changed)):
+            counts = (self._counts[changed] + self._latest[changed]).tocoo()
+            kept, ranks = strongest(counts.row, _strength(counts.data), self._items.shape[1])
+            self._items[changed], self._values[changed], self._changed[changed] = 0, 0, False
+            places, data = (changed[counts.row[kept]], ranks), counts.data[kept]
+            self._items[places] = counts.col[kept]
+            self._values[places] = np.stack([data.real, data.imag], -1)[:, : self._values.shape[2]]
         return {"items": self._items, "values": self._values * self._decay}
+
+    def _in_parts(self, items: np.ndarray) -> list[np.ndarray]:
+        """Divide the items, so that sorting one part's pairs takes little memory."""
+        parts = np.cumsum(np.diff(self._counts.indptr)[items]) // _SORTED_AT_ONCE
+        return np.split(items, 1 + np.flatnonzero(np.diff(parts)))
 
     def _pairs(self, rows: np.ndarray) -> sparse.csr_array:
         events, distances = self._events, np.arange(1, _DISTANCE + 1)
@@ -103,6 +117,12 @@ class PairCounter(Counter):
 
 def _strength(counts: np.ndarray) -> np.ndarray:
     return counts.real + 0.5 * counts.imag
+
+
+def _pruned(counts: sparse.csr_array, most: int) -> sparse.csr_array:
+    pairs = counts.tocoo()
+    kept = np.sort(strongest(pairs.row, _strength(pairs.data), most)[0])
+    return sparse.csr_array((pairs.data[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape)
 
 
 def strongest(rows: np.ndarray, values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,9 @@ from keras_interest.layers._common import Tensor, check_positive, serializable
 from keras_interest.signals.events import Counter, Events, Tables
 from keras_interest.signals.signal import ItemSignal
 
+# Each of them may have its user's earlier rows read too.
+_ROWS_AT_ONCE = 50_000
+
 
 @serializable
 class Trend(ItemSignal):
@@ -56,7 +59,8 @@ class _TrendCounter(Counter):
     def add(self, rows: np.ndarray) -> None:
         if not len(rows := self._events.positives(rows)):
             return
-        rows = self._once_in_a_period(rows)
+        parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        rows = np.concatenate(list(map(self._once_in_a_period, parts)))
         self._items = np.r_[self._items, self._events.items[rows]]
         self._times = np.r_[self._times, self._events.times(rows)]
         self.advance(self._now)

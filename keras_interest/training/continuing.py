@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from keras_interest._environment import set_memory_options
-from keras_interest.data import timeline_extending
-from keras_interest.data.clocks import DAY, date_of
+from keras_interest.data import pruning, revising, timeline_extending
+from keras_interest.data.clocks import on_days
 from keras_interest.data.log import EventLog, iso
 from keras_interest.data.partitioning import TEST, TRAIN, VALIDATION
 from keras_interest.data.reading.files.sources import Source
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, Timeline
 from keras_interest.errors import InputError, argument
-from keras_interest.evaluation.judging import Awaited, on_days, refuse_bad_days
+from keras_interest.evaluation.judging import Awaited, refuse_bad_days
 from keras_interest.evaluation.report import evaluate
 from keras_interest.models import MODELS, schema_of
 from keras_interest.models.builders import (
@@ -118,7 +118,7 @@ def continue_run(
         schema, timeline, awaited, corrected = _joined(run, later, history, resolved)
         anonymous, earlier = log.roles.actor != "user", schema_of(run.trained_model)
         read = MOST_EVENTS * (resolved.splitting.signals != "none")
-        timeline, forgotten = timeline_extending.pruned(
+        timeline, forgotten = pruning.pruned(
             timeline, schema, resolved.final_fit.keep_days, anonymous, read
         )
         _logger.info(
@@ -184,8 +184,8 @@ def _joined(
     corrected = set(run.info.get("corrected_days", ()))
     stale = on_days(log.nanoseconds // 10**9, corrected - set(days.accept_days))
     learned = np.where(skipped, -1, learned)
-    past, changed = timeline_extending.with_final_labels(past, schema, log, learned, stale)
-    corrected |= set(map(date_of, np.unique(past.seconds[changed.any(axis=1)] // DAY)))
+    past, changed = revising.with_final_labels(past, schema, log, learned, stale)
+    corrected |= set(revising.days_with(past, changed))
     if revised := np.count_nonzero(changed[past.is_sample].any(axis=1)):
         _logger.info(f"{revised:,} events have come again with other labels, which replace theirs.")
     if changed[~past.is_sample].any():
@@ -195,7 +195,7 @@ def _joined(
         )
     if unchanged := int(np.sum(known & ~skipped) - revised):
         _logger.info(f"Left out {_known_events(run, unchanged)}.")
-    due = timeline_extending.balanced(past, changed)
+    due = revising.balanced(past, changed)
     awaited = {}
     for day, names in history.get("awaited", {}).items():
         labels = on_days(past.seconds, [day])[:, None] & [t.name in names for t in schema.tasks]
@@ -204,7 +204,7 @@ def _joined(
         elif labels.any():
             awaited[day] = names
 
-    schema, past = timeline_extending.reopened(past, schema, due)
+    schema, past = revising.reopened(past, schema, due)
     rows = np.flatnonzero(~known & ~skipped)
     schema, timeline = timeline_extending.extended(past, schema, log, rows, superseded)
     timeline = timeline_extending.tested_from(timeline, horizon)

@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from keras_interest.data.clocks import on_days
 from keras_interest.data.partitioning import TRAIN
 from keras_interest.data.splitting import Split
 from keras_interest.data.timeline import LEARNED, OUTCOMES, Timeline
-from keras_interest.evaluation.judging import Awaited, Days, on_days
+from keras_interest.evaluation.judging import Awaited, Days
 from keras_interest.models import schema_of
 from keras_interest.models.parts.calibration import calibration_of
 from keras_interest.models.transforms.growing import carry_over, share_unknown_row

@@ -44,7 +44,7 @@ def train(
 ) -> Run | None:
     """Read, split, build, fit and evaluate, and write a run folder.
 
-    With a split by time, a final fit then teaches the model the validation and test periods too.
+    A final fit then teaches the model the validation and test events too.
 
     Called again after a kill, it resumes from the last finished epoch. After Ctrl-C, it first
     writes the best model so far.

@@ -14,7 +14,7 @@ import numpy as np
 
 from keras_interest._staging import make_private, staging_area, write_json
 from keras_interest.data import cache
-from keras_interest.data.partitioning import TEST, VALIDATION, split_kind, without_rare
+from keras_interest.data.partitioning import TEST, VALIDATION, without_rare
 from keras_interest.data.reading.events import read_log
 from keras_interest.data.reading.files.sources import Source, files_of, is_on_disk
 from keras_interest.data.splitting import Split, split_log, with_latest_events
@@ -33,7 +33,7 @@ class Prepared:
     Attributes:
         data: The split on which models are chosen.
         refit: With the setting `refit`, the data whose training split includes validation.
-        latest: For a split by time, the data of the final fit: its schema has every event's ids.
+        latest: The data of the final fit, whose schema has every event's ids.
         summary: How the log was read, as `EventLog.record` gives it.
         titles: Each item's title, where there are any.
         description: The summary, as lines of text.
@@ -107,8 +107,8 @@ def prepare(
     for part in (VALIDATION, TEST):
         data.check_rankable(part)
     refit = split_log(log, splitting) if splitting.refit else None
-    by_time = split_kind(log, splitting) == "time" and not splitting.new_items
-    latest = with_latest_events(refit or data, log) if by_time else None
+    only_measures = splitting.new_items or splitting.split == "leave-one-out"
+    latest = None if only_measures else with_latest_events(refit or data, log)
     prepared = Prepared(data, refit, latest, log.record(), log.titles(), log.describe())
     if place is None or cache.stamps(sources) != stamps:  # The digest is of other content.
         return prepared

@@ -70,14 +70,16 @@ def test_a_text_encoder_is_measured_with_gradient_checkpointing(last_row):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_input_pipeline_starts_to_train_on_its_generated_log(tmp_path):
+def test_the_input_pipeline_starts_to_train_on_its_generated_log(tmp_path, capsys):
     """It patches private modules."""
-    from input_pipeline import generate, started
+    from input_pipeline import DAYS, count, generate, start
 
-    path = str(tmp_path / "log.csv")
-    generate(path, 20_000)
-    figures = " | ".join(started(path, tmp_path / "run")).replace(",", "").split(" | ")
-    assert [float(figures[n]) > 0 for n in (1, 3, 4)] == [True] * 3
+    generate(tmp_path / "log.csv", 20_000, 0, DAYS)
+    start(tmp_path)
+    count(tmp_path)
+    rows = [line.split("|") for line in capsys.readouterr().out.splitlines() if "|" in line]
+    assert [float(row[3]) > 0 for row in rows] == [True] * 3
+    assert not (tmp_path / "stopped" / "run.json").exists()
 
 
 def test_runners_take_turns_and_one_that_fails_sits_out(write, tmp_path, capsys):

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
-from keras_interest.data import blocks
+from keras_interest.data import blocks, revising
+from keras_interest.data.pruning import pruned
 from keras_interest.data.splitting import with_latest_events
+from keras_interest.data.timeline_extending import extended
 from keras_interest.settings.sampling import Sampling
 
 pytestmark = pytest.mark.once
@@ -50,11 +52,15 @@ def frame():
     return pd.concat([log, log[:9], log[20:25].assign(time=log["time"][20:25] + 1)])
 
 
-def prepared(reading, splitting):
+def read(reading, events):
     unused = {"label_column": "", "ignored_columns": ["stars", "action"]}
     unused["ignored_columns"] = [n for n in unused["ignored_columns"] if n not in reading.values()]
     items = pd.DataFrame({"item": [f"i{n}" for n in range(300)], "brand": list("abc") * 100})
-    log = ki.data.read_events(frame(), items, **unused | reading)
+    return ki.data.read_events(events, items, **unused | reading)
+
+
+def prepared(reading, splitting, events=None):
+    log = read(reading, frame() if events is None else events)
     data = ki.data.split(log, exclude_seen=True, history_events=None, **splitting)
     return log, data, with_latest_events(data, log)
 
@@ -97,6 +103,30 @@ def test_an_epoch_has_each_sample_once_and_mixes_the_blocks(in_windows, monkeypa
         assert not data.timeline.has_seen(batches.rows_in(number), negatives).any()
     batches.on_epoch_end()
     assert (batches.rows != first).mean() > 0.9
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in ("events", "no times")])
+def test_a_later_log_is_joined_and_pruned_in_the_same_way(case, monkeypatch):
+    """The logs overlap, and the later one has rows from among the earlier one's."""
+    events = frame()
+    earlier, later = events[events["request"] < 300], events[events["request"] % 150 > 90]
+    (_, _, past), log = prepared(CASES[case][0], {}, earlier), read(CASES[case][0], later)
+
+    def joined():
+        learned, _, superseded = revising.overlap(past.timeline, past.schema, log)
+        assert len(superseded)
+        rows = np.flatnonzero(learned < 0)
+        schema, timeline = extended(past.timeline, past.schema, log, rows, superseded)
+        assert len(timeline.items) == len(past.timeline.items) - len(superseded) + len(rows)
+        return timeline, pruned(timeline, schema, 2, anonymous=False)[0]
+
+    expected = joined()
+    monkeypatch.setattr(blocks, "ROWS", 350)
+    whole, short = joined()
+    assert is_mapped(whole.seconds)
+    assert len(short.items) < len(whole.items)
+    assert whole.equals(expected[0])
+    assert short.equals(expected[1])
 
 
 def test_a_full_disk_is_named(monkeypatch):

@@ -213,6 +213,7 @@ def test_a_large_log_and_catalogue_keep_their_strongest_neighbours(monkeypatch):
     events = Events(np.r_[rows[::20], len(rows)], items, 0 * rows, rows, rows, texts)
     monkeypatch.setattr(pair_counting, "_MOST_PAIRS", 10_000)
     monkeypatch.setattr(pair_counting, "_ROWS_AT_ONCE", 3000)
+    monkeypatch.setattr(pair_counting, "_SORTED_AT_ONCE", 1000)
     monkeypatch.setattr(similar_items, "_TERM_PRODUCTS", 10_000)
     monkeypatch.setattr(similar_items, "_AT_ONCE", 1000)
     for signal in signals.CoVisitation(size, 3), signals.SimilarItems(size, 3):
@@ -221,6 +222,19 @@ def test_a_large_log_and_catalogue_keep_their_strongest_neighbours(monkeypatch):
         counter.add(rows)
         assert (counter.tables()["items"][2:, 0] == np.arange(2, size) ^ 1).all()
         assert not hasattr(counter, "_counts") or counter._counts.nnz <= 10_000
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("timed", "expected"), [(True, [0, 500]), (False, [250, 250])])
+def test_a_large_log_pairs_its_latest_events_or_an_even_share(monkeypatch, timed, expected):
+    """A thousand users go from item 2 to 3, and then a thousand from 4 to 5."""
+    items, rows = np.int32([2, 3] * 1000 + [4, 5] * 1000), np.arange(4000)
+    events = Events(np.r_[rows[::2], 4000], items, rows if timed else None, rows, rows)
+    monkeypatch.setattr(pair_counting, "_MOST_EVENTS", 1000)
+    counter = signals.CoVisitation(6, 1).counter(events)
+    counter.advance(4000)
+    counter.add(rows)
+    assert counter.tables()["values"][[2, 4], 0, 0] == pytest.approx(expected, abs=10)
 
 
 @pytest.mark.once

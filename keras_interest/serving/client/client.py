@@ -211,7 +211,7 @@ class Client:
         self.close()
 
 
-def in_process(folder: Path, timeout: float | None, optimized: bool = True) -> Transport:
+def in_process(folder: Path, timeout: float | None) -> Transport:
     """Load a version into this process, with the runtime that its format needs."""
     if (file := folder if folder.suffix == ".onnx" else folder / ONNX).is_file():
         from keras_interest.serving.client.transports.in_onnx_runtime import OnnxRuntime
@@ -221,7 +221,7 @@ def in_process(folder: Path, timeout: float | None, optimized: bool = True) -> T
         return OnnxRuntime(files or {alone: file})
     from keras_interest.serving.client.transports.in_process import InProcess
 
-    return InProcess(folder, timeout, optimized)
+    return InProcess(folder, timeout)
 
 
 def _transport(address: str, model: str | None, version: int | None, timeout: float) -> Transport:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -102,13 +101,17 @@ class Endpoints:
         self.by_name |= {name: functools.partial(self.similar, name) for name in RELATING}
 
     @property
-    def variables(self) -> list[tf.Variable]:
-        """Those that a refresh changes, but for the keys of lookup tables."""
+    def tables(self) -> list[keras.Variable]:
+        """The model's weights that have a row for each item or user."""
         signals = self._mixing.signals if self._mixing else ()
         layers = (*layers_of(self.model, CachedItems), *signals)
-        tables = (weight.value for layer in layers for weight in layer.weights)
+        return [weight for layer in layers for weight in layer.weights]
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        """Those that a refresh changes, but for the keys of lookup tables."""
         index = (self.retriever and self.retriever.index) or ()
-        return [*self.filters.variables, *index, *tables]
+        return [*self.filters.variables, *index, *(table.value for table in self.tables)]
 
     def score(self, request: Tensors) -> Tensors:
         inputs = self.encode(checked(request, self.fields, SCORE))
@@ -157,50 +160,52 @@ class Endpoints:
             ranked = tf.maximum(tf.reduce_max(request["k"]), shortlist or 0)
             scored = ranked if self.retriever else schema.items.size
             request = within_one_pass(request, scored, schema.max_history)
-        inputs = self.encode(request)
-        retriever: Any = self.retriever
-        vectors = retriever and retriever.user_vectors(request)
-
-        def bare(part: Tensors) -> list[tf.Tensor]:
-            return list(map(self._ranked_by, self._of_items(self._bare, part)))
-
-        def exactly(rules: Rules, count: tf.Tensor) -> Ranking:
-            if retriever:
-                return retriever.best(vectors, rules, self.filters, count)
-            return best_items(bare, cut_history(inputs, schema) | rules, self.filters, count)
-
-        def retrieve(rules: Rules, count: tf.Tensor) -> Ranking:
-            exact = None if retriever and retriever.index else exactly(rules, count)
-            if exact and not self._mixing:
-                return exact
-
-            def of_rows(rows: slice) -> Ranking:
-                own = {name: values[rows] for name, values in rules.items()}
-                allowed = self.filters.allowed(own, tf.size(request["k"][rows]))
-                if exact:
-                    found = Ranking(exact.logits[rows], exact.items[rows])
-                else:
-                    found = retriever.best_in_index(vectors[rows], allowed, self.filters, count)
-                if self._mixing is None:
-                    return found
-                history = self._mixing.history_in(inputs)[rows]
-                return self._signals.shortlist(history, found, allowed)
-
-            total = tf.size(request["k"])
-            return Ranking(*joined(of_rows, total, self.filters.rows_at_once, RANKED))
-
-        def rerank(found: Ranking) -> tf.Tensor:
-            given = inputs | {"candidates": found.items}
-            networks = functools.partial(self._of_items, self._networks)
-            return self._ranked_by(self._mixed(self._run(networks, given, self._ranks), given))
+        inputs, retriever = self.encode(request), self.retriever
+        vectors = retriever.user_vectors(request) if retriever else None
 
         def best(rules: Rules, k: tf.Tensor) -> Ranking:
-            first = functools.partial(retrieve, rules)
-            return top_k(first, rerank if shortlist else None, k, shortlist or 0)
+            retrieve = functools.partial(self._retrieved, inputs, vectors, rules)
+            rerank = functools.partial(self._reranked, inputs) if shortlist else None
+            return top_k(retrieve, rerank, k, shortlist or 0)
 
         seen = inputs["history"] if schema.exclude_seen else None
         logits, items = self._within_rules(best, request, fields, seen, shortlist)
         return self._reply(Ranking(ranked_scores(schema.tasks, logits, self._blend), items))
+
+    def _retrieved(
+        self, inputs: Tensors, vectors: tf.Tensor, rules: Rules, count: tf.Tensor
+    ) -> Ranking:
+        """Return the first stage's best items, merged with those that any signals propose."""
+        retriever, filters, exact = self.retriever, self.filters, None
+        if retriever is None:
+            given = cut_history(inputs, self.schema) | rules
+            exact = best_items(self._bare_logits, given, filters, count)
+        elif retriever.index is None:
+            exact = retriever.best(vectors, rules, filters, count)
+        if exact and not self._mixing:
+            return exact
+
+        def of_rows(rows: slice) -> Ranking:
+            own = {name: values[rows] for name, values in rules.items()}
+            allowed = filters.allowed(own, tf.shape(inputs["history"][rows])[0])
+            if retriever and not exact:
+                found = retriever.best_in_index(vectors[rows], allowed, filters, count)
+            else:
+                found = Ranking(*(values[rows] for values in exact or ()))
+            if self._mixing is None:
+                return found
+            return self._signals.shortlist(self._mixing.history_in(inputs)[rows], found, allowed)
+
+        total = tf.shape(inputs["history"])[0]
+        return Ranking(*joined(of_rows, total, filters.rows_at_once, RANKED))
+
+    def _bare_logits(self, inputs: Tensors) -> list[tf.Tensor]:
+        return list(map(self._ranked_by, self._of_items(self._bare, inputs)))
+
+    def _reranked(self, inputs: Tensors, found: Ranking) -> tf.Tensor:
+        given = inputs | {"candidates": found.items}
+        networks = functools.partial(self._of_items, self._networks)
+        return self._ranked_by(self._mixed(self._run(networks, given, self._ranks), given))
 
     def similar(self, signature: str, request: Tensors) -> Tensors:
         fields, together = self._signatures[signature].inputs, together_in(self.model)

@@ -24,7 +24,7 @@ def make_loop(
     changing, inside, first, last = {node.output[0] for node in starts}, [], [], []
     results = {node.output[0] for node in ends}
     for node in (node for node in nodes if node.name not in (*before, *after)):
-        read = set(_inputs_of(node))
+        read = set(inputs_of(node))
         if read & results:
             last.append(node)
             results.update(node.output)
@@ -59,9 +59,9 @@ def make_loop(
     graph.node.extend(whole.node)
 
 
-def _inputs_of(node: onnx.NodeProto) -> Iterator[str]:
+def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
     """Yield the names of all that a node reads, within its branches and its body too."""
     yield from filter(None, node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         for inner in body.node:
-            yield from _inputs_of(inner)
+            yield from inputs_of(inner)

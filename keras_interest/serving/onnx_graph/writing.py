@@ -3,9 +3,10 @@
 from importlib.metadata import version as version_of
 from pathlib import Path
 
+import keras
 import onnx
 import tensorflow as tf
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from keras_interest._isolation import silence
 from keras_interest.errors import ExportError
@@ -18,7 +19,7 @@ from keras_interest.serving.graph.encoding import Tensors
 from keras_interest.serving.graph.endpoints import Endpoints
 from keras_interest.serving.graph.target import GUARD, OnnxTrace, onnx_trace
 from keras_interest.serving.onnx_graph.converting import to_onnx
-from keras_interest.serving.onnx_graph.loops import make_loop
+from keras_interest.serving.onnx_graph.loops import inputs_of, make_loop
 from keras_interest.serving.onnx_graph.strings import OPSETS, StringNodes
 from keras_interest.serving.signature import Signature
 from keras_interest.serving.spec import ExportSpec
@@ -27,7 +28,7 @@ from keras_interest.serving.versions import ONNX_FILES
 _TYPES = {"string": TensorProto.STRING, "float32": TensorProto.FLOAT}
 _TYPES |= {"int32": TensorProto.INT32, "int64": TensorProto.INT64}
 _IR_VERSION = 9  # The file format of opset 20.
-_GIVEN, _INDICES = "given-", "item-indices"
+_GIVEN, _TABLE, _INDICES = "given-", "table-", "item-indices"
 
 
 def write_onnx(spec: ExportSpec, folder: Path) -> None:
@@ -55,17 +56,22 @@ def _model(
     strings, (inputs, outputs) = StringNodes(), signature
     given = {key: _encoded(strings, endpoints, name, key, field) for key, field in inputs.items()}
     specs = [tf.TensorSpec(shape, dtype, _GIVEN + key) for key, (_, shape, dtype) in given.items()]
+    # tf2onnx copies its constants many times, so the large ones are inputs until it has finished.
+    tables = {f"{_TABLE}{number}": table for number, table in enumerate(endpoints.tables)}
+    table_specs = [tf.TensorSpec(table.shape, table.dtype, key) for key, table in tables.items()]
 
-    def reply(*tensors: tf.Tensor) -> Tensors:
+    def reply(tensors: list[tf.Tensor], values: list[tf.Tensor]) -> Tensors:
         trace.loops.clear()
-        found = endpoints.by_name[name](dict(zip(given, tensors, strict=True)))
+        with keras.StatelessScope(list(zip(tables.values(), values, strict=True))):
+            found = endpoints.by_name[name](dict(zip(given, tensors, strict=True)))
         found = {_INDICES if outputs[n].dtype == "string" else n: x for n, x in found.items()}
         # As outputs, the marks are all kept.
         marks = tf.nest.flatten(trace.loops)
         return found | {f"mark-{number}": mark for number, mark in enumerate(marks)}
 
     with silence():
-        model = to_onnx(tf.function(reply, autograph=False).get_concrete_function(*specs))
+        function = tf.function(reply, autograph=False).get_concrete_function(specs, table_specs)
+        model = to_onnx(function)
     graph = model.graph
     for node in graph.node:
         if node.op_type == "Reshape" and node.name.startswith(GUARD):
@@ -82,6 +88,9 @@ def _model(
         graph.node.extend(
             [*strings.nodes, helper.make_node("Identity", [ids], [onnx_output(key, inputs)])]
         )
+    read = {key for node in graph.node for key in inputs_of(node)}
+    for key in (key for key in tables if key in read):
+        graph.initializer.append(numpy_helper.from_array(tables[key].numpy(), key))
     for field in ("input", "output", "value_info"):
         graph.ClearField(field)
     graph.input.extend(_declared(key, field) for key, field in inputs.items())

@@ -25,13 +25,9 @@ _CODES = {
 
 
 class InProcess:
-    """A transport to one SavedModel version, which it loads into this process.
+    """A transport to one SavedModel version, which it loads into this process."""
 
-    Optimising a signature's graph takes a second or more, so for a few requests set `optimized`
-    to false.
-    """
-
-    def __init__(self, folder: Path, timeout: float | None, optimized: bool = True) -> None:
+    def __init__(self, folder: Path, timeout: float | None) -> None:
         if not (folder / SAVED_MODEL).is_file():
             raise InputError(
                 f"{without_password(str(folder))}: There is no export here. Give a folder that "
@@ -40,9 +36,7 @@ class InProcess:
             )
         self._place, self._timeout = str(folder), timeout
         self._options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(1000 * (timeout or 0)))
-        config = tf.compat.v1.ConfigProto()
-        config.graph_options.rewrite_options.disable_meta_optimizer = not optimized
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=None if optimized else config)
+        self._session = tf.compat.v1.Session(graph=tf.Graph())
         # Only this deprecated loader behaves like the server's, so its warning is silenced.
         try:
             with self._session.graph.as_default(), _quiet():
