@@ -18,6 +18,7 @@ CASES = {
     "AUGRU loop": Job("score", "dien", without="AUGRU loop"),
     "Fused Dice": Job("predict", "din", candidates=100, without="fused Dice"),
     "Few queries": Job("train", "bst", without="few queries"),
+    "Filled sessions": Job("train", "dsin", events=20, without="filled sessions"),
     "Sorted ids": Job("train", "din", form="XLA", without="sorted ids"),
 }
 

@@ -22,12 +22,14 @@ import numpy as np
 from runners.harness import BATCH, FORMS, Job
 from runners.interleaving import Runner, interleave, only_result
 
-MODELS = ("din", "dien", "dsin", "bst")
+KINDS = ("din", "dien", "dsin", "bst")
+# The peers' DIN has Dice by default, and ours has ReLU. Both sides get the same in each row.
+MODELS = {"din-relu": {"model": "din", "activation": "relu"}} | {m: {"model": m} for m in KINDS}
 BACKENDS = ("tensorflow", "jax", "torch")
 LARGE = 2_000_000
 # The module that shows a peer to be installed, its script, and its models.
 PEERS = {
-    "DeepCTR": ("deepctr", "run_deepctr.py", MODELS),
+    "DeepCTR": ("deepctr", "run_deepctr.py", KINDS),
     "deepctr-torch": ("deepctr_torch", "run_deepctr_torch.py", ("din", "dien")),
     "torch-rechub": ("torch_rechub", "run_rechub.py", ("din", "dien", "bst")),
 }
@@ -192,8 +194,10 @@ def main(arguments: list[str] | None = None) -> None:
     bench = Bench(options.peers, options.log, options.rounds, options.timeout)
     speed = peak_flops()
     print(f"Matrix products run at {speed / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
-    scoring, training = ({m.upper(): Job(w, m) for m in options.models} for w in ("score", "train"))
-    large = {f"DIN, {LARGE:,} items": Job("train", "din", LARGE)} if "DIN" in training else {}
+    scoring, training = (
+        {m: Job(w, **MODELS[m]) for m in options.models} for w in ("score", "train")
+    )
+    large = {f"din, {LARGE:,} items": Job("train", "din", LARGE)} if "din" in training else {}
     forms = dict.fromkeys(FORMS, ()) if options.default_only else FORMS
     if "scoring" in options.parts:
         beside_peers(bench, "One user and 500 candidates", scoring, forms["score"], speed)
@@ -201,7 +205,7 @@ def main(arguments: list[str] | None = None) -> None:
         title = f"A training step of {BATCH} rows, one candidate each"
         beside_peers(bench, title, training | large, forms["train"], speed)
     if "tables" in options.parts and large:
-        by_size(bench, training["DIN"], *large.values())
+        by_size(bench, training["din"], *large.values())
     if "backends" in options.parts:
         by_backend(bench, training, options.candidates)
 

@@ -105,7 +105,7 @@ def main() -> None:
 
     log, table = generated(options.items)
     histories = log.astype(str).groupby("user_id").item_id.agg(list).tolist()
-    settings = {"epochs": 1, "learning_rate": 0.003, "validation_samples": 200}
+    settings = {"epochs": 1, "learning_rate": 0.003, "validation_samples": 200, "catch_up": False}
     print("| Model | Format | Scored | Recall | Exact | Index | With a rule | faiss |")
     print("|---" * 8 + "|")
     for name in options.models:

@@ -20,7 +20,7 @@ DIM, ATTENTION, HEAD, HEADS, FEED_FORWARD = 64, (80, 40), (200, 80), 8, 256
 FIRST_ID = 2
 STEPS, REQUESTS = 10, 20
 # What is timed beside our default.
-FORMS = {"score": ("With retriever", "XLA", "ONNX"), "train": ("With retriever", "XLA")}
+FORMS = {"score": ("With retriever", "XLA", "ONNX"), "train": ("With retriever", "XLA", "bfloat16")}
 # Starts each line that the benchmark is to read, among whatever the libraries print.
 REPORT = "Result: "
 
@@ -30,7 +30,8 @@ class Job:
     """One measurement.
 
     `candidates` are those of a training row, `form` is one of `FORMS`, and `without` names a fast
-    path to switch off.
+    path to switch off. A history has `events`, and padding before them. `activation` is that of
+    DIN's attention.
     """
 
     work: str
@@ -40,6 +41,8 @@ class Job:
     compiled: bool = False
     form: str | None = None
     without: str | None = None
+    events: int = HISTORY
+    activation: str = "dice"
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Uniform ids: `STEPS` batches, or one user's history repeated for each candidate."""
@@ -49,6 +52,7 @@ class Job:
             return random.integers(FIRST_ID, FIRST_ID + self.items, shape, np.int32)
 
         history = ids(rows, HISTORY)
+        history[:, : -self.events] = 0
         return {
             "history": history[[0] * rows] if self.work == "score" else history,
             "candidates": ids(rows, self.candidates),

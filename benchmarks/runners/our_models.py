@@ -1,4 +1,4 @@
-"""Our models at the benchmark's shape: the defaults, but with the peers' Dice and no dropout."""
+"""Our models at the benchmark's shape: the defaults, but with no dropout."""
 
 import harness
 import numpy as np
@@ -16,7 +16,7 @@ def build(job: Job, **options):
     table = {"category": harness.category(FIRST_ID + np.arange(job.items, dtype=np.int32))}
     schema = ki.Schema(ki.Vocabulary(range(job.items)), [kind], table, has_times=True)
     options |= {"block_dropout": 0.0} if job.model in ("dsin", "bst") else {}
-    options |= {"attention_activation": "dice"} if job.model == "din" else {}
+    options |= {"attention_activation": job.activation} if job.model == "din" else {}
     model = ki.models.MODELS[job.model](schema, embedding_dropout=0.0, **options)
     if job.form == "With retriever":
         model = ki.models.Recommender(model)
@@ -25,8 +25,12 @@ def build(job: Job, **options):
 
 
 def build_for_training(job: Job):
+    import keras
+
     import keras_interest as ki
 
+    if job.form == "bfloat16":
+        keras.config.set_dtype_policy("mixed_bfloat16")
     model = build(job)
     model.compile("adam", ki.losses.LogLoss(), jit_compile=job.form == "XLA" or "auto")
     return model

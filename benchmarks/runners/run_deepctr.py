@@ -39,7 +39,8 @@ def build(job: Job) -> tuple[tf.keras.Model, dict[str, np.ndarray]]:
         return models.DSIN(columns, FIELDS, SESSIONS, True, DIM // HEADS, **options), inputs
     add("hist_", given["history"])
     if job.model == "din":
-        return models.DIN(columns, FIELDS, att_hidden_size=ATTENTION, **options), inputs
+        options |= {"att_hidden_size": ATTENTION, "att_activation": job.activation}
+        return models.DIN(columns, FIELDS, **options), inputs
     inputs["seq_length"] = np.full((rows, 1), HISTORY, np.int32)
     if job.model == "bst":
         return models.BST(columns, FIELDS, att_head_num=HEADS, **options), inputs

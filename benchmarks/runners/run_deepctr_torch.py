@@ -32,7 +32,8 @@ def measure(job: Job) -> None:
 
     options = {"dnn_hidden_units": HEAD, "l2_reg_embedding": 0}
     if job.model == "din":
-        model = models.DIN(columns, FIELDS, att_hidden_size=ATTENTION, **options)
+        options |= {"att_hidden_size": ATTENTION, "att_activation": job.activation}
+        model = models.DIN(columns, FIELDS, **options)
     else:
         options["att_hidden_units"] = ATTENTION
         model = models.DIEN(columns, FIELDS, "AUGRU", auxiliary, **options)

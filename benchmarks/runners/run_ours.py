@@ -23,6 +23,7 @@ def switch_off(path: str | None) -> None:
         "AUGRU loop": (f"{export}.ParallelAUGRU", layers.AUGRU),
         "fused Dice": ("layers.dice.on_tensorflow", lambda _: False),
         "few queries": ("layers.TransformerBlock._are_few", lambda *_: False),
+        "filled sessions": ("layers.session_encoder.shapes_may_vary", lambda _: False),
         "sorted ids": ("layers._table.is_tracing_for_xla", lambda: False),
     }[path]
     mock.patch(f"keras_interest.{target}", plain).start()

@@ -32,7 +32,8 @@ def measure(job: Job) -> None:
     request, head = [SparseFeature("request", 1, 1)], {"dims": list(HEAD)}
     inputs["request"] = torch.zeros(len(labels), dtype=torch.long)
     if job.model == "din":
-        model = ranking.DIN(request, history, targets, head, {"dims": list(ATTENTION)})
+        attention = {"dims": list(ATTENTION), "activation": job.activation}
+        model = ranking.DIN(request, history, targets, head, attention)
     elif job.model == "dien":
         model = ranking.DIEN(request, history, negatives, targets, head)
         if job.work == "score":

@@ -10,6 +10,7 @@ from keras_interest.layers._common import (
     resolve_mask,
     serializable,
 )
+from keras_interest.layers._fast.filled_rows import on_filled_rows, shapes_may_vary
 from keras_interest.layers.masked_pooling import MaskedPooling
 from keras_interest.layers.transformer_block import TransformerBlock
 
@@ -53,7 +54,12 @@ class SessionEncoder(Layer):
         rows, count, length, width = ops.shape(sessions)
         real = ops.reshape(resolve_mask(sessions, mask), (rows * count, length))
         events = ops.reshape(sessions, (rows * count, length, width))
-        interests = self.mean(self.block(events, mask=real, training=training), mask=real)
+
+        def summed_up(events: Tensor, real: Tensor) -> Tensor:
+            return self.mean(self.block(events, mask=real, training=training), mask=real)
+
+        skips = training and shapes_may_vary(events)
+        interests = on_filled_rows(summed_up, events, real) if skips else summed_up(events, real)
         return ops.reshape(interests, (rows, count, width))
 
     def compute_mask(self, sessions: Tensor, previous_mask: Tensor | None) -> Tensor | None:

@@ -315,9 +315,7 @@ class FinalFit(Section):
 
     scope = "protocol"
 
-    catch_up: bool = setting(
-        True, "Whether a run that is split by time ends by learning its held-out periods."
-    )
+    catch_up: bool = setting(True, "Whether a run ends by learning its held-out events.")
     catch_up_epochs: t.PositiveInt | None = setting(
         None,
         "Passes over the events that are new to the model. By default half as many as early "

@@ -18,7 +18,7 @@ from keras_interest.training.devices import OneDevice, on_host
 _logger = get_logger(__name__)
 
 # Where all items decide, sampled negatives are only for the record.
-_SECONDARY_SAMPLES = 2_000
+_SECONDARY_SAMPLES = 500
 
 
 def validate(

@@ -47,7 +47,7 @@ def test_model_speed_is_measured_without_peers(last_row, monkeypatch):
     monkeypatch.setattr("model_speed.peak_flops", lambda: 1e9)
     flags = "--models din --parts scoring --rounds 2 --default-only"
     name, milliseconds, *_ = last_row("model_speed", flags)
-    assert name == "DIN"
+    assert name == "din"
     assert float(milliseconds.split()[0]) > 0
 
 

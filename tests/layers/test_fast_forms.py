@@ -85,6 +85,13 @@ def test_predictions_are_fused_and_a_call_that_could_be_exported_is_not():
         assert_close(step(part), model(part))
 
 
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_training_skips_empty_sessions_with_the_same_result(share):
+    encoder, x = layers.SessionEncoder(heads=2), normal(9, 3, 4, 8)
+    real = np.random.default_rng(0).random((9, 3, 4)) < share
+    assert_close(encoder(x, real, training=True), encoder(x, real))
+
+
 @on_tensorflow
 def test_empty_sessions_have_the_same_gradients_in_a_graph():
     import tensorflow as tf
@@ -93,15 +100,15 @@ def test_empty_sessions_have_the_same_gradients_in_a_graph():
     encoder.build((None, 3, 4, 32))
     encoder.set_weights([normal(*w.shape, seed=n) / 2 for n, w in enumerate(encoder.weights)])
 
-    def step(x, real):
-        return with_gradients(lambda x: encoder(x, mask=real, training=True), x, encoder.weights)
+    def step(x, real, training=True):
+        return with_gradients(lambda x: encoder(x, real, training=training), x, encoder.weights)
 
     specs = tf.TensorSpec([None, 3, 4, 32]), tf.TensorSpec([None, 3, 4], bool)
     traced = tf.function(step).get_concrete_function(*specs)
     for rows, share in [(1, 1), (2, 0), (70, 0.3)]:
         real = tf.constant(np.random.default_rng(0).random((rows, 3, 4)) < share)
         x = tf.where(real[..., None], normal(rows, 3, 4, 32), np.nan)
-        assert_close(traced(x, real), step(x, real))
+        assert_close(traced(x, real), step(x, real, training=False))  # That skips no session.
     y, gradients = traced(x[:0], real[:0])
     assert y.shape == (0, 3, 32)
     assert not any(np.any(gradient) for gradient in gradients)

@@ -282,6 +282,19 @@ def test_the_command_takes_renamed_columns_and_bounds_the_past(second, tmp_path,
 
 
 @pytest.mark.once
+def test_a_log_without_times_ships_a_model_that_knows_each_users_last_events(tmp_path):
+    """Item i9 occurs only as the last event of a history, after i8."""
+    events = [(f"u{u}", f"i{n}") for u in range(60) for n in (u % 4, 4 + u % 3, 7, 8, 9)]
+    log = pd.DataFrame(events, columns=["user", "item"])
+    run = ki.training.train(log, "stamp", tmp_path, settings={"epochs": 1, "embedding_dim": 4})
+    assert "i9" not in ki.models.schema_of(run.measured_model).items
+    assert run.metrics["test"]["unknown_item_share"] == 1
+    assert run.metrics["catch_up"]["samples"] == 120
+    history = ["i0", "i4", "i7", "i8"]
+    assert "i9" in [each.item for each in ki.training.recommend(run, history=history, k=9)]
+
+
+@pytest.mark.once
 def test_a_log_without_times_cant_go_on(tmp_path):
     log, settings = (
         day(0).drop(columns="time"),
