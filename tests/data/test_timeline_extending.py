@@ -6,14 +6,10 @@ import pytest
 
 import keras_interest as ki
 from keras_interest.data.partitioning import TEST
+from keras_interest.data.pruning import pruned
+from keras_interest.data.revising import overlap, reopened, with_final_labels
 from keras_interest.data.splitting import with_latest_events
-from keras_interest.data.timeline_extending import (
-    extended,
-    overlap,
-    pruned,
-    reopened,
-    with_final_labels,
-)
+from keras_interest.data.timeline_extending import extended
 
 pytestmark = pytest.mark.once
 

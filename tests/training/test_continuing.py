@@ -286,12 +286,18 @@ def test_a_log_without_times_ships_a_model_that_knows_each_users_last_events(tmp
     """Item i9 occurs only as the last event of a history, after i8."""
     events = [(f"u{u}", f"i{n}") for u in range(60) for n in (u % 4, 4 + u % 3, 7, 8, 9)]
     log = pd.DataFrame(events, columns=["user", "item"])
-    run = ki.training.train(log, "stamp", tmp_path, settings={"epochs": 1, "embedding_dim": 4})
-    assert "i9" not in ki.models.schema_of(run.measured_model).items
-    assert run.metrics["test"]["unknown_item_share"] == 1
+    settings = {"epochs": 1, "batch_size": 8, "learning_rate": 0.01, "signals": "none"}
+    run = ki.training.train(log, "stamp", tmp_path, settings=settings)
     assert run.metrics["catch_up"]["samples"] == 120
+
+    def best_after(model, history):
+        unseen = [f"i{n}" for n in range(10) if f"i{n}" not in history]
+        encode = ki.models.schema_of(model).items.encode
+        given = {"history": encode(history)[None], "candidates": encode(unseen)[None]}
+        return unseen[model.predict(given, verbose=0).argmax()]
+
     history = ["i0", "i4", "i7", "i8"]
-    assert "i9" in [each.item for each in ki.training.recommend(run, history=history, k=9)]
+    assert best_after(run.model, history) == "i9" != best_after(run.measured_model, history)
 
 
 @pytest.mark.once
