@@ -182,6 +182,7 @@ def test_the_compose_file():
     for name, service in services.items():
         assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
         assert service["image"].endswith("-gpu}") == ("deploy" in service) == ("gpu" in name)
+        assert service["environment"]["TF_CPU_ALLOCATOR_USE_BFC"] == "true"
         flags = dict(flag.split("=") for flag in service["command"])
         # The server refuses to start with the parameters alone.
         assert ("--enable_batching" in flags) == ("--batching_parameters_file" in flags)

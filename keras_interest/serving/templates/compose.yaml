@@ -11,6 +11,10 @@ x-server: &server
   volumes:
     - .:/models:ro
   restart: unless-stopped
+  environment:
+    # Keeps freed memory in a pool, which can nearly halve a request's time on a CPU.
+    TF_CPU_ALLOCATOR_USE_BFC: "true"
+    TF_CPU_BFC_MEM_LIMIT_IN_MB: "16777216"
   command:
     - --model_config_file=/models/models.config
     - --model_config_file_poll_wait_seconds=10
