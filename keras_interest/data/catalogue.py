@@ -37,8 +37,11 @@ def updated_catalogue(
     known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
     optional = (REVIEWS, ITEM_VECTORS)
     # A model without its run knows the setting `rule_columns` only by its schema.
-    of_rules = rule_kinds(schema)
-    named = [*reading.rule_columns, *(name for name in of_rules if name not in kinds)]
+    of_rules, hashed = (
+        rule_kinds(schema),
+        schema.item_categories.keys() - schema.item_filters.keys(),
+    )
+    named = [*reading.rule_columns, *(n for n in of_rules if n not in kinds or n in hashed)]
     reading = reading.updated({"rule_columns": named})
     table = read_newer_table(
         items, "item", id_column, known, kinds, reading, optional, (), of_rules

@@ -94,7 +94,10 @@ def predict(
 
 
 def _distinct(name: str, ids: Any) -> list[str]:
-    return list(dict.fromkeys(normalised(text_of(id_)) for id_ in flat_list(name, ids, False)))
+    texts = [normalised(text_of(id_)) for id_ in flat_list(name, ids, False)]
+    if missing := texts.count(""):
+        _logger.warning(f"{missing:,} of the {name} have no id, and are left out.")
+    return list(dict.fromkeys(filter(None, texts)))
 
 
 def _library(run: Run, library: str | None, given: Any) -> Any:

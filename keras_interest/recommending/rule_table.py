@@ -64,7 +64,7 @@ class _Column(NamedTuple):
 
 
 def _read(feature: Feature, cells: np.ndarray) -> _Column:
-    """Read whole numbers as values too, and values that are all numbers as numbers too."""
+    """Read whole numbers as values too, and values that are mostly numbers as numbers too."""
     if isinstance(feature, Numeric):
         distinct = np.unique(cells[np.isfinite(cells)])
         indices = np.where(np.isfinite(cells), distinct.searchsorted(cells), -1)[:, None]
@@ -73,8 +73,14 @@ def _read(feature: Feature, cells: np.ndarray) -> _Column:
         return _Column([str(int(x)) for x in distinct] if is_whole else None, indices, cells)
     texts = list(getattr(feature, "vocabulary", Vocabulary(())).values)
     indices = np.maximum(cells.reshape(len(cells), -1) - FIRST_ID, -1)
+    numbers = np.array([*map(_number, texts), np.nan], np.float32)[indices[:, 0]]
+    # One "discontinued" in today's table mustn't fail every request that has `stock>0`.
+    is_mostly = 2 * np.isfinite(numbers).sum() >= np.count_nonzero(indices[:, 0] >= 0)
+    return _Column(texts, indices, numbers if is_mostly and not feature.shape else None)
+
+
+def _number(text: str) -> float:
     try:
-        numbers = np.array([*texts, "nan"], np.float32)[indices[:, 0]]
+        return float(text)
     except ValueError:
-        return _Column(texts, indices, None)
-    return _Column(texts, indices, None if feature.shape else numbers)
+        return np.nan

@@ -201,7 +201,10 @@ class Run(RunMethods):
         if earlier["day_first"] is None:  # One day's dates may fit either order.
             earlier["day_first"] = self.info["log"].get("day_first")
         refuse_unknown(given, settings_of(Reading))
-        return Reading(**resolve(settings_of(Reading), earlier | dict(given)))
+        reading = Reading(**resolve(settings_of(Reading), earlier | dict(given)))
+        # A column that is left out would keep its old values.
+        columns = dict.fromkeys([*earlier.get("rule_columns", ()), *reading.rule_columns])
+        return reading.updated({"rule_columns": list(columns)})
 
     def copy_trained_parts(self, folder: Path) -> None:
         """Copy the files that a refresh leaves as they are into a new run's folder."""

@@ -41,6 +41,8 @@ class RunHistories:
     """
 
     def __init__(self, run: Run | str | os.PathLike[str], max_events: int | None = None) -> None:
+        if not isinstance(run, Run | str | os.PathLike):
+            raise InputError(f"Histories come from a run or its folder, not from {run!r:.80}.")
         data = (run if isinstance(run, Run) else Run(run)).kept
         self._schema, self._timeline = schema, timeline = data.schema, data.timeline
         self.max_events = max(MAX_EVENTS, schema.max_history) if max_events is None else max_events
@@ -124,7 +126,7 @@ def write_histories(
                 show(done)
 
     if isinstance(to, RedisHistories):
-        to.fill(users(), int(timeline.seconds.max()) * schema.has_ages, own.max_events)
+        to.fill(users(), own.max_events)
         return
     if Path(to).suffix.lower() != ".parquet":
         raise InputError(f"{to}: Give a file name that ends in .parquet, or a Redis address.")

@@ -252,9 +252,8 @@ def _settings(run: Run, model: str | Builder | None, given: Mapping[str, Any]) -
     reading = reading_for(run, given).flat()
     accepted = sorted({*run.settings.get("accept_days", ()), *resolved.final_fit.accept_days})
     resolved = resolved.updated({"accept_days": accepted})
-    return resolved.updated(
-        _RESET | {name: reading[name] for name in ("drop_duplicates", "quoted", "day_first")}
-    )
+    in_force = ("drop_duplicates", "quoted", "day_first", "rule_columns")
+    return resolved.updated(_RESET | {name: reading[name] for name in in_force})
 
 
 def _known_events(run: Run, count: int) -> str:

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.once, pytest.mark.usefixtures("untraced")]
 
 
 def test_recommendations_merge_with_the_log_and_the_item_table(store, caplog):
-    found = store.run.recommend(users=[7, "2", 7.0, 999], k=3)
+    found = store.run.recommend(users=[7, "2", None, 7.0, pd.NA, 999], k=3)
     assert found.dtypes.astype(str).to_dict() == {
         "customer": "int32",
         "sku": "int64",
@@ -27,6 +27,7 @@ def test_recommendations_merge_with_the_log_and_the_item_table(store, caplog):
     assert found["customer"].tolist() == [7] * 3 + [2] * 3 + [999] * 3
     assert found["rank"].tolist() == [1, 2, 3] * 3
     assert len(found.merge(store.items)) == 9
+    assert "2 of the users have no id" in caplog.text
     assert "1 of the users, such as '999'" in caplog.text
     for user in ("7", "999"):
         alone = ki.training.recommend(store.run, user=user, k=3)

@@ -127,19 +127,60 @@ def test_a_later_fill_keeps_what_was_recorded_and_what_was_deleted(store, url, c
 
 
 @needs_redis
+@pytest.mark.parametrize(
+    ("recorded", "logged", "kept"),
+    [
+        ({1060: "b"}, {1000: "a"}, {1060: "b"}),  # The log is late.
+        ({940: "b"}, {1000: "a"}, {940: "b"}),
+        ({1002: "a", 1060: "a"}, {1000: "a"}, {1060: "a"}),
+        ({1002: "a", 997: "b"}, {1000: "a", 999: "b"}, {}),  # The clocks differ.
+        ({500: "a", 690: "a", 880: "a"}, {690: "a", 880: "a", 1000: "b"}, {}),
+        ({1400: "a"}, {1000: "a"}, {1400: "a"}),
+        ({100: "b"}, {1000: "a"}, {}),  # The log has corrected it.
+    ],
+)
+def test_a_fill_neither_loses_nor_doubles_a_recent_event(tmp_path, recorded, logged, kept):
+    def events(items):
+        return [{"history": item, "history_time": time} for time, item in items.items()]
+
+    with redis_server(tmp_path) as (url, _):
+        histories = ki.serving.RedisHistories(url)
+        histories.fill([], 10)
+        for event in events(recorded):
+            histories.append("u", event)
+        for _ in range(2):
+            histories.fill([("u", (events(logged), {}))], 10)
+            assert histories.read("u").events == events(logged) + events(kept)
+
+
+def test_a_request_for_an_earlier_time_reads_no_later_event(client, store):
+    time = int(store.log.query("customer == 1")["time"].median())
+    expected = store.run.recommend([1], time=time)["sku"].astype(str).tolist()
+    assert [item for item, _ in client.recommend(user=1, time=time)] == expected
+
+
+def test_histories_must_be_a_store_or_a_run(store, onnx_version):
+    for wrong in (store.log, ["100"]):
+        with pytest.raises(ki.InputError, match="from a run or its folder"):
+            ki.serving.Client(onnx_version, histories=wrong)
+
+
+@needs_redis
 def test_a_store_that_is_empty_or_down_is_an_error(onnx_version, tmp_path):
-    with redis_server(tmp_path) as (url, process):
-        client = ki.serving.Client(onnx_version, histories=url)
-        with pytest.raises(ki.ServingError, match="has no histories"):
-            client.recommend(user="3")
-        process.terminate()
-        process.wait()
-    client = ki.serving.Client(onnx_version, histories=url.replace("//", "//:secret@"))
-    for call in (
+    calls = (
         lambda: client.recommend(user=3),
         lambda: client.record(3, 100),
         lambda: client.delete_user(3),
-    ):
+    )
+    with redis_server(tmp_path) as (url, process):
+        client = ki.serving.Client(onnx_version, histories=url)
+        for call in calls:
+            with pytest.raises(ki.ServingError, match="has no histories"):
+                call()
+        process.terminate()
+        process.wait()
+    client = ki.serving.Client(onnx_version, histories=url.replace("//", "//:secret@"))
+    for call in calls:
         with pytest.raises(ki.ServingError, match="history store at redis://127") as raised:
             call()
         assert "secret" not in str(raised.value)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
+from keras_interest.recommending.rule_table import rule_table
 from keras_interest.recommending.similarity import together_in
 from keras_interest.recommending.vectors import item_vectors
 from tests.helpers import assert_close
@@ -155,12 +156,36 @@ def test_a_refresh_renews_the_columns_in_the_same_graph(store, saved_model, tmp_
         assert {item for item, _ in client.recommend([], where=where)} == wanted
         assert {each.item for each in ki.training.recommend(run, where=where)} == wanted
 
-    more = {"rule_columns": "stock,seller"}
+    more, items = {"rule_columns": "seller"}, items.astype({"stock": str})
+    items.loc[[3, 5], "stock"] = ["0", "9"]
     with pytest.raises(ki.InputError, match="Give the item table too"):
         ki.training.refresh(run, orders(5, 265), tmp_path / "third", settings=more)
     run = ki.training.refresh(run, orders(5, 265), tmp_path / "third", items=items, settings=more)
     assert [each.item for each in ki.training.recommend(run, where="seller=us")] == ["999"]
+    assert {x.item for x in ki.training.recommend(run, where="stock>0")} == {"104", "105", "999"}
     assert run.settings["rule_columns"] == ["stock", "seller"]
+
+
+def test_a_continued_run_renews_the_earlier_columns_beside_a_new_one(store, tmp_path):
+    items = store.items.assign(stock=0, seller="them")
+    items.loc[3, "stock"] = 5
+    settings = {"rule_columns": "seller"}
+    run = ki.training.continue_run(
+        store.run, orders(12, 260), tmp_path, items=items, settings=settings
+    )
+    assert [each.item for each in ki.training.recommend(run, where="stock>0")] == ["103"]
+    assert run.settings["rule_columns"] == ["stock", "seller"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [(["0", "2", "gone"], [0, 2, np.nan]), (["2", "Acme", "Zenith"], [np.nan] * 3)],
+)
+def test_categories_can_be_compared_if_most_are_numbers(cells, numbers):
+    feature = ki.Categorical("stock", ki.Vocabulary(["once held", *cells]))
+    table = {"stock": feature.vocabulary.encode(cells)}
+    schema = ki.Schema(ki.Vocabulary("abc"), item_features=[feature], item_table=table)
+    np.testing.assert_array_equal(rule_table(schema)[1].numbers[2:, 2], numbers)
 
 
 def test_evaluate_measures_what_rules_cost(store, cli):

@@ -30,9 +30,12 @@ def lacks_history(request: Request) -> bool:
 
 
 def completed(request: Request, fields: Fields, store: Histories) -> Request:
-    """Return the request with its user's stored events, and any of the profile that it omits."""
+    """Return the request with its user's events up to its time, and the profile that it omits."""
     events, profile = store.read(user_key(request["user"]))
     events = sorted(events, key=lambda event: event.get(TIME, 0))
+    if request.get("time") is not None:
+        until = as_stored("time", request["time"], AGE.fields[TIME])
+        events = [event for event in events if event.get(TIME, 0) <= until]
     own = {name: [event.get(name) for event in events] for name in names_along(Axis.EVENT, fields)}
     if None in own.get(TIME, ()):
         raise InputError("This model uses times, and the store was filled from a run without any.")

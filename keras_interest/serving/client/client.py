@@ -231,7 +231,7 @@ def _transport(address: str, model: str | None, version: int | None, timeout: fl
 
 
 def _store(given: Any, timeout: float) -> Histories | None:
-    if given is None or hasattr(given, "append"):
+    if given is None or hasattr(given, "read"):
         return given
     if isinstance(given, str) and "://" in given:
         return RedisHistories(given, timeout=timeout)

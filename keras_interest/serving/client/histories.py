@@ -17,27 +17,48 @@ TIME = "history_time"
 # The default bound. It is as many events as any signal reads.
 MAX_EVENTS = 2048
 
-# A log may date an event this many seconds earlier than `record` did.
+# A log and `record` may date the same event this many seconds apart.
 _SKEW = 300
 _USERS_AT_ONCE = 200
 
 # Each script runs atomically. KEYS are the user's events, profile, time of deletion, and the bound.
 _RECORD = """
+local bound = redis.call('GET', KEYS[4])
+if not bound then return false end
 redis.call('RPUSH', KEYS[1], ARGV[1])
-redis.call('LTRIM', KEYS[1], -(redis.call('GET', KEYS[4]) or ARGV[2]), -1)
+redis.call('LTRIM', KEYS[1], -bound, -1)
+return bound
 """
+# ARGV are the bound, the skew, the time from which the log may lack events, the profile and the
+# events. Each recent one replaces the stored event of its item that is nearest in time.
 _FILL = """
-local function time(event) return cjson.decode(event).history_time or 0 end
-local deleted, stored = tonumber(redis.call('GET', KEYS[3])), redis.call('LRANGE', KEYS[1], 0, -1)
+local skew, since = tonumber(ARGV[2]), tonumber(ARGV[3])
+local deleted, stored = tonumber(redis.call('GET', KEYS[3])), {}
+local function read(text)
+    local event = cjson.decode(text)
+    return {text = text, item = event.history, time = event.history_time or 0}
+end
+for _, text in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do
+    local event = read(text)
+    if event.time > math.max(0, since - skew) then table.insert(stored, event) end
+end
 redis.call('DEL', KEYS[1], KEYS[2])
-for n = 4, #ARGV do
-    if not deleted or time(ARGV[n]) > deleted then redis.call('RPUSH', KEYS[1], ARGV[n]) end
+for n = 5, #ARGV do
+    local event, twin, gap = read(ARGV[n]), nil, skew + 1
+    if not deleted or event.time > deleted then
+        redis.call('RPUSH', KEYS[1], event.text)
+        for place, other in ipairs(event.time > since - skew and stored or {}) do
+            local apart = math.abs(other.time - event.time)
+            if other.item == event.item and apart < gap then twin, gap = place, apart end
+        end
+        if twin then table.remove(stored, twin) end
+    end
 end
 for _, event in ipairs(stored) do
-    if time(event) > tonumber(ARGV[2]) then redis.call('RPUSH', KEYS[1], event) end
+    if event.time > since then redis.call('RPUSH', KEYS[1], event.text) end
 end
 redis.call('LTRIM', KEYS[1], -ARGV[1], -1)
-if not deleted and ARGV[3] ~= '{}' then redis.call('SET', KEYS[2], ARGV[3]) end
+if not deleted and ARGV[4] ~= '{}' then redis.call('SET', KEYS[2], ARGV[4]) end
 """
 
 
@@ -70,8 +91,8 @@ class RedisHistories:
         timeout: Seconds to wait for each reply.
 
     Raises:
-        ServingError: From any method, when Redis fails or can't be reached; and from `read` when
-            the store was never filled, or has lost its data.
+        ServingError: From any method, when Redis fails or can't be reached; and from all but
+            `fill` when the store was never filled, or has lost its data.
     """
 
     def __init__(self, url: str, prefix: str = "keras_interest", timeout: float = 10.0) -> None:
@@ -98,39 +119,43 @@ class RedisHistories:
         with self._explained():
             found = self._redis.pipeline().lrange(events, 0, -1).mget(profile, bound).execute()
         events, (profile, bound) = found
-        if bound is None:
-            raise ServingError(
-                f"{self._place} has no histories under the prefix {self._prefix!r}. Fill it from a "
-                "run, with `keras-interest histories` or `write_histories`."
-            )
+        self._check_filled(bound)
         return Stored(json.loads(b"[" + b",".join(events) + b"]"), json.loads(profile or "{}"))
 
     def append(self, user: str, event: Event) -> None:
         """Add an event, and drop the user's oldest one if there are too many."""
         with self._explained():
-            self._record(self._keys(user), [json.dumps(event), MAX_EVENTS])
+            self._check_filled(self._record(self._keys(user), [json.dumps(event)]))
 
     def delete(self, user: str) -> None:
         """Remove the user's events and profile. No later fill brings them back.
 
         For that, a hash of the id stays, with the time of the deletion.
         """
-        events, profile, deleted, _ = self._keys(user)
+        events, profile, deleted, bound = self._keys(user)
+        steps = self._redis.pipeline().delete(events, profile).set(deleted, int(time.time()))
         with self._explained():
-            self._redis.pipeline().delete(events, profile).set(deleted, int(time.time())).execute()
+            self._check_filled(steps.get(bound).execute()[-1])
 
-    def fill(self, users: Iterable[tuple[str, Stored]], until: int, max_events: int) -> None:
-        """Store these histories, of a log that ends at `until`. Later recorded events stay."""
+    def fill(self, users: Iterable[tuple[str, Stored]], max_events: int) -> None:
+        """Store these histories. Recorded events that they lack stay, unless those are older."""
         remaining = iter(users)
         with self._explained():
             while some := list(itertools.islice(remaining, _USERS_AT_ONCE)):
                 batch = self._redis.pipeline(transaction=False)
                 for user, (events, profile) in some:
-                    end = min(until, max((e.get(TIME, 0) + _SKEW for e in events), default=0))
-                    given = [max_events, end, *map(json.dumps, (profile, *events))]
+                    since = max((event.get(TIME, 0) for event in events), default=0) - _SKEW
+                    given = [max_events, _SKEW, since, *map(json.dumps, (profile, *events))]
                     self._fill(self._keys(user), given, batch)
                 batch.execute()
             self._redis.set(self._bound, max_events)
+
+    def _check_filled(self, bound: bytes | None) -> None:
+        if bound is None:
+            raise ServingError(
+                f"{self._place} has no histories under the prefix {self._prefix!r}. Fill it from a "
+                "run, with `keras-interest histories` or `write_histories`."
+            )
 
     def _keys(self, user: str) -> list[str]:
         digest = hashlib.sha256(user.encode()).hexdigest()
