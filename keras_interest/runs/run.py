@@ -203,7 +203,7 @@ class Run(RunMethods):
         refuse_unknown(given, settings_of(Reading))
         reading = Reading(**resolve(settings_of(Reading), earlier | dict(given)))
         # A column that is left out would keep its old values.
-        columns = dict.fromkeys([*earlier.get("rule_columns", ()), *reading.rule_columns])
+        columns = dict.fromkeys([*self.settings.get("rule_columns", ()), *reading.rule_columns])
         return reading.updated({"rule_columns": list(columns)})
 
     def copy_trained_parts(self, folder: Path) -> None:
