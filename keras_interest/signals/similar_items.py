@@ -15,6 +15,8 @@ from keras_interest.signals.neighbours import Neighbours
 from keras_interest.signals.pair_counting import strongest
 
 By = Literal["text", "vectors"]
+# Blocks of rows, each with the number of its first.
+Cosines = Iterator[tuple[int, sparse.coo_array]]
 
 # Chinese, Japanese and Thai have no spaces between words, so each two characters are a term.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -34,7 +36,9 @@ class SimilarItems(Neighbours):
 
     Args:
         num_items: The number of item indices.
-        neighbours: How many others each item keeps. Its similarity to the rest counts as 0.
+        neighbours: How many others each item keeps. Its similarity to the rest counts as 0. An
+            item without events keeps a tenth of these places for items that the ranker has learned,
+            since it borrows their embeddings.
         by: `"text"` compares TF-IDF vectors of the item table's text, with sublinear counts.
             `"vectors"` compares those of the setting `item_vectors`.
     """
@@ -49,32 +53,50 @@ class SimilarItems(Neighbours):
         self.by = by
 
     def counter(self, events: Events) -> Counter:
+        vectors, learned = events.item_table.get("item_vectors"), events.learned[FIRST_ID:] > 0
         if self.by == "text":
-            return Counter(self._tables(_text_cosines(events.texts)))
-        vectors = events.item_table.get("item_vectors")
-        return Counter(None if vectors is None else self._tables(self._vector_cosines(vectors)))
+            return Counter(self._tables(_text_cosines(events.texts), learned))
+        if vectors is None:
+            return Counter()
+        return Counter(self._tables(self._vector_cosines(vectors, learned), learned))
 
-    def _tables(self, cosines: Iterator[tuple[int, sparse.coo_array]]) -> Tables:
-        """Keep each item's neighbours, from blocks of cosines and their first rows' numbers."""
+    @property
+    def _lenders(self) -> int:
+        return -(-self.neighbours // 10)
+
+    def _tables(self, cosines: Cosines, learned: np.ndarray) -> Tables:
+        """Keep each item's neighbours, given whether the ranker has `learned` each item."""
         items = np.zeros((self.num_items, self.neighbours), np.int32)
         values = np.zeros((*items.shape, 1), np.float32)
         for start, block in cosines:
             others = (block.row + start != block.col) & (block.data > 0)
             rows, columns, data = block.row[others], block.col[others], block.data[others]
-            kept, ranks = strongest(rows, data, self.neighbours)
+            lending = np.flatnonzero(learned[columns] & ~learned[start + rows])
+            priority = data.copy()
+            priority[lending[strongest(rows[lending], data[lending], self._lenders)[0]]] += 1
+            kept, ranks = strongest(rows, priority, self.neighbours)
             places = FIRST_ID + start + rows[kept], ranks
             items[places], values[places] = FIRST_ID + columns[kept], data[kept, None]
         return {"items": items, "values": values}
 
-    def _vector_cosines(self, vectors: Any) -> Iterator[tuple[int, sparse.coo_array]]:
+    def _vector_cosines(self, vectors: Any, learned: np.ndarray) -> Cosines:
         """In a large catalogue only the first items, which are the commonest, can be neighbours."""
         vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         offered = vectors[: _VECTOR_PRODUCTS // len(vectors)]
-        step, count = max(1, _AT_ONCE // len(offered)), min(self.neighbours + 1, len(offered))
+        step, lending = max(1, _AT_ONCE // len(offered)), np.flatnonzero(learned[: len(offered)])
         for start in range(0, len(vectors), step):
             cosines = vectors[start : start + step] @ offered.T
-            least = np.partition(cosines, -count, axis=1)[:, -count, None]
-            yield start, sparse.coo_array(np.where(cosines >= least, cosines, 0))
+            kept = _largest(cosines, self.neighbours + 1)
+            loans = np.ix_(~learned[start : start + step], lending)
+            kept[loans] |= _largest(cosines[loans], self._lenders)
+            yield start, sparse.coo_array(np.where(kept, cosines, 0))
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return whether each value is among its row's `count` largest."""
+    if count >= values.shape[1]:
+        return np.ones(values.shape, bool)
+    return values >= np.partition(values, -count, axis=1)[:, -count, None]
 
 
 def tf_idf(texts: Sequence[str]) -> sparse.csr_array:
@@ -93,7 +115,7 @@ def tf_idf(texts: Sequence[str]) -> sparse.csr_array:
     return matrix
 
 
-def _text_cosines(texts: Sequence[str]) -> Iterator[tuple[int, sparse.coo_array]]:
+def _text_cosines(texts: Sequence[str]) -> Cosines:
     """In a large catalogue, a common term counts only for the items in which it weighs most."""
     matrix = tf_idf(texts)
     by_term = matrix.T.tocsr().tocoo()

@@ -190,6 +190,19 @@ def test_similar_text_is_the_cosine_of_tf_idf():
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("by", ["text", "vectors"])
+def test_a_crowd_of_new_variants_leaves_room_for_a_learned_neighbour(by):
+    texts = ["red heart lamp", "blue lamp", *["red heart lamp mk2"] * 10]
+    table = {"item_vectors": similar_items.tf_idf(texts).toarray()}
+    events = EVENTS._replace(learned=np.r_[0, 0, 5, 5, [0] * 10], texts=texts, item_table=table)
+    tables = signals.SimilarItems(14, 4, by).counter(events).tables()
+    for neighbours, cosines in zip(tables["items"][4:], tables["values"][4:, :, 0], strict=True):
+        assert neighbours[neighbours < 4].tolist() == [2]
+        assert cosines[neighbours >= 4] == pytest.approx([1, 1, 1])
+        assert cosines[neighbours == 2] == pytest.approx(np.dot(*table["item_vectors"][[0, 2]]))
+
+
+@pytest.mark.once
 @pytest.mark.parametrize(
     "texts",
     [
