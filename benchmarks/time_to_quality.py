@@ -1,6 +1,6 @@
 """Times the way from a log's file to every user's top ten, beside RecTools, and plots the quality.
 
-Usage: python benchmarks/time_to_quality.py LOG.csv --peer PYTHON [--minutes 20] [--plot FILE.svg]
+Usage: python benchmarks/time_to_quality.py LOG.csv --peer PYTHON [--minutes 20] [--plot FILE.png]
 
 The log has `user_id`, `item_id` and perhaps `timestamp`. Each user's last event is held out, and
 both libraries get the rest, without an item table. NDCG@10 is that of the held-out events. We run
@@ -51,6 +51,15 @@ def ndcg(file: str, held_out: pd.DataFrame) -> float:
     return float(np.sum(1 / np.log2(ranks + 1)) / len(held_out))
 
 
+def plot(curves: dict[str, list[tuple[float, float]]], file: Path) -> None:
+    axes = Figure((6, 3)).subplots()
+    for name, curve in curves.items():
+        axes.plot(*zip(*curve, strict=True), marker=".", label=name)
+    axes.set(xlabel="Seconds", ylabel="NDCG@10", xlim=(0, None), ylim=(0, None))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    axes.figure.savefig(file, bbox_inches="tight")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("log", type=Path)
@@ -64,23 +73,20 @@ def main() -> None:
     events = pd.read_csv(options.log, dtype={"user_id": str, "item_id": str})
     if "timestamp" in events:
         events = events.sort_values("timestamp", kind="stable")
-    is_last, axes = ~events.duplicated("user_id", keep="last"), Figure((6, 3.5)).subplots()
+    is_last, curves = ~events.duplicated("user_id", keep="last"), {}
     print("| Library | Seconds | NDCG@10 |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         events[~is_last].to_csv(log := Path(folder, "log.csv"), index=False)
-        curves = {"keras_interest, DIN": ours(log, options.epochs)}
+        runs = {"keras_interest, DIN": ours(log, options.epochs)}
         for loss in options.losses if options.peer else ():
             name = f"RecTools, SASRec with {loss}"
-            curves[name] = theirs(log, options.peer, 60 * options.minutes, loss)
-        for name, points in curves.items():
-            curve = [(seconds, ndcg(file, events[is_last])) for file, seconds in points]
-            for seconds, quality in curve:
+            runs[name] = theirs(log, options.peer, 60 * options.minutes, loss)
+        for name, points in runs.items():
+            curves[name] = [(seconds, ndcg(file, events[is_last])) for file, seconds in points]
+            for seconds, quality in curves[name]:
                 print(f"| {name} | {seconds:,.0f} | {quality:.4f} |", flush=True)
-            axes.plot(*zip(*curve, strict=True), marker=".", label=name)
     if options.plot:
-        axes.set(xscale="log", xlabel="Seconds", ylabel="NDCG@10", ylim=(0, None))
-        axes.legend()
-        axes.figure.savefig(options.plot, bbox_inches="tight")
+        plot(curves, options.plot)
 
 
 if __name__ == "__main__":
