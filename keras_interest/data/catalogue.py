@@ -7,7 +7,7 @@ from keras_interest.data.reading.files.sources import Source, name_of
 from keras_interest.data.reading.later_logs import read_newer_vectors
 from keras_interest.data.reading.side_tables import read_newer_table
 from keras_interest.data.reading.vectors import ITEM_VECTORS
-from keras_interest.data.rule_columns import rule_kinds
+from keras_interest.data.rule_columns import named_for_rules, rule_kinds
 from keras_interest.data.schema_growing import with_items
 from keras_interest.data.texts import REVIEWS
 from keras_interest.errors import InputError, argument
@@ -37,14 +37,9 @@ def updated_catalogue(
     known, kinds = set(schema.items.values), {f.name: f.kind for f in schema.item_features}
     optional = (REVIEWS, ITEM_VECTORS)
     # A model without its run knows the setting `rule_columns` only by its schema.
-    of_rules, hashed = (
-        rule_kinds(schema),
-        schema.item_categories.keys() - schema.item_filters.keys(),
-    )
-    named = [*reading.rule_columns, *(n for n in of_rules if n not in kinds or n in hashed)]
-    reading = reading.updated({"rule_columns": named})
+    reading = reading.updated({"rule_columns": [*reading.rule_columns, *named_for_rules(schema)]})
     table = read_newer_table(
-        items, "item", id_column, known, kinds, reading, optional, (), of_rules
+        items, "item", id_column, known, kinds, reading, optional, (), rule_kinds(schema)
     )
     vectors = read_newer_vectors(schema, id_column, {*known, *table.ids}, reading)
     warnings = [warning for each in (table, *vectors.values()) for warning in each.warnings]

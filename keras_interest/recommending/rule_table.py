@@ -73,10 +73,12 @@ def _read(feature: Feature, cells: np.ndarray) -> _Column:
         return _Column([str(int(x)) for x in distinct] if is_whole else None, indices, cells)
     texts = list(getattr(feature, "vocabulary", Vocabulary(())).values)
     indices = np.maximum(cells.reshape(len(cells), -1) - FIRST_ID, -1)
+    if feature.shape:
+        return _Column(texts, indices, None)
     numbers = np.array([*map(_number, texts), np.nan], np.float32)[indices[:, 0]]
     # One "discontinued" in today's table mustn't fail every request that has `stock>0`.
-    is_mostly = 2 * np.isfinite(numbers).sum() >= np.count_nonzero(indices[:, 0] >= 0)
-    return _Column(texts, indices, numbers if is_mostly and not feature.shape else None)
+    is_mostly = 2 * np.isfinite(numbers).sum() >= np.count_nonzero(indices >= 0)
+    return _Column(texts, indices, numbers if is_mostly else None)
 
 
 def _number(text: str) -> float:

@@ -22,8 +22,11 @@ from keras_interest.schema.features import (
 )
 from keras_interest.schema.inputs import event_input
 from keras_interest.schema.normalisation import SEPARATOR
-from keras_interest.serving.client.histories import MAX_EVENTS, TIME, Event, RedisHistories, Stored
+from keras_interest.serving.client.histories import TIME, Event, RedisHistories, Stored
 from keras_interest.serving.client.padding import NO_VALUE
+
+# The default bound. It is as many events as any signal reads.
+MAX_EVENTS = 2048
 
 
 class RunHistories:

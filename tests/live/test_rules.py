@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import keras_interest as ki
+from keras_interest.data.catalogue import updated_catalogue
 from keras_interest.recommending.rule_table import rule_table
 from keras_interest.recommending.similarity import together_in
 from keras_interest.recommending.vectors import item_vectors
@@ -186,6 +187,17 @@ def test_categories_can_be_compared_if_most_are_numbers(cells, numbers):
     table = {"stock": feature.vocabulary.encode(cells)}
     schema = ki.Schema(ki.Vocabulary("abc"), item_features=[feature], item_table=table)
     np.testing.assert_array_equal(rule_table(schema)[1].numbers[2:, 2], numbers)
+
+
+def test_a_newer_table_renews_a_hashed_column_without_the_runs_settings(store):
+    log = ki.data.read_events(
+        store.log, items=store.items, user_column="customer", rule_columns=["brand"]
+    )
+    schema = ki.data.split(log, hash_buckets={"brand": 4}).schema
+    assert "brand" not in schema.item_filters
+    schema = updated_catalogue(schema, store.items.assign(brand="Zenith"), "sku")
+    feature, cells = schema.rule_columns["brand"]
+    assert set(feature.vocabulary.decode(cells)) == {"Zenith"}
 
 
 def test_evaluate_measures_what_rules_cost(store, cli):

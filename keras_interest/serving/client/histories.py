@@ -14,8 +14,6 @@ from keras_interest.serving.client.transports import without_password
 # An event holds the fields of a request that describe it, such as `history` and `history_time`.
 Event = dict[str, Any]
 TIME = "history_time"
-# The default bound. It is as many events as any signal reads.
-MAX_EVENTS = 2048
 
 # A log and `record` may date the same event this many seconds apart.
 _SKEW = 300
